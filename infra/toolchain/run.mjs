@@ -1,0 +1,73 @@
+// The entry of every npm script: gets Node 24, the npm packages and the task's tools, then runs the task.
+import { spawn } from "node:child_process";
+import { existsSync, readFileSync } from "node:fs";
+import { constants } from "node:os";
+import { delimiter, dirname, join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { dynamoDbLocal, java, kubernetesTool, motoServer, nodeBin, run, ToolError } from "./tools.mjs";
+
+const root = fileURLToPath(new URL("../..", import.meta.url));
+const localTools = [() => kubernetesTool("kube-apiserver"), java, dynamoDbLocal];
+const biome = "node_modules/@biomejs/biome/bin/biome";
+
+/** @type {Record<string, { steps: string[][], tools?: (() => unknown)[], cwd?: string | undefined }>} */
+const TASKS = {
+  app: { steps: [["infra/app.ts"]], cwd: process.cwd() },
+  bench: { steps: [["test/bench/main.ts"]], tools: localTools },
+  cdk: { steps: [["node_modules/aws-cdk/bin/cdk"]] },
+  check: { steps: [[biome, "ci", "--error-on-warnings"], ["node_modules/typescript/bin/tsc"]] },
+  demo: { steps: [["test/demo/main.ts"]], tools: localTools },
+  format: { steps: [[biome, "check", "--write"]] },
+  // npm runs scripts in the project's root, but relative paths mean where the user typed the command.
+  outboard: { steps: [["cli/main.ts"]], cwd: process.env.INIT_CWD },
+  test: { steps: [["node_modules/vitest/vitest.mjs", "run"]], tools: [...localTools, motoServer] },
+};
+
+/** @param {string} file @returns {Record<string, { version?: string, optional?: boolean }>} */
+const lockedPackages = (file) => (existsSync(file) ? JSON.parse(readFileSync(file, "utf8")).packages : {});
+
+function packagesAreCurrent() {
+  const installed = lockedPackages(join(root, "node_modules/.package-lock.json"));
+  return Object.entries(lockedPackages(join(root, "package-lock.json"))).every(
+    ([path, wanted]) => path === "" || wanted.optional || installed[path]?.version === wanted.version,
+  );
+}
+
+/** @param {string} node @param {string[]} args @param {string} cwd @returns {Promise<number>} */
+function execute(node, args, cwd) {
+  const child = spawn(node, args, { cwd, stdio: "inherit" });
+  for (const signal of /** @type {const} */ (["SIGINT", "SIGTERM", "SIGHUP"])) {
+    process.on(signal, () => child.kill(signal));
+  }
+  return new Promise((resolve) => {
+    child.on("exit", (code, signal) => resolve(code ?? 128 + constants.signals[signal ?? "SIGTERM"]));
+  });
+}
+
+async function main() {
+  const [name = "", ...args] = process.argv.slice(2);
+  const task = TASKS[name];
+  if (!task) throw new ToolError(`unknown task "${name}"; the tasks are ${Object.keys(TASKS).join(", ")}`);
+
+  const node = Number.parseInt(process.versions.node, 10) >= 24 ? process.execPath : join(nodeBin(), "node");
+  process.env.PATH = [dirname(node), process.env.PATH].join(delimiter);
+  if (!packagesAreCurrent()) {
+    console.error("outboard: installing npm packages");
+    run("npm", ["ci", "--include=dev", "--ignore-scripts", "--loglevel=error"], root);
+  }
+  for (const install of task.tools ?? []) install();
+
+  for (const [script = "", ...fixed] of task.steps) {
+    const code = await execute(node, [join(root, script), ...fixed, ...args], task.cwd ?? root);
+    if (code !== 0) return code;
+  }
+  return 0;
+}
+
+try {
+  process.exitCode = await main();
+} catch (error) {
+  if (!(error instanceof ToolError)) throw error;
+  console.error(`outboard: ${error.message}`);
+  process.exitCode = 1;
+}

@@ -1,0 +1,54 @@
+import { DescribeEventBusCommand, EventBridgeClient, PutEventsCommand } from "@aws-sdk/client-eventbridge";
+import pMap from "p-map";
+import { chunks } from "../collections.ts";
+import { EVENT_SOURCE, HINT, type Hint } from "../runtime/hint.ts";
+import { runtimeMetrics } from "../telemetry/catalog.ts";
+import { count } from "../telemetry/metrics.ts";
+import { backoff, Cached, pause } from "../time.ts";
+import { type AwsOptions, measured, withDeadlines } from "./client.ts";
+
+const MAX_ATTEMPTS = 4;
+
+export class Bus {
+  readonly #name: string;
+  readonly #client: EventBridgeClient;
+  readonly #exists: Cached<unknown>;
+
+  constructor(name: string, options?: AwsOptions) {
+    this.#name = name;
+    this.#client = measured(new EventBridgeClient(withDeadlines(options)), "EventBridge");
+    this.#exists = new Cached(() => this.#client.send(new DescribeEventBusCommand({ Name: name })));
+  }
+
+  /** EventBridge accepts events for a bus that does not exist, and loses them. */
+  async check(): Promise<void> {
+    await this.#exists.get(15 * 60_000);
+  }
+
+  hint(hints: readonly Hint[]): Promise<void> {
+    return this.publish(HINT, hints);
+  }
+
+  /** Resolves once the bus has accepted every event. After a failure some of them may have been published. */
+  async publish(detailType: string, details: readonly object[]): Promise<void> {
+    await this.check();
+    await pMap(chunks(details, 10), (batch) => this.#put(detailType, batch), { concurrency: 4 });
+  }
+
+  async #put(DetailType: string, details: readonly object[]): Promise<void> {
+    const common = { EventBusName: this.#name, Source: EVENT_SOURCE, DetailType };
+    let Entries = details.map((detail) => ({ ...common, Detail: JSON.stringify(detail) }));
+    for (let attempt = 1; ; attempt++) {
+      const { Entries: results = [] } = await this.#client.send(new PutEventsCommand({ Entries }));
+      Entries = Entries.filter((_, i) => !results[i]?.EventId);
+      if (Entries.length === 0) return;
+      const code = results.find(({ ErrorCode }) => ErrorCode)?.ErrorCode;
+      if (code === "ThrottlingException") count(runtimeMetrics.apiThrottles, 1, { Api: "EventBridge" });
+      if (attempt === MAX_ATTEMPTS || (code !== "ThrottlingException" && code !== "InternalFailure")) {
+        throw new Error(`EventBridge refused ${Entries.length} events: ${code}`);
+      }
+      count(runtimeMetrics.apiRetries, 1, { Api: "EventBridge" });
+      await pause(backoff(attempt, 25, 1000));
+    }
+  }
+}

@@ -1,0 +1,44 @@
+import type { DynamoDBClient } from "@aws-sdk/client-dynamodb";
+import { runtimeMetrics } from "../telemetry/catalog.ts";
+import { count } from "../telemetry/metrics.ts";
+
+/** Where the CLI sends its calls. A function takes all of this from its environment. */
+export interface AwsOptions {
+  region?: string;
+  endpoint?: string;
+  credentials?: { accessKeyId: string; secretAccessKey: string };
+}
+
+/** The SDK has no timeouts of its own. */
+export function withDeadlines(options: AwsOptions = {}, requestTimeout = 5000) {
+  return { ...options, requestHandler: { connectionTimeout: 2000, requestTimeout, throwOnRequestTimeout: true } };
+}
+
+export function errorName(error: unknown): string {
+  return error instanceof Error ? error.name : "";
+}
+
+export function isThrottled(error: unknown): boolean {
+  return /Throttl|RequestLimitExceeded|ProvisionedThroughputExceeded|TooManyRequests/.test(errorName(error));
+}
+
+/** Counts the retries and throttles that the SDK would otherwise absorb unseen. */
+export function measured<Client extends { middlewareStack: object }>(client: Client, api: string): Client {
+  // Every client has the same stack, but the SDK gives each its own type.
+  (client.middlewareStack as DynamoDBClient["middlewareStack"]).add(
+    (next) => async (args) => {
+      const { headers } = args.request as { headers: Record<string, string> };
+      if (!/attempt=1\b/.test(headers["amz-sdk-request"] ?? "attempt=1")) {
+        count(runtimeMetrics.apiRetries, 1, { Api: api });
+      }
+      try {
+        return await next(args);
+      } catch (error) {
+        if (isThrottled(error)) count(runtimeMetrics.apiThrottles, 1, { Api: api });
+        throw error;
+      }
+    },
+    { step: "finalizeRequest", priority: "low", name: "measured" },
+  );
+  return client;
+}

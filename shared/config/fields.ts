@@ -1,0 +1,120 @@
+// Field types that accept what people really write. Each message says how to put the mistake right.
+import { z } from "zod";
+import { formatCidr, parseCidr, tryParseCidr } from "../net/cidr.ts";
+
+export const quote = (value: unknown) => String(JSON.stringify(value)).slice(0, 80);
+
+/** An error message that tells a missing value from a wrong one. */
+export function expecting(what: string) {
+  return {
+    error: ({ input }: { input?: unknown }) =>
+      input === undefined || input === null ? `is missing; give ${what}` : `must be ${what}, not ${quote(input)}`,
+  };
+}
+
+/** A mapping that refuses unknown keys. A bare `key:` means `{}`. */
+export function section<Shape extends z.ZodRawShape>(shape: Shape) {
+  const keys = Object.keys(shape);
+  const object = z.strictObject(shape, {
+    // The loader suggests the nearest of these.
+    error: (issue) => (issue.code === "unrecognized_keys" ? keys.join(",") : expecting("a mapping").error(issue)),
+  });
+  return z.preprocess((value) => (value === null ? {} : value), object);
+}
+
+export function text(what: string, pattern = /^\S(.*\S)?$/) {
+  return z.string(expecting(what)).regex(pattern, expecting(what));
+}
+
+export function label(max: number) {
+  return text(
+    `a name of up to ${max} lower-case letters, digits and inner hyphens`,
+    new RegExp(`^[a-z0-9]([a-z0-9-]{0,${max - 2}}[a-z0-9])?$`),
+  );
+}
+
+export function choice<const Values extends readonly [string, ...string[]]>(values: Values) {
+  return z.enum(values, expecting(values.join(" or ")));
+}
+
+export function integer(min: number, max: number) {
+  const what = expecting(`a whole number from ${min} to ${max}`);
+  return z.preprocess(
+    (value) => (typeof value === "string" && /^\d+$/.test(value) ? Number(value) : value),
+    z.number(what).int(what).min(min, what).max(max, what),
+  );
+}
+
+export function flag() {
+  return z.preprocess(
+    (value) => (value === "true" || value === "false" ? value === "true" : value),
+    z.boolean(expecting("true or false")),
+  );
+}
+
+/** A duration such as `90s` or `1h30m`, as seconds. */
+export function duration(minSeconds: number, maxSeconds: number) {
+  const what = `a duration such as 90s, 5m or 1h30m, from ${formatDuration(minSeconds)} to ${formatDuration(maxSeconds)}`;
+  return text(what, /^(?=\d)(\d+h)?(\d+m)?(\d+s)?$/).transform((value, context) => {
+    const part = (unit: string) => Number(new RegExp(`(\\d+)${unit}`).exec(value)?.[1] ?? 0);
+    const seconds = part("h") * 3600 + part("m") * 60 + part("s");
+    if (seconds < minSeconds || seconds > maxSeconds) context.addIssue(`must be ${what}, not ${quote(value)}`);
+    return seconds;
+  });
+}
+
+export function formatDuration(seconds: number): string {
+  if (seconds >= 3600 && seconds % 3600 === 0) return `${seconds / 3600}h`;
+  return seconds >= 60 && seconds % 60 === 0 ? `${seconds / 60}m` : `${seconds}s`;
+}
+
+/** A list, or the comma-joined string that a Kubernetes flag would take. */
+export function list<Item extends z.ZodType>(item: Item) {
+  const split = (value: unknown) => (typeof value === "string" ? value.split(",").map((part) => part.trim()) : [value]);
+  return z.preprocess(
+    (value) => (typeof value === "string" ? split(value) : Array.isArray(value) ? value.flatMap(split) : value),
+    z.array(item, expecting("a list")),
+  );
+}
+
+/** A CIDR, in canonical form. */
+export function cidr() {
+  const what = expecting("a CIDR such as 10.244.0.0/16 or fd00:10::/56");
+  return z
+    .string(what)
+    .refine((value) => tryParseCidr(value) !== undefined && !/(^|\.)0\d+[./]/.test(value), what)
+    .transform((value) => formatCidr(parseCidr(value)));
+}
+
+export function url(protocols: RegExp, what: string) {
+  return z.string(expecting(what)).refine(
+    (value) => {
+      const parsed = URL.parse(value);
+      return parsed !== null && protocols.test(parsed.protocol) && !parsed.username && !parsed.password;
+    },
+    // The value is not repeated, because it may hold a password.
+    { error: `must be ${what}, with no user name or password in it` },
+  );
+}
+
+export const dryRun = () => flag().default(false);
+
+export type Path = readonly PropertyKey[];
+
+/**
+ * A check across fields. zod skips those once any field is wrong, but all mistakes should be reported at once, so
+ * this one always runs, and reads through `valid`, which hides what did not parse.
+ */
+export function crossCheck<T>(
+  check: (value: T, report: (path: Path, message: string) => void, valid: (...path: Path) => boolean) => void,
+) {
+  return z.superRefine<T>(
+    (value, context) => {
+      const wrong = context.issues.filter(({ code }) => code !== "unrecognized_keys").map(({ path }) => path ?? []);
+      const valid = (...path: Path) => !wrong.some((bad) => bad.every((key, i) => i >= path.length || key === path[i]));
+      if (wrong.some((path) => path.length === 0)) return;
+      check(value, (path, message) => context.addIssue({ code: "custom", path: [...path], message }), valid);
+    },
+    { when: () => true },
+  );
+}

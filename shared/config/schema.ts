@@ -1,0 +1,57 @@
+import { z } from "zod";
+import { crossCheck, duration, expecting, integer, label, quote, section, text, url } from "./fields.ts";
+import { podCidrs } from "./sections/pod-cidrs.ts";
+
+const cluster = section({
+  name: label(48),
+  kubeconfig: text("the path of a kubeconfig file").optional(),
+  context: text("the name of a kubeconfig context").optional(),
+  server: url(/^https:$/, "an https:// URL").optional(),
+  tlsServerName: text("a host name", /^[A-Za-z0-9.-]+$/).optional(),
+  region: text("an AWS region such as eu-west-1", /^[a-z]{2,4}(-[a-z]+)+-\d+$/).optional(),
+  roleArn: text("the ARN of an IAM role", /^arn:aws[a-z-]*:iam::\d{12}:role\/[\w+=,.@/-]+$/).optional(),
+  podCidrs: podCidrs.optional(),
+});
+
+// An SQS event source mapping takes no maximum below 2.
+const concurrency = () => integer(2, 1000).optional();
+
+const fields = section({
+  name: text(
+    "a name of up to 32 letters, digits and inner hyphens that starts with a letter (at least 3)",
+    /^[A-Za-z][A-Za-z0-9-]{1,30}[A-Za-z0-9]$/,
+  )
+    .refine((name) => name !== "default", "is the name of the account's own event bus; choose another")
+    .default("outboard"),
+  sweepInterval: duration(60, 6 * 3600).default(300),
+  concurrency: section({
+    clusters: concurrency(),
+    podCidrs: concurrency(),
+  }).default({}),
+  clusters: z.array(cluster, expecting("a list of clusters")).min(1, "is empty; add a cluster"),
+});
+
+/** Plain JSON, with defaults filled in. Durations are in seconds and CIDRs are canonical. */
+export type Config = z.output<typeof fields>;
+export type ClusterConfig = z.output<typeof cluster>;
+
+export const configSchema = fields.check(
+  crossCheck<Config>((config, report, valid) => {
+    if (!Array.isArray(config.clusters)) return;
+    const names = new Set<string>();
+    const dryNetworks = new Map<string, boolean>();
+    for (const [i, each] of config.clusters.entries()) {
+      const at = ["clusters", i];
+      if (!valid(...at, "name")) continue;
+      if (names.has(each.name)) report([...at, "name"], `${quote(each.name)} is used twice; rename one cluster`);
+      names.add(each.name);
+
+      if (!valid(...at, "podCidrs") || !each.podCidrs?.network) continue;
+      const { network, dryRun } = each.podCidrs;
+      if (dryNetworks.get(network) === !dryRun) {
+        report([...at, "podCidrs", "dryRun"], `covers a whole network; set it alike in every cluster of ${network}`);
+      }
+      dryNetworks.set(network, dryRun);
+    }
+  }),
+);

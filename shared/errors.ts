@@ -1,0 +1,12 @@
+/** The work cannot go on yet, and that is nobody's fault. It is tried again without counting as a failure. */
+export class Waiting extends Error {}
+
+/** A mistake in what the operator typed or configured. */
+export class UsageError extends Error {}
+
+export function messageOf(error: unknown): string {
+  if (!(error instanceof Error)) return String(error);
+  // Node reports a refused connection to a name with several addresses as an AggregateError with no message.
+  if (error instanceof AggregateError && !error.message) return error.errors.map(messageOf).join("; ");
+  return error.message || error.name;
+}

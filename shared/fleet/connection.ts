@@ -1,0 +1,124 @@
+import { isDeepStrictEqual } from "node:util";
+import type { ClusterConfig } from "../config/schema.ts";
+import { messageOf, Waiting } from "../errors.ts";
+import { KubeClient } from "../kube/client.ts";
+import { hasCode, NoAnswer } from "../kube/errors.ts";
+import { type Endpoint, type Send, Transport } from "../kube/transport.ts";
+import { Cached } from "../time.ts";
+import type { Credential, Credentials } from "./credentials.ts";
+import { type Marker, readClusterUid, readMarker } from "./marker.ts";
+
+const VERIFIED_FOR_MS = 5000;
+const PROBE_TIMEOUT_MS = 4000;
+// A failure reloads the credential at once, so this only bounds how long a superseded one stays in use.
+const CREDENTIAL_FOR_MS = 30 * 60_000;
+
+export type Unavailability = "disconnected" | "unreachable" | "mismatched";
+
+export class ClusterUnavailable extends Waiting {
+  readonly cluster: string;
+  readonly state: Unavailability;
+
+  constructor(cluster: string, state: Unavailability, reason: string) {
+    super(`cluster ${cluster} is ${state}: ${reason}`);
+    this.cluster = cluster;
+    this.state = state;
+  }
+}
+
+export interface Verified {
+  transport: Transport;
+  uid: string;
+  marker: Marker;
+}
+
+/** The way to one cluster. It lets a request through only while the pinned cluster answers and is ours. */
+export class Connection {
+  readonly #cluster: ClusterConfig;
+  readonly #owner: string;
+  readonly #credential: Cached<Credential>;
+  readonly #verified = new Cached(() => this.#verifyOrHoldOff());
+  #open: { endpoint: Endpoint; transport: Transport } | undefined;
+  #down: { error: ClusterUnavailable; until: number } | undefined;
+
+  constructor(cluster: ClusterConfig, owner: string, credentials: Credentials) {
+    this.#cluster = cluster;
+    this.#owner = owner;
+    this.#credential = new Cached(() => credentials.read(cluster.name));
+  }
+
+  /** Checks the pin and the marker. With a `maxAgeMs` of 0 both are read after this call begins. */
+  async verify(maxAgeMs = VERIFIED_FOR_MS): Promise<Verified> {
+    if (this.#down && Date.now() < this.#down.until) throw this.#down.error;
+    return this.#verified.get(maxAgeMs);
+  }
+
+  /** Whether the cluster has joined the fleet, reachable or not. */
+  async hasJoined(): Promise<boolean> {
+    return (await this.#credential.get(0)).state !== "disconnected";
+  }
+
+  readonly send: Send = async (request) => {
+    const { transport } = await this.verify();
+    try {
+      return await transport.send(request);
+    } catch (error) {
+      if (!(error instanceof NoAnswer || hasCode(error, 401, 502, 503, 504))) throw error;
+      // One request can fail alone. Only a failed probe says that the cluster is down.
+      const current = await this.verify(hasCode(error, 401) ? 0 : 100);
+      if (hasCode(error, 401) && current.transport !== transport) return current.transport.send(request);
+      throw error;
+    }
+  };
+
+  async #verifyOrHoldOff(): Promise<Verified> {
+    const started = Date.now();
+    const credential = await this.#credential.get(this.#down ? 0 : CREDENTIAL_FOR_MS);
+    try {
+      const verified = await this.#probe(credential).catch(async (error: unknown) => {
+        const latest = this.#down ? credential : await this.#credential.get(0);
+        if (isDeepStrictEqual(latest, credential)) throw error;
+        return this.#probe(latest);
+      });
+      this.#down = undefined;
+      return verified;
+    } catch (cause) {
+      const error = cause instanceof ClusterUnavailable ? cause : this.#unavailable("unreachable", messageOf(cause));
+      // A refusal costs little to ask again. A cluster that makes us wait is left alone for longer.
+      this.#down = { error, until: Date.now() + Math.min(20_000, Math.max(500, 5 * (Date.now() - started))) };
+      throw error;
+    }
+  }
+
+  async #probe(credential: Credential): Promise<Verified> {
+    if (credential.state === "disconnected") throw this.#unavailable("disconnected", "run outboard connect");
+    if (credential.state === "refused") {
+      throw this.#unavailable(credential.mismatched ? "mismatched" : "unreachable", credential.reason);
+    }
+    const transport = this.#transport(credential.endpoint);
+    const kube = new KubeClient((request) => transport.send({ ...request, timeoutMs: PROBE_TIMEOUT_MS }));
+    const [uid, marker] = await Promise.all([readClusterUid(kube), readMarker(kube)]);
+    if (uid !== credential.uid) {
+      throw this.#unavailable("mismatched", "another cluster answers under this name; if that is meant, use --replace");
+    }
+    if (!marker) throw this.#unavailable("mismatched", "its marker is missing; connect it again");
+    if (marker.owner !== this.#owner || marker.cluster !== this.#cluster.name) {
+      throw this.#unavailable("mismatched", `its marker gives it to ${marker.owner}, as ${marker.cluster}`);
+    }
+    return { transport, uid, marker };
+  }
+
+  #transport(stored: Endpoint): Transport {
+    const { server = stored.server, tlsServerName = stored.tlsServerName } = this.#cluster;
+    const endpoint = { ...stored, server, tlsServerName };
+    if (!this.#open || !isDeepStrictEqual(this.#open.endpoint, endpoint)) {
+      void this.#open?.transport.close();
+      this.#open = { endpoint, transport: new Transport(endpoint) };
+    }
+    return this.#open.transport;
+  }
+
+  #unavailable(state: Unavailability, reason: string): ClusterUnavailable {
+    return new ClusterUnavailable(this.#cluster.name, state, reason);
+  }
+}

@@ -1,0 +1,53 @@
+import { GetSecretValueCommand, PutSecretValueCommand, SecretsManagerClient } from "@aws-sdk/client-secrets-manager";
+import { type AwsOptions, errorName, measured, withDeadlines } from "../aws/client.ts";
+import type { Endpoint } from "../kube/transport.ts";
+import { resourceNames } from "../names.ts";
+
+const FORMAT = 1;
+
+export type Credential =
+  /** `uid` is that of the cluster's kube-system namespace. */
+  | { state: "connected"; uid: string; endpoint: Endpoint }
+  /** The cluster belongs to the fleet, so it still blocks its network, but it must not be used. */
+  | { state: "refused"; reason: string; mismatched: boolean }
+  | { state: "disconnected" };
+
+/** One Secrets Manager secret for each cluster. */
+export class Credentials {
+  readonly #client: SecretsManagerClient;
+  readonly #secretName: (cluster: string) => string;
+
+  constructor(deployment: string, options?: AwsOptions) {
+    this.#client = measured(new SecretsManagerClient(withDeadlines(options)), "SecretsManager");
+    this.#secretName = resourceNames(deployment).secret;
+  }
+
+  async read(cluster: string): Promise<Credential> {
+    const SecretId = this.#secretName(cluster);
+    let text: string | undefined;
+    try {
+      text = (await this.#client.send(new GetSecretValueCommand({ SecretId }))).SecretString;
+    } catch (error) {
+      // The stack makes the secret without a value.
+      if (errorName(error) !== "ResourceNotFoundException") throw error;
+    }
+    if (!text) return { state: "disconnected" };
+    const stored = parse(text);
+    if (stored?.format !== FORMAT) throw new Error(`the secret ${SecretId} is not in format ${FORMAT}`);
+    return stored;
+  }
+
+  async write(cluster: string, credential: Credential): Promise<void> {
+    const SecretString = JSON.stringify({ ...credential, format: FORMAT });
+    await this.#client.send(new PutSecretValueCommand({ SecretId: this.#secretName(cluster), SecretString }));
+  }
+}
+
+function parse(text: string): (Credential & { format?: unknown }) | undefined {
+  try {
+    return JSON.parse(text);
+  } catch {
+    // The parser's message would quote the secret.
+    return undefined;
+  }
+}

@@ -1,0 +1,24 @@
+import { Table } from "../aws/table.ts";
+import { getOrCreate } from "../collections.ts";
+import { deployedConfig, requireEnv } from "../config/deployed.ts";
+import { clusterNamed } from "../config/lookup.ts";
+import { resourceNames } from "../names.ts";
+import { Brake } from "./brake.ts";
+import { Connection } from "./connection.ts";
+import { Credentials } from "./credentials.ts";
+
+/** What a function keeps between invocations. */
+export class Deployment {
+  readonly config = deployedConfig();
+  readonly names = resourceNames(this.config.name);
+  readonly table = new Table(this.names.table);
+  readonly brake = new Brake(this.table);
+  readonly #owner = requireEnv("OUTBOARD_OWNER");
+  readonly #credentials = new Credentials(this.config.name);
+  readonly #connections = new Map<string, Connection>();
+
+  connection(cluster: string): Connection {
+    const open = () => new Connection(clusterNamed(this.config, cluster), this.#owner, this.#credentials);
+    return getOrCreate(this.#connections, cluster, open);
+  }
+}

@@ -1,0 +1,29 @@
+import type { KubeClient } from "../kube/client.ts";
+import { CONFIG_MAPS, NAMESPACES } from "../kube/resources.ts";
+
+export const SYSTEM_NAMESPACE = "kube-system";
+export const MARKER = { namespace: SYSTEM_NAMESPACE, name: "outboard" };
+
+/** The ConfigMap that says which deployment owns a cluster. */
+export interface Marker {
+  owner: string | undefined;
+  /** The cluster's name in that deployment. */
+  cluster: string | undefined;
+  /** The epoch of its last adoption by the pod CIDR allocator. */
+  epoch: string | undefined;
+  resourceVersion: string;
+}
+
+export async function readMarker(kube: KubeClient): Promise<Marker | undefined> {
+  const map = await kube.get(CONFIG_MAPS, MARKER);
+  if (!map) return undefined;
+  const { owner, cluster, epoch } = map.data ?? {};
+  return { owner, cluster, epoch, resourceVersion: map.metadata.resourceVersion };
+}
+
+/** What a cluster's name is pinned to. */
+export async function readClusterUid(kube: KubeClient): Promise<string> {
+  const namespace = await kube.get(NAMESPACES, { name: SYSTEM_NAMESPACE });
+  if (!namespace) throw new Error(`the cluster has no ${SYSTEM_NAMESPACE} namespace`);
+  return namespace.metadata.uid;
+}

@@ -1,0 +1,65 @@
+import type {
+  CoreV1Event,
+  V1ConfigMap,
+  V1Namespace,
+  V1Node,
+  V1ObjectMeta,
+  V1Secret,
+  V1ServiceCIDR,
+} from "@kubernetes/client-node";
+
+/** Objects stay as the JSON that the server sent, so times are strings. */
+export type Raw<T> = T extends Date ? string : T extends object ? { [K in keyof T]: Raw<T[K]> } : T;
+
+export type Metadata = Raw<V1ObjectMeta> & { name: string; uid: string; resourceVersion: string };
+
+/** An object as read from the server. Items of a list carry no `apiVersion` or `kind`. */
+export type KubeObject<T = unknown> = Omit<Raw<T>, "metadata"> & { metadata: Metadata };
+
+export interface Resource<T = unknown> {
+  readonly apiVersion: string;
+  readonly kind: string;
+  readonly plural: string;
+  /** Never set. It carries the type of the objects. */
+  readonly type?: KubeObject<T>;
+}
+
+export interface Ref {
+  name: string;
+  namespace?: string | undefined;
+}
+
+export function resource<T = unknown>(apiVersion: string, kind: string, plural: string): Resource<T> {
+  return { apiVersion, kind, plural };
+}
+
+export type Node = KubeObject<V1Node>;
+
+export const NODES = resource<V1Node>("v1", "Node", "nodes");
+export const NAMESPACES = resource<V1Namespace>("v1", "Namespace", "namespaces");
+export const CONFIG_MAPS = resource<V1ConfigMap>("v1", "ConfigMap", "configmaps");
+export const SECRETS = resource<V1Secret>("v1", "Secret", "secrets");
+export const EVENTS = resource<CoreV1Event>("v1", "Event", "events");
+export const SERVICE_CIDRS = resource<V1ServiceCIDR>("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs");
+
+export function groupOf({ apiVersion }: Pick<Resource, "apiVersion">): string {
+  return apiVersion.includes("/") ? apiVersion.slice(0, apiVersion.indexOf("/")) : "";
+}
+
+export function pathOf({ apiVersion, plural }: Resource, ref: Partial<Ref> = {}, subresource?: string): string {
+  const segments = [
+    apiVersion.includes("/") ? "apis" : "api",
+    ...apiVersion.split("/"),
+    ...(ref.namespace ? ["namespaces", ref.namespace] : []),
+    plural,
+    ...(ref.name === undefined ? [] : [ref.name]),
+    ...(subresource ? [subresource] : []),
+  ];
+  return segments.map((segment) => `/${pathSegment(segment)}`).join("");
+}
+
+/** Names come from users, and must never address anything but the object they name. */
+function pathSegment(text: string): string {
+  if (/^\.{0,2}$|[/%]/.test(text)) throw new Error(`${JSON.stringify(text)} is not a valid Kubernetes name`);
+  return encodeURIComponent(text);
+}

@@ -1,0 +1,20 @@
+/** AWS resources are named after the deployment, so that functions and the CLI find them with no lookup. */
+export function resourceNames(deployment: string) {
+  return {
+    table: deployment,
+    bus: deployment,
+    function: (job: string) => `${deployment}-${kebab(job)}`,
+    queue: (controller: string) => `${deployment}-${kebab(controller)}`,
+    deadLetters: (controller: string) => `${deployment}-${kebab(controller)}-dead`,
+    secret: (cluster: string) => `${deployment}/clusters/${cluster}/credential`,
+  };
+}
+
+export function kebab(name: string): string {
+  return name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
+}
+
+/** How a marker names a deployment on AWS. */
+export function awsOwner(account: string, region: string, deployment: string): string {
+  return `aws/${account}/${region}/${deployment}`;
+}

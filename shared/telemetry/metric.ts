@@ -1,0 +1,40 @@
+// Metrics, dashboard panels and alarms are declared as data, once, for both the functions and the stack.
+
+export const NAMESPACE = "Outboard";
+/** Every metric has this dimension, whose value is the deployment's name. */
+export const DEPLOYMENT_DIMENSION = "service";
+
+/** Each distinct set of dimension values is billed for every hour in which it has data, so keep them few. */
+export interface Metric<Dimension extends string = string> {
+  readonly name: string;
+  readonly unit: "Count" | "Percent" | "Seconds" | "Milliseconds";
+  readonly dimensions: readonly Dimension[];
+}
+
+export function metric<const Dimension extends string = never>(
+  name: string,
+  unit: Metric["unit"] = "Count",
+  dimensions: readonly Dimension[] = [],
+): Metric<Dimension> {
+  return { name, unit, dimensions };
+}
+
+export type Statistic = "Sum" | "Average" | "Minimum" | "Maximum" | "p50" | "p99";
+
+export interface Panel {
+  title: string;
+  /** A metric with dimensions is drawn as one line for each set of values. */
+  series: [Metric, Statistic][];
+}
+
+/** Fires when the metric's maximum is above the threshold. No data means all is well. */
+export interface Alarm {
+  /** Also the heading of its entry in the runbook. */
+  name: string;
+  description: string;
+  /** With a `Cluster` or `Controller` dimension there is one alarm for each, so that the alarm names it. */
+  metric: Metric<never> | Metric<"Cluster"> | Metric<"Controller">;
+  threshold: number;
+  /** How many sweep intervals in a row. The default is 1. */
+  periods?: number;
+}

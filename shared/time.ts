@@ -1,0 +1,45 @@
+import { setTimeout } from "node:timers/promises";
+
+/** Resolves after the delay, or as soon as the signal aborts. */
+export async function pause(ms: number, signal?: AbortSignal): Promise<void> {
+  await setTimeout(ms, undefined, { signal }).catch(() => {});
+}
+
+/** An exponential delay, jittered over its upper half. The first attempt is 0. */
+export function backoff(attempt: number, base: number, cap: number): number {
+  return Math.min(cap, base * 2 ** attempt) * (0.5 + Math.random() / 2);
+}
+
+/** Kubernetes timestamps have whole seconds. */
+export function timestamp(ms = Date.now()): string {
+  return new Date(ms).toISOString().replace(/\.\d+Z$/, "Z");
+}
+
+export function secondsSince(time: string | undefined): number {
+  return time ? (Date.now() - Date.parse(time)) / 1000 : 0;
+}
+
+/** Shares one load between callers and keeps its result for a while. A failure is not kept. */
+export class Cached<T> {
+  readonly #load: () => Promise<T>;
+  #entry: { value: Promise<T>; at: number } | undefined;
+
+  constructor(load: () => Promise<T>) {
+    this.#load = load;
+  }
+
+  /** With a `maxAgeMs` of 0 the load begins after this call. */
+  get(maxAgeMs: number): Promise<T> {
+    if (this.#entry && Date.now() - this.#entry.at < maxAgeMs) return this.#entry.value;
+    const entry = { at: Date.now(), value: this.#load() };
+    this.#entry = entry;
+    entry.value.catch(() => {
+      if (this.#entry === entry) this.clear();
+    });
+    return entry.value;
+  }
+
+  clear(): void {
+    this.#entry = undefined;
+  }
+}
