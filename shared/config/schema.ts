@@ -1,5 +1,9 @@
 import { z } from "zod";
 import { crossCheck, duration, expecting, integer, label, quote, section, text, url } from "./fields.ts";
+import { balancer } from "./sections/balancer.ts";
+import { cloudNodes } from "./sections/cloud-nodes.ts";
+import { checkMembers, multiClusterService } from "./sections/multi-cluster-service.ts";
+import { nodeCache } from "./sections/node-cache.ts";
 import { podCidrs } from "./sections/pod-cidrs.ts";
 
 const cluster = section({
@@ -11,6 +15,9 @@ const cluster = section({
   region: text("an AWS region such as eu-west-1", /^[a-z]{2,4}(-[a-z]+)+-\d+$/).optional(),
   roleArn: text("the ARN of an IAM role", /^arn:aws[a-z-]*:iam::\d{12}:role\/[\w+=,.@/-]+$/).optional(),
   podCidrs: podCidrs.optional(),
+  cloudNodes: cloudNodes.optional(),
+  nodeCache: nodeCache.optional(),
+  balancer: balancer.optional(),
 });
 
 // An SQS event source mapping takes no maximum below 2.
@@ -27,8 +34,13 @@ const fields = section({
   concurrency: section({
     clusters: concurrency(),
     podCidrs: concurrency(),
+    cloudNodes: concurrency(),
+    nodeCache: concurrency(),
+    balancer: concurrency(),
+    multiClusterService: concurrency(),
   }).default({}),
   clusters: z.array(cluster, expecting("a list of clusters")).min(1, "is empty; add a cluster"),
+  multiClusterService: multiClusterService.optional(),
 });
 
 /** Plain JSON, with defaults filled in. Durations are in seconds and CIDRs are canonical. */
@@ -52,6 +64,11 @@ export const configSchema = fields.check(
         report([...at, "podCidrs", "dryRun"], `covers a whole network; set it alike in every cluster of ${network}`);
       }
       dryNetworks.set(network, dryRun);
+    }
+    if (config.multiClusterService && valid("multiClusterService") && names.size === config.clusters.length) {
+      checkMembers(config.multiClusterService, names, (path, message) =>
+        report(["multiClusterService", ...path], message),
+      );
     }
   }),
 );

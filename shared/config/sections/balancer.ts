@@ -1,0 +1,3 @@
+import { dryRun, section } from "../fields.ts";
+
+export const balancer = section({ dryRun: dryRun() });
