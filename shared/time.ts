@@ -2,7 +2,7 @@ import { setTimeout } from "node:timers/promises";
 
 /** Resolves after the delay, or as soon as the signal aborts. */
 export async function pause(ms: number, signal?: AbortSignal): Promise<void> {
-  await setTimeout(ms, undefined, { signal }).catch(() => {});
+  await setTimeout(Math.max(0, ms), undefined, { signal }).catch(() => {});
 }
 
 /** An exponential delay, jittered over its upper half. The first attempt is 0. */

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { crossCheck, duration, expecting, integer, label, quote, section, text, url } from "./fields.ts";
+import { choice, crossCheck, duration, expecting, integer, label, quote, section, text, url } from "./fields.ts";
 import { balancer } from "./sections/balancer.ts";
 import { cloudNodes } from "./sections/cloud-nodes.ts";
 import { checkMembers, multiClusterService } from "./sections/multi-cluster-service.ts";
@@ -14,6 +14,7 @@ const cluster = section({
   tlsServerName: text("a host name", /^[A-Za-z0-9.-]+$/).optional(),
   region: text("an AWS region such as eu-west-1", /^[a-z]{2,4}(-[a-z]+)+-\d+$/).optional(),
   roleArn: text("the ARN of an IAM role", /^arn:aws[a-z-]*:iam::\d{12}:role\/[\w+=,.@/-]+$/).optional(),
+  events: choice(["watch", "webhook", "both"]).default("watch"),
   podCidrs: podCidrs.optional(),
   cloudNodes: cloudNodes.optional(),
   nodeCache: nodeCache.optional(),
@@ -39,6 +40,7 @@ const fields = section({
     balancer: concurrency(),
     multiClusterService: concurrency(),
   }).default({}),
+  watcher: section({ memorySize: integer(256, 10_240).optional() }).default({}),
   clusters: z.array(cluster, expecting("a list of clusters")).min(1, "is empty; add a cluster"),
   multiClusterService: multiClusterService.optional(),
 });

@@ -18,11 +18,13 @@ export type Unavailability = "disconnected" | "unreachable" | "mismatched";
 export class ClusterUnavailable extends Waiting {
   readonly cluster: string;
   readonly state: Unavailability;
+  readonly reason: string;
 
   constructor(cluster: string, state: Unavailability, reason: string) {
     super(`cluster ${cluster} is ${state}: ${reason}`);
     this.cluster = cluster;
     this.state = state;
+    this.reason = reason;
   }
 }
 

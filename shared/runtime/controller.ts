@@ -86,3 +86,14 @@ export function watch<T, View>(spec: Watch<T, View>): Watch<T, View> {
 export function clustersOf(controller: Controller, config: Config): ClusterConfig[] {
   return config.clusters.filter((cluster) => controller.settings(cluster, config));
 }
+
+export function controllersIn(controllers: Controller[], cluster: ClusterConfig, config: Config): Controller[] {
+  return controllers.filter((controller) => controller.settings(cluster, config));
+}
+
+/** Every watch that a cluster needs, and who wants it. */
+export function subscriptions(controllers: Controller[], cluster: ClusterConfig, config: Config) {
+  return controllersIn(controllers, cluster, config).flatMap((controller) =>
+    controller.watches(cluster, config).map((watch) => ({ controller: controller.name, watch })),
+  );
+}

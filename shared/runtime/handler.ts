@@ -1,15 +1,14 @@
-import { injectLambdaContext } from "@aws-lambda-powertools/logger/middleware";
-import middy from "@middy/core";
 import type { SQSBatchResponse, SQSEvent, SQSRecord } from "aws-lambda";
 import { getOrCreate } from "../collections.ts";
 import { messageOf, Waiting } from "../errors.ts";
 import { Deployment } from "../fleet/deployment.ts";
 import { runtimeMetrics } from "../telemetry/catalog.ts";
 import { logger } from "../telemetry/log.ts";
-import { count, flushMetrics } from "../telemetry/metrics.ts";
+import { count } from "../telemetry/metrics.ts";
 import { fleetContext } from "./context.ts";
 import { type Controller, clustersOf } from "./controller.ts";
 import { type Hint, SWEEP } from "./hint.ts";
+import { instrumented } from "./instrumented.ts";
 import { type AwsEvent, MalformedMessage, parseMessage } from "./message.ts";
 import type { FleetContext, Reconciler } from "./reconciler.ts";
 import { deadLetter, settle } from "./settle.ts";
@@ -17,14 +16,6 @@ import { GRACE_MS, mergeHints, runTasks } from "./work.ts";
 
 /** Work stops this long before the timeout, which leaves time to send unfinished keys on. */
 const RESERVE_MS = GRACE_MS + 4000;
-
-/** The middy stack of every function: request ids in the log, and metrics flushed however the invocation ends. */
-export function instrumented<Event, Result>({ config }: Deployment) {
-  const flush = () => flushMetrics(config.name);
-  return middy<Event, Result>({ timeoutEarlyInMillis: 500 })
-    .use(injectLambdaContext(logger))
-    .use({ after: flush, onError: flush });
-}
 
 /** The Lambda handler of a controller. */
 export function reconcilerHandler(controller: Controller, reconciler: Reconciler) {

@@ -1,0 +1,88 @@
+import type { Bus } from "../../shared/aws/bus.ts";
+import { getOrCreate } from "../../shared/collections.ts";
+import { messageOf } from "../../shared/errors.ts";
+import type { Deployment } from "../../shared/fleet/deployment.ts";
+import type { Lease, WatchState } from "../../shared/fleet/lease.ts";
+import { type Change, type Controller, type Seen, subscriptions, type Watch } from "../../shared/runtime/controller.ts";
+import { SWEEP } from "../../shared/runtime/hint.ts";
+import { logger } from "../../shared/telemetry/log.ts";
+import { pause } from "../../shared/time.ts";
+import { Filter } from "./filter.ts";
+import { Outbox } from "./outbox.ts";
+import { Stream, streamId } from "./stream.ts";
+
+/** The longest that one slow cluster's first list holds up the others. */
+const FILL_MS = 3000;
+const WORST_FIRST = ["mismatched", "disconnected", "unreachable", "starting", "degraded", "watched"];
+
+/** Every stream of every watched cluster, wired through the filters to the bus. */
+export class FleetWatch {
+  readonly #streams = new Map<string, Stream>();
+  readonly #outbox: Outbox<Lease["checkpoints"]>;
+  /** For a filter that was consulted while empty, the filters that may have dropped a change because of it. */
+  readonly #misled = new Map<Filter, Set<Filter>>();
+  readonly #signal: AbortSignal;
+
+  constructor(deployment: Deployment, controllers: Controller[], bus: Bus, from: Lease, signal: AbortSignal) {
+    const { config } = deployment;
+    for (const cluster of config.clusters.filter(({ events }) => events !== "webhook")) {
+      for (const { controller, watch } of subscriptions(controllers, cluster, config)) {
+        const id = streamId(cluster.name, watch);
+        const open = () => new Stream(cluster.name, deployment.connection(cluster.name), watch, from.checkpoints[id]);
+        const filter = new Filter(controller, cluster.name, watch, (source, change) => this.#route(source, change));
+        getOrCreate(this.#streams, id, open).filters.push(filter);
+      }
+    }
+    const positions = () =>
+      Object.fromEntries([...this.#streams].flatMap(([id, { position }]) => (position ? [[id, position]] : [])));
+    this.#outbox = new Outbox((hints) => bus.hint(hints), positions, signal);
+    this.#signal = signal;
+  }
+
+  /** Runs until the signal aborts. */
+  async run(stateChanged: () => void): Promise<void> {
+    const streams = [...this.#streams.values()];
+    const signal = this.#signal;
+    const attempts = Promise.all(streams.map(({ firstAttempt }) => firstAttempt.promise));
+    const filled = Promise.race([attempts, pause(FILL_MS, signal)]);
+    const listed = (stream: Stream, afterGap: boolean) => this.#listed(stream, afterGap);
+    await Promise.all(streams.map((stream) => stream.run({ signal, filled, listed, stateChanged })));
+    await this.#outbox.drained();
+  }
+
+  get progress(): Pick<Lease, "checkpoints" | "clusters"> {
+    const clusters: Record<string, WatchState> = {};
+    const rank = ({ state }: WatchState) => WORST_FIRST.indexOf(state);
+    for (const { cluster, status } of [...this.#streams.values()].sort((a, b) => rank(b.status) - rank(a.status))) {
+      clusters[cluster] = status;
+    }
+    return { checkpoints: this.#outbox.checkpoint, clusters };
+  }
+
+  #listed(stream: Stream, afterGap: boolean): void {
+    for (const filter of stream.filters) {
+      for (const { controller, cluster } of [...(afterGap ? [filter] : []), ...(this.#misled.get(filter) ?? [])]) {
+        this.#outbox.add(controller, cluster, SWEEP);
+      }
+      this.#misled.delete(filter);
+    }
+  }
+
+  #route(source: Filter, change: Change<unknown>): void {
+    const { controller } = source;
+    const seen = (watch: Watch, namespace: string | undefined, cluster = change.cluster) => {
+      const { filters = [] } = this.#streams.get(streamId(cluster, watch)) ?? {};
+      const filter = filters.find((each) => each.watch === watch) ?? filters.find((f) => f.controller === controller);
+      if (filter && !filter.synced) getOrCreate(this.#misled, filter, () => new Set()).add(source);
+      return filter?.viewsIn(namespace) ?? new Map();
+    };
+    try {
+      for (const { cluster = change.cluster, ...key } of source.watch.keys(change, seen as Seen)) {
+        this.#outbox.add(controller, cluster, key);
+      }
+    } catch (error) {
+      const fields = { controller, cluster: change.cluster, object: change.name, error: messageOf(error) };
+      logger.warn("could not route a change; left to the sweep", fields);
+    }
+  }
+}
