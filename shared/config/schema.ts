@@ -31,7 +31,10 @@ const fields = section({
   )
     .refine((name) => name !== "default", "is the name of the account's own event bus; choose another")
     .default("outboard"),
-  sweepInterval: duration(60, 6 * 3600).default(300),
+  // Alarms span up to three intervals, and CloudWatch evaluates a query over three hours at most.
+  sweepInterval: duration(60, 3600)
+    .refine((seconds) => seconds % 60 === 0, "must be whole minutes, because schedules are")
+    .default(300),
   concurrency: section({
     clusters: concurrency(),
     podCidrs: concurrency(),

@@ -1,5 +1,5 @@
 // Metrics of the shared machinery. A controller declares its own beside its code.
-import { metric } from "./metric.ts";
+import { type Alarm, metric, type Panel } from "./metric.ts";
 
 export const runtimeMetrics = {
   reconciled: metric("KeysReconciled", "Count", ["Controller"]),
@@ -16,3 +16,38 @@ export const watcherMetrics = {
   hints: metric("HintsPublished"),
   relists: metric("WatchRelists"),
 };
+
+export const watcherPanels: Panel[] = [
+  { title: "Clusters watched", series: [[watcherMetrics.clustersWatched, "Maximum"]] },
+  {
+    title: "Hints and relists",
+    series: [
+      [watcherMetrics.hints, "Sum"],
+      [watcherMetrics.relists, "Sum"],
+    ],
+  },
+];
+
+const { reconciled, retried, terminal, deadLettered, sweepFailures, apiRetries, apiThrottles } = runtimeMetrics;
+
+export const runtimePanels: Panel[] = [
+  { title: "Keys reconciled", series: [[reconciled, "Sum"]] },
+  { title: "Failures", series: [retried, terminal, deadLettered, sweepFailures].map((each) => [each, "Sum"]) },
+  {
+    title: "API retries and throttling",
+    series: [
+      [apiRetries, "Sum"],
+      [apiThrottles, "Sum"],
+    ],
+  },
+];
+
+export const runtimeAlarms: Alarm[] = [
+  {
+    name: "SweepsFailing",
+    description: "A controller's sweeps keep failing, so what hints miss is not repaired.",
+    metric: sweepFailures,
+    threshold: 0,
+    periods: 2,
+  },
+];

@@ -23,6 +23,8 @@ export type Statistic = "Sum" | "Average" | "Minimum" | "Maximum" | "p50" | "p99
 
 export interface Panel {
   title: string;
+  /** Shown at the top of the dashboard instead of in its section. */
+  overview?: boolean;
   /** A metric with dimensions is drawn as one line for each set of values. */
   series: [Metric, Statistic][];
 }
@@ -32,9 +34,9 @@ export interface Alarm {
   /** Also the heading of its entry in the runbook. */
   name: string;
   description: string;
-  /** With a `Cluster` or `Controller` dimension there is one alarm for each, so that the alarm names it. */
+  /** With a `Cluster` or `Controller` dimension it fires for each on its own, and names it. */
   metric: Metric<never> | Metric<"Cluster"> | Metric<"Controller">;
   threshold: number;
   /** How many sweep intervals in a row. The default is 1. */
-  periods?: number;
+  periods?: 1 | 2;
 }

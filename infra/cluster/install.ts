@@ -1,0 +1,74 @@
+// Puts CRDs, RBAC and a ServiceAccount token into a cluster, with the operator's own access.
+import type { AuthenticationV1TokenRequest } from "@kubernetes/client-node";
+import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
+import { randomId } from "../../shared/ids.ts";
+import type { KubeClient } from "../../shared/kube/client.ts";
+import { hasCode } from "../../shared/kube/errors.ts";
+import { pathOf, type Raw, type Resource, SECRETS } from "../../shared/kube/resources.ts";
+import { pause } from "../../shared/time.ts";
+import { ACCESS_LABELS, crdsFor, type Manifest, rbacFor, rbacKind, resourceOf, SERVICE_ACCOUNT } from "./manifests.ts";
+
+const TOKEN_SECONDS = 10 * 365 * 24 * 3600;
+const ACCESS_SELECTOR = Object.entries(ACCESS_LABELS).map((label) => label.join("="))[0];
+const SERVICE_ACCOUNTS = resourceOf({ apiVersion: "v1", kind: "ServiceAccount" });
+/** In an order that takes rights away before the things they refer to. */
+export const RBAC_RESOURCES = [
+  ...["RoleBinding", "ClusterRoleBinding", "Role", "ClusterRole"].map((kind) => resourceOf(rbacKind(kind))),
+  SERVICE_ACCOUNTS,
+];
+
+export async function install(kube: KubeClient, cluster: ClusterConfig, config: Config): Promise<void> {
+  const [crds, rbac] = [crdsFor(cluster, config), rbacFor(cluster, config)];
+  for (const manifest of [...crds, ...rbac]) await apply(kube, manifest);
+  for (const resource of RBAC_RESOURCES) await prune(kube, resource, rbac);
+  for (const crd of crds) await untilEstablished(kube, crd);
+}
+
+export async function apply(kube: KubeClient, manifest: Manifest): Promise<void> {
+  const { kind, metadata } = manifest;
+  await kube.patch(resourceOf(manifest), metadata, manifest, { type: "apply" }).catch((error: unknown) => {
+    if (!hasCode(error, 404) || error.status?.details?.kind !== "namespaces") throw error;
+    throw new Error(`the ${kind} ${metadata.name} needs the namespace ${metadata.namespace}; create it first`);
+  });
+}
+
+/** Deletes our objects of one kind, except those to keep. */
+export async function prune(kube: KubeClient, resource: Resource, keep: Pick<Manifest, "kind" | "metadata">[] = []) {
+  const namespace = resource === SECRETS ? SERVICE_ACCOUNT.namespace : undefined;
+  for (const { metadata } of await kube.list(resource, { namespace, labelSelector: ACCESS_SELECTOR })) {
+    const kept = keep.some(
+      ({ kind, metadata: ref }) =>
+        kind === resource.kind && ref.name === metadata.name && ref.namespace === metadata.namespace,
+    );
+    if (!kept) await kube.delete(resource, { ...metadata, resourceVersion: undefined });
+  }
+}
+
+/** The token is bound to an empty Secret, so that deleting the Secret revokes it. */
+export async function issueToken(kube: KubeClient) {
+  const { namespace, name } = SERVICE_ACCOUNT;
+  const metadata = { namespace, name: `${name}-token-${randomId()}`, labels: ACCESS_LABELS };
+  const { uid } = (await kube.create(SECRETS, { metadata })).metadata;
+  const boundObjectRef = { apiVersion: "v1", kind: "Secret", name: metadata.name, uid };
+  const { status } = await kube.request<Raw<AuthenticationV1TokenRequest>>({
+    method: "POST",
+    path: pathOf(SERVICE_ACCOUNTS, SERVICE_ACCOUNT, "token"),
+    body: { spec: { expirationSeconds: TOKEN_SECONDS, boundObjectRef } },
+  });
+  if (!status?.token) throw new Error("the API server issued no token");
+  return {
+    authorization: `Bearer ${status.token}`,
+    expiresAt: status.expirationTimestamp,
+    revokeOthers: () => prune(kube, SECRETS, [{ kind: SECRETS.kind, metadata }]),
+  };
+}
+
+async function untilEstablished(kube: KubeClient, crd: Manifest): Promise<void> {
+  type Crd = { status?: { conditions?: { type: string; status: string }[] | null } };
+  for (let tries = 0; tries < 300; tries++) {
+    const stored = await kube.get(resourceOf(crd) as Resource<Crd>, crd.metadata);
+    if (stored?.status?.conditions?.some(({ type, status }) => type === "Established" && status === "True")) return;
+    await pause(100);
+  }
+  throw new Error(`the CRD ${crd.metadata.name} was not established within 30 s`);
+}

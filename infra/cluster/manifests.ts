@@ -1,0 +1,73 @@
+// What a cluster needs installed, derived from the declarations of the controllers that run there.
+import { readFileSync } from "node:fs";
+import { parse } from "yaml";
+import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
+import { SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
+import { EVENTS, type Ref, type Resource } from "../../shared/kube/resources.ts";
+import { allow, controllersIn, type RbacRule, subscriptions } from "../../shared/runtime/controller.ts";
+import { CONTROLLERS } from "../controllers.ts";
+import { packagePath } from "../root.ts";
+
+const NAME = "outboard";
+const RBAC_GROUP = "rbac.authorization.k8s.io";
+export const SERVICE_ACCOUNT = { namespace: SYSTEM_NAMESPACE, name: NAME };
+/** The group that an EKS access entry puts the functions in. */
+export const EKS_GROUP = NAME;
+/** On everything that grants or routes to Outboard, so that it can be pruned and removed. */
+export const ACCESS_LABELS = { "outboard.dev/access": "true" };
+
+export interface Manifest {
+  apiVersion: string;
+  kind: string;
+  metadata: Ref & { labels?: Record<string, string> };
+  [field: string]: unknown;
+}
+
+/** The plural of every kind that we install is regular. */
+export function resourceOf({ apiVersion, kind }: Pick<Manifest, "apiVersion" | "kind">): Resource {
+  return { apiVersion, kind, plural: `${kind.toLowerCase()}s` };
+}
+
+export const rbacKind = (kind: string) => ({ apiVersion: `${RBAC_GROUP}/v1`, kind });
+
+export function manifestsFor(cluster: ClusterConfig, config: Config): Manifest[] {
+  return [...crdsFor(cluster, config), ...rbacFor(cluster, config)];
+}
+
+export function crdsFor(cluster: ClusterConfig, config: Config): Manifest[] {
+  const files = controllersIn(CONTROLLERS, cluster, config).flatMap((each) => each.crds?.(cluster, config) ?? []);
+  return files.map((file) => parse(readFileSync(packagePath("infra", "crds", file), "utf8")));
+}
+
+export function rulesFor(cluster: ClusterConfig, config: Config): RbacRule[] {
+  const rules = [
+    allow(EVENTS, ["create", "get", "patch"]),
+    ...subscriptions(CONTROLLERS, cluster, config).map(({ watch }) => ({
+      ...allow(watch.resource, ["list", "watch"]),
+      ...(watch.namespace && { namespace: watch.namespace }),
+    })),
+    ...controllersIn(CONTROLLERS, cluster, config).flatMap((controller) => controller.rbac(cluster, config)),
+  ];
+  const byTarget = Map.groupBy(rules, (rule) =>
+    JSON.stringify([rule.apiGroups, rule.resources, rule.resourceNames, rule.namespace]),
+  );
+  return [...byTarget.values()].map((alike) =>
+    alike.reduce((merged, { verbs }) => ({ ...merged, verbs: [...new Set([...merged.verbs, ...verbs])].sort() })),
+  );
+}
+
+export function rbacFor(cluster: ClusterConfig, config: Config): Manifest[] {
+  const subjects = [{ kind: "ServiceAccount", ...SERVICE_ACCOUNT }];
+  const roles = [...Map.groupBy(rulesFor(cluster, config), ({ namespace }) => namespace)].flatMap(
+    ([namespace, rules]): Manifest[] => {
+      const kind = namespace ? "Role" : "ClusterRole";
+      const metadata = { name: NAME, ...(namespace && { namespace }), labels: ACCESS_LABELS };
+      return [
+        { ...rbacKind(kind), metadata, rules: rules.map(({ namespace: _, ...rule }) => rule) },
+        { ...rbacKind(`${kind}Binding`), metadata, roleRef: { apiGroup: RBAC_GROUP, kind, name: NAME }, subjects },
+      ];
+    },
+  );
+  const metadata = { ...SERVICE_ACCOUNT, labels: ACCESS_LABELS };
+  return [{ apiVersion: "v1", kind: "ServiceAccount", metadata, automountServiceAccountToken: false }, ...roles];
+}

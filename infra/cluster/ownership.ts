@@ -1,0 +1,66 @@
+// Whether a cluster may join under a name, and the pin and marker that record it.
+import type { Stored } from "../../shared/aws/item.ts";
+import type { Table } from "../../shared/aws/table.ts";
+import type { Config } from "../../shared/config/schema.ts";
+import { MARKER, type Marker, readClusterUid, readMarker } from "../../shared/fleet/marker.ts";
+import { PINS, type Pin, pinKey } from "../../shared/fleet/pin.ts";
+import type { KubeClient } from "../../shared/kube/client.ts";
+import { CONFIG_MAPS } from "../../shared/kube/resources.ts";
+
+export interface Claimant {
+  config: Config;
+  owner: string;
+  table: Table;
+}
+
+export interface Consent {
+  /** The name may move to another cluster. */
+  replace?: boolean | undefined;
+  /** The cluster may be taken from another deployment. */
+  takeOver?: boolean | undefined;
+}
+
+/** The cluster answers, but it is not the one we know, or not ours. */
+export class NotOurs extends Error {}
+
+interface Found {
+  uid: string;
+  marker: Marker | undefined;
+  pins: Stored<Pin>[];
+}
+
+export function objection({ config, owner }: Claimant, name: string, found: Found, consent: Consent) {
+  const { uid, marker, pins } = found;
+  const isOtherName = (other: string | undefined) =>
+    other !== name && config.clusters.some((cluster) => cluster.name === other);
+  const twin = pins.find((pin) => pin.uid === uid && isOtherName(pin.sk))?.sk;
+  if (twin) return `it is already connected as ${twin}, and one cluster cannot have two names`;
+  const pinned = pins.find(({ sk }) => sk === name);
+  if (pinned && pinned.uid !== uid && !consent.replace) {
+    return "another cluster answers under this name; check the context, or use --replace if it was rebuilt";
+  }
+  if (marker && marker.owner !== owner && !consent.takeOver) {
+    return `it belongs to the deployment ${marker.owner}; use --take-over to take it from there`;
+  }
+  if (marker?.owner === owner && isOtherName(marker.cluster) && !consent.takeOver) {
+    return `its marker names it ${marker.cluster}, and one cluster cannot have two names; check the context`;
+  }
+  return undefined;
+}
+
+/** Pins and marks the cluster, and returns its UID. It writes nothing if there is an objection. */
+export async function takeOwnership(claimant: Claimant, name: string, kube: KubeClient, consent: Consent) {
+  const { owner, table } = claimant;
+  const [uid, marker, pins] = await Promise.all([readClusterUid(kube), readMarker(kube), table.query<Pin>(PINS)]);
+  const problem = objection(claimant, name, { uid, marker, pins }, consent);
+  if (problem) throw new NotOurs(problem);
+
+  // Of two who race for one cluster, one fails here. A new owner starts without an epoch, so it adopts.
+  const data = { owner, cluster: name };
+  if (!marker) await kube.create(CONFIG_MAPS, { metadata: MARKER, data });
+  else if (marker.owner !== owner || marker.cluster !== name) {
+    await kube.replace(CONFIG_MAPS, { metadata: { ...MARKER, resourceVersion: marker.resourceVersion }, data });
+  }
+  await table.update<Pin>(pinKey(name), (pin) => (pin?.uid === uid ? undefined : { uid }));
+  return uid;
+}

@@ -1,0 +1,5 @@
+import { clusters } from "../functions/clusters/controller.ts";
+import type { Controller } from "../shared/runtime/controller.ts";
+
+/** Adding a controller is one folder in `functions` and one line here. */
+export const CONTROLLERS: Controller[] = [clusters];

@@ -1,0 +1,83 @@
+import { Duration, Stack } from "aws-cdk-lib";
+import * as cloudwatch from "aws-cdk-lib/aws-cloudwatch";
+import { SnsAction } from "aws-cdk-lib/aws-cloudwatch-actions";
+import { PolicyStatement, ServicePrincipal } from "aws-cdk-lib/aws-iam";
+import { Topic } from "aws-cdk-lib/aws-sns";
+import { Construct } from "constructs";
+import type { Config } from "../../shared/config/schema.ts";
+import { runtimeAlarms, watcherMetrics } from "../../shared/telemetry/catalog.ts";
+import type { ControllerResources } from "./controller.ts";
+import { alarmed } from "./metrics.ts";
+
+const FIVE_MINUTES = Duration.minutes(5);
+/** Longer than the longest requeue delay and than one redelivery, so that neither fires it. */
+const STUCK_SECONDS = 20 * 60;
+
+type AlarmProps = Pick<cloudwatch.AlarmProps, "metric" | "threshold"> & Partial<cloudwatch.AlarmProps>;
+
+export class Alarms extends Construct {
+  readonly topic: Topic;
+  readonly all: cloudwatch.Alarm[] = [];
+  readonly #prefix: string;
+
+  constructor(scope: Construct, config: Config, controllers: ControllerResources[], hasWatcher: boolean) {
+    super(scope, "Alarms");
+    this.#prefix = config.name;
+    this.topic = new Topic(this, "Topic", { topicName: `${config.name}-alarms`, enforceSSL: true });
+    // A policy replaces the topic's default one, which is what let CloudWatch in.
+    this.topic.addToResourcePolicy(
+      new PolicyStatement({
+        principals: [new ServicePrincipal("cloudwatch.amazonaws.com")],
+        actions: ["sns:Publish"],
+        resources: [this.topic.topicArn],
+        conditions: { StringEquals: { "aws:SourceAccount": Stack.of(this).account } },
+      }),
+    );
+
+    const worst = (of: (resources: ControllerResources) => cloudwatch.Metric) => {
+      const usingMetrics = Object.fromEntries(controllers.map((each) => [each.controller.name, of(each)]));
+      const expression = `MAX([${Object.keys(usingMetrics).join(", ")}])`;
+      return new cloudwatch.MathExpression({ expression, usingMetrics, period: FIVE_MINUTES });
+    };
+    this.#add("DeadLetters", "A dead-letter queue holds messages.", {
+      metric: worst(({ deadLetters }) => deadLetters.metricApproximateNumberOfMessagesVisible()),
+      threshold: 0,
+    });
+    this.#add("QueueAge", "A controller's queue is not being worked off.", {
+      metric: worst(({ queue }) => queue.metricApproximateAgeOfOldestMessage()),
+      threshold: STUCK_SECONDS,
+    });
+    if (hasWatcher) {
+      this.#add("WatcherSilent", "No watcher has reported for five minutes. Only sweeps notice changes.", {
+        metric: alarmed(config.name, watcherMetrics.clustersWatched, FIVE_MINUTES).with({ statistic: "SampleCount" }),
+        threshold: 1,
+        comparisonOperator: cloudwatch.ComparisonOperator.LESS_THAN_THRESHOLD,
+        treatMissingData: cloudwatch.TreatMissingData.BREACHING,
+      });
+    }
+    const declared = [...runtimeAlarms, ...controllers.flatMap(({ controller }) => controller.alarms)];
+    for (const { name, description, metric, threshold, periods = 1 } of declared) {
+      this.#add(name, description, {
+        metric: alarmed(config.name, metric, Duration.seconds(config.sweepInterval)),
+        threshold,
+        // Sweeps drift across period boundaries, so one empty period must not clear the alarm.
+        evaluationPeriods: periods + 1,
+        datapointsToAlarm: periods,
+      });
+    }
+  }
+
+  #add(name: string, description: string, props: AlarmProps): void {
+    const alarm = new cloudwatch.Alarm(this, name, {
+      alarmName: `${this.#prefix}-${name}`,
+      alarmDescription: `${description} See ${name} in docs/runbook.md of the outboard-k8s package.`,
+      evaluationPeriods: 1,
+      comparisonOperator: cloudwatch.ComparisonOperator.GREATER_THAN_THRESHOLD,
+      treatMissingData: cloudwatch.TreatMissingData.NOT_BREACHING,
+      ...props,
+    });
+    alarm.addAlarmAction(new SnsAction(this.topic));
+    alarm.addOkAction(new SnsAction(this.topic));
+    this.all.push(alarm);
+  }
+}

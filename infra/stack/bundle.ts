@@ -1,0 +1,57 @@
+import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { buildSync } from "esbuild";
+import { getOrCreate } from "../../shared/collections.ts";
+import { CONFIG_FILE } from "../../shared/config/deployed.ts";
+import type { Config } from "../../shared/config/schema.ts";
+import { digest } from "../../shared/ids.ts";
+import { packagePath } from "../root.ts";
+
+export const HANDLER = "index.handler";
+
+const built = new Map<string, string>();
+let workDir: string | undefined;
+
+/** One CommonJS file with the SDK inside, so that what was tested is what runs. */
+export function bundle(entry: string): string {
+  return getOrCreate(built, entry, () => {
+    const { outputFiles } = buildSync({
+      absWorkingDir: packagePath(),
+      entryPoints: [entry],
+      bundle: true,
+      write: false,
+      platform: "node",
+      target: "node24",
+      format: "cjs",
+      // The ES module builds are the ones that can be shaken.
+      mainFields: ["module", "main"],
+      minifyWhitespace: true,
+      minifySyntax: true,
+      legalComments: "none",
+      logLevel: "error",
+      tsconfigRaw: {},
+    });
+    return outputFiles[0]?.text ?? "";
+  });
+}
+
+/** Writes a function's asset. Its revision changes whenever its code or the configuration does. */
+export function writeAsset(entry: string, config: Config): { dir: string; revision: string } {
+  // How the operator reaches a cluster is no business of a function's, and must not cause a deployment.
+  const clusters = config.clusters.map(({ kubeconfig: _, context: __, ...cluster }) => cluster);
+  const files = { "index.cjs": bundle(entry), [CONFIG_FILE]: JSON.stringify({ ...config, clusters }) };
+  const revision = digest(files);
+  const dir = join(temporaryDir(), revision);
+  mkdirSync(dir, { recursive: true });
+  for (const [name, text] of Object.entries(files)) writeFileSync(join(dir, name), text);
+  return { dir, revision };
+}
+
+function temporaryDir(): string {
+  if (workDir) return workDir;
+  const dir = mkdtempSync(join(tmpdir(), "outboard-assets-"));
+  process.once("exit", () => rmSync(dir, { recursive: true, force: true }));
+  workDir = dir;
+  return dir;
+}
