@@ -1,0 +1,26 @@
+// AWS's own events about instances. They name no cluster, and may be forwarded from any account and region.
+import type { ClusterConfig } from "../config/schema.ts";
+import type { AwsEvent } from "../runtime/message.ts";
+
+export const STATE_CHANGE = "EC2 Instance State-change Notification";
+export const SPOT_INTERRUPTION = "EC2 Spot Instance Interruption Warning";
+export const AUTO_SCALING_TERMINATION = "EC2 Instance-terminate Lifecycle Action";
+
+export function stateChangesTo(states: readonly string[]) {
+  return { source: ["aws.ec2"], "detail-type": [STATE_CHANGE], detail: { state: [...states] } };
+}
+
+export const spotInterruptions = { source: ["aws.ec2"], "detail-type": [SPOT_INTERRUPTION] };
+
+/** The transition keeps out Auto Scaling's test notifications. */
+export const autoScalingTerminations = {
+  source: ["aws.autoscaling"],
+  "detail-type": [AUTO_SCALING_TERMINATION],
+  detail: { LifecycleTransition: ["autoscaling:EC2_INSTANCE_TERMINATING"] },
+};
+
+/** False only when the configuration puts the cluster's instances in another region or account than the event's. */
+export function mayConcern({ region, roleArn }: ClusterConfig, event: AwsEvent): boolean {
+  const differ = (ours?: string, theirs?: string) => ours !== undefined && theirs !== undefined && ours !== theirs;
+  return !differ(region, event.region) && !differ(roleArn?.split(":")[4], event.account);
+}
