@@ -3,7 +3,14 @@ import { getOrCreate } from "../../shared/collections.ts";
 import { messageOf } from "../../shared/errors.ts";
 import type { Deployment } from "../../shared/fleet/deployment.ts";
 import type { Lease, WatchState } from "../../shared/fleet/lease.ts";
-import { type Change, type Controller, type Seen, subscriptions, type Watch } from "../../shared/runtime/controller.ts";
+import {
+  type Change,
+  type Controller,
+  isWatched,
+  type Seen,
+  subscriptions,
+  type Watch,
+} from "../../shared/runtime/controller.ts";
 import { SWEEP } from "../../shared/runtime/hint.ts";
 import { logger } from "../../shared/telemetry/log.ts";
 import { pause } from "../../shared/time.ts";
@@ -25,7 +32,7 @@ export class FleetWatch {
 
   constructor(deployment: Deployment, controllers: Controller[], bus: Bus, from: Lease, signal: AbortSignal) {
     const { config } = deployment;
-    for (const cluster of config.clusters.filter(({ events }) => events !== "webhook")) {
+    for (const cluster of config.clusters.filter((each) => isWatched(controllers, each, config))) {
       for (const { controller, watch } of subscriptions(controllers, cluster, config)) {
         const id = streamId(cluster.name, watch);
         const open = () => new Stream(cluster.name, deployment.connection(cluster.name), watch, from.checkpoints[id]);

@@ -26,5 +26,5 @@ export function succeed(current: Lease | undefined, candidate: Candidate, now: n
 
 /** A predecessor keeps watching until its successor is, because a repeated hint is harmless and a gap is not. */
 export function isRelieved(current: Lease, holder: string): boolean {
-  return current.holder !== holder && Object.keys(current.clusters).length > 0 && hasStarted(current);
+  return current.holder !== holder && hasStarted(current);
 }

@@ -6,7 +6,8 @@ import { delimiter, join } from "node:path";
 import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
 import type { ClusterConfig } from "../../shared/config/schema.ts";
 import { messageOf, UsageError } from "../../shared/errors.ts";
-import type { Endpoint } from "../../shared/kube/transport.ts";
+import { KubeClient } from "../../shared/kube/client.ts";
+import { type Endpoint, Transport } from "../../shared/kube/transport.ts";
 
 type Source = Pick<ClusterConfig, "kubeconfig" | "context">;
 
@@ -64,4 +65,13 @@ export async function endpointOf(kubeconfig: KubeConfig): Promise<Endpoint> {
     key: options.key?.toString(),
     authorization: options.headers?.Authorization ?? (options.auth ? `Basic ${btoa(options.auth)}` : undefined),
   };
+}
+
+export async function withKube<T>(endpoint: Endpoint, use: (kube: KubeClient) => Promise<T>): Promise<T> {
+  const transport = new Transport(endpoint);
+  try {
+    return await use(new KubeClient(transport.send));
+  } finally {
+    void transport.close();
+  }
 }

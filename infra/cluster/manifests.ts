@@ -48,12 +48,12 @@ export function rulesFor(cluster: ClusterConfig, config: Config): RbacRule[] {
     })),
     ...controllersIn(CONTROLLERS, cluster, config).flatMap((controller) => controller.rbac(cluster, config)),
   ];
-  const byTarget = Map.groupBy(rules, (rule) =>
-    JSON.stringify([rule.apiGroups, rule.resources, rule.resourceNames, rule.namespace]),
-  );
-  return [...byTarget.values()].map((alike) =>
-    alike.reduce((merged, { verbs }) => ({ ...merged, verbs: [...new Set([...merged.verbs, ...verbs])].sort() })),
-  );
+  const merged = new Map<string, RbacRule>();
+  for (const rule of rules) {
+    const target = JSON.stringify([rule.apiGroups, rule.resources, rule.resourceNames, rule.namespace]);
+    merged.set(target, { ...rule, verbs: [...new Set([...(merged.get(target)?.verbs ?? []), ...rule.verbs])].sort() });
+  }
+  return [...merged.values()];
 }
 
 export function rbacFor(cluster: ClusterConfig, config: Config): Manifest[] {

@@ -7,7 +7,7 @@ import type { ITopic } from "aws-cdk-lib/aws-sns";
 import { Construct } from "constructs";
 import type { Config } from "../../shared/config/schema.ts";
 import { awsOwner, resourceNames } from "../../shared/names.ts";
-import { clustersOf } from "../../shared/runtime/controller.ts";
+import { clustersOf, isWatched } from "../../shared/runtime/controller.ts";
 import { CONTROLLERS } from "../controllers.ts";
 import { busArn } from "./access.ts";
 import { Alarms } from "./alarms.ts";
@@ -77,7 +77,9 @@ export class Outboard extends Construct {
           resources: [stack.stackId],
         },
       });
-    const watcher = config.clusters.some(({ events }) => events !== "webhook") ? addWatcher(this, site) : undefined;
+    const watcher = config.clusters.some((each) => isWatched(CONTROLLERS, each, config))
+      ? addWatcher(this, site)
+      : undefined;
     const sources = [watcher].filter((job) => job !== undefined);
     for (const user of [...controllers, ...sources]) user.node.addDependency(bus, this.table);
 

@@ -23,5 +23,6 @@ export interface Lease {
 }
 
 export function hasStarted({ clusters }: Lease): boolean {
-  return Object.values(clusters).every(({ state }) => state !== "starting");
+  const states = Object.values(clusters);
+  return states.length > 0 && states.every(({ state }) => state !== "starting");
 }

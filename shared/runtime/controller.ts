@@ -87,6 +87,11 @@ export function clustersOf(controller: Controller, config: Config): ClusterConfi
   return config.clusters.filter((cluster) => controller.settings(cluster, config));
 }
 
+/** Whether the watcher has anything to do in a cluster. */
+export function isWatched(controllers: Controller[], cluster: ClusterConfig, config: Config): boolean {
+  return cluster.events !== "webhook" && subscriptions(controllers, cluster, config).length > 0;
+}
+
 export function controllersIn(controllers: Controller[], cluster: ClusterConfig, config: Config): Controller[] {
   return controllers.filter((controller) => controller.settings(cluster, config));
 }

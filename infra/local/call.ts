@@ -1,0 +1,44 @@
+// One AWS request as the gateway sees it.
+
+export interface Call {
+  /** A function's job, such as `pod-cidrs`, or `operator`. */
+  caller: string;
+  /** As in an IAM action: `dynamodb`, `sqs`, `events`, `secretsmanager`, `lambda`, `ec2`, `sts`. */
+  service: string;
+  operation: string;
+  /** The JSON body, or the form fields of a query API. */
+  input: Record<string, unknown>;
+  /** Signed with the credentials of an assumed role instead of the function's own. */
+  assumed: boolean;
+  path: string;
+  headers: Record<string, string>;
+  body: string;
+}
+
+export interface Reply {
+  status: number;
+  headers?: Record<string, string>;
+  body: string;
+}
+
+export type Service = (call: Call) => Promise<Reply> | Reply;
+
+export const OPERATOR = "operator";
+export const LOCAL_CREDENTIALS = { accessKeyId: "local", secretAccessKey: "local" };
+
+export function json(value: object, status = 200): Reply {
+  return { status, headers: { "content-type": "application/x-amz-json-1.0" }, body: JSON.stringify(value) };
+}
+
+/** An error in the protocol of the call's service. */
+export function refusal({ service }: Pick<Call, "service">, code: string, message: string, status = 400): Reply {
+  if (service !== "ec2" && service !== "sts") return json({ __type: code, message }, status);
+  const error = `<Error><Code>${code}</Code><Message>${message.replace(/[<&]/g, " ")}</Message></Error>`;
+  const body =
+    service === "ec2" ? `<Response><Errors>${error}</Errors></Response>` : `<ErrorResponse>${error}</ErrorResponse>`;
+  return { status, headers: { "content-type": "text/xml" }, body };
+}
+
+export function unmodelled(call: Call): Reply {
+  return refusal(call, "UnknownOperationException", `the local stack does not model ${call.service}:${call.operation}`);
+}

@@ -1,0 +1,78 @@
+import { randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { createInterface } from "node:readline";
+import { Worker } from "node:worker_threads";
+import type { Statement } from "./iam.ts";
+
+export interface FunctionSpec {
+  name: string;
+  dir: string;
+  handler: string;
+  timeoutSeconds: number;
+  memorySize: number;
+  environment: NodeJS.ProcessEnv;
+  policy: Statement[];
+}
+
+/** One Lambda function: its bundle in as many workers as there are invocations at once. */
+export class LocalFunction {
+  readonly spec: FunctionSpec;
+  /** Workers in the middle of an invocation. */
+  readonly busy = new Set<Worker>();
+  invocations = 0;
+  readonly #warm: Worker[] = [];
+  readonly #log: (line: string) => void;
+
+  constructor(spec: FunctionSpec, log: (line: string) => void) {
+    this.spec = spec;
+    this.#log = log;
+  }
+
+  /** Rejects when the handler throws, times out or dies. */
+  async invoke(event: unknown): Promise<unknown> {
+    const { name, memorySize, timeoutSeconds } = this.spec;
+    const worker = this.#warm.pop() ?? this.#spawn();
+    const settled = new AbortController();
+    const timer = setTimeout(() => void worker.terminate(), timeoutSeconds * 1000);
+    this.busy.add(worker);
+    this.invocations++;
+    try {
+      const context = { functionName: name, memoryLimitInMB: String(memorySize), awsRequestId: randomUUID() };
+      worker.postMessage({ event, context, deadline: Date.now() + timeoutSeconds * 1000 });
+      const [{ result, error }] = await Promise.race([
+        once(worker, "message", settled),
+        once(worker, "exit", settled).then(() => Promise.reject(new Error("the invocation timed out or was killed"))),
+      ]);
+      this.#warm.push(worker);
+      if (error !== undefined) throw new Error(error);
+      return result;
+    } finally {
+      settled.abort();
+      clearTimeout(timer);
+      this.busy.delete(worker);
+    }
+  }
+
+  /** Ends every worker at once, as a crash would. */
+  async kill(): Promise<void> {
+    await Promise.all([...this.#warm.splice(0), ...this.busy].map((worker) => worker.terminate()));
+  }
+
+  #spawn(): Worker {
+    const { dir, handler, environment, memorySize } = this.spec;
+    const worker = new Worker(new URL("./worker.mjs", import.meta.url), {
+      workerData: { dir, handler },
+      env: { ...environment, LAMBDA_TASK_ROOT: dir },
+      execArgv: [],
+      resourceLimits: { maxOldGenerationSizeMb: memorySize },
+      stdout: true,
+      stderr: true,
+    });
+    for (const input of [worker.stdout, worker.stderr]) createInterface({ input }).on("line", this.#log);
+    worker.on("error", (error: Error) => this.#log(`the runtime crashed: ${error.stack}`));
+    worker.on("exit", () => {
+      if (this.#warm.includes(worker)) this.#warm.splice(this.#warm.indexOf(worker), 1);
+    });
+    return worker;
+  }
+}

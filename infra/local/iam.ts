@@ -1,0 +1,120 @@
+// Holds a call against a synthesized policy, as IAM would.
+import type { Call } from "./call.ts";
+import { lastName, type Template } from "./template.ts";
+
+type Many = string | string[];
+
+export interface Statement {
+  Effect: string;
+  Action: Many;
+  Resource: Many;
+  Condition?: Record<string, Record<string, Many>>;
+}
+
+/** One permission that a call needs. */
+export interface Need {
+  action: string;
+  resource: string;
+  context?: Record<string, string[]>;
+}
+
+type Arn = Template["arn"];
+type Keyed = { pk?: { S?: string } };
+
+interface DynamoDbInput {
+  TableName?: string;
+  Key?: Keyed;
+  Item?: Keyed;
+  ExpressionAttributeValues?: { ":pk"?: { S?: string } };
+  RequestItems?: Record<string, { Keys: Keyed[] }>;
+  TransactItems?: Record<string, DynamoDbInput>[];
+}
+
+export function needsOf(
+  { service, operation, input }: Pick<Call, "service" | "operation" | "input">,
+  arn: Arn,
+): Need[] {
+  const action = `${service}:${operation}`;
+  switch (service) {
+    case "dynamodb":
+      return dynamoDbNeeds(operation, input, arn);
+    case "sqs":
+      return [{ action: action.replace(/Batch$/, ""), resource: arn(service, lastName(String(input.QueueUrl))) }];
+    case "events":
+      return ((input.Entries ?? [{ EventBusName: input.Name }]) as Record<string, string>[]).map((entry) => ({
+        action,
+        resource: arn(service, `event-bus/${entry.EventBusName ?? "default"}`),
+        context: { "events:source": entry.Source ? [entry.Source] : [] },
+      }));
+    case "secretsmanager": {
+      const id = String(input.SecretId);
+      return [{ action, resource: id.startsWith("arn:") ? id : arn(service, `secret:${id}-AbCdEf`) }];
+    }
+    case "sts":
+      return operation === "GetCallerIdentity" ? [] : [{ action, resource: String(input.RoleArn) }];
+    case "ec2": {
+      // Describe calls have no resource of their own.
+      if (operation.startsWith("Describe")) return [{ action, resource: "*" }];
+      const target = input.RouteTableId ? `route-table/${input.RouteTableId}` : `instance/${input.InstanceId}`;
+      return [{ action, resource: arn(service, target) }];
+    }
+    default:
+      return [{ action, resource: "*" }];
+  }
+}
+
+function dynamoDbNeeds(operation: string, input: DynamoDbInput, arn: Arn): Need[] {
+  const need = (table: string | undefined, keys: (string | undefined)[]): Need => ({
+    action: `dynamodb:${operation}`,
+    resource: arn("dynamodb", `table/${table}`),
+    // A key that cannot be read from the call matches no policy.
+    context: { "dynamodb:LeadingKeys": keys.map((key) => key ?? "\0") },
+  });
+  // A transaction needs the permission of each write in it.
+  if (input.TransactItems) {
+    const writes = input.TransactItems.flatMap((item) => Object.entries(item));
+    return writes.flatMap(([kind, write]) => dynamoDbNeeds(`${kind}Item`, write, arn));
+  }
+  if (input.RequestItems) {
+    return Object.entries(input.RequestItems).map(([table, { Keys }]) =>
+      need(
+        table,
+        Keys.map(({ pk }) => pk?.S),
+      ),
+    );
+  }
+  return [need(input.TableName, [(input.Key ?? input.Item)?.pk?.S ?? input.ExpressionAttributeValues?.[":pk"]?.S])];
+}
+
+export function allows(statements: Statement[], { action, resource, context = {} }: Need): boolean {
+  const applying = statements.filter(
+    ({ Action, Resource, Condition = {} }) =>
+      like(Action, action) &&
+      like(Resource, resource) &&
+      Object.entries(Condition).every(([operator, tests]) =>
+        Object.entries(tests).every(([key, wanted]) => holds(operator, wanted, context[key] ?? [])),
+      ),
+  );
+  return applying.length > 0 && applying.every(({ Effect }) => Effect === "Allow");
+}
+
+function holds(operator: string, wanted: Many, values: string[]): boolean {
+  if (operator === "ForAllValues:StringLike") return values.every((value) => like(wanted, value));
+  if (operator === "ForAllValues:StringEquals") return values.every((value) => [wanted].flat().includes(value));
+  throw new Error(`the local stack does not model the IAM condition ${operator}`);
+}
+
+const compiled = new Map<string, RegExp>();
+
+function like(patterns: Many, value: string): boolean {
+  return [patterns].flat().some((pattern) => {
+    const source = () =>
+      pattern
+        .replace(/[^\w*?]/g, "\\$&")
+        .replaceAll("*", ".*")
+        .replaceAll("?", ".");
+    const expression = compiled.get(pattern) ?? new RegExp(`^${source()}$`, "s");
+    compiled.set(pattern, expression);
+    return expression.test(value);
+  });
+}

@@ -1,0 +1,78 @@
+// Connects the configured clusters to a local stack, and keeps trying those that do not answer.
+import { isDeepStrictEqual } from "node:util";
+import { Table } from "../../shared/aws/table.ts";
+import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
+import { messageOf } from "../../shared/errors.ts";
+import { type Credential, Credentials } from "../../shared/fleet/credentials.ts";
+import { hasStarted, LEASE_KEY, type Lease } from "../../shared/fleet/lease.ts";
+import { resourceNames } from "../../shared/names.ts";
+import { pause } from "../../shared/time.ts";
+import { install, issueToken } from "../cluster/install.ts";
+import { endpointOf, loadKubeconfig, withKube } from "../cluster/kubeconfig.ts";
+import { type Claimant, type Consent, NotOurs, takeOwnership } from "../cluster/ownership.ts";
+import type { LocalStack } from "./stack.ts";
+import { localOwner } from "./template.ts";
+
+const RETRY_MS = 5000;
+
+export interface JoinOptions extends Consent {
+  install?: boolean | undefined;
+  signal: AbortSignal;
+  report(cluster: string, credential: Credential): void;
+}
+
+/** Starts the stack, and resolves once every cluster is watched or reported as unusable. */
+export async function joinAndStart(stack: LocalStack, config: Config, options: JoinOptions): Promise<void> {
+  const table = new Table(resourceNames(config.name).table, stack.aws);
+  const claimant = { config, owner: localOwner(config), table };
+  const credentials = new Credentials(config.name, stack.aws);
+  const links = config.clusters.map((cluster) => link(claimant, cluster, credentials, options));
+
+  // The last run's watcher is gone, and so are the queues that its checkpoints vouched for.
+  const lease = await table.get<Lease>(LEASE_KEY);
+  if (lease) await table.write({ remove: LEASE_KEY, expected: lease.version });
+  await Promise.all(links.map((refresh) => refresh()));
+  stack.start();
+  for (const refresh of links) void repeat(refresh, options.signal);
+
+  while (stack.functions.has("watcher") && !options.signal.aborted) {
+    const current = await table.get<Lease>(LEASE_KEY);
+    if (current && hasStarted(current)) return;
+    await pause(50);
+  }
+}
+
+async function repeat(refresh: () => Promise<void>, signal: AbortSignal): Promise<void> {
+  for (await pause(RETRY_MS, signal); !signal.aborted; await pause(RETRY_MS, signal)) await refresh().catch(() => {});
+}
+
+/** Returns a step that joins the cluster if it has not joined yet, and renews the operator's credential if it has. */
+function link(claimant: Claimant, cluster: ClusterConfig, credentials: Credentials, options: JoinOptions) {
+  const kubeconfig = loadKubeconfig(cluster);
+  let stored: Credential | undefined;
+
+  async function next(): Promise<Credential> {
+    if (stored?.state === "connected" && options.install) return stored;
+    const endpoint = await endpointOf(kubeconfig);
+    if (stored?.state === "connected") return { ...stored, endpoint };
+    return withKube(endpoint, async (kube) => {
+      const uid = await takeOwnership(claimant, cluster.name, kube, options);
+      if (!options.install) return { state: "connected", uid, endpoint };
+      await install(kube, cluster, claimant.config);
+      const { authorization, revokeOthers } = await issueToken(kube);
+      await revokeOthers();
+      return { state: "connected", uid, endpoint: { ...endpoint, cert: undefined, key: undefined, authorization } };
+    });
+  }
+
+  return async () => {
+    const credential = await next().catch((error: unknown): Credential => {
+      if (stored?.state === "connected") return stored;
+      return { state: "refused", reason: messageOf(error), mismatched: error instanceof NotOurs };
+    });
+    if (isDeepStrictEqual(credential, stored)) return;
+    await credentials.write(cluster.name, credential);
+    if (credential.state !== "connected" || stored?.state !== "connected") options.report(cluster.name, credential);
+    stored = credential;
+  };
+}

@@ -1,0 +1,35 @@
+// An SQS event source mapping.
+import type { SQSBatchResponse } from "aws-lambda";
+import type { Queues } from "./queues.ts";
+import { lastName } from "./template.ts";
+
+export interface MappingProperties {
+  EventSourceArn: string;
+  FunctionName: string;
+  BatchSize: number;
+  FunctionResponseTypes?: string[];
+  ScalingConfig: { MaximumConcurrency: number };
+}
+
+/** `invoke` gives undefined for a failed invocation, whose messages return after the visibility timeout. */
+export async function poll(
+  { EventSourceArn: eventSourceARN, BatchSize, FunctionResponseTypes = [] }: MappingProperties,
+  queues: Queues,
+  invoke: (event: object) => Promise<{ result: unknown } | undefined>,
+  signal: AbortSignal,
+): Promise<void> {
+  const queue = lastName(eventSourceARN);
+  while (!signal.aborted) {
+    const messages = await queues.receive(queue, BatchSize, 1);
+    if (messages.length === 0 || signal.aborted) continue;
+    const Records = messages.map(({ MessageId, Body }) => ({ messageId: MessageId, body: Body, eventSourceARN }));
+    const outcome = await invoke({ Records });
+    if (!outcome) continue;
+    const report = FunctionResponseTypes.includes("ReportBatchItemFailures") ? outcome.result : undefined;
+    const failed = (report as SQSBatchResponse | undefined)?.batchItemFailures.map((each) => each.itemIdentifier) ?? [];
+    const Entries = messages
+      .filter(({ MessageId }) => !failed.includes(MessageId))
+      .map(({ ReceiptHandle }, i) => ({ Id: String(i), ReceiptHandle }));
+    if (Entries.length > 0) await queues.call(queue, "DeleteMessageBatch", { Entries });
+  }
+}

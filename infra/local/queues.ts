@@ -1,0 +1,58 @@
+import { buildApp } from "fauxqs";
+import type { Reply, Service } from "./call.ts";
+import { queueUrl, type Template } from "./template.ts";
+
+interface QueueProperties {
+  QueueName: string;
+  VisibilityTimeout?: number;
+  MessageRetentionPeriod?: number;
+  RedrivePolicy?: object;
+}
+
+export interface QueueMessage {
+  MessageId: string;
+  ReceiptHandle: string;
+  Body: string;
+}
+
+/** The template's queues, in an SQS emulator that runs in this process and opens no port. */
+export class Queues {
+  readonly names: string[] = [];
+  readonly #app;
+
+  constructor(region: string) {
+    this.#app = buildApp({ logger: false, defaultRegion: region });
+  }
+
+  async create(template: Template): Promise<void> {
+    const queues = template.all<QueueProperties>("AWS::SQS::Queue");
+    // A dead-letter queue must exist before the queue that names it.
+    queues.sort((a, b) => Number("RedrivePolicy" in a) - Number("RedrivePolicy" in b));
+    for (const { QueueName, VisibilityTimeout, MessageRetentionPeriod, RedrivePolicy } of queues) {
+      const attributes = Object.entries({ VisibilityTimeout, MessageRetentionPeriod, RedrivePolicy });
+      const Attributes = Object.fromEntries(attributes.map(([name, value]) => [name, JSON.stringify(value)]));
+      await this.call(QueueName, "CreateQueue", { QueueName, Attributes });
+      this.names.push(QueueName);
+    }
+  }
+
+  readonly serve: Service = ({ operation, body }) => this.#inject(operation, body);
+
+  async call<Output>(queue: string, operation: string, input: object): Promise<Output> {
+    const { status, body } = await this.#inject(operation, JSON.stringify({ QueueUrl: queueUrl(queue), ...input }));
+    if (status !== 200) throw new Error(`${operation} on the queue ${queue}: ${body}`);
+    return JSON.parse(body || "{}");
+  }
+
+  async receive(queue: string, MaxNumberOfMessages: number, WaitTimeSeconds: number): Promise<QueueMessage[]> {
+    const input = { MaxNumberOfMessages, WaitTimeSeconds };
+    return (await this.call<{ Messages?: QueueMessage[] }>(queue, "ReceiveMessage", input)).Messages ?? [];
+  }
+
+  async #inject(operation: string, payload: string): Promise<Reply> {
+    const type = { "content-type": "application/x-amz-json-1.0" };
+    const headers = { ...type, "x-amz-target": `AmazonSQS.${operation}` };
+    const { statusCode, body } = await this.#app.inject({ method: "POST", url: "/", headers, payload });
+    return { status: statusCode, headers: type, body };
+  }
+}

@@ -1,0 +1,168 @@
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { CreateTableCommand, type CreateTableInput, DynamoDBClient } from "@aws-sdk/client-dynamodb";
+import { type AwsOptions, errorName } from "../../shared/aws/client.ts";
+import type { Config } from "../../shared/config/schema.ts";
+import { messageOf } from "../../shared/errors.ts";
+import { type Call, json, LOCAL_CREDENTIALS, OPERATOR, type Reply, refusal, type Service, unmodelled } from "./call.ts";
+import { Events } from "./events.ts";
+import { LocalFunction } from "./function.ts";
+import { functionSpecs } from "./functions.ts";
+import { Gateway, proxyTo } from "./gateway.ts";
+import { allows, needsOf } from "./iam.ts";
+import { type MappingProperties, poll } from "./poller.ts";
+import { Queues } from "./queues.ts";
+import { secretsService } from "./secrets.ts";
+import { lastName, Template } from "./template.ts";
+
+export interface LocalOptions {
+  config: Config;
+  region: string;
+  dynamoDbUrl: string;
+  /** An emulator of EC2 and STS. Without one, functions reach them with the operator's credentials. */
+  ec2Url?: string | undefined;
+  log(job: string, line: string): void;
+  /** Stands between every AWS call and its service. */
+  intercept?(call: Call, forward: Service): Promise<Reply>;
+  /** Stands between a rule and its queue. */
+  deliver?(body: string, send: () => void): void;
+}
+
+/** The synthesized stack, running on this machine. */
+export class LocalStack {
+  readonly template: Template;
+  readonly queues: Queues;
+  readonly events: Events;
+  /** By job, which is the function's name without the deployment's. */
+  readonly functions = new Map<string, LocalFunction>();
+  readonly secrets = new Map<string, string | undefined>();
+  readonly #options: LocalOptions;
+  readonly #assemblyDir = mkdtempSync(join(tmpdir(), "outboard-local-"));
+  readonly #gateway = new Gateway((call) => this.#serve(call));
+  readonly #proxies;
+  readonly #services: Record<string, Service | undefined>;
+  readonly #stopped = new AbortController();
+
+  private constructor(options: LocalOptions) {
+    this.#options = options;
+    this.template = Template.synthesize(options.config, options.region, this.#assemblyDir);
+    this.queues = new Queues(options.region);
+    this.events = new Events(this.template, (arn, body) => this.#deliver(arn, body));
+    const ec2 = options.ec2Url ? proxyTo(options.ec2Url) : undefined;
+    this.#proxies = { dynamodb: proxyTo(options.dynamoDbUrl), ec2 };
+    this.#services = {
+      ...this.#proxies,
+      sts: ec2,
+      sqs: this.queues.serve,
+      events: this.events.serve,
+      secretsmanager: secretsService(this.secrets),
+      lambda: (call) => this.#invokeForOperator(call),
+    };
+  }
+
+  /** Creates the resources. Nothing runs until `start`. */
+  static async create(options: LocalOptions): Promise<LocalStack> {
+    const stack = new LocalStack(options);
+    await stack.#provision().catch(async (error: unknown) => {
+      await stack.stop();
+      throw error;
+    });
+    return stack;
+  }
+
+  /** How the CLI reaches this stack. */
+  get aws(): Required<AwsOptions> {
+    return { region: this.template.region, endpoint: this.#gateway.endpoint(OPERATOR), credentials: LOCAL_CREDENTIALS };
+  }
+
+  start(): void {
+    const { signal } = this.#stopped;
+    for (const mapping of this.template.all<MappingProperties>("AWS::Lambda::EventSourceMapping")) {
+      const invoke = (event: object) => this.invoke(this.#jobOf(mapping.FunctionName), event);
+      for (let i = 0; i < mapping.ScalingConfig.MaximumConcurrency; i++)
+        void poll(mapping, this.queues, invoke, signal);
+    }
+    this.events.startSchedules(signal);
+    const deployed = { source: "aws.cloudformation", "detail-type": "CloudFormation Stack Status Change", detail: {} };
+    this.events.put("default", { ...deployed, resources: [this.template.stackId] });
+    // A schedule would take up to a minute to start the watcher.
+    for (const rule of this.events.rules) {
+      if (rule.ScheduleExpression && rule.Targets.some(({ Arn }) => Arn.includes(":lambda:"))) this.events.fire(rule);
+    }
+  }
+
+  /** Gives undefined, and logs why, if the invocation fails. */
+  async invoke(job: string, event: unknown): Promise<{ result: unknown } | undefined> {
+    const target = this.functions.get(job);
+    if (!target) throw new Error(`the stack has no function ${job}`);
+    try {
+      this.#stopped.signal.throwIfAborted();
+      return { result: await target.invoke(event) };
+    } catch (error) {
+      if (!this.#stopped.signal.aborted) this.#options.log(job, `the invocation failed: ${messageOf(error)}`);
+      return undefined;
+    }
+  }
+
+  async stop(): Promise<void> {
+    this.#stopped.abort();
+    await Promise.all([...this.functions.values()].map((each) => each.kill()));
+    this.#gateway.stop();
+    await Promise.all(Object.values(this.#proxies).map((proxy) => proxy?.close()));
+    rmSync(this.#assemblyDir, { recursive: true, force: true });
+  }
+
+  async #provision(): Promise<void> {
+    const { template } = this;
+    await Promise.all([this.#gateway.start(), this.queues.create(template)]);
+    for (const { Name } of template.all<{ Name: string }>("AWS::SecretsManager::Secret"))
+      this.secrets.set(Name, undefined);
+    for (const table of template.all<CreateTableInput>("AWS::DynamoDB::Table")) {
+      await new DynamoDBClient(this.aws).send(new CreateTableCommand(table)).catch((error: unknown) => {
+        if (errorName(error) !== "ResourceInUseException") throw error;
+      });
+    }
+    const endpointOf = (name: string) => this.#gateway.endpoint(this.#jobOf(name));
+    for (const spec of functionSpecs(template, endpointOf, this.#proxies.ec2 !== undefined)) {
+      const job = this.#jobOf(spec.name);
+      this.functions.set(job, new LocalFunction(spec, (line) => this.#options.log(job, line)));
+    }
+  }
+
+  #jobOf(functionName: string): string {
+    return lastName(functionName).slice(this.#options.config.name.length + 1);
+  }
+
+  async #serve(call: Call): Promise<Reply> {
+    // An assumed role's policy is not in this template.
+    const isOwnRole = call.caller !== OPERATOR && !(call.assumed && call.service === "ec2");
+    const policy = this.functions.get(call.caller)?.spec.policy ?? [];
+    const needs = isOwnRole ? needsOf(call, (service, resource) => this.template.arn(service, resource)) : [];
+    const denied = needs.find((need) => !allows(policy, need));
+    if (denied) {
+      this.#options.log(call.caller, `IAM denied ${JSON.stringify(denied)}`);
+      return refusal(call, "AccessDeniedException", `not authorized to perform ${denied.action}`, 403);
+    }
+    const forward = this.#services[call.service] ?? unmodelled;
+    return this.#options.intercept ? this.#options.intercept(call, forward) : forward(call);
+  }
+
+  #deliver(arn: string, body: string): void {
+    if (arn.includes(":lambda:")) {
+      void this.invoke(this.#jobOf(arn), JSON.parse(body));
+      return;
+    }
+    const send = () => void this.queues.call(lastName(arn), "SendMessage", { MessageBody: body });
+    if (this.#options.deliver) this.#options.deliver(body, send);
+    else send();
+  }
+
+  async #invokeForOperator(call: Call): Promise<Reply> {
+    const [, name] = /\/functions\/([^/]+)\/invocations$/.exec(call.path) ?? [];
+    if (!name) return unmodelled(call);
+    const outcome = await this.invoke(this.#jobOf(name), call.input);
+    if (outcome) return json(outcome.result ?? {});
+    return { ...json({ errorMessage: "see the log" }), headers: { "x-amz-function-error": "Unhandled" } };
+  }
+}
