@@ -1,0 +1,125 @@
+// Turns what a pass found into the Balancer's status, and changes of status into Events.
+import type { KubeEvent } from "../../shared/kube/events.ts";
+import { formatSelector, labelRequirements } from "../../shared/kube/selector.ts";
+import { timestamp } from "../../shared/time.ts";
+import { type Balancer, type Condition, conditionOf, type Spec, type Status, sum } from "./api.ts";
+import type { Failure } from "./failure.ts";
+import type { Placement } from "./placement.ts";
+import type { Surveyed } from "./survey.ts";
+import { warningsOf } from "./warnings.ts";
+
+const OUR_CONDITIONS = ["Balancing", "ReplicasPlaced", "Misconfigured"];
+const MAX_MESSAGE = 2048;
+
+/** As far as a pass got. */
+export interface Findings {
+  targets?: Surveyed[];
+  placement?: Placement;
+  failure?: Failure;
+}
+
+type Verdict = Pick<Condition, "type" | "status" | "reason" | "message">;
+
+export function statusOf(balancer: Balancer, findings: Findings, now: number): Status {
+  const { metadata, spec, status: before } = balancer;
+  const { targets, placement, failure } = findings;
+  const verdicts = [balancing(failure), placed(findings), ...misconfigured(balancer, targets)];
+  const ours = verdicts.map((verdict) => {
+    const previous = conditionOf(before, verdict.type);
+    return {
+      ...verdict,
+      message: verdict.message.slice(0, MAX_MESSAGE).toWellFormed(),
+      observedGeneration: metadata.generation,
+      lastTransitionTime: previous?.status === verdict.status ? previous.lastTransitionTime : timestamp(now),
+    };
+  });
+  return {
+    replicas: targets ? sum(targets.map(({ pods }) => pods.total)) : (before?.replicas ?? 0),
+    selector: publishedSelector(spec),
+    observedGeneration: metadata.generation,
+    conditions: [...ours, ...(before?.conditions ?? []).filter(({ type }) => !OUR_CONDITIONS.includes(type))],
+    ...(targets && placement && details(targets, placement)),
+  };
+}
+
+function details(targets: Surveyed[], { replicas, fallback, overflow }: Placement): Partial<Status> {
+  const deadline = Math.min(...targets.map(({ pods }) => pods.deadline));
+  return {
+    targets: targets.map(({ target: { name }, pods }) => ({
+      name,
+      desiredReplicas: replicas.get(name) ?? 0,
+      replicas: pods.total,
+      blockedReplicas: pods.blocked,
+    })),
+    fallbackReplicas: fallback,
+    unplacedReplicas: overflow,
+    ...(deadline < Infinity && { nextStartupDeadline: timestamp(deadline) }),
+  };
+}
+
+function publishedSelector({ selector }: Spec): string {
+  try {
+    return formatSelector(labelRequirements(selector)) || "<none>";
+  } catch {
+    return "<error>";
+  }
+}
+
+function balancing(failure: Failure | undefined): Verdict {
+  const type = "Balancing";
+  if (failure) return { type, status: "False", reason: failure.phase, message: failure.message };
+  return { type, status: "True", reason: "Completed", message: "Balancer running OK" };
+}
+
+function placed({ placement, failure }: Findings): Verdict {
+  const type = "ReplicasPlaced";
+  const { overflow = 0, missing = 0 } = placement ?? {};
+  const problems = [
+    overflow > 0 && `no target can take ${replicas(overflow)}`,
+    missing > 0 && `the minimums add ${replicas(missing)} to spec.replicas`,
+  ].filter(Boolean);
+  if (problems.length > 0) {
+    return {
+      type,
+      status: "False",
+      reason: overflow > 0 ? "Overflow" : "MinimumsExceedTotal",
+      message: problems.join("; "),
+    };
+  }
+  if (failure) return { type, status: "Unknown", reason: "NotBalancing", message: "see the Balancing condition" };
+  return { type, status: "True", reason: "AllPlaced", message: "every replica has a target" };
+}
+
+function misconfigured(balancer: Balancer, targets: Surveyed[] = []): Verdict[] {
+  const warnings = warningsOf(balancer, targets);
+  const message = warnings.map((warning) => warning.message).join("; ");
+  return warnings.slice(0, 1).map(({ reason }) => ({ type: "Misconfigured", status: "True", reason, message }));
+}
+
+export function event(type: KubeEvent["type"], reason: string, message: string): KubeEvent {
+  return { source: "balancer-controller", type, reason, message };
+}
+
+/** Events mark changes, so a Balancer that stays as it is records none. */
+export function eventsBetween(before: Status | undefined, after: Status): KubeEvent[] {
+  const events: KubeEvent[] = [];
+  for (const [type, bad] of Object.entries({ ReplicasPlaced: "False", Misconfigured: "True" })) {
+    const now = conditionOf(after, type);
+    if (now?.status === bad && now.reason !== conditionOf(before, type)?.reason) {
+      events.push(event("Warning", now.reason, now.message));
+    }
+  }
+  if (after.fallbackReplicas && !before?.fallbackReplicas) {
+    const blocked = (after.targets ?? []).filter((target) => target.blockedReplicas > 0);
+    const names = blocked.map(({ name }) => JSON.stringify(name)).join(", ");
+    events.push(event("Warning", "FallbackStarted", `pods of ${names} did not start in time; other targets stand in`));
+  }
+  if (after.fallbackReplicas === 0 && before?.fallbackReplicas) {
+    events.push(event("Normal", "FallbackEnded", "the replicas that stood in for blocked pods are withdrawn"));
+  }
+  return events;
+}
+
+function replicas(count: number): string {
+  return count === 1 ? "1 replica" : `${count} replicas`;
+}

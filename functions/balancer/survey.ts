@@ -1,0 +1,84 @@
+// The reading half of a pass: each target's scale and pods.
+import pMap from "p-map";
+import { messageOf } from "../../shared/errors.ts";
+import { labelRequirements, matches, type Requirement } from "../../shared/kube/selector.ts";
+import type { Context } from "../../shared/runtime/reconciler.ts";
+import { type Balancer, describeTarget, PODS, type Target } from "./api.ts";
+import { Failure, failIn } from "./failure.ts";
+import { fallbackRuleOf, type PodState, stateOf, type Tally, tally } from "./pods.ts";
+import { readWorkload, type Workload } from "./scales.ts";
+
+export interface Surveyed extends Workload {
+  pods: Tally;
+  podNames: string[];
+}
+
+interface Listed {
+  workload: Workload;
+  counted: Map<string, PodState>;
+  /** A pod of the target that the Balancer's selector misses. */
+  stray?: string;
+}
+
+export async function survey(context: Context, balancer: Balancer): Promise<Surveyed[]> {
+  const { namespace } = balancer.metadata;
+  const workloads = await all(balancer.spec.targets, (target) => readWorkload(context, namespace, target));
+  const selector = selectorOf(balancer);
+  const listed = await all(workloads, (workload) => listPods(context, namespace, workload, selector));
+  const now = Date.now();
+  return listed.map(({ workload, counted, stray }) => {
+    if (stray) throw strayPod(workload.target, stray);
+    return {
+      ...workload,
+      pods: tally([...counted.values()], fallbackRuleOf(balancer), now),
+      podNames: [...counted.keys()],
+    };
+  });
+}
+
+/**
+ * Runs side by side and to the end, then throws the error of the first item that has one. The same fault thus always
+ * gives the same message, and no request outlives its pass.
+ */
+export async function all<T, R>(items: readonly T[], work: (item: T) => Promise<R>): Promise<R[]> {
+  const results = await pMap(items, (item) => Promise.allSettled([work(item)]), { concurrency: 8 });
+  return results.map(([result]) => {
+    if (result.status === "rejected") throw result.reason;
+    return result.value;
+  });
+}
+
+function selectorOf({ spec }: Balancer): Requirement[] {
+  try {
+    return labelRequirements(spec.selector);
+  } catch (error) {
+    throw new Failure("PodLabelsChecking", `spec.selector: ${messageOf(error)}`, "change");
+  }
+}
+
+async function listPods({ kube }: Context, namespace: string | undefined, workload: Workload, selector: Requirement[]) {
+  const subject = describeTarget(workload.target);
+  const labelSelector = workload.scale.status?.selector?.trim();
+  if (!labelSelector) {
+    throw new Failure(
+      "PodListing",
+      `${subject} has no status.selector in its scale, so its pods are unknown`,
+      "recheck",
+    );
+  }
+  const listed: Listed = { workload, counted: new Map() };
+  await kube
+    .scan(PODS, { namespace, labelSelector }, (pod) => {
+      if (!matches(selector, pod.metadata.labels)) listed.stray ??= pod.metadata.name;
+      const state = stateOf(pod);
+      if (state) listed.counted.set(pod.metadata.name, state);
+    })
+    .catch(failIn("PodListing", subject));
+  return listed;
+}
+
+function strayPod(target: Target, pod: string): Failure {
+  // No Balancer need select that pod, so the watcher may say nothing when it goes.
+  const detail = `pod ${pod} of ${describeTarget(target)} does not match spec.selector`;
+  return new Failure("PodLabelsChecking", detail, "recheck");
+}

@@ -1,0 +1,106 @@
+// Which changes in a cluster are worth a pass, and over which Balancers.
+import type { ClusterConfig } from "../../shared/config/schema.ts";
+import { type Resource, resource } from "../../shared/kube/resources.ts";
+import { labelRequirements, matches, type Requirement } from "../../shared/kube/selector.ts";
+import { type Seen, type Watch, watch } from "../../shared/runtime/controller.ts";
+import type { Key } from "../../shared/runtime/hint.ts";
+import { asWorkload, BALANCERS, type Balancer, PODS, UNREADY_ANNOTATION, workloadId, workloadsOf } from "./api.ts";
+import { deadlineOf, type FallbackRule, fallbackRuleOf, stateOf } from "./pods.ts";
+import { contends } from "./rivals.ts";
+
+const APPS = [
+  resource("apps/v1", "Deployment", "deployments"),
+  resource("apps/v1", "StatefulSet", "statefulsets"),
+  resource("apps/v1", "ReplicaSet", "replicasets"),
+];
+
+interface BalancerView {
+  generation: number | undefined;
+  annotation: string | undefined;
+  /** Undefined if it is invalid. */
+  selector: Requirement[] | undefined;
+  rule: FallbackRule;
+  workloads: string[];
+  /** These two come from its status, and matter only to other Balancers. */
+  published: string | undefined;
+  contends: boolean;
+}
+
+const balancers: Watch<unknown, BalancerView> = watch({
+  resource: BALANCERS,
+  view: (balancer): BalancerView => ({
+    generation: balancer.metadata.generation,
+    annotation: balancer.metadata.annotations?.[UNREADY_ANNOTATION],
+    selector: validSelector(balancer),
+    rule: fallbackRuleOf(balancer),
+    workloads: workloadsOf(balancer),
+    published: balancer.status?.selector,
+    contends: contends(balancer),
+  }),
+  keys({ namespace, name, before, after }, seen) {
+    const edited = after && (before?.generation !== after.generation || before?.annotation !== after.annotation);
+    // Others care if they scale this Balancer, are scaled by it, or want one of its targets.
+    const related = new Set([asWorkload(name), ...(before?.workloads ?? []), ...(after?.workloads ?? [])]);
+    const rewired = String(before?.workloads) !== String(after?.workloads);
+    const others = keysWhere(seen, namespace, ({ workloads }, other) => {
+      return other !== name && (workloads.some((id) => related.has(id)) || (rewired && related.has(asWorkload(other))));
+    });
+    return edited ? [{ kind: BALANCERS.kind, namespace, name }, ...others] : others;
+  },
+});
+
+const pods = watch({
+  resource: PODS,
+  view(pod) {
+    const state = stateOf(pod);
+    return state && { ...state, labels: pod.metadata.labels };
+  },
+  keys: ({ namespace, before, after }, seen) =>
+    keysWhere(seen, namespace, ({ selector, rule }) => {
+      const [was, is] = [before, after].map((pod) =>
+        pod && selector && matches(selector, pod.labels) ? pod : undefined,
+      );
+      if (!was || !is) return was !== is;
+      // New labels can move a pod from one target to another.
+      return deadlineOf(was, rule) !== deadlineOf(is, rule) || JSON.stringify(was.labels) !== JSON.stringify(is.labels);
+    }),
+});
+
+function targets(kind: Resource): Watch {
+  return watch({
+    resource: kind as Resource<{ spec?: { replicas?: number } }>,
+    // A custom resource may keep its count anywhere, so there any change of its spec counts.
+    view: ({ metadata, spec }) => ({ size: APPS.includes(kind) ? spec?.replicas : metadata.generation }),
+    keys({ namespace, name }, seen) {
+      const id = workloadId({ ...kind, name });
+      return keysWhere(seen, namespace, ({ workloads }) => workloads.includes(id));
+    },
+  });
+}
+
+/** The kinds of target whose changes the watcher reports. */
+export function watchedKinds({ balancer }: ClusterConfig): Resource[] {
+  const kinds: Resource[] = [BALANCERS, ...APPS, ...(balancer?.targetKinds ?? [])];
+  const id = (kind: Resource) => workloadId({ ...kind, name: "" });
+  return kinds.filter((kind, i) => kinds.findIndex((other) => id(other) === id(kind)) === i);
+}
+
+export function watchesOf(cluster: ClusterConfig): Watch[] {
+  return [pods, ...watchedKinds(cluster).map((kind) => (kind === BALANCERS ? balancers : targets(kind)))];
+}
+
+function keysWhere(seen: Seen, namespace: string | undefined, cares: (view: BalancerView, name: string) => boolean) {
+  const keys: Key[] = [];
+  for (const [name, view] of seen(balancers, namespace)) {
+    if (cares(view, name)) keys.push({ kind: BALANCERS.kind, namespace, name });
+  }
+  return keys;
+}
+
+function validSelector({ spec }: Balancer): Requirement[] | undefined {
+  try {
+    return labelRequirements(spec.selector);
+  } catch {
+    return undefined;
+  }
+}
