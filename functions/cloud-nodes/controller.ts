@@ -1,0 +1,75 @@
+import { describing, ec2Access } from "../../shared/ec2/access.ts";
+import { stateChangesTo } from "../../shared/ec2/events.ts";
+import { NODES } from "../../shared/kube/resources.ts";
+import { allow, type Controller, clustersOf, watch } from "../../shared/runtime/controller.ts";
+import { labelChanges } from "./labels.ts";
+import { metrics } from "./metrics.ts";
+import { hasShutdownTaint, isManaged, isReady, isUninitialised, NODE, PROVIDED_IP, UNREADY } from "./node-state.ts";
+
+export const nodeWatch = watch({
+  resource: NODES,
+  view(node) {
+    if (!isManaged(node)) return undefined;
+    const ready = isReady(node);
+    return {
+      ready,
+      // What initialisation depends on, so that mending either brings a stuck Node back.
+      waiting: isUninitialised(node) && [node.spec?.providerID, node.metadata.annotations?.[PROVIDED_IP]],
+      untidy: (ready && hasShutdownTaint(node)) || Object.keys(labelChanges(node)).length > 0,
+    };
+  },
+  keys({ name, uid, before, after }) {
+    if (!after) return [];
+    // The lookup that initialises a Node also checks that it lives, so losing the taint is no cause for another.
+    if (!after.ready && (before ? before.ready : !after.waiting)) return [{ kind: UNREADY, name, uid }];
+    return after.waiting || after.untidy ? [{ kind: NODE, name, uid }] : [];
+  },
+});
+
+export const cloudNodes: Controller = {
+  name: "cloudNodes",
+  title: "Nodes on EC2",
+  settings: (cluster) => cluster.cloudNodes,
+  watches: () => [nodeWatch],
+  rbac: () => [allow(NODES, ["get", "patch", "delete"]), allow(NODES, ["patch"], "status")],
+  table: { write: ["cloud-nodes#*"] },
+  iam: (config) =>
+    ec2Access(
+      clustersOf(cloudNodes, config),
+      describing("DescribeInstances", "DescribeAvailabilityZones", "DescribeInstanceTopology"),
+    ),
+  awsEvents: { InstanceState: stateChangesTo(["stopped", "terminated"]) },
+  dashboard: [
+    {
+      title: "Nodes initialised, shut down and deleted",
+      series: [
+        [metrics.initialised, "Sum"],
+        [metrics.shutDown, "Sum"],
+        [metrics.deleted, "Sum"],
+      ],
+    },
+    {
+      title: "Time from a Node's creation to its initialisation",
+      series: [
+        [metrics.initialisationTime, "p50"],
+        [metrics.initialisationTime, "p99"],
+      ],
+    },
+    { title: "Longest wait for initialisation", series: [[metrics.longestWait, "Maximum"]] },
+    { title: "Nodes of clusters that EC2 does not know", series: [[metrics.unknown, "Maximum"]] },
+  ],
+  alarms: [
+    {
+      name: "NodesUninitialised",
+      description: "A Node has waited over five minutes for initialisation, and takes no pods.",
+      metric: metrics.longestWait,
+      threshold: 300,
+    },
+    {
+      name: "InstancesUnknown",
+      description: "EC2 knows none of a cluster's instances, as with a wrong region or account. No Node is deleted.",
+      metric: metrics.unknown,
+      threshold: 0,
+    },
+  ],
+};

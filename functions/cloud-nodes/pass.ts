@@ -1,0 +1,158 @@
+// One look at EC2 for a set of Nodes, and whatever follows from it for each.
+import type { CloudNodesConfig } from "../../shared/config/sections/cloud-nodes.ts";
+import { ec2For } from "../../shared/ec2/client.ts";
+import type { Instance } from "../../shared/ec2/instances.ts";
+import { instanceIdOf } from "../../shared/ec2/provider-id.ts";
+import { messageOf, Waiting } from "../../shared/errors.ts";
+import { listNodes } from "../../shared/kube/nodes.ts";
+import type { Node } from "../../shared/kube/resources.ts";
+import { again, done, failed, type Outcome, terminal } from "../../shared/runtime/outcome.ts";
+import { type Context, eachKey } from "../../shared/runtime/reconciler.ts";
+import { observe } from "../../shared/telemetry/metrics.ts";
+import { judgeAbsence } from "./grace.ts";
+import { type Labels, networkLayer, ZONE_ID } from "./labels.ts";
+import { lookUp, provesPlace, type Sought } from "./lookup.ts";
+import { metrics } from "./metrics.ts";
+import { isManaged, isReady, isUninitialised } from "./node-state.ts";
+import { type Absence, Records } from "./records.ts";
+import { topologyOf } from "./topology.ts";
+import { deleteNode, explainWait, update } from "./writes.ts";
+
+/** The event that ends such a state can be lost, or arrive before `DescribeInstances` agrees with it. */
+const IN_TRANSITION = ["stopping", "shutting-down"];
+const TRANSITION_SECONDS = 20;
+
+const stateOf = (instance: Instance) => instance.State?.Name ?? "";
+const isEnding = (instance: Instance) => ["shutting-down", "terminated"].includes(stateOf(instance));
+
+export class Pass {
+  readonly sought: Sought[];
+  readonly #context: Context;
+  readonly #settings: CloudNodesConfig;
+  readonly #records: Records;
+  /** Whether the Nodes are all that the cluster has. */
+  readonly #whole: boolean;
+  #absences: Promise<Map<string, Absence>> | undefined;
+  #layers: Promise<(instance: Instance) => Labels> | undefined;
+  #trusted: Promise<boolean> | undefined;
+
+  static async begin(context: Context, nodes: readonly Node[], whole = false): Promise<Pass> {
+    const records = new Records(context);
+    const unready = (node: Node, instanceId?: string) => (instanceId && !isReady(node) ? { node, instanceId } : []);
+    // Before the lookup, so that a change of state is either seen by it or finds its Node.
+    await records.expectEvents(nodes.flatMap((node) => unready(node, instanceIdOf(node))));
+    const sought = await lookUp(context, nodes);
+    const named = sought.filter(({ node }) => !instanceIdOf(node));
+    await records.expectEvents(
+      named.flatMap(({ node, finding }) => (finding.is === "found" ? unready(node, finding.instance.InstanceId) : [])),
+    );
+    return new Pass(context, sought, whole);
+  }
+
+  private constructor(context: Context, sought: Sought[], whole: boolean) {
+    if (!context.cluster.cloudNodes) throw new Error(`cloudNodes is off in cluster ${context.cluster.name}`);
+    this.sought = sought;
+    this.#context = context;
+    this.#settings = context.cluster.cloudNodes;
+    this.#records = new Records(context);
+    this.#whole = whole;
+  }
+
+  /** One outcome for each Node, by position. */
+  run(): Promise<Outcome[]> {
+    return eachKey(this.#context, this.sought, async ({ node, finding }) => {
+      if (finding.is === "found") return this.#found(node, finding.instance);
+      // A ready Node loses its shutdown taint whatever EC2 says.
+      if (isReady(node)) await update(this.#context, node);
+      if (finding.is === "missing") return this.#missing(node, finding.why);
+      if (finding.is === "error") return this.#failed(node, finding.error);
+      await this.#forgetAbsence(node);
+      return this.#stuck(node, finding.why);
+    });
+  }
+
+  /** Whether EC2 knows any of the cluster's instances. If not, "not found" says more about us than about them. */
+  trustsEc2(): Promise<boolean> {
+    this.#trusted ??= (async () => {
+      if (this.sought.some(({ node, finding }) => instanceIdOf(node) && finding.is === "found")) return true;
+      const context = this.#context;
+      const all = this.#whole ? this.sought : await lookUp(context, (await listNodes(context.kube)).filter(isManaged));
+      for (const { finding } of all) if (finding.is === "error") throw finding.error;
+      if (provesPlace(all)) return true;
+      observe(metrics.unknown, all.length, { Cluster: context.cluster.name });
+      const place = { region: ec2For(context.cluster).region, roleArn: context.cluster.roleArn };
+      context.log.error("EC2 knows none of the cluster's instances; deleting no Node", { nodes: all.length, ...place });
+      return false;
+    })();
+    return this.#trusted;
+  }
+
+  async #found(node: Node, instance: Instance): Promise<Outcome> {
+    const context = this.#context;
+    const state = `instance ${instance.InstanceId} is ${stateOf(instance)}`;
+    await this.#forgetAbsence(node);
+    if (!isReady(node) && stateOf(instance) === "terminated") return deleteNode(context, node, state);
+
+    const passing = !this.#whole && !isReady(node) && IN_TRANSITION.includes(stateOf(instance));
+    const settled = passing ? again(TRANSITION_SECONDS) : done;
+    if (isEnding(instance)) {
+      await update(context, node);
+      if (isUninitialised(node)) await explainWait(context, node, state);
+      return settled;
+    }
+
+    const [extra] = await Promise.allSettled([this.#extraLabels(node, instance)]);
+    const extraLabels = extra.status === "fulfilled" ? extra.value : undefined;
+    const { region } = ec2For(context.cluster);
+    const plan = await update(context, node, { instance, region, families: this.#settings.ipFamilies, extraLabels });
+    if (plan?.problem) return this.#stuck(node, plan.problem);
+    return plan && extra.status === "rejected" ? this.#failed(node, extra.reason) : settled;
+  }
+
+  async #missing(node: Node, why: string): Promise<Outcome> {
+    if (isReady(node) && !isUninitialised(node)) {
+      await this.#forgetAbsence(node);
+      return terminal(new Error(why));
+    }
+    const since = (await this.#absenceOf(node))?.since ?? (await this.#records.noteAbsent(node));
+    const verdict = judgeAbsence(node, since, this.#settings.deleteGracePeriod, Date.now());
+    if (verdict.do === "delete" && (await this.trustsEc2())) return deleteNode(this.#context, node, why);
+    const stuck = await this.#stuck(node, why);
+    return verdict.do === "wait" ? again(verdict.seconds) : stuck;
+  }
+
+  async #stuck(node: Node, why: string): Promise<Outcome> {
+    if (isUninitialised(node)) await explainWait(this.#context, node, why);
+    return terminal(new Error(why));
+  }
+
+  async #failed(node: Node, error: unknown): Promise<Outcome> {
+    if (isUninitialised(node) && !(error instanceof Waiting)) await explainWait(this.#context, node, messageOf(error));
+    return failed(error);
+  }
+
+  async #extraLabels(node: Node, instance: Instance): Promise<Labels> {
+    const topology = topologyOf(ec2For(this.#context.cluster));
+    const lacks = ({ metadata }: Node, label: string) => metadata.labels?.[label] === undefined;
+    const labels: Labels = {};
+    if (lacks(node, ZONE_ID)) labels[ZONE_ID] = await topology.zoneId(instance.Placement?.AvailabilityZone);
+    if (!lacks(node, networkLayer(1))) return labels;
+    this.#layers ??= topology.layers(
+      this.sought.flatMap(({ node, finding }) =>
+        finding.is === "found" && !isEnding(finding.instance) && lacks(node, networkLayer(1)) ? finding.instance : [],
+      ),
+      this.#context.signal,
+    );
+    return { ...labels, ...(await this.#layers)(instance) };
+  }
+
+  async #absenceOf({ metadata }: Node): Promise<Absence | undefined> {
+    this.#absences ??= this.#records.absences();
+    return (await this.#absences).get(metadata.uid);
+  }
+
+  async #forgetAbsence(node: Node): Promise<void> {
+    const absence = await this.#absenceOf(node);
+    if (absence) await this.#records.drop(absence);
+  }
+}

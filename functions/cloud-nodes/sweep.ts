@@ -1,0 +1,60 @@
+import pMap from "p-map";
+import { messageOf } from "../../shared/errors.ts";
+import { listNodes } from "../../shared/kube/nodes.ts";
+import type { Node } from "../../shared/kube/resources.ts";
+import type { Outcome } from "../../shared/runtime/outcome.ts";
+import type { Context } from "../../shared/runtime/reconciler.ts";
+import { observe } from "../../shared/telemetry/metrics.ts";
+import { secondsSince } from "../../shared/time.ts";
+import { metrics } from "./metrics.ts";
+import { isManaged, isReady, isUninitialised, keyOf, waitedSeconds } from "./node-state.ts";
+import { Pass } from "./pass.ts";
+import { Records } from "./records.ts";
+
+/** A cluster's first Node may be ahead of EC2. That is no cause for alarm. */
+const YOUNG_SECONDS = 60;
+
+export async function sweep(context: Context): Promise<void> {
+  const records = new Records(context);
+  // Read before the list, so that every record's Node is either in the list or gone.
+  const stored = await records.all();
+  const nodes = (await listNodes(context.kube)).filter(isManaged);
+  const waits = nodes.filter(isUninitialised).map(waitedSeconds);
+  if (waits.length > 0) observe(metrics.longestWait, Math.max(...waits), { Cluster: context.cluster.name });
+
+  const pass = await Pass.begin(context, nodes, true);
+  const outcomes = await pass.run();
+  // With no answer from EC2 the sweep is repeated as a whole, which keeps its Nodes in one batch.
+  for (const { finding } of pass.sought) if (finding.is === "error") throw finding.error;
+  await followUp(context, nodes, outcomes);
+
+  const young = Math.min(YOUNG_SECONDS, context.cluster.cloudNodes?.deleteGracePeriod ?? YOUNG_SECONDS);
+  if (nodes.some(({ metadata }) => secondsSince(metadata.creationTimestamp) >= young)) await pass.trustsEc2();
+
+  const live = new Set(nodes.map(({ metadata }) => metadata.uid));
+  const stale = stored.filter(({ uid }) => !live.has(uid));
+  await pMap(stale, (item) => records.drop(item), { concurrency: 8, signal: context.signal });
+}
+
+/** Hands on what cannot wait for the next sweep. A mere refresh can. */
+async function followUp(context: Context, nodes: Node[], outcomes: Outcome[]): Promise<void> {
+  const keys = nodes.flatMap((node, i) => {
+    const outcome = outcomes[i];
+    if (!outcome || outcome.is === "done") return [];
+    if ("error" in outcome) {
+      context.log.warn("could not bring a Node up to date", {
+        object: node.metadata.name,
+        error: messageOf(outcome.error),
+      });
+    }
+    const delay = outcome.is === "again" ? Math.ceil(outcome.delaySeconds ?? 1) : 1;
+    const urgent = outcome.is !== "terminal" && (isUninitialised(node) || !isReady(node));
+    return urgent && delay < context.config.sweepInterval ? [{ key: keyOf(node), delay }] : [];
+  });
+  for (const [delay, group] of Map.groupBy(keys, ({ delay }) => delay)) {
+    await context.enqueue(
+      group.map(({ key }) => key),
+      delay,
+    );
+  }
+}

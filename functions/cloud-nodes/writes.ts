@@ -1,0 +1,92 @@
+// Every write carries the Node's UID and version, so none lands on a Node that has changed since it was judged.
+import { isDeepStrictEqual } from "node:util";
+import { locate } from "../../shared/ec2/provider-id.ts";
+import { messageOf, Waiting } from "../../shared/errors.ts";
+import { isGone, isStale } from "../../shared/kube/errors.ts";
+import { NODES, type Node } from "../../shared/kube/resources.ts";
+import { again, done, type Outcome } from "../../shared/runtime/outcome.ts";
+import type { Context } from "../../shared/runtime/reconciler.ts";
+import { count, observe } from "../../shared/telemetry/metrics.ts";
+import { metrics } from "./metrics.ts";
+import { isManaged, waitedSeconds } from "./node-state.ts";
+import { type Cloud, type Plan, planFor } from "./plan.ts";
+
+const NODE_CONTROLLER = "cloud-node-controller";
+const LIFECYCLE_CONTROLLER = "cloud-node-lifecycle-controller";
+/** The kubelet, the CIDR allocator and kube-controller-manager all write to a new Node. */
+const MAX_CONFLICTS = 8;
+
+/** Returns the plan that was carried out, or undefined if the Node is gone or no longer ours. */
+export async function update(context: Context, seen: Node, cloud?: Cloud): Promise<Plan | undefined> {
+  const { name, uid } = seen.metadata;
+  let node = seen;
+  for (let conflicts = 0; conflicts < MAX_CONFLICTS; conflicts++) {
+    try {
+      return await apply(context, node, planFor(node, cloud));
+    } catch (error) {
+      if (isGone(error, name)) return undefined;
+      if (!isStale(error)) throw error;
+    }
+    const latest = await context.kube.get(NODES, { name });
+    if (latest?.metadata.uid !== uid || !isManaged(latest)) return undefined;
+    // What EC2 said holds only while the Node names the same instance.
+    if (!isDeepStrictEqual(locate(latest), locate(seen))) break;
+    node = latest;
+  }
+  throw new Waiting(`Node ${name} changed while it was being updated`);
+}
+
+async function apply(context: Context, node: Node, plan: Plan): Promise<Plan> {
+  const { kube, log } = context;
+  const { addresses, patch } = plan;
+  let { name, uid, resourceVersion } = node.metadata;
+  if (addresses) {
+    const body = { metadata: { uid, resourceVersion }, status: { addresses } };
+    ({ resourceVersion } = (await kube.patch(NODES, { name }, body, { subresource: "status" })).metadata);
+  }
+  if (patch) {
+    await kube.patch(NODES, { name }, { metadata: { uid, resourceVersion, labels: patch.labels }, spec: patch.spec });
+  }
+  if (context.dryRun || !(addresses ?? patch)) return plan;
+
+  log.info(plan.initialises ? "initialised a Node" : "updated a Node", { object: name, addresses, ...patch });
+  if (plan.shutsDown) count(metrics.shutDown, 1);
+  if (plan.initialises) {
+    count(metrics.initialised, 1);
+    observe(metrics.initialisationTime, waitedSeconds(node));
+    const message = "Node synced successfully";
+    await context.record(NODES, node.metadata, { source: NODE_CONTROLLER, type: "Normal", reason: "Synced", message });
+  }
+  return plan;
+}
+
+export function explainWait(context: Context, { metadata }: Node, why: string): Promise<void> {
+  return context.record(NODES, metadata, {
+    source: NODE_CONTROLLER,
+    type: "Warning",
+    reason: "InitializationFailed",
+    message: `Node ${metadata.name} cannot be initialised: ${why}`,
+  });
+}
+
+export async function deleteNode(context: Context, { metadata }: Node, why: string): Promise<Outcome> {
+  const { name, uid, resourceVersion } = metadata;
+  const record = (type: "Normal" | "Warning", reason: string, message: string) =>
+    context.record(NODES, metadata, { source: LIFECYCLE_CONTROLLER, type, reason, message });
+
+  await record("Normal", "DeletingNode", `Deleting node ${name} because it does not exist in the cloud provider`);
+  try {
+    if ((await context.kube.delete(NODES, { name, uid, resourceVersion })) && !context.dryRun) {
+      count(metrics.deleted, 1);
+      context.log.info("deleted a Node", { object: name, why });
+    }
+    return done;
+  } catch (error) {
+    // It may have become ready, been opted out or been replaced, so it is judged afresh.
+    if (isStale(error)) return again(0);
+    if (!(error instanceof Waiting)) {
+      await record("Warning", "DeletingNodeFailed", `Failed deleting node ${name}: ${messageOf(error)}`);
+    }
+    throw error;
+  }
+}
