@@ -1,0 +1,80 @@
+import type { DynatraceConfig } from "../../shared/config/sections/node-cache.ts";
+import { autoScalingTerminations, spotInterruptions, stateChangesTo } from "../../shared/ec2/events.ts";
+import { taintOf, UNINITIALIZED_TAINT } from "../../shared/kube/nodes.ts";
+import { CONFIG_MAPS, NODES, SECRETS } from "../../shared/kube/resources.ts";
+import { PARTITIONS } from "../../shared/node-cache/entry.ts";
+import { allow, type Controller, type RbacRule, watch } from "../../shared/runtime/controller.ts";
+import { dynaKubes, factsOf, hostsOf } from "./facts.ts";
+import { metrics } from "./metrics.ts";
+
+/** Look at the Node, then send what is owed. */
+export const NODE = "Node";
+/** Only send what is owed, which needs no answer from the cluster. */
+export const NOTICE = "Notice";
+
+const SHUTDOWN_STATES = ["stopping", "stopped", "shutting-down", "terminated"];
+
+const nodeWatch = watch({
+  resource: NODES,
+  view(node) {
+    const { ip, ...facts } = factsOf(node);
+    // Initialisation writes the addresses and then the provider id. One hint does for both.
+    return { ...facts, ip: taintOf(node, UNINITIALIZED_TAINT) ? undefined : ip };
+  },
+  keys: ({ name, uid }) => [{ kind: NODE, name, uid }],
+});
+
+const dynaKubeWatch = (settings: DynatraceConfig) =>
+  watch({
+    resource: dynaKubes(settings),
+    namespace: settings.namespace,
+    view: hostsOf,
+    // A Node that drops out of the list keeps its owner, so only additions and new IPs matter.
+    keys: ({ before, after }) =>
+      [...(after ?? [])]
+        .filter(([name, ip]) => NODE_NAME.test(name) && !(before?.has(name) && before.get(name) === ip))
+        .map(([name]) => ({ kind: NODE, name })),
+  });
+
+const NODE_NAME = /^[a-z0-9][a-z0-9.-]{0,252}$/;
+
+export const nodeCache: Controller = {
+  name: "nodeCache",
+  title: "Termination notices",
+  settings: (cluster) => cluster.nodeCache,
+  watches: ({ nodeCache }) => [nodeWatch, ...(nodeCache?.dynatrace ? [dynaKubeWatch(nodeCache.dynatrace)] : [])],
+  rbac({ nodeCache: { webhook, dynatrace } = { dryRun: false } }) {
+    const rules: RbacRule[] = [allow(NODES, ["get"])];
+    if (webhook?.signingSecret) {
+      const { namespace, name } = webhook.signingSecret;
+      rules.push({ ...allow(SECRETS, ["get"]), namespace, resourceNames: [name] });
+    }
+    if (dynatrace) {
+      // Each DynaKube names its own, so they cannot be listed here.
+      rules.push(
+        ...[SECRETS, CONFIG_MAPS].map((kind) => ({ ...allow(kind, ["get"]), namespace: dynatrace.namespace })),
+      );
+    }
+    return rules;
+  },
+  table: { write: [PARTITIONS] },
+  publishes: true,
+  awsEvents: {
+    InstanceState: stateChangesTo(SHUTDOWN_STATES),
+    SpotInterruption: spotInterruptions,
+    AutoScalingTermination: autoScalingTerminations,
+  },
+  dashboard: [
+    { title: "Notices sent", series: [[metrics.sent, "Sum"]] },
+    { title: "Failed attempts to send a notice", series: [[metrics.failed, "Sum"]] },
+    { title: "Age of the oldest undelivered notice", series: [[metrics.undelivered, "Maximum"]] },
+  ],
+  alarms: [
+    {
+      name: "NoticesUndelivered",
+      description: "A termination notice has not reached one of its destinations for 15 minutes.",
+      metric: metrics.undelivered,
+      threshold: 900,
+    },
+  ],
+};

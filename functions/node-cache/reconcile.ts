@@ -1,0 +1,94 @@
+// Brings entries up to date, then sends what they owe. A notice is stored, leased, sent and struck off, in that
+// order, so a crash can repeat one but cannot lose it.
+
+import pMap from "p-map";
+import { randomId } from "../../shared/ids.ts";
+import { NODES } from "../../shared/kube/resources.ts";
+import type { Entry } from "../../shared/node-cache/entry.ts";
+import type { Key } from "../../shared/runtime/hint.ts";
+import { again, done, failed, type Outcome, terminal } from "../../shared/runtime/outcome.ts";
+import { type Context, eachKey } from "../../shared/runtime/reconciler.ts";
+import { NOTICE } from "./controller.ts";
+import { deliver } from "./delivery.ts";
+import { Monitoring } from "./dynatrace.ts";
+import { factsOf } from "./facts.ts";
+import { type EntryRef, Store } from "./store.ts";
+import { deleted, delivered, leased, sighted } from "./transitions.ts";
+
+/** Sending stops well before its lease ends, which leaves time to record what was sent. */
+const SENDING_MS = 20_000;
+const LEASE_MS = 30_000;
+
+export async function reconcile(context: Context, keys: Key[]): Promise<Outcome[]> {
+  const store = new Store(context);
+  const monitoring = new Monitoring(context);
+  const owing = new Map<string, { ref: EntryRef; positions: number[] }>();
+
+  const outcomes = await eachKey(context, [...keys.entries()], async ([position, { kind, name, uid: named }]) => {
+    // A DynaKube names a Node without its UID.
+    const uid = named ?? (await context.kube.get(NODES, { name }))?.metadata.uid;
+    if (!uid) return done;
+    const ref = { cluster: context.cluster.name, name, uid };
+    if (kind === NOTICE || (await refresh(context, store, monitoring, ref))?.notices.length) {
+      owing.set(uid, { ref, positions: [...(owing.get(uid)?.positions ?? []), position] });
+    }
+    return done;
+  });
+
+  const debts = [...owing.values()];
+  const refs = debts.map(({ ref }) => ref);
+  for (const [i, outcome] of (await sendOwed(context, store, monitoring, refs)).entries()) {
+    for (const position of debts[i]?.positions ?? []) outcomes[position] = outcome;
+  }
+  return outcomes;
+}
+
+function refresh(context: Context, store: Store, monitoring: Monitoring, ref: EntryRef): Promise<Entry | undefined> {
+  const { name, uid } = ref;
+  // The Node is read after its entry. Had it been read first, it could be missing only because it is too new.
+  return store.update(ref, async (entry) => {
+    if (entry?.gone !== undefined) return entry;
+    const node = await context.kube.get(NODES, { name });
+    const occasion = { cluster: context.cluster, now: Date.now() };
+    if (node?.metadata.uid !== uid) return entry && deleted(entry, occasion);
+    const owner = (await monitoring.ownersIfKnown()).get(name);
+    return sighted(entry, { name, uid, ...factsOf(node) }, owner, occasion);
+  });
+}
+
+async function sendOwed(context: Context, store: Store, monitoring: Monitoring, refs: EntryRef[]): Promise<Outcome[]> {
+  const lease = { holder: randomId(), until: Date.now() + LEASE_MS };
+  const signal = AbortSignal.any([context.signal, AbortSignal.timeout(SENDING_MS)]);
+  const held = new Map<number, { ref: EntryRef; entry: Entry }>();
+
+  const outcomes = await eachKey(context, [...refs.entries()], async ([i, ref]) => {
+    const entry = await store.update(ref, (entry) => entry && leased(entry, lease, Date.now()));
+    if (entry?.lease?.holder === lease.holder) held.set(i, { ref, entry });
+    // If the other holder crashes, its message stays hidden for minutes. This key takes over sooner.
+    else if (entry?.lease) return again((entry.lease.until - Date.now()) / 1000);
+    return done;
+  });
+
+  const entries = [...held.values()].map(({ entry }) => entry);
+  const arrived = await deliver(context, monitoring, entries, signal);
+  // Not `eachKey`: what was sent has to be recorded even when time is up.
+  await pMap(
+    held,
+    async ([i, { ref }]) => {
+      const recorded = store.update(ref, (entry) => entry && delivered(entry, lease.holder, arrived));
+      outcomes[i] = await recorded.then((entry) => afterSending(entry, context), failed);
+    },
+    { concurrency: 16 },
+  );
+  return outcomes;
+}
+
+/** A destination may be down for days. Its notices are safe in the table, so they are never dead-lettered. */
+function afterSending(entry: Entry | undefined, { config }: Context): Outcome {
+  const newest = entry?.notices.at(-1);
+  if (!newest) return done;
+  if (Date.now() - newest.time < config.sweepInterval * 1000) return again();
+  return terminal(
+    new Error(`notice ${newest.id} has not reached ${newest.owedTo.join(" or ")}; each sweep tries again`),
+  );
+}

@@ -1,0 +1,78 @@
+// How an entry changes. Pure. Each function returns a new entry, which is written only if it differs.
+import { isDeepStrictEqual } from "node:util";
+import type { ClusterConfig } from "../../shared/config/schema.ts";
+import { digest } from "../../shared/ids.ts";
+import type { Destination, Entry, Reason } from "../../shared/node-cache/entry.ts";
+import type { NodeFacts, Owner } from "./facts.ts";
+
+export const HOUR_MS = 3_600_000;
+/** `seen` is this coarse so that a sweep over unchanged Nodes seldom writes. */
+export const SEEN_EVERY_MS = HOUR_MS / 2;
+
+export interface Occasion {
+  cluster: Pick<ClusterConfig, "name" | "nodeCache">;
+  now: number;
+}
+
+export function destinationsOf({ nodeCache }: Occasion["cluster"]): Destination[] {
+  return ["bus", ...(["webhook", "dynatrace"] as const).filter((destination) => nodeCache?.[destination])];
+}
+
+/** Nothing that was known is forgotten: a Node loses its IP and its DynaKube just when they are needed. */
+export function sighted(
+  entry: Entry | undefined,
+  node: NodeFacts & Pick<Entry, "name" | "uid">,
+  owner: Owner | undefined,
+  occasion: Occasion,
+): Entry {
+  const { now } = occasion;
+  const next: Entry = {
+    notices: [],
+    ...entry,
+    name: node.name,
+    uid: node.uid,
+    instanceId: node.instanceId ?? entry?.instanceId,
+    ip: node.ip ?? entry?.ip ?? owner?.ip,
+    dynakube: owner?.dynakube ?? entry?.dynakube,
+    dynakubeIp: owner?.ip ?? entry?.dynakubeIp,
+    seen: entry && now - entry.seen < SEEN_EVERY_MS ? entry.seen : now,
+  };
+  return node.leaving ? announced(next, node.leaving, occasion) : next;
+}
+
+export function deleted(entry: Entry, occasion: Occasion): Entry {
+  if (entry.gone !== undefined) return entry;
+  return { ...announced(entry, "Deleted", occasion, entry.seen), gone: occasion.now };
+}
+
+/** Adds a notice, unless the Node had one within the hour. */
+export function announced(entry: Entry, reason: Reason, { cluster, now }: Occasion, seen = now): Entry {
+  if (entry.gone !== undefined || (entry.marked !== undefined && now - entry.marked <= HOUR_MS)) return entry;
+  // A destination that is down for days is not owed the same news once for every hour.
+  const stillOwed = entry.notices.filter((notice) => notice.reason === reason).flatMap(({ owedTo }) => owedTo);
+  const owedTo = destinationsOf(cluster).filter((destination) => !stillOwed.includes(destination));
+  const notice = { id: digest([cluster.name, entry.uid, now], 32), reason, time: now, seen, owedTo };
+  return { ...entry, seen, marked: now, reason, notices: [...entry.notices, ...(owedTo.length > 0 ? [notice] : [])] };
+}
+
+/** Takes the lease if there is something to send and nobody else is sending it. */
+export function leased(entry: Entry, lease: NonNullable<Entry["lease"]>, now: number): Entry {
+  return entry.notices.length > 0 && (entry.lease?.until ?? 0) <= now ? { ...entry, lease } : entry;
+}
+
+/** Strikes off what has arrived, and gives back the holder's lease. */
+export function delivered(entry: Entry, holder: string, arrived: (id: string, to: Destination) => boolean): Entry {
+  const notices = entry.notices
+    .map((notice) => ({ ...notice, owedTo: notice.owedTo.filter((destination) => !arrived(notice.id, destination)) }))
+    .filter(({ owedTo }) => owedTo.length > 0);
+  return { ...entry, notices, lease: entry.lease?.holder === holder ? undefined : entry.lease };
+}
+
+export function isSpent({ gone, notices }: Entry, now: number): boolean {
+  return gone !== undefined && notices.length === 0 && now - gone > HOUR_MS;
+}
+
+/** The table keeps neither undefined fields nor the order of the others. */
+export function isSame(a: Entry | undefined, b: Entry): boolean {
+  return a !== undefined && isDeepStrictEqual(JSON.parse(JSON.stringify(a)), JSON.parse(JSON.stringify(b)));
+}
