@@ -1,5 +1,10 @@
+import { balancer } from "../functions/balancer/controller.ts";
 import { clusters } from "../functions/clusters/controller.ts";
 import type { Controller } from "../shared/runtime/controller.ts";
 
 /** Adding a controller is one folder in `functions` and one line here. */
-export const CONTROLLERS: Controller[] = [clusters];
+// biome-ignore format: one line each
+export const CONTROLLERS: Controller[] = [
+  clusters,
+  balancer,
+];

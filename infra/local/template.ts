@@ -63,7 +63,13 @@ export class Template {
   }
 
   static synthesize(config: Config, region: string, outdir: string): Template {
-    const app = new App({ outdir, analyticsReporting: false, stackTraces: false, treeMetadata: false });
+    const app = new App({
+      outdir,
+      analyticsReporting: false,
+      stackTraces: false,
+      treeMetadata: false,
+      builtinCloudFormationValidation: false,
+    });
     const stack = new OutboardStack(app, { config, owner: localOwner(config), env: { account: ACCOUNT, region } });
     return new Template(app.synth({ skipValidation: true }).getStackByName(stack.stackName).template, region, outdir);
   }

@@ -1,0 +1,13 @@
+import type { Deployed } from "../support/deployed.ts";
+import type { DeployOptions, World } from "../support/world.ts";
+
+/** One deployment on the clusters east and west serves all scenes. */
+export interface Scene {
+  title: string;
+  /** Scenes play from the lowest up. */
+  order: number;
+  /** Adds its controller to the configuration, whose `clusters` are east and west, and starts what it needs. */
+  prepare(stage: { world: World; config; options: DeployOptions; defer(stop: () => unknown): void }): unknown;
+  /** Prints what happens, and throws if that is not what should. */
+  play(stage: { world: World; deployed: Deployed; say(text: string): void }): Promise<void>;
+}

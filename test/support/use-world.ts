@@ -1,0 +1,16 @@
+import assert from "node:assert/strict";
+import { afterAll, afterEach, beforeAll } from "vitest";
+import { World } from "./world.ts";
+
+/**
+ * One world for a test file, reset after each test. With `shared` it is reset only at the end, so that one
+ * deployment can serve every test. A call that IAM denied fails the run.
+ */
+export function useWorld(clusters: string[], { shared = false } = {}) {
+  const world = new World();
+  const reset = async () => assert.deepEqual((await world.reset()).problems, []);
+  beforeAll(() => world.start(clusters));
+  if (!shared) afterEach(reset);
+  afterAll(() => (shared ? reset() : Promise.resolve()).finally(() => world.stop()));
+  return world;
+}
