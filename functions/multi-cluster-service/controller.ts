@@ -1,0 +1,73 @@
+import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
+import { NAMESPACES } from "../../shared/kube/resources.ts";
+import { allow, type Controller } from "../../shared/runtime/controller.ts";
+import { membersOf, settingsOf } from "./members.ts";
+import { metrics } from "./metrics.ts";
+import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "./resources.ts";
+import { watchesFor } from "./watches.ts";
+
+const isHub = ({ name }: ClusterConfig, config: Config) => settingsOf(config).hub === name;
+const isMember = ({ name }: ClusterConfig, config: Config) => membersOf(config).includes(name);
+
+export const multiClusterService: Controller = {
+  name: "multiClusterService",
+  title: "MultiClusterService",
+  // It runs in every cluster, because one that has left `members` still has copies to remove.
+  settings: (_cluster, config) => config.multiClusterService,
+  watches(cluster, config) {
+    const { multiClusterServices, services, slices } = watchesFor(settingsOf(config).hub);
+    const [hub, member] = [isHub(cluster, config), isMember(cluster, config)];
+    return [...(hub ? [multiClusterServices] : []), ...(hub || member ? [services] : []), ...(member ? [slices] : [])];
+  },
+  rbac(cluster, config) {
+    const writes = isMember(cluster, config) ? ["create", "update"] : [];
+    const slices = allow(SLICES, ["get", "list", "delete", ...writes]);
+    if (isHub(cluster, config)) {
+      return [
+        allow(MULTI_CLUSTER_SERVICES, ["get", "list", "patch"]),
+        allow(MULTI_CLUSTER_SERVICES, ["patch"], "status"),
+        allow(SERVICES, ["get", "list", "patch"]),
+        slices,
+      ];
+    }
+    const namespaces = isMember(cluster, config) ? [allow(NAMESPACES, ["create"])] : [];
+    return [allow(SERVICES, ["get", "list", "patch", "delete", ...writes]), slices, ...namespaces];
+  },
+  crds: (cluster, config) => (isHub(cluster, config) ? ["multiclusterservices.yaml"] : []),
+  table: { write: ["mcs#*"] },
+  dashboard: [
+    {
+      title: "MultiClusterServices",
+      series: [
+        [metrics.services, "Maximum"],
+        [metrics.failing, "Maximum"],
+        [metrics.cleanupsPending, "Maximum"],
+      ],
+    },
+    {
+      title: "Member health",
+      series: [
+        [metrics.membersReady, "Minimum"],
+        [metrics.memberNotReady, "Maximum"],
+        [metrics.membersExpired, "Maximum"],
+      ],
+    },
+    { title: "Writes by job", series: [[metrics.writes, "Sum"]] },
+    { title: "Failures by job", series: [[metrics.failures, "Sum"]] },
+  ],
+  alarms: [
+    {
+      name: "multi-cluster-services-failing",
+      description: "A MultiClusterService has a false condition, so some cluster lacks its Service or its endpoints.",
+      metric: metrics.failing,
+      threshold: 0,
+      periods: 2,
+    },
+    {
+      name: "member-endpoints-expired",
+      description: "A member has been unreachable for longer than endpointExpiry, and its endpoints are withdrawn.",
+      metric: metrics.membersExpired,
+      threshold: 0,
+    },
+  ],
+};

@@ -1,0 +1,12 @@
+import { metric } from "../../shared/telemetry/metric.ts";
+
+export const metrics = {
+  writes: metric("MultiClusterWrites", "Count", ["Job"]),
+  failures: metric("MultiClusterFailures", "Count", ["Job"]),
+  services: metric("MultiClusterServices"),
+  failing: metric("MultiClusterServicesFailing"),
+  cleanupsPending: metric("MultiClusterCleanupsPending"),
+  membersReady: metric("MembersReady"),
+  memberNotReady: metric("MemberNotReady", "Count", ["Cluster"]),
+  membersExpired: metric("MembersExpired"),
+};
