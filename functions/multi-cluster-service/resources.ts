@@ -43,3 +43,8 @@ export function idOf({ namespace, name }: { namespace?: string | undefined; name
 export function isCrossCluster({ spec }: MultiClusterService): boolean {
   return spec.types.includes("CrossCluster");
 }
+
+export function refOf(id: string): ServiceRef {
+  const [namespace = "", name = ""] = id.split("/");
+  return { namespace, name };
+}

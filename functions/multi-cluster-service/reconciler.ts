@@ -1,0 +1,41 @@
+import { getOrCreate } from "../../shared/collections.ts";
+import type { Key } from "../../shared/runtime/hint.ts";
+import { done, type Outcome, terminal } from "../../shared/runtime/outcome.ts";
+import { type Context, eachKey, type Reconciler } from "../../shared/runtime/reconciler.ts";
+import { syncHub } from "./hub.ts";
+import { KINDS } from "./keys.ts";
+import { syncMember } from "./member.ts";
+import { settingsOf } from "./members.ts";
+import { probe } from "./probe.ts";
+import { sweep } from "./sweep.ts";
+import { sweepFleet } from "./sweep-fleet.ts";
+
+const HUB_KINDS: string[] = [KINDS.plan, KINDS.status, KINDS.stray];
+const MEMBER_KINDS: string[] = [KINDS.member, KINDS.collect, KINDS.dispatch];
+const DNS_LABEL = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
+
+export const reconciler: Reconciler = {
+  async reconcile(context, keys) {
+    // Keys for one Service share a pass, instead of racing each other.
+    const taskOf = ({ kind, namespace, name }: Key) =>
+      JSON.stringify([HUB_KINDS.includes(kind), MEMBER_KINDS.includes(kind), namespace, name]);
+    const groups = Map.groupBy(keys, taskOf);
+    const running = new Map<string, Promise<Outcome>>();
+    return eachKey(context, keys, (key) => {
+      const kinds = new Set(groups.get(taskOf(key))?.map(({ kind }) => kind));
+      return getOrCreate(running, taskOf(key), () => run(context, key, kinds));
+    });
+  },
+  sweep,
+  sweepFleet,
+};
+
+async function run(context: Context, { kind, namespace = "", name }: Key, kinds: ReadonlySet<string>): Promise<Outcome> {
+  if (kind === KINDS.health) return probe(context).then(() => done);
+  // Names go into selectors and table keys, and one that came from a slice's label can be nearly anything.
+  if (!DNS_LABEL.test(namespace) || !DNS_LABEL.test(name)) return terminal(new Error("no Service can have this name"));
+  if (MEMBER_KINDS.includes(kind)) return syncMember(context, { namespace, name }, kinds);
+  if (!HUB_KINDS.includes(kind)) return terminal(new Error(`unknown kind ${JSON.stringify(kind)}`));
+  // A hint can outlive a change of hub.
+  return context.cluster.name === settingsOf(context.config).hub ? syncHub(context, { namespace, name }, kinds) : done;
+}

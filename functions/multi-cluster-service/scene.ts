@@ -1,0 +1,34 @@
+import type { Context } from "../../shared/runtime/reconciler.ts";
+import type { FleetHealth } from "./health.ts";
+import { settingsOf } from "./members.ts";
+import { type Plan, wantedIn } from "./plan.ts";
+import type { Report } from "./report.ts";
+import type { Service } from "./resources.ts";
+import { forbidsTakeover, isForeign, originIn, type Wanted } from "./service-copy.ts";
+
+/** One Service in one member, as far as decisions need it. */
+export interface Scene {
+  cluster: string;
+  plan: Plan;
+  report: Report | undefined;
+  health: FleetHealth;
+  /** Undefined on the hub, whose own Service is no copy. */
+  wanted: Wanted | undefined;
+  keepTopology: boolean;
+}
+
+export function sceneOf(context: Context, plan: Plan, report: Report | undefined, health: FleetHealth): Scene {
+  const { hub, keepTopology } = settingsOf(context.config);
+  const cluster = context.cluster.name;
+  return { cluster, plan, report, health, keepTopology, wanted: cluster === hub ? undefined : wantedIn(plan, cluster) };
+}
+
+export function mayConflict({ wanted }: Scene): boolean {
+  return wanted?.is === "copy" && forbidsTakeover(wanted.template);
+}
+
+/** A Service that we may not take over is somebody else's, so it neither gives nor gets endpoints. */
+export function inConflict(scene: Scene, existing: Service | undefined): boolean {
+  return mayConflict(scene) && isForeign(existing, originIn(existing, scene.report?.createdUid));
+}
+

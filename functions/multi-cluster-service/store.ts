@@ -1,0 +1,98 @@
+// The table items. The hub writes plans; each member writes its own reports and collected slices.
+import { type ItemKey, remove, type Stored, type UnknownFormat } from "../../shared/aws/item.ts";
+import type { Table } from "../../shared/aws/table.ts";
+import type { FleetContext } from "../../shared/runtime/reconciler.ts";
+import type { CollectedItem } from "./collected.ts";
+import type { FleetHealth, Health } from "./health.ts";
+import { settingsOf } from "./members.ts";
+import type { Plan } from "./plan.ts";
+import type { Report } from "./report.ts";
+import { idOf, type ServiceRef } from "./resources.ts";
+
+const HEALTH = "mcs#health";
+
+export function healthItem(cluster: string): ItemKey {
+  return { pk: HEALTH, sk: cluster };
+}
+
+export function storedHealth(table: Table): Promise<Stored<Health>[]> {
+  return table.query<Health>(HEALTH);
+}
+
+export async function readHealth(table: Table): Promise<FleetHealth> {
+  return new Map((await storedHealth(table)).map((health) => [health.sk, health]));
+}
+
+/** Sort keys run `namespace/name/cluster/`, and none of the three can hold a slash. */
+const prefixOf = (ref: ServiceRef, cluster?: string) => `${idOf(ref)}/${cluster ? `${cluster}/` : ""}`;
+
+export function serviceOfItem({ sk }: ItemKey): string {
+  return sk.split("/", 2).join("/");
+}
+
+export function clusterOfItem({ sk }: ItemKey): string {
+  return sk.split("/")[2] ?? "";
+}
+
+export class Store {
+  readonly #table: Table;
+  readonly #pk: Record<"plans" | "reports" | "slices", string>;
+
+  /** A dry run has items of its own, so that it cannot lose the record of real copies. */
+  constructor({ table, config }: FleetContext, dryRun = settingsOf(config).dryRun) {
+    const prefix = dryRun ? "mcs#dry-run#" : "mcs#";
+    this.#table = table;
+    this.#pk = { plans: `${prefix}plans`, reports: `${prefix}reports`, slices: `${prefix}slices` };
+  }
+
+  planKey(ref: ServiceRef): ItemKey {
+    return { pk: this.#pk.plans, sk: prefixOf(ref) };
+  }
+
+  reportKey(ref: ServiceRef, cluster: string): ItemKey {
+    return { pk: this.#pk.reports, sk: prefixOf(ref, cluster) };
+  }
+
+  headKey(ref: ServiceRef, provider: string): ItemKey {
+    return { pk: this.#pk.slices, sk: prefixOf(ref, provider) };
+  }
+
+  plan(ref: ServiceRef) {
+    return this.#table.get<Plan>(this.planKey(ref));
+  }
+
+  report(ref: ServiceRef, cluster: string) {
+    return this.#table.get<Report>(this.reportKey(ref, cluster));
+  }
+
+  reports(ref: ServiceRef) {
+    return this.#table.query<Report>(this.#pk.reports, prefixOf(ref));
+  }
+
+  collected(ref: ServiceRef, provider?: string): Promise<CollectedItem[]> {
+    return this.#table.query(this.#pk.slices, prefixOf(ref, provider));
+  }
+
+  allPlans(onUnknown: OnUnknown) {
+    return this.#table.query<Plan>(this.#pk.plans, "", onUnknown);
+  }
+
+  allReports(onUnknown: OnUnknown) {
+    return this.#table.query<Report>(this.#pk.reports, "", onUnknown);
+  }
+
+  allCollected(onUnknown: OnUnknown): Promise<CollectedItem[]> {
+    return this.#table.query(this.#pk.slices, "", onUnknown);
+  }
+
+  /** In key order, so a head goes before its parts. */
+  async remove(items: readonly Stored<object>[]): Promise<void> {
+    for (const item of items) await this.#table.write(remove(item));
+  }
+}
+
+type OnUnknown = (error: UnknownFormat) => void;
+
+export function byCluster<T extends ItemKey>(items: readonly T[]): Map<string, T> {
+  return new Map(items.map((item) => [clusterOfItem(item), item]));
+}

@@ -1,0 +1,83 @@
+import { hasCode, isGone } from "../../shared/kube/errors.ts";
+import { type KubeObject, NAMESPACES, type Resource } from "../../shared/kube/resources.ts";
+import type { Context } from "../../shared/runtime/reconciler.ts";
+import { count } from "../../shared/telemetry/metrics.ts";
+import { isDown } from "./health.ts";
+import { JOBS, type Job } from "./keys.ts";
+import { LABELS } from "./marks.ts";
+import { metrics } from "./metrics.ts";
+import { NO_SLICE_API } from "./report.ts";
+import { idOf, SERVICES, type ServiceRef, SLICES, type Slice } from "./resources.ts";
+import { inConflict, mayConflict, type Scene } from "./scene.ts";
+import type { Store } from "./store.ts";
+
+/** The member cannot take this as it stands, and trying again at once will not change that. */
+export class Refused extends Error {}
+
+/** The cluster's health says that it is down. The probe that finds it back asks for a sweep. */
+export class Skipped extends Error {}
+
+/** One pass of the jobs over one Service in one member. */
+export class Visit {
+  readonly context: Context;
+  readonly store: Store;
+  readonly scene: Scene;
+  readonly ref: ServiceRef;
+  /** Whether anything changed, so that the pass must be checked by another. */
+  wrote = false;
+
+  constructor(context: Context, store: Store, scene: Scene) {
+    this.context = context;
+    this.store = store;
+    this.scene = scene;
+    this.ref = { namespace: scene.plan.namespace, name: scene.plan.name };
+  }
+
+  get kube() {
+    const health = this.scene.health.get(this.scene.cluster);
+    if (isDown(health)) throw new Skipped(`it is ${health?.probe}`);
+    return this.context.kube;
+  }
+
+  /** Counts a write. One that the server found to change nothing is left out, or no pass would be the last. */
+  changed(job: Job, action: string, name: string, versions?: [KubeObject, KubeObject]): void {
+    if (this.context.dryRun) return;
+    if (versions && versions[0].metadata.resourceVersion === versions[1].metadata.resourceVersion) return;
+    this.wrote = true;
+    count(metrics.writes, 1, { Job: JOBS[job] });
+    const level = job === "service" ? "info" : "debug";
+    this.context.log[level]("wrote", { job: JOBS[job], action, object: idOf({ ...this.ref, name }) });
+  }
+
+  async inConflict(): Promise<boolean> {
+    return mayConflict(this.scene) && inConflict(this.scene, await this.kube.get(SERVICES, this.ref));
+  }
+
+  async slices(): Promise<Slice[]> {
+    try {
+      return await listSlices(this.kube, this.ref);
+    } catch (error) {
+      throw hasCode(error, 404) && error.status ? new Refused(NO_SLICE_API, { cause: error }) : error;
+    }
+  }
+
+  /** Creates the namespace too, if need be. In a dry run that leaves nowhere to try the object. */
+  async create<T>(resource: Resource<T>, body: { metadata: ServiceRef }): Promise<KubeObject<T> | undefined> {
+    const { namespace } = this.ref;
+    try {
+      return await this.kube.create(resource, body);
+    } catch (error) {
+      // The hub's namespace is missing only because the user deleted it.
+      if (!isGone(error, namespace) || !this.scene.wanted) throw error;
+    }
+    await this.kube.create(NAMESPACES, { metadata: { name: namespace } }).catch((error: unknown) => {
+      if (!hasCode(error, 409)) throw error;
+    });
+    return this.context.dryRun ? undefined : this.kube.create(resource, body);
+  }
+}
+
+/** A Service's name is a DNS label, which `reconcile` has checked, so it is safe in a selector. */
+export function listSlices(kube: Context["kube"], { namespace, name }: ServiceRef): Promise<Slice[]> {
+  return kube.list(SLICES, { namespace, labelSelector: `${LABELS.serviceName}=${name}` });
+}
