@@ -68,7 +68,13 @@ export function collectWrites(
     const bytes = pack(content);
     const of = Math.ceil(bytes.length / PART_BYTES);
     const writes: Write[] = Array.from({ length: of }, (_, index) => {
-      const part = { slice, digest: sum, index, of, bytes: bytes.subarray(index * PART_BYTES, (index + 1) * PART_BYTES) };
+      const part = {
+        slice,
+        digest: sum,
+        index,
+        of,
+        bytes: bytes.subarray(index * PART_BYTES, (index + 1) * PART_BYTES),
+      };
       const previous = old.find((each) => each.index === index);
       return put<Part>({ pk: headKey.pk, sk: `${headKey.sk}${slice}/${index}` }, part, previous);
     });

@@ -29,7 +29,9 @@ export function conditionChanges(state: HubState, mcs: MultiClusterService, plan
   const waiting = behind(plan, reports).length > 0;
   const sharing = plan.providers.filter((name) => reports.get(name)?.hasSlices);
   const inTransit = plan.consumers.some((consumer) =>
-    providersFor(plan, consumer, health).some((name) => sharing.includes(name) && !reports.get(consumer)?.from?.includes(name)),
+    providersFor(plan, consumer, health).some(
+      (name) => sharing.includes(name) && !reports.get(consumer)?.from?.includes(name),
+    ),
   );
   const verdicts = [
     { ...SERVICE_APPLIED, failures: [...specFailures(state, mcs), ...failures(state, plan, ["service"])], waiting },

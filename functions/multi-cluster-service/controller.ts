@@ -46,6 +46,7 @@ export const multiClusterService: Controller = {
     },
     {
       title: "Member health",
+      overview: true,
       series: [
         [metrics.membersReady, "Minimum"],
         [metrics.memberNotReady, "Maximum"],
@@ -57,14 +58,14 @@ export const multiClusterService: Controller = {
   ],
   alarms: [
     {
-      name: "multi-cluster-services-failing",
+      name: "MultiClusterServicesFailing",
       description: "A MultiClusterService has a false condition, so some cluster lacks its Service or its endpoints.",
       metric: metrics.failing,
       threshold: 0,
       periods: 2,
     },
     {
-      name: "member-endpoints-expired",
+      name: "MemberEndpointsExpired",
       description: "A member has been unreachable for longer than endpointExpiry, and its endpoints are withdrawn.",
       metric: metrics.membersExpired,
       threshold: 0,

@@ -16,7 +16,12 @@ import { Refused, type Visit } from "./visit.ts";
 
 const CONCURRENCY = 4;
 
-export function decideDispatch(scene: Scene, items: readonly CollectedItem[], slices: readonly Slice[], conflict: boolean) {
+export function decideDispatch(
+  scene: Scene,
+  items: readonly CollectedItem[],
+  slices: readonly Slice[],
+  conflict: boolean,
+) {
   const { plan, cluster, health } = scene;
   const byProvider = Map.groupBy(items, clusterOfItem);
   const providers = conflict ? [] : providersFor(plan, cluster, health);
@@ -32,7 +37,12 @@ export async function dispatch(visit: Visit): Promise<Facts> {
   const conflict = consumes && (await visit.inConflict());
   // The copies are read first, so that a write based on older records fails on the copy's version.
   const slices = await visit.slices();
-  const { writes, deletes, facts } = decideDispatch(scene, consumes ? await store.collected(ref) : [], slices, conflict);
+  const { writes, deletes, facts } = decideDispatch(
+    scene,
+    consumes ? await store.collected(ref) : [],
+    slices,
+    conflict,
+  );
 
   const errors: unknown[] = [];
   const each = <T>(items: T[], act: (item: T) => Promise<void>) =>

@@ -36,7 +36,11 @@ export function syncMember(context: Context, ref: ServiceRef, kinds: ReadonlySet
   let revision: string | undefined;
 
   return untilSettled(async (first) => {
-    const [plan, old, health] = await Promise.all([store.plan(ref), store.report(ref, cluster), readHealth(context.table)]);
+    const [plan, old, health] = await Promise.all([
+      store.plan(ref),
+      store.report(ref, cluster),
+      readHealth(context.table),
+    ]);
     if (!plan) {
       await store.remove([...(old ? [old] : []), ...(await store.collected(ref, cluster))]);
       if (!isDown(health.get(cluster))) await reportStrays(context, ref);
@@ -72,7 +76,8 @@ async function runJobs(visit: Visit, jobs: ReadonlySet<Job>, announce: boolean) 
       if (lostRace(error) || error instanceof Paused || visit.context.signal.aborted) throw error;
       if (!(error instanceof Skipped)) count(metrics.failures, 1, { Job: JOBS[job] });
       // The reason for an outage differs from call to call, and each change would be a write.
-      report.errors[job] = error instanceof ClusterUnavailable ? `it is ${error.state}` : messageOf(error).slice(0, 500);
+      report.errors[job] =
+        error instanceof ClusterUnavailable ? `it is ${error.state}` : messageOf(error).slice(0, 500);
       errors.push(error);
     }
   }
@@ -93,7 +98,9 @@ function isRefusal(error: unknown): boolean {
 }
 
 function isTerminating(error: unknown): boolean {
-  return hasCode(error, 403) && (error.status?.details?.causes ?? []).some(({ reason }) => reason === "NamespaceTerminating");
+  return (
+    hasCode(error, 403) && (error.status?.details?.causes ?? []).some(({ reason }) => reason === "NamespaceTerminating")
+  );
 }
 
 function outcomeOf(error: unknown): Outcome {

@@ -121,7 +121,9 @@ export function isLeaving(plan: Plan, cluster: string): boolean {
 
 export function wantedIn(plan: Plan, cluster: string): Wanted {
   if (!plan.hubUid || !plan.holders.includes(cluster)) return { is: "absent" };
-  return plan.template ? { is: "copy", template: unpack<Template>(plan.template) } : { is: "kept", hubUid: plan.hubUid };
+  return plan.template
+    ? { is: "copy", template: unpack<Template>(plan.template) }
+    : { is: "kept", hubUid: plan.hubUid };
 }
 
 /** The providers whose slices belong in that cluster. */

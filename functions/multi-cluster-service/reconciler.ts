@@ -30,7 +30,11 @@ export const reconciler: Reconciler = {
   sweepFleet,
 };
 
-async function run(context: Context, { kind, namespace = "", name }: Key, kinds: ReadonlySet<string>): Promise<Outcome> {
+async function run(
+  context: Context,
+  { kind, namespace = "", name }: Key,
+  kinds: ReadonlySet<string>,
+): Promise<Outcome> {
   if (kind === KINDS.health) return probe(context).then(() => done);
   // Names go into selectors and table keys, and one that came from a slice's label can be nearly anything.
   if (!DNS_LABEL.test(namespace) || !DNS_LABEL.test(name)) return terminal(new Error("no Service can have this name"));

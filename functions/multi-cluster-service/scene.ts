@@ -31,4 +31,3 @@ export function mayConflict({ wanted }: Scene): boolean {
 export function inConflict(scene: Scene, existing: Service | undefined): boolean {
   return mayConflict(scene) && isForeign(existing, originIn(existing, scene.report?.createdUid));
 }
-

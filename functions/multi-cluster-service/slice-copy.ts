@@ -35,7 +35,9 @@ export function sliceSteps(
   copies: readonly Slice[],
 ): { writes: SliceWrite[]; deletes: Slice[] } {
   const isUnknown = (provider = "") => sources.has(provider) && !sources.get(provider);
-  const spare = new Map(copies.filter((copy) => !isUnknown(providerOf(copy))).map((copy) => [copy.metadata.name, copy]));
+  const spare = new Map(
+    copies.filter((copy) => !isUnknown(providerOf(copy))).map((copy) => [copy.metadata.name, copy]),
+  );
   function take(source: Source, fits: (copy: Slice) => boolean): Slice | undefined {
     const candidates = copyNames(source).map((name) => spare.get(name));
     const copy = candidates.find((candidate) => candidate && fits(candidate));
@@ -48,7 +50,8 @@ export function sliceSteps(
   const writes = wanted.flatMap((source, i) => {
     // A copy whose provider was edited is known by its name, once every source has had its own.
     const existing = own[i] ?? take(source, () => true);
-    const sealed = existing?.metadata.annotations?.[ANNOTATIONS.digest] === seal(service, source.provider, source.digest);
+    const sealed =
+      existing?.metadata.annotations?.[ANNOTATIONS.digest] === seal(service, source.provider, source.digest);
     return !source.read || (existing && sealed && isIntact(existing)) ? [] : [{ source, read: source.read, existing }];
   });
   return { writes, deletes: [...spare.values()] };

@@ -66,5 +66,7 @@ async function tidy(fleet: FleetContext, store: Store): Promise<void> {
 async function forgetDryRun(fleet: FleetContext): Promise<void> {
   const store = new Store(fleet, true);
   const skip = skipUnknown(fleet);
-  await store.remove((await Promise.all([store.allPlans(skip), store.allReports(skip), store.allCollected(skip)])).flat());
+  await store.remove(
+    (await Promise.all([store.allPlans(skip), store.allReports(skip), store.allCollected(skip)])).flat(),
+  );
 }

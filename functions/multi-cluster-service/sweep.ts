@@ -19,7 +19,16 @@ import { metrics } from "./metrics.ts";
 import { behind, hubState, isLive } from "./plan.ts";
 import { probe } from "./probe.ts";
 import { hasErrors } from "./report.ts";
-import { idOf, isCrossCluster, MULTI_CLUSTER_SERVICES, refOf, SERVICES, type Service, SLICES, type Slice } from "./resources.ts";
+import {
+  idOf,
+  isCrossCluster,
+  MULTI_CLUSTER_SERVICES,
+  refOf,
+  SERVICES,
+  type Service,
+  SLICES,
+  type Slice,
+} from "./resources.ts";
 import { inConflict, type Scene, sceneOf } from "./scene.ts";
 import { byCluster, clusterOfItem, readHealth, Store, serviceOfItem } from "./store.ts";
 
@@ -41,7 +50,11 @@ export function skipUnknown({ log }: FleetContext) {
 async function readStore(context: Context) {
   const store = new Store(context);
   const skip = skipUnknown(context);
-  const [plans, reports, health] = await Promise.all([store.allPlans(skip), store.allReports(skip), readHealth(context.table)]);
+  const [plans, reports, health] = await Promise.all([
+    store.allPlans(skip),
+    store.allReports(skip),
+    readHealth(context.table),
+  ]);
   const reportsById = Map.groupBy(reports, serviceOfItem);
   const reportsOf = (id: string) => byCluster(reportsById.get(id) ?? []);
   return { store, plans: new Map(plans.map((plan) => [idOf(plan), plan])), reportsOf, health };
@@ -59,7 +72,10 @@ async function sweepHub(context: Context): Promise<void> {
   const { plans, reportsOf, health } = await readStore(context);
   const listed = (await context.kube.list(MULTI_CLUSTER_SERVICES)).filter(isCrossCluster);
   const objects = new Map(listed.map((mcs) => [idOf(mcs.metadata), mcs]));
-  const services = await servicesWhere(context, (id, { metadata }) => objects.has(id) || plans.has(id) || isClaimed(metadata));
+  const services = await servicesWhere(
+    context,
+    (id, { metadata }) => objects.has(id) || plans.has(id) || isClaimed(metadata),
+  );
 
   const stale = [...new Set([...objects.keys(), ...plans.keys(), ...services.keys()])].filter((id) => {
     const [mcs, service, plan, reports] = [objects.get(id), services.get(id), plans.get(id), reportsOf(id)];
@@ -69,7 +85,9 @@ async function sweepHub(context: Context): Promise<void> {
   await context.enqueue(stale.map((id) => keyFor("plan", refOf(id), context.cluster.name)));
 
   if (listed.length === 0) return;
-  const failing = listed.filter((mcs) => isLive(mcs) && mcs.status?.conditions?.some(({ status }) => status === "False"));
+  const failing = listed.filter(
+    (mcs) => isLive(mcs) && mcs.status?.conditions?.some(({ status }) => status === "False"),
+  );
   observe(metrics.services, listed.length);
   if (failing.length > 0) observe(metrics.failing, failing.length);
 }
@@ -84,7 +102,10 @@ async function sweepMember(context: Context): Promise<void> {
     if (error instanceof KubeError) await context.enqueue(keysFor(involved));
     throw error;
   });
-  const collected = Map.groupBy(involved.length > 0 ? await store.allCollected(skipUnknown(context)) : [], serviceOfItem);
+  const collected = Map.groupBy(
+    involved.length > 0 ? await store.allCollected(skipUnknown(context)) : [],
+    serviceOfItem,
+  );
 
   const stale = [...new Set([...involved, ...services.keys(), ...slices.keys()])].filter((id) => {
     const plan = plans.get(id);
@@ -117,11 +138,13 @@ function isSettled(store: Store, scene: Scene, service: Service | undefined, sli
   const applied = decideService(scene, service);
   const dispatched = decideDispatch(scene, items, slices, false);
   const own = items.filter((item) => clusterOfItem(item) === cluster);
-  const collected = plan.providers.includes(cluster) && decideCollect(scene, store.headKey(plan, cluster), own, slices);
+  const collected = plan.providers.includes(cluster)
+    ? decideCollect(scene, store.headKey(plan, cluster), own, slices)
+    : undefined;
   return (
     applied.step.do === "nothing" &&
     dispatched.writes.length + dispatched.deletes.length === 0 &&
-    (collected ? collected.transactions : own).length === 0 &&
-    holds(report, { ...applied.facts, ...dispatched.facts, ...(collected && collected.facts) })
+    (collected?.transactions ?? own).length === 0 &&
+    holds(report, { ...applied.facts, ...dispatched.facts, ...collected?.facts })
   );
 }

@@ -51,6 +51,9 @@ function clusterWarnings({ reports, health }: HubState, plan: Plan, cluster: str
     Object.values(errors).includes(NO_SLICE_API) &&
       warning("APIIncompatible", `Cluster ${cluster} is skipped: ${NO_SLICE_API}`, source),
     origin === "adopted" &&
-      warning("ServiceTakenOver", `Cluster ${cluster} had its own Service; it now follows the hub's, and is never deleted`),
+      warning(
+        "ServiceTakenOver",
+        `Cluster ${cluster} had its own Service; it now follows the hub's, and is never deleted`,
+      ),
   ].filter((event) => event !== false);
 }
