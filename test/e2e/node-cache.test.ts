@@ -1,0 +1,393 @@
+import { createHmac } from "node:crypto";
+import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
+import { refusal } from "../../infra/local/call.ts";
+import { resource, SECRETS } from "../../shared/kube/resources.ts";
+import { entriesOf, entryKey } from "../../shared/node-cache/entry.ts";
+import { ec2Events, startEc2 } from "../support/ec2.ts";
+import { nodesOf, noticesOf, SHUTDOWN, startReceiver, UNINITIALIZED } from "../support/ec2-nodes.ts";
+import { kubeStatus } from "../support/kube-proxy.ts";
+import { useWorld } from "../support/use-world.ts";
+import { gate } from "../support/wait.ts";
+
+const world = useWorld(["east"], { shared: true });
+const CRDS = resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+const DYNAKUBES = resource("dynatrace.com/v1beta6", "DynaKube", "dynakubes");
+const DYNAKUBE = { namespace: "dynatrace", name: "monitor" };
+const MINUTE = 60_000;
+
+let ec2, hook, dynatrace, deployed, cluster, nodes, config;
+const hosts = [];
+const asDynatrace = ({ method }) => (method === "GET" ? [200, hosts] : [201]);
+
+async function installDynatrace() {
+  const { kube } = cluster;
+  const schema = { openAPIV3Schema: { type: "object", "x-kubernetes-preserve-unknown-fields": true } };
+  const versions = [{ name: "v1beta6", served: true, storage: true, schema }];
+  const spec = {
+    group: "dynatrace.com",
+    scope: "Namespaced",
+    names: { kind: "DynaKube", plural: "dynakubes" },
+    versions,
+  };
+  await kube.create(CRDS, { metadata: { name: "dynakubes.dynatrace.com" }, spec });
+  await cluster.kubectl(["create", "namespace", "dynatrace"]);
+  await kube.create(SECRETS, { metadata: DYNAKUBE, stringData: { apiToken: "dt0c01.token\n" } });
+  await expect
+    .poll(() => kube.create(DYNAKUBES, { metadata: DYNAKUBE, spec: { apiUrl: `${dynatrace.url}/api` } }))
+    .toBeDefined();
+}
+
+beforeAll(async () => {
+  [ec2, hook, dynatrace] = await Promise.all([startEc2(), startReceiver(), startReceiver()]);
+  dynatrace.answer = asDynatrace;
+  cluster = world.clusters.east;
+  nodes = nodesOf(cluster);
+  await installDynatrace();
+  await cluster.kube.create(SECRETS, {
+    metadata: { namespace: "kube-system", name: "hook" },
+    stringData: { secret: "s3" },
+  });
+  const nodeCache = { webhook: { url: `${hook.url}/hook`, signingSecret: { name: "hook" } }, dynatrace: {} };
+  config = { name: "east", nodeCache };
+  deployed = await world.deploy({ clusters: [config] });
+});
+afterEach(() => {
+  [deployed.intercept, deployed.deliver, cluster.proxy.fault] = [];
+  [hook.answer, dynatrace.answer] = [() => undefined, asDynatrace];
+});
+afterAll(() => Promise.all([ec2?.close(), hook?.close(), dynatrace?.close()]));
+
+const entryOf = async (name) => (await deployed.table.query(entriesOf("east"), `${name}#`))[0];
+const rewrite = async (name, change) =>
+  deployed.table.update(entryKey("east", await entryOf(name)), (entry) => ({ ...entry, ...change(entry) }));
+const posts = (name) => hook.requests.filter(({ body }) => JSON.parse(body).node === name);
+const reasons = (name) => noticesOf(deployed, name).map(({ reason }) => reason);
+const cordon = (name) => nodes.patch(name, { spec: { unschedulable: true } });
+const settled = (name) => expect.poll(() => entryOf(name)).toMatchObject({ marked: expect.any(Number), notices: [] });
+const marks = (name) =>
+  dynatrace.requests.filter(({ body, status }) => status === 201 && body.includes(`HOST-${name}"`));
+const list = (name, host) =>
+  cluster.kube.patch(DYNAKUBES, DYNAKUBE, { status: { oneAgent: { instances: { [name]: host } } } });
+
+let serial = 0;
+async function cached(name, { monitored = false } = {}) {
+  const n = ++serial;
+  const node = { id: `i-${String(n).padStart(17, "a")}`, ip: `10.0.0.${n}` };
+  await nodes.create(name, { providerID: `aws:///us-east-1a/${node.id}`, ip: node.ip });
+  await expect.poll(() => entryOf(name)).toBeDefined();
+  if (monitored) {
+    hosts.push({ entityId: `HOST-${name}`, ipAddresses: [`10.1.0.${n}`] });
+    await list(name, { ipAddress: `10.1.0.${n}` });
+    await expect.poll(() => entryOf(name)).toMatchObject({ dynakube: "monitor" });
+  }
+  return node;
+}
+
+describe("the cache", () => {
+  test("keeps a Node's last IP and owner, is shown by the CLI, and is not written while nothing changes", async () => {
+    const { id, ip } = await cached("steady", { monitored: true });
+    await deployed.sweep();
+    const calls = deployed.calls.length;
+    await nodes.patchStatus("steady", { addresses: null });
+    await list("steady", null);
+    await deployed.sweep();
+    const own = deployed.calls.slice(calls).filter(({ caller }) => caller === "node-cache");
+    expect(own.map(({ operation }) => operation).filter((name) => /Put|Delete|Write/.test(name))).toEqual([]);
+
+    const [json, text, wrong] = await Promise.all([
+      deployed.cli("nodes", "--json"),
+      deployed.cli("nodes"),
+      deployed.cli("nodes", "--cluster", "north"),
+    ]);
+    expect(JSON.parse(json.stdout)).toMatchObject([
+      { node: "steady", instanceId: id, ip, dynakube: "monitor", marked: null },
+    ]);
+    expect(text.stdout).toMatch(new RegExp(`^east +steady +${id} +${ip} +monitor +20\\S+Z +- +- +-$`, "m"));
+    expect(wrong).toMatchObject({ code: 2, stderr: expect.stringContaining('no cluster is named "north"') });
+  });
+
+  test("is swept of deleted Nodes and of clusters that have left, and spares an item it cannot read", async () => {
+    const { id } = await cached("spent");
+    await nodes.delete("spent");
+    await settled("spent");
+    await rewrite("spent", () => ({ gone: Date.now() - 61 * MINUTE }));
+    await rewrite("steady", () => ({ seen: Date.now() - 31 * MINUTE }));
+    const { table } = deployed;
+    const left = { name: "a", uid: "1", seen: Date.now() - 25 * 60 * MINUTE, notices: [] };
+    await table.update({ pk: "node-cache#clusters", sk: "north" }, () => ({}));
+    await table.update(entryKey("north", left), () => left);
+    const future = { ...entryKey("east", { name: "future", uid: "2" }), format: 99, version: "v" };
+    await table.write({ put: future, expected: undefined });
+
+    await deployed.sweep();
+    expect(await entryOf("spent")).toBeUndefined();
+    expect(await table.query(`node-cache#instance#${id}`)).toEqual([]);
+    expect(await table.query(entriesOf("north"))).toEqual([]);
+    expect((await entryOf("steady")).seen).toBeGreaterThan(Date.now() - 10 * MINUTE);
+    await table.write({ remove: { pk: future.pk, sk: future.sk }, expected: "v" });
+  });
+});
+
+describe("notices", () => {
+  test("a cordon reaches the bus and the signed webhook, once an hour", async () => {
+    const { id, ip } = await cached("cordoned");
+    await cordon("cordoned");
+    await settled("cordoned");
+    const [{ body, headers, url }] = posts("cordoned");
+    const notice = { cluster: "east", node: "cordoned", instanceId: id, ip, reason: "Cordoned" };
+    expect(JSON.parse(body)).toEqual({
+      ...notice,
+      id: expect.stringMatching(/^\w{32}$/),
+      time: expect.stringMatching(/Z$/),
+    });
+    expect(noticesOf(deployed, "cordoned")).toEqual([{ ...JSON.parse(body), format: 1 }]);
+    const mac = createHmac("sha256", "s3").update(`${headers["outboard-timestamp"]}.${body}`).digest("hex");
+    expect([url, headers["outboard-signature"]]).toEqual(["/hook", `sha256=${mac}`]);
+
+    deployed.stack.events.put("default", ec2Events.spotInterruption(id));
+    await deployed.sweep();
+    expect(reasons("cordoned")).toEqual(["Cordoned"]);
+    await rewrite("cordoned", ({ marked }) => ({ marked: marked - 61 * MINUTE }));
+    await deployed.sweep();
+    expect(new Set(noticesOf(deployed, "cordoned").map((each) => each.id)).size).toBe(2);
+  });
+
+  test("removal taints and EC2's announcements each give their reason", async () => {
+    const taint = (key) => (name) => nodes.patch(name, { spec: { taints: [{ key, effect: "NoSchedule" }] } });
+    const aws = (event) => (_, id) => deployed.stack.events.put("default", event(id));
+    const causes = {
+      ClusterAutoscaler: taint("ToBeDeletedByClusterAutoscaler"),
+      Karpenter: taint("karpenter.sh/disrupted"),
+      SpotInterruption: aws((id) => ec2Events.spotInterruption(id, { account: "333333333333", region: "eu-west-1" })),
+      AutoScalingTermination: aws(ec2Events.autoScalingTermination),
+      InstanceShutdown: aws((id) => ec2Events.stateChange(id, "shutting-down")),
+    };
+    for (const [reason, cause] of Object.entries(causes)) {
+      const name = reason.toLowerCase();
+      await cause(name, (await cached(name)).id);
+      await expect.poll(() => reasons(name)).toEqual([reason]);
+    }
+  });
+
+  test("other AWS events announce nothing, and a malformed one is dead-lettered", async () => {
+    const { id } = await cached("staying");
+    for (const event of [
+      ec2Events.stateChange(id, "running"),
+      ec2Events.autoScalingTermination(id, "autoscaling:TEST_NOTIFICATION"),
+      ec2Events.spotInterruption("i-0000000000000dead"),
+      ec2Events.spotInterruption("i-*"),
+    ]) {
+      deployed.stack.events.put("default", event);
+    }
+    await expect.poll(() => deployed.deadLetters("nodeCache")).toEqual([expect.stringContaining("i-*")]);
+    await deployed.idle();
+    expect(reasons("staying")).toEqual([]);
+  });
+
+  test("20 Nodes deleted at once, with one hint lost and the rest duplicated, give 20 notices", async () => {
+    const names = Array.from({ length: 20 }, (_, i) => `batch-${i}`);
+    await Promise.all(names.map((name) => cached(name)));
+    await deployed.idle();
+    let lost;
+    deployed.deliver = ({ detail }, send) => {
+      if (!detail.keys) return send();
+      if (lost) for (let copy = 0; copy < 3; copy++) send();
+      lost ??= detail.keys.map(({ name }) => name);
+    };
+    await nodes.delete(names[0]);
+    await expect.poll(() => lost).toEqual([names[0]]);
+    await Promise.all(names.slice(1).map(nodes.delete));
+    const announced = () => noticesOf(deployed).filter(({ node }) => names.includes(node));
+    await expect.poll(announced).toHaveLength(19);
+
+    await deployed.sweep();
+    await deployed.sweep();
+    expect(
+      announced()
+        .map(({ node, reason }) => `${node} ${reason}`)
+        .sort(),
+    ).toEqual(names.map((name) => `${name} Deleted`).sort());
+    expect(names.flatMap(posts)).toHaveLength(20);
+  });
+
+  test("a Node whose name is taken over unseen is announced, and its successor is not", async () => {
+    const { id } = await cached("twin");
+    const hints = [];
+    deployed.deliver = ({ detail }, send) => (detail.keys ? hints.push(...detail.keys) : send());
+    await nodes.delete("twin");
+    await nodes.create("twin");
+    await expect.poll(() => hints).toHaveLength(2);
+    await deployed.sweep();
+    expect(noticesOf(deployed, "twin")).toMatchObject([{ instanceId: id, reason: "Deleted" }]);
+  });
+
+  test("each destination fails by itself, raises the alarm, and gets its notice later", async () => {
+    await cached("patient", { monitored: true });
+    hook.answer = () => [503];
+    deployed.intercept = (call, forward) =>
+      call.caller === "node-cache" && call.operation === "PutEvents"
+        ? refusal(call, "ValidationException", "no")
+        : forward(call);
+    await nodes.delete("patient");
+    await expect.poll(() => entryOf("patient")).toMatchObject({ notices: [{ owedTo: ["bus", "webhook"] }] });
+    deployed.intercept = undefined;
+    await expect.poll(() => entryOf("patient")).toMatchObject({ notices: [{ owedTo: ["webhook"] }] });
+
+    const age = ({ gone, notices }) => ({
+      gone: gone - 90 * MINUTE,
+      notices: [{ ...notices[0], time: gone - 90 * MINUTE }],
+    });
+    await rewrite("patient", age);
+    await deployed.sweep();
+    expect(deployed.metric("NoticeAge", { Cluster: "east" }).at(-1)).toBeGreaterThan(900);
+    expect((await deployed.cli("nodes")).stdout).toMatch(/patient \(deleted\).* Deleted +webhook$/m);
+
+    hook.answer = () => undefined;
+    await deployed.sweep();
+    await expect.poll(() => posts("patient").filter(({ status }) => status === 200)).toHaveLength(1);
+    expect(new Set(posts("patient").map(({ body }) => JSON.parse(body).id)).size).toBe(1);
+    expect([reasons("patient"), marks("patient").length]).toEqual([["Deleted"], 1]);
+    expect(deployed.metric("NoticeFailures", { Destination: "webhook" })).not.toEqual([]);
+    expect(deployed.metric("NoticesSent", { Destination: "dynatrace" })).toEqual([1]);
+  });
+
+  test("a Spot interruption reaches the bus while the cluster is down", async () => {
+    const { id } = await cached("cut-off");
+    cluster.proxy.fault = () => kubeStatus(503, "ServiceUnavailable");
+    deployed.stack.events.put("default", ec2Events.spotInterruption(id));
+    await expect.poll(() => reasons("cut-off")).toEqual(["SpotInterruption"]);
+    cluster.proxy.fault = undefined;
+    await settled("cut-off");
+    expect(posts("cut-off")).toHaveLength(1);
+  });
+
+  test("a crash in mid-send repeats the notice under the same id", async () => {
+    await cached("crashed");
+    const sending = gate();
+    hook.answer = async () => void (await sending.hold());
+    await cordon("crashed");
+    await sending.reached;
+    await deployed.stack.functions.get("node-cache").kill();
+    sending.open();
+    await deployed.sweep();
+    expect(posts("crashed")).toHaveLength(1);
+    await rewrite("crashed", ({ lease }) => ({ lease: { ...lease, until: Date.now() } }));
+    await deployed.sweep();
+    const [first, second, ...more] = posts("crashed").map(({ body }) => body);
+    expect([second, more]).toEqual([first, []]);
+  });
+
+  test("a table write whose reply is lost neither loses nor repeats a notice", async () => {
+    await cached("unheard");
+    const seen = new Set();
+    deployed.intercept = async (call, forward) => {
+      const reply = await forward(call);
+      if (call.caller !== "node-cache" || call.operation !== "PutItem" || seen.has(call.body)) return reply;
+      seen.add(call.body);
+      return refusal(call, "InternalServerError", "lost", 500);
+    };
+    await cordon("unheard");
+    await settled("unheard");
+    await deployed.idle();
+    expect([reasons("unheard"), posts("unheard").length, seen.size]).toEqual([["Cordoned"], 1, 3]);
+  });
+});
+
+describe("Dynatrace", () => {
+  test("a host is marked after a failure, even though its DynaKube dropped it first", async () => {
+    await cached("watched", { monitored: true });
+    const { seen } = await entryOf("watched");
+    await list("watched", null);
+    dynatrace.requests.length = 0;
+    dynatrace.answer = () => [401, { error: { code: 401, message: "Token dt0c01.token is unknown" } }];
+    await nodes.delete("watched");
+    await expect
+      .poll(() => deployed.logs.map(({ error }) => error).join())
+      .toContain("answered 401 Token <token> is unknown");
+    expect(reasons("watched")).toEqual(["Deleted"]);
+    dynatrace.answer = asDynatrace;
+    await settled("watched");
+
+    const headers = { authorization: "Api-Token dt0c01.token", accept: "application/json" };
+    const [lookup, mark] = dynatrace.requests.slice(-2);
+    const url = "/api/v1/entity/infrastructure/hosts?includeDetails=false&pageSize=4000&relativeTime=30mins";
+    expect(lookup).toMatchObject({ method: "GET", url, headers });
+    expect(mark).toMatchObject({
+      method: "POST",
+      url: "/api/v1/events",
+      headers: { ...headers, "content-type": "application/json" },
+    });
+    expect(JSON.parse(mark.body)).toEqual({
+      eventType: "MARKED_FOR_TERMINATION",
+      start: seen - 10 * MINUTE,
+      end: seen - 10 * MINUTE,
+      source: "Dynatrace Operator",
+      description: "Kubernetes node cordoned. Node might be drained or terminated.",
+      attachRules: { entityIds: ["HOST-watched"] },
+    });
+  });
+
+  test("unreadable DynaKubes hold up neither the cache nor the other destinations", async () => {
+    hosts.push({ entityId: "HOST-blind", ipAddresses: ["10.2.0.1"] });
+    cluster.proxy.fault = ({ path }) => (path.endsWith("/dynakubes") ? kubeStatus(500, "InternalError") : undefined);
+    await list("blind", { ipAddress: "10.2.0.1" });
+    await cached("blind");
+    await cordon("blind");
+    await expect.poll(() => entryOf("blind")).toMatchObject({ notices: [{ owedTo: ["dynatrace"] }] });
+    cluster.proxy.fault = undefined;
+    await expect.poll(() => marks("blind")).toHaveLength(1);
+  });
+});
+
+describe("with the other controllers", () => {
+  test("a dry run changes nothing and sends nothing", async () => {
+    await cluster.kubectl(["delete", "nodes", "--all", "--wait=false"]);
+    const dryRun = true;
+    const dry = { ...config, nodeCache: { ...config.nodeCache, dryRun }, cloudNodes: { dryRun } };
+    deployed = await world.deploy({ clusters: [dry] }, { ec2: ec2.url });
+    const [writes, requests] = [cluster.proxy.writes.length, hook.requests.length];
+    const [fresh, dead] = await ec2.launch({ count: 2 });
+    await ec2.terminate(dead.id);
+    await nodes.create("dry-new", { providerID: fresh.providerId, taints: [UNINITIALIZED] });
+    await nodes.create("dry-dead", { providerID: dead.providerId, ready: false });
+    await cordon("dry-dead");
+    const wouldDo = ["PATCH /api/v1/nodes/dry-new", "DELETE /api/v1/nodes/dry-dead", "send a termination notice"];
+    await expect.poll(() => deployed.logs.map(({ action }) => action)).toEqual(expect.arrayContaining(wouldDo));
+    await deployed.idle();
+    expect([await nodes.taints("dry-new"), await nodes.taints("dry-dead")]).toEqual([[UNINITIALIZED.key], []]);
+    expect([cluster.proxy.writes.length, hook.requests.length, noticesOf(deployed)]).toEqual([writes, requests, []]);
+    expect(deployed.samples.filter(({ name }) => /^(Nodes|NoticesSent)/.test(name))).toEqual([]);
+  });
+
+  test("a Node joins, stops and is terminated: its CIDR is freed and one notice is sent", async () => {
+    await Promise.all([nodes.delete("dry-new"), nodes.delete("dry-dead")]);
+    // Room for one Node only, so that the next can get a block only if this one's is freed.
+    const podCidrs = { clusterCidrs: "10.244.0.0/24" };
+    deployed = await world.deploy({ clusters: [{ ...config, cloudNodes: {}, podCidrs }] }, { ec2: ec2.url });
+    const [{ id, name, ip, providerId }] = await ec2.launch({ cluster: "east" });
+    const announce = (state) => deployed.stack.events.put("default", ec2Events.stateChange(id, state));
+    await nodes.create(name, { taints: [UNINITIALIZED] });
+    await expect
+      .poll(() => nodes.get(name))
+      .toMatchObject({
+        metadata: { labels: { "topology.kubernetes.io/zone": "us-east-1a" } },
+        spec: { providerID: providerId, podCIDR: "10.244.0.0/24" },
+      });
+    expect([await nodes.taints(name), (await nodes.get(name)).status.addresses[0].address]).toEqual([[], ip]);
+    await expect.poll(() => entryOf(name)).toMatchObject({ instanceId: id, ip });
+
+    await ec2.stop(id);
+    announce("stopped");
+    await nodes.setReady(name, false);
+    await expect.poll(() => nodes.taints(name)).toEqual([SHUTDOWN]);
+
+    await nodes.create("next");
+    await ec2.terminate(id);
+    announce("terminated");
+    await expect.poll(() => nodes.get(name)).toBeUndefined();
+    await expect.poll(() => nodes.get("next")).toMatchObject({ spec: { podCIDR: "10.244.0.0/24" } });
+    await deployed.sweep();
+    expect(noticesOf(deployed, name)).toMatchObject([{ instanceId: id, ip, reason: "InstanceShutdown" }]);
+    expect(posts(name)).toHaveLength(1);
+  });
+});
