@@ -327,7 +327,10 @@ describe.concurrent("over time", () => {
     for (const id of ids) expect(await west.get(id)).toBeDefined();
 
     mend();
-    const left = async () => (await deployed.sweep(), (await Promise.all(ids.map(west.get))).filter(Boolean));
+    const left = async () => {
+      await deployed.sweep();
+      return (await Promise.all(ids.map(west.get))).filter(Boolean);
+    };
     await expect.poll(left).toEqual([]);
     expect(await deployed.deadLetters("cloudNodes")).toEqual([]);
   });
