@@ -1,5 +1,5 @@
 import { createHmac } from "node:crypto";
-import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { refusal } from "../../infra/local/call.ts";
 import { resource, SECRETS } from "../../shared/kube/resources.ts";
 import { entriesOf, entryKey } from "../../shared/node-cache/entry.ts";
@@ -32,9 +32,8 @@ async function installDynatrace() {
   await kube.create(CRDS, { metadata: { name: "dynakubes.dynatrace.com" }, spec });
   await cluster.kubectl(["create", "namespace", "dynatrace"]);
   await kube.create(SECRETS, { metadata: DYNAKUBE, stringData: { apiToken: "dt0c01.token\n" } });
-  await expect
-    .poll(() => kube.create(DYNAKUBES, { metadata: DYNAKUBE, spec: { apiUrl: `${dynatrace.url}/api` } }))
-    .toBeDefined();
+  await cluster.kubectl(["wait", "--for=condition=Established", "crd/dynakubes.dynatrace.com"]);
+  await kube.create(DYNAKUBES, { metadata: DYNAKUBE, spec: { apiUrl: `${dynatrace.url}/api` } });
 }
 
 beforeAll(async () => {
@@ -340,8 +339,9 @@ describe("Dynatrace", () => {
 });
 
 describe("with the other controllers", () => {
+  beforeEach(async () => expect(await world.reset()).toEqual({ problems: [], forbidden: [] }));
+
   test("a dry run changes nothing and sends nothing", async () => {
-    await cluster.kubectl(["delete", "nodes", "--all", "--wait=false"]);
     const dryRun = true;
     const dry = { ...config, nodeCache: { ...config.nodeCache, dryRun }, cloudNodes: { dryRun } };
     deployed = await world.deploy({ clusters: [dry] }, { ec2: ec2.url });
@@ -360,7 +360,6 @@ describe("with the other controllers", () => {
   });
 
   test("a Node joins, stops and is terminated: its CIDR is freed and one notice is sent", async () => {
-    await Promise.all([nodes.delete("dry-new"), nodes.delete("dry-dead")]);
     // Room for one Node only, so that the next can get a block only if this one's is freed.
     const podCidrs = { clusterCidrs: "10.244.0.0/24" };
     deployed = await world.deploy({ clusters: [{ ...config, cloudNodes: {}, podCidrs }] }, { ec2: ec2.url });
