@@ -338,7 +338,7 @@ describe("writes", () => {
   );
 
   test("the default total does not overwrite one that is set meanwhile", async () => {
-    const shop = await open("default");
+    const shop = await open("defaulted");
     const stall = gate();
     inject(async (call) => void (isScaleWrite(call, "web") && (await stall.hold())));
     await shop.balancer({ replicas: undefined });
@@ -414,6 +414,32 @@ describe("operating", () => {
     ]);
     expect((await shop.events()).map(({ reason }) => reason).sort()).toEqual(["FallbackStarted", "Overflow"]);
     expect(await deployed.deadLetters("balancer")).toEqual([]);
+  });
+
+  test("a Balancer stored under a laxer CRD still gets a status that names its mistake", async () => {
+    const shop = await open("legacy");
+    const name = "balancers.balancer.x-k8s.io";
+    const path = "/spec/versions/0/schema/openAPIV3Schema/properties/spec";
+    const setSchema = (value) =>
+      shop.kubectl(["patch", "crd", name, "--type=json", "-p", JSON.stringify([{ op: "replace", path, value }])]);
+    const crd = JSON.parse(await shop.kubectl(["get", "crd", name, "-o", "json"]));
+    const spec = { targets: [target("a", "Deployment", { minReplicas: 5, maxReplicas: 2 }), target("b")] };
+    const accepts = (name) =>
+      shop.balancer(spec, { name }).then(
+        () => true,
+        () => false,
+      );
+    dropHints();
+    await setSchema({ type: "object", "x-kubernetes-preserve-unknown-fields": true });
+    await expect.poll(() => accepts("web")).toBe(true);
+    await setSchema(crd.spec.versions[0].schema.openAPIV3Schema.properties.spec);
+    let probes = 0;
+    await expect.poll(() => accepts(`probe-${probes++}`)).toBe(false);
+
+    expect(await shop.status()).toBeUndefined();
+    deployed.tick();
+    const message = 'ApplyingBalancerPolicy: target "a" has minReplicas 5, above its maxReplicas 2';
+    await expect.poll(() => shop.condition()).toMatchObject({ message });
   });
 
   test("a dry run stores nothing, and the narrow role reaches only the watched kinds", async () => {
