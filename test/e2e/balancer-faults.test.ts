@@ -404,9 +404,9 @@ describe("operating", () => {
     await shop.balancer({ policy: priority("a", "ghost") }, { name: "x-broken" });
     const gauges = ["BalancerUnplacedReplicas", "BalancerFallbackReplicas", "BalancersFailing"];
     deployed.tick();
-    await expect.poll(() => gauges.map((name) => deployed.metric(name, { Cluster: "east" }))).toEqual([[2], [2], [1]]);
+    await expect.poll(() => gauges.map((name) => deployed.metric(name, { Cluster: "east" }).at(-1))).toEqual([2, 2, 1]);
     for (const { metric, threshold } of balancer.alarms)
-      expect(deployed.metric(metric.name)[0]).toBeGreaterThan(threshold);
+      expect(deployed.metric(metric.name).at(-1)).toBeGreaterThan(threshold);
     expect(await shop.sizes("a", "b")).toEqual([4, 3]);
     expect((await shop.status()).conditions).toMatchObject([
       { type: "Balancing", status: "True" },
