@@ -46,7 +46,9 @@ async function balance(context: Context, key: Key, onStatus?: (status: Status) =
       told = report.failure.message;
       await context.record(BALANCERS, balancer.metadata, event("Warning", "UnableToBalance", told));
     }
-    if (report.settled || context.dryRun) return outcomeOf(key, report);
+    // A retry or a recheck is the second look. Taking it here would never end if the message differs each time.
+    const comesBack = report.failure && report.failure.remedy !== "change";
+    if (report.settled || comesBack || context.dryRun) return outcomeOf(key, report);
   }
   return again(1);
 }

@@ -300,6 +300,20 @@ describe("writes", () => {
     await expect.poll(() => shop.sizes("a", "b")).toEqual([0, 2]);
   });
 
+  test("a refusal that reads differently each time sets one recheck, which ends when the refusals do", async () => {
+    const shop = await settled("denied");
+    const from = deployed.calls.length;
+    let denials = 0;
+    inject((call) => (isScaleWrite(call, "a") && denials < 2 ? kubeStatus(400, `Denied${++denials}`) : undefined));
+    await shop.edit({ replicas: 3 });
+    await expect.poll(() => shop.sizes("a", "b")).toEqual([2, 1]);
+    const rechecks = queued(from).filter(({ keys }) => keys[0].namespace === shop.namespace);
+    expect(rechecks.map(({ kind, waits = 0 }) => [kind, waits])).toEqual([
+      ["Recheck", 0],
+      ["Recheck", 1],
+    ]);
+  });
+
   test("a write that conflicts is repeated without a failure", async () => {
     const shop = await settled("conflict");
     let touches = 0;
@@ -327,10 +341,11 @@ describe("writes", () => {
       await shop.edit({ replicas: 2 });
       await expect.poll(() => shop.status()).toMatchObject({ observedGeneration: 3 });
       dropHints();
+      await expect.poll(() => deployed.stack.functions.get("balancer").busy.size).toBe(1);
       stall.open();
       await deployed.idle();
       const written = shop.cluster.proxy.writes.filter(
-        (call) => call.path.includes(shop.namespace) && isScaleWrite(call, "a"),
+        (call) => call.status === 200 && call.path.includes(shop.namespace) && isScaleWrite(call, "a"),
       );
       expect(written.map(({ body }) => JSON.parse(body).spec.replicas)).toEqual(step === "write" ? [2, 9, 2] : [2]);
       expect([await shop.size("a"), await shop.status()]).toMatchObject([2, { observedGeneration: 3 }]);
