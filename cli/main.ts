@@ -1,10 +1,11 @@
 import { Command, CommanderError } from "commander";
 import { messageOf, UsageError } from "../shared/errors.ts";
+import { cidrs } from "./commands/cidrs.ts";
 import { local } from "./commands/local.ts";
 import { manifests } from "./commands/manifests.ts";
 import { warn } from "./output.ts";
 
-const COMMANDS = [local, manifests];
+const COMMANDS = [local, manifests, cidrs];
 
 const program = new Command("outboard")
   .description("Kubernetes controllers that run outside the cluster, as AWS Lambda functions")

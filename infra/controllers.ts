@@ -1,10 +1,12 @@
 import { balancer } from "../functions/balancer/controller.ts";
 import { clusters } from "../functions/clusters/controller.ts";
+import { podCidrs } from "../functions/pod-cidrs/controller.ts";
 import type { Controller } from "../shared/runtime/controller.ts";
 
 /** Adding a controller is one folder in `functions` and one line here. */
 // biome-ignore format: one line each
 export const CONTROLLERS: Controller[] = [
   clusters,
+  podCidrs,
   balancer,
 ];

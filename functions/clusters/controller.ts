@@ -1,4 +1,5 @@
 import { MARKER, SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
+import { NETWORKS } from "../../shared/ipam/network.ts";
 import { CONFIG_MAPS, NAMESPACES } from "../../shared/kube/resources.ts";
 import { allow, type Controller } from "../../shared/runtime/controller.ts";
 import { metrics } from "./metrics.ts";
@@ -14,7 +15,7 @@ export const clusters: Controller = {
     { ...allow(NAMESPACES, ["get"]), resourceNames: [SYSTEM_NAMESPACE] },
     { ...allow(CONFIG_MAPS, ["get"]), resourceNames: [MARKER.name], namespace: MARKER.namespace },
   ],
-  table: { write: ["networks"] },
+  table: { write: [NETWORKS] },
   dashboard: [
     {
       title: "Clusters that cannot be used",

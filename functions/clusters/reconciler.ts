@@ -1,4 +1,6 @@
+import { clustersOfNetwork } from "../../shared/config/lookup.ts";
 import { ClusterUnavailable } from "../../shared/fleet/connection.ts";
+import { requireAdoption } from "../../shared/ipam/membership.ts";
 import { done } from "../../shared/runtime/outcome.ts";
 import type { Reconciler } from "../../shared/runtime/reconciler.ts";
 import { count } from "../../shared/telemetry/metrics.ts";
@@ -17,4 +19,10 @@ export const reconciler: Reconciler = {
       log.warn("the cluster cannot be used", { state: error.state, error: error.reason });
     }
   },
+
+  /** Another allocator may be at work where ours is off. This runs even if no cluster has ours on. */
+  sweepFleet: ({ config, table }) =>
+    requireAdoption(table, (name, network) =>
+      clustersOfNetwork(config, network).every((cluster) => cluster.name !== name || cluster.podCidrs?.dryRun),
+    ),
 };

@@ -162,8 +162,9 @@ function isExpired(error: unknown): boolean {
   return hasCode(error, 410) || (hasCode(error, 504) && /resource version/i.test(error.message));
 }
 
-function statusOf(error: unknown, { resource }: Watch): WatchState {
+function statusOf(error: unknown, { resource, optional }: Watch): WatchState {
   if (error instanceof ClusterUnavailable) return { state: error.state, reason: error.reason.slice(0, 300) };
+  if (hasCode(error, 404) && optional) return { state: "watched" };
   if (hasCode(error, 404)) return { state: "degraded", reason: `${resource.kind} is not installed` };
   return { state: error instanceof KubeError ? "degraded" : "unreachable", reason: messageOf(error).slice(0, 300) };
 }

@@ -5,6 +5,7 @@ import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { type Credential, Credentials } from "../../shared/fleet/credentials.ts";
 import { hasStarted, LEASE_KEY, type Lease } from "../../shared/fleet/lease.ts";
+import { requireAdoption } from "../../shared/ipam/membership.ts";
 import { resourceNames } from "../../shared/names.ts";
 import { pause } from "../../shared/time.ts";
 import { install, issueToken } from "../cluster/install.ts";
@@ -57,6 +58,8 @@ function link(claimant: Claimant, cluster: ClusterConfig, credentials: Credentia
     if (stored?.state === "connected") return { ...stored, endpoint };
     return withKube(endpoint, async (kube) => {
       const uid = await takeOwnership(claimant, cluster.name, kube, options);
+      // Anything may have happened since the last run, and a state folder may be an old copy.
+      await requireAdoption(claimant.table, (name) => name === cluster.name);
       if (!options.install) return { state: "connected", uid, endpoint };
       await install(kube, cluster, claimant.config);
       const { authorization, revokeOthers } = await issueToken(kube);

@@ -31,9 +31,13 @@ function clusterContext(deployment: Deployment, controller: Controller, fleet: F
   const dryRun = controller.settings(cluster, fleet.config)?.dryRun ?? false;
   const clusterLog = logWith({ cluster: name });
 
-  async function mayWrite(action: string, fields: object = {}) {
+  async function mayGoOn() {
     fleet.signal.throwIfAborted();
     await deployment.brake.check(controller.name, name);
+  }
+
+  async function mayWrite(action: string, fields: object = {}) {
+    await mayGoOn();
     if (dryRun) clusterLog.info("dry run: would write", { action, ...fields });
     return !dryRun;
   }
@@ -51,6 +55,7 @@ function clusterContext(deployment: Deployment, controller: Controller, fleet: F
     kube,
     dryRun,
     log: clusterLog,
+    mayGoOn,
     mayWrite,
     async record(resource, about, event) {
       const fields = { object: about.name, reason: event.reason };

@@ -54,6 +54,8 @@ export interface Watch<T = unknown, View = unknown> {
   namespace?: string;
   labelSelector?: string;
   fieldSelector?: string;
+  /** A cluster that does not serve this kind is healthy all the same. */
+  optional?: boolean;
   /** The little that matters about an object, or undefined to ignore it. Changes outside the view are dropped. */
   view(object: KubeObject<T>, cluster: string): View | undefined;
   /** Called when a view appears, changes or goes. */

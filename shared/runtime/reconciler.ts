@@ -45,6 +45,8 @@ export interface Context extends FleetContext {
    */
   kube: KubeClient;
   dryRun: boolean;
+  /** Throws while paused or out of time. Long work that only writes to the table asks this between steps. */
+  mayGoOn(): Promise<void>;
   /** Ask before each change outside Kubernetes and the table. Throws while paused; logs and says no in a dry run. */
   mayWrite(action: string, fields?: object): Promise<boolean>;
   /** Records a Kubernetes Event. It never throws: an Event is not worth failing the work for. */

@@ -34,8 +34,8 @@ export interface Alarm {
   /** Also the heading of its entry in the runbook. */
   name: string;
   description: string;
-  /** With a `Cluster` or `Controller` dimension it fires for each on its own, and names it. */
-  metric: Metric<never> | Metric<"Cluster"> | Metric<"Controller">;
+  /** With dimensions, it fires for each set of values on its own, and names them. */
+  metric: Metric;
   threshold: number;
   /** How many sweep intervals in a row. The default is 1. */
   periods?: 1 | 2;

@@ -1,0 +1,157 @@
+// Gives CIDRs to Nodes that were seen without any: claim first, then a fenced patch.
+import pMap from "p-map";
+import { Waiting } from "../../shared/errors.ts";
+import { inTransactions } from "../../shared/ipam/batches.ts";
+import { memberOf, type Network, networkKey, withMember } from "../../shared/ipam/network.ts";
+import { ADOPTED, ASSIGNED, type NodeFacts, POOL } from "../../shared/ipam/node.ts";
+import { serviceRanges } from "../../shared/ipam/usage.ts";
+import { isGone, isStale } from "../../shared/kube/errors.ts";
+import { NODES } from "../../shared/kube/resources.ts";
+import { parseCidr } from "../../shared/net/cidr.ts";
+import { SWEEP } from "../../shared/runtime/hint.ts";
+import { done, failed, type Outcome } from "../../shared/runtime/outcome.ts";
+import { count, observe } from "../../shared/telemetry/metrics.ts";
+import { secondsSince } from "../../shared/time.ts";
+import { openAdopted } from "./adoption.ts";
+import { blockersOf } from "./blockers.ts";
+import { metrics } from "./metrics.ts";
+import { readOffer, readPools, setFinalizer } from "./offer.ts";
+import { type Cut, type Plan, plan, type Source } from "./plan.ts";
+import { selects } from "./pools.ts";
+import { recordStatus, type Scope } from "./scope.ts";
+
+const PATCHES_AT_ONCE = 16;
+
+/** A Node that had no CIDRs at this version. One that is `hinted` has not been read, and may be long gone. */
+export type Wanting = Pick<NodeFacts, "name" | "uid" | "version"> & Partial<NodeFacts> & { hinted?: boolean };
+
+/** "look" means that the Node has to be read before anything more can be said. */
+export type Allocation = Outcome | "look" | "full";
+
+/** Every version must have been seen before this call, because the fence is worth nothing otherwise. */
+export async function allocate(scope: Scope, nodes: Wanting[]): Promise<Map<string, Allocation>> {
+  const results = new Map<string, Allocation>();
+  if (nodes.length === 0) return results;
+  const cuts = await cutsFor(scope, nodes, results);
+
+  async function decide({ ledger, pools, excluded }: Opened, node: Wanting): Promise<Plan | "look" | "full"> {
+    // A claim most likely means that the hint is a repeat.
+    if (node.hinted && ledger.claim(node.uid)) return "look";
+    const matching = pools.filter((pool) => !pool.terminating && selects(pool, { labels: {}, ...node }));
+    const own = cuts.get(node.uid) ?? [];
+    const sources: Source[] = matching.map(({ name, cuts }) => ({ pool: name, cuts }));
+    if (own.length > 0) sources.push({ cuts: own, lowest: scope.settings.allocator === "cloud" });
+    return (await plan(ledger, node, sources, excluded)) ?? (node.hinted ? "look" : "full");
+  }
+
+  const ready = nodes.filter(({ uid }) => !results.has(uid));
+  if (scope.dryRun) return rehearse(scope, ready, decide, results);
+  let unregistered = false;
+  for await (const { opened, results: plans } of inTransactions(ready, (batch) => open(scope, batch), decide)) {
+    const usable = await stillUsable(scope, opened, plans);
+    const carryOut = async ([node, chosen]: (typeof plans)[number]) => {
+      if (typeof chosen === "string") results.set(node.uid, chosen);
+      else results.set(node.uid, usable(chosen) ? await assign(scope, node, chosen) : "look");
+    };
+    await Promise.all([pMap(plans, carryOut, { concurrency: PATCHES_AT_ONCE }), opened.ledger.saveCursors()]);
+    unregistered ||= !memberOf(opened.ledger.network, scope.cluster.name)?.waiting;
+  }
+
+  const full = ready.filter(({ uid }) => results.get(uid) === "full");
+  if (full.length === 0 || !unregistered) return results;
+  // A release wakes only clusters that say they wait, so say it, and then try again in case one came between.
+  await setWaiting(scope, true);
+  for (const { uid } of full) results.set(uid, "look");
+  return results;
+}
+
+export async function setWaiting({ table, network: name, cluster }: Scope, waiting: boolean): Promise<void> {
+  await table.update<Network>(networkKey(name), (network) => {
+    const member = memberOf(network, cluster.name);
+    if (!network || !member || Boolean(member.waiting) === waiting) return undefined;
+    return withMember(network, cluster.name, { ...member, waiting });
+  });
+}
+
+/** What each Node may cut from the configured ranges. Nodes whose sizes cannot be known yet go into `results`. */
+async function cutsFor(scope: Scope, nodes: Wanting[], results: Map<string, Allocation>): Promise<Map<string, Cut[]>> {
+  const { settings } = scope;
+  const defaults = settings.clusterCidrs
+    .map(parseCidr)
+    .map((range) => ({ range, prefix: settings[`nodeMaskSizeIPv${range.family}`] }));
+  const cuts = new Map(nodes.map(({ uid }) => [uid, defaults]));
+  if (settings.allocator !== "cloud") return cuts;
+  // Only this allocator pays for loading the EC2 client.
+  const { cloudCuts } = await import("./cloud-sizes.ts");
+  for (const [uid, answer] of await cloudCuts(scope, nodes, defaults)) {
+    if (Array.isArray(answer)) cuts.set(uid, answer);
+    else results.set(uid, answer);
+  }
+  return cuts;
+}
+
+type Opened = Awaited<ReturnType<typeof open>>;
+
+async function open(scope: Scope, batch: Wanting[]) {
+  const uids = batch.map(({ uid }) => uid);
+  const [ledger, { pools, serviceCidrs }] = await Promise.all([openAdopted(scope, uids), readOffer(scope)]);
+  const blockers = scope.dryRun ? [] : await blockersOf(scope, scope.network, ledger.network);
+  if (blockers.length > 0) {
+    await scope.enqueue(blockers.map((cluster) => ({ ...SWEEP, cluster })));
+    throw new Waiting(`the network ${scope.network} waits for the adoption of ${blockers.join(", ")}`);
+  }
+  const excluded = [...serviceCidrs, ...serviceRanges(scope.config, scope.network, ledger.network)].map(parseCidr);
+  return { ledger, pools, excluded };
+}
+
+/** Looks at the pools again once the claims are written: either their finalizer sees a claim, or we see them go. */
+async function stillUsable(scope: Scope, opened: Opened, plans: [Wanting, Plan | string][]) {
+  const names = new Set(plans.map(([, chosen]) => typeof chosen !== "string" && chosen.pool));
+  const used = opened.pools.filter(({ name }) => names.has(name));
+  const current = used.length > 0 ? (await readPools(scope)).pools : [];
+  const usable = new Set<string | undefined>([undefined]);
+  for (const { name, object, terminating } of current) {
+    if (terminating || !used.some((pool) => pool.object.metadata.uid === object.metadata.uid)) continue;
+    try {
+      await setFinalizer(scope, object, true);
+      usable.add(name);
+    } catch (error) {
+      if (!isStale(error)) throw error;
+    }
+  }
+  return ({ pool }: Plan) => usable.has(pool);
+}
+
+async function assign(scope: Scope, node: Wanting, { cidrs, pool, superseded }: Plan): Promise<Allocation> {
+  const annotations = { [ASSIGNED]: cidrs.join(), [POOL]: pool ?? null, [ADOPTED]: null };
+  const metadata = { uid: node.uid, resourceVersion: node.version, annotations };
+  try {
+    const patched = await scope.kube.patch(NODES, node, { metadata, spec: { podCIDR: cidrs[0], podCIDRs: cidrs } });
+    count(metrics.allocated, 1);
+    observe(metrics.timeToCidr, secondsSince(patched.metadata.creationTimestamp));
+    scope.log.info("allocated", { object: node.name, cidrs, pool });
+    return superseded ? "look" : done;
+  } catch (error) {
+    // The claim stays whatever went wrong: this patch, or another with the same blocks, may have landed.
+    if (isStale(error) || isGone(error, node.name)) return "look";
+    if (!(error instanceof Waiting)) await recordStatus(scope, node, "CIDRAssignmentFailed");
+    return failed(error);
+  }
+}
+
+/** A dry run plans in a ledger that it never commits. */
+async function rehearse(
+  scope: Scope,
+  nodes: Wanting[],
+  decide: (opened: Opened, node: Wanting) => Promise<Plan | "look" | "full">,
+  results: Map<string, Allocation>,
+) {
+  const opened = await open(scope, nodes);
+  for (const node of nodes) {
+    const chosen = await decide(opened, node);
+    if (typeof chosen !== "string")
+      await scope.mayWrite("assign pod CIDRs", { object: node.name, cidrs: chosen.cidrs });
+    results.set(node.uid, typeof chosen === "string" ? chosen : done);
+  }
+  return results;
+}

@@ -1,0 +1,13 @@
+import { metric } from "../../shared/telemetry/metric.ts";
+
+export const metrics = {
+  allocated: metric("CidrsAllocated"),
+  released: metric("CidrsReleased"),
+  timeToCidr: metric("TimeToCidr", "Seconds"),
+  usage: metric("RangeUsage", "Percent", ["Range"]),
+  longestWait: metric("LongestWaitForCidr", "Seconds", ["Cluster"]),
+  blocking: metric("BlockingItsNetwork", "Count", ["Cluster"]),
+  overlaps: metric("OverlappingCidrs", "Count", ["Network"]),
+  orphans: metric("OrphanedClaims", "Count", ["Cluster"]),
+  repaired: metric("BitmapItemsRepaired"),
+};

@@ -1,0 +1,55 @@
+// What a cluster's own objects say about ranges: its pools, and its service ranges.
+import { CLUSTER_CIDRS, type ClusterCidr, POOL_FINALIZER } from "../../shared/ipam/cluster-cidr.ts";
+import type { Ranges } from "../../shared/ipam/network.ts";
+import { hasCode, isGone } from "../../shared/kube/errors.ts";
+import { SERVICE_CIDRS } from "../../shared/kube/resources.ts";
+import { formatCidr, tryParseCidr } from "../../shared/net/cidr.ts";
+import { byPreference, type InvalidPool, type Pool, parsePool } from "./pools.ts";
+import type { Scope } from "./scope.ts";
+
+export interface Offer {
+  serviceCidrs: string[];
+  /** In order of preference, terminating ones included. */
+  pools: Pool[];
+  invalid: InvalidPool[];
+}
+
+export async function readOffer(scope: Scope): Promise<Offer> {
+  const [serviceCidrs, pools] = await Promise.all([readServiceCidrs(scope), readPools(scope)]);
+  return { serviceCidrs, ...pools };
+}
+
+export async function readPools({ kube, settings }: Scope): Promise<Omit<Offer, "serviceCidrs">> {
+  const parsed = settings.pools ? (await kube.list(CLUSTER_CIDRS)).map(parsePool) : [];
+  return {
+    pools: byPreference(parsed.filter((pool) => "cuts" in pool)),
+    invalid: parsed.filter((pool) => "problem" in pool),
+  };
+}
+
+async function readServiceCidrs({ kube }: Scope): Promise<string[]> {
+  try {
+    const texts = (await kube.list(SERVICE_CIDRS)).flatMap(({ spec }) => spec?.cidrs ?? []);
+    return texts.flatMap((text) => tryParseCidr(text) ?? []).map(formatCidr);
+  } catch (error) {
+    // Kubernetes before 1.33 has no such kind. A proxy's 404 proves nothing.
+    if (hasCode(error, 404) && error.status?.reason === "NotFound") return [];
+    throw error;
+  }
+}
+
+export function storedForm({ serviceCidrs, pools }: Offer): Required<Ranges> {
+  const summary = ({ name, cuts, hostBits, terminating }: Pool) => {
+    return { name, cidrs: cuts.map(({ range }) => formatCidr(range)), hostBits, terminating };
+  };
+  return { serviceCidrs, pools: pools.map(summary) };
+}
+
+export async function setFinalizer({ kube }: Scope, { metadata }: ClusterCidr, present: boolean): Promise<void> {
+  const { name, uid, resourceVersion, finalizers: current = [] } = metadata;
+  if (current.includes(POOL_FINALIZER) === present) return;
+  const finalizers = present ? [...current, POOL_FINALIZER] : current.filter((each) => each !== POOL_FINALIZER);
+  await kube.patch(CLUSTER_CIDRS, { name }, { metadata: { uid, resourceVersion, finalizers } }).catch((error) => {
+    if (!isGone(error, name)) throw error;
+  });
+}

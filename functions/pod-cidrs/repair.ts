@@ -1,0 +1,54 @@
+// Makes the bitmap equal to the claims. The allocator never breaks that, but a hand in the table can.
+import { put, remove, type Stored, WriteConflict } from "../../shared/aws/item.ts";
+import { pathTo, ROOTS, type StoredBits } from "../../shared/ipam/bits.ts";
+import { type Claim, ledgerKeys } from "../../shared/ipam/items.ts";
+import { type Network, networkKey, voided } from "../../shared/ipam/network.ts";
+import { bitsUnder, type Snapshot, wrongItems } from "../../shared/ipam/snapshot.ts";
+import { formatCidr } from "../../shared/net/cidr.ts";
+import type { FleetContext } from "../../shared/runtime/reconciler.ts";
+import { pause } from "../../shared/time.ts";
+
+/** A transaction that the snapshot saw half of has long finished by then. */
+const SETTLE_MS = 1000;
+
+/**
+ * Returns how many items it repaired. The claims are read again after the bits, and each write is on the version in the
+ * snapshot. Every change to a claim rewrites its bits, so a write that succeeds has missed no claim.
+ */
+export async function repair(fleet: FleetContext, network: Stored<Network>, snapshot: Snapshot): Promise<number> {
+  const { table, signal } = fleet;
+  const actual = new Map(snapshot.bits);
+  // Without its roots the ledger is rebuilt, not repaired.
+  if (!ROOTS.every((root) => actual.has(formatCidr(root)))) return 0;
+  if (wrongItems(actual, await bitsUnder(snapshot.claims)).length === 0) return 0;
+  await pause(SETTLE_MS, signal);
+  const keys = ledgerKeys(network.sk, network.epoch);
+  const expected = await bitsUnder(await table.query<Claim>(keys.pk, keys.claimsOf()));
+
+  let repaired = 0;
+  for (const wrong of wrongItems(actual, expected)) {
+    signal.throwIfAborted();
+    const current = await table.get<Network>(networkKey(network.sk));
+    if (current?.epoch !== network.epoch) break;
+    // With its ancestors, which are what shows that an absent item has not come and gone meanwhile.
+    const path = pathTo({ ...wrong, prefix: wrong.prefix + 1 });
+    const writes = path.map((item) => {
+      const [bits, before] = [expected.get(formatCidr(item)), actual.get(formatCidr(item))];
+      return bits ? put(keys.bits(item), bits, before) : remove({ ...keys.bits(item), version: before?.version });
+    });
+    try {
+      // Whoever damaged the bits may have removed claims too, so nothing is allocated until the clusters are read again.
+      await table.write(...writes, put(current, voided(current, () => true) ?? current, current));
+    } catch (error) {
+      if (error instanceof WriteConflict) continue;
+      throw error;
+    }
+    repaired++;
+    for (const [i, item] of path.entries()) {
+      const write = writes[i];
+      if (write && "put" in write) actual.set(formatCidr(item), write.put as Stored<StoredBits>);
+      else actual.delete(formatCidr(item));
+    }
+  }
+  return repaired;
+}

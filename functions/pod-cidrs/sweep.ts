@@ -1,0 +1,90 @@
+// Converges a whole cluster, from one list of its Nodes.
+import { isDeepStrictEqual } from "node:util";
+import { messageOf } from "../../shared/errors.ts";
+import { CLUSTER_CIDRS } from "../../shared/ipam/cluster-cidr.ts";
+import { memberOf, type Network, networkKey, withMember } from "../../shared/ipam/network.ts";
+import { type NodeFacts, needsCidrs } from "../../shared/ipam/node.ts";
+import { done } from "../../shared/runtime/outcome.ts";
+import { observe } from "../../shared/telemetry/metrics.ts";
+import { secondsSince } from "../../shared/time.ts";
+import { openAdopted } from "./adoption.ts";
+import { allocate, setWaiting } from "./allocate.ts";
+import { NODE } from "./keys.ts";
+import { metrics } from "./metrics.ts";
+import { wakePeers } from "./nodes.ts";
+import { type Observation, observeCluster } from "./observe.ts";
+import { type Offer, readOffer, setFinalizer, storedForm } from "./offer.ts";
+import { poolOf } from "./pools.ts";
+import { eventSource, type Scope } from "./scope.ts";
+import { settle } from "./settle.ts";
+
+const keyOf = ({ name, uid, version }: NodeFacts) => ({ kind: NODE, name, uid, version });
+
+export async function sweep(scope: Scope): Promise<void> {
+  const wanting = await converge(scope);
+  const [oldest] = wanting;
+  if (oldest && !scope.dryRun)
+    observe(metrics.longestWait, secondsSince(oldest.created), { Cluster: scope.cluster.name });
+  await scope.enqueue(wanting.map(keyOf));
+}
+
+/** Serves the longest-waiting Nodes first, and without another Event for each that still has to wait. */
+export async function rangesChanged(scope: Scope): Promise<void> {
+  const wanting = await converge(scope);
+  const results = await allocate(scope, wanting);
+  const unfinished = wanting.filter(({ uid }) => results.get(uid) !== done && results.get(uid) !== "full");
+  await scope.enqueue(unfinished.map((node) => ({ ...keyOf(node), version: undefined })));
+}
+
+/** Settles every claim and pool, and returns the Nodes that need CIDRs, oldest first. */
+async function converge(scope: Scope): Promise<NodeFacts[]> {
+  const [{ network }, offer] = await Promise.all([openAdopted(scope), readOffer(scope)]);
+  // Both come before the list, so that a release after it finds them as they should be.
+  const changed = await storeRanges(scope, network, offer);
+  const waited = memberOf(network, scope.cluster.name)?.waiting;
+  if (waited) await setWaiting(scope, false);
+
+  const observations = await observeCluster(scope, network);
+  const wanting = observations.map(({ node }) => node).filter(needsCidrs);
+  if (waited && wanting.length > 0) await setWaiting(scope, true);
+  const outdated = await settle(scope, network, observations);
+  await scope.enqueue(
+    outdated.map(({ uid, node, claim }) => ({ kind: NODE, uid, name: node?.name ?? claim?.node ?? uid })),
+  );
+  if (changed || observations.some(({ node }) => !node)) await wakePeers(scope);
+  await tendPools(scope, offer, observations);
+  return wanting.sort((a, b) => (a.created ?? "").localeCompare(b.created ?? ""));
+}
+
+async function storeRanges({ table, network: name, cluster }: Scope, read: Network, offer: Offer): Promise<boolean> {
+  const updated = (network: Network | undefined) => {
+    const member = memberOf(network, cluster.name) ?? { state: "due", epoch: "" };
+    const next = { ...member, ...storedForm(offer) };
+    return network && !isDeepStrictEqual(member, next) ? withMember(network, cluster.name, next) : undefined;
+  };
+  return updated(read) !== undefined && (await table.update<Network>(networkKey(name), updated)) !== undefined;
+}
+
+async function tendPools(scope: Scope, { pools, invalid }: Offer, observations: Observation[]): Promise<void> {
+  const live = pools.some(({ terminating }) => terminating) ? observations : [];
+  const inUse = new Set(live.flatMap(({ node, claim }) => (node ? [claim?.pool, poolOf(node, pools)] : [])));
+  const failures = await Promise.allSettled([
+    ...pools
+      .filter(({ name, terminating }) => !(terminating && inUse.has(name)))
+      .map(({ object, terminating }) => setFinalizer(scope, object, !terminating)),
+    ...invalid.map(({ object, problem }) => {
+      if (object.metadata.deletionTimestamp) return setFinalizer(scope, object, false);
+      const event = {
+        source: eventSource(scope),
+        type: "Warning",
+        reason: "InvalidClusterCIDR",
+        message: problem,
+      } as const;
+      return scope.record(CLUSTER_CIDRS, object.metadata, event);
+    }),
+  ]);
+  for (const { reason } of failures.filter((each) => each.status === "rejected")) {
+    // The pool changed meanwhile, or cannot be written. Neither should keep Nodes from their CIDRs.
+    scope.log.warn("could not update a pool's finalizer; left to the next look", { error: messageOf(reason) });
+  }
+}
