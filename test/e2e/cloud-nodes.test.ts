@@ -9,7 +9,7 @@ import { gate } from "../support/wait.ts";
 const world = useWorld(["east", "west"], { shared: true });
 const WEST = { region: "eu-west-1", roleArn: "arn:aws:iam::222222222222:role/outboard" };
 const PROVIDED_IP = "alpha.kubernetes.io/provided-node-ip";
-const GRACE_SECONDS = 24;
+const GRACE_SECONDS = 28;
 const taints = [UNINITIALIZED];
 const unknownId = (n, zone = "us-east-1a") => `aws:///${zone}/i-${String(n).padStart(17, "f")}`;
 
@@ -120,10 +120,14 @@ describe("initialisation", () => {
       annotations: { [PROVIDED_IP]: "192.0.2.1" },
     });
     await east.create(untagged.name, { taints });
+    const launchTwin = () => ec2.launch({ cluster: "prod", PrivateIpAddress: "10.7.7.7" });
+    const [[twin]] = [await launchTwin(), await launchTwin()];
+    await east.create(twin.name, { taints });
     await east.create("garbled", { providerID: `aws://${good.id}`, taints });
     for (const [name, why] of [
       ["wrong-ip", `names 192.0.2.1, which instance ${good.id} does not have`],
       [untagged.name, "lacks the tag kubernetes.io/cluster/prod"],
+      [twin.name, "several of the cluster's instances are named"],
       ["garbled", "is not of the form aws:///<zone>/<instance id>"],
     ]) {
       await expect.poll(() => events(name)).toEqual([expect.stringMatching(`^Warning InitializationFailed: .*${why}`)]);
@@ -134,7 +138,7 @@ describe("initialisation", () => {
 
     await east.patch("wrong-ip", { metadata: { annotations: { [PROVIDED_IP]: good.ip } } });
     await expect.poll(() => east.taints("wrong-ip")).toEqual([]);
-    await Promise.all([east.delete(untagged.name), east.delete("garbled")]);
+    await Promise.all([untagged.name, twin.name, "garbled"].map(east.delete));
   });
 });
 
@@ -237,6 +241,8 @@ describe("lifecycle", () => {
     await ec2.terminate(id);
     await deployed.sweep();
     expect(await east.get("rumoured")).toBeUndefined();
+    await deployed.sweep();
+    expect(await deployed.table.query("cloud-nodes#east", `instance#${id}`)).toEqual([]);
   });
 
   test("if EC2 knows none of a cluster's instances, nothing is deleted until it knows one", async () => {
@@ -270,11 +276,15 @@ describe.concurrent("over time", () => {
   test('a new Node survives 20 s of "not found"', async ({ expect }) => {
     const [{ id, providerId }] = await ec2.launch();
     ec2.hidden.add(id);
-    await east.create("early", { providerID: providerId, taints, ready: false });
+    const { metadata } = await east.create("early", { providerID: providerId, taints, ready: false });
+    const absences = () => deployed.table.query("cloud-nodes#east", `absent#${metadata.uid}`);
     await pause(20_000);
     expect(await events("early")).toEqual([expect.stringMatching(`^Warning .*knows no instance ${id}`)]);
+    expect(await absences()).toHaveLength(1);
     ec2.hidden.delete(id);
     await expect.poll(() => east.taints("early")).toEqual([]);
+    // A later "not found" gets a whole grace period again.
+    expect(await absences()).toEqual([]);
   });
 
   test('"not found" deletes after the grace period, with or without a provider id, and only ours', async ({

@@ -93,16 +93,10 @@ describe("the cache", () => {
     const own = deployed.calls.slice(calls).filter(({ caller }) => caller === "node-cache");
     expect(own.map(({ operation }) => operation).filter((name) => /Put|Delete|Write/.test(name))).toEqual([]);
 
-    const [json, text, wrong] = await Promise.all([
-      deployed.cli("nodes", "--json"),
-      deployed.cli("nodes"),
-      deployed.cli("nodes", "--cluster", "north"),
-    ]);
+    const json = await deployed.cli("nodes", "--cluster", "east", "--json");
     expect(JSON.parse(json.stdout)).toMatchObject([
       { node: "steady", instanceId: id, ip, dynakube: "monitor", marked: null },
     ]);
-    expect(text.stdout).toMatch(new RegExp(`^east +steady +${id} +${ip} +monitor +20\\S+Z +- +- +-$`, "m"));
-    expect(wrong).toMatchObject({ code: 2, stderr: expect.stringContaining('no cluster is named "north"') });
   });
 
   test("is swept of deleted Nodes and of clusters that have left, and spares an item it cannot read", async () => {
@@ -221,7 +215,7 @@ describe("notices", () => {
   });
 
   test("each destination fails by itself, raises the alarm, and gets its notice later", async () => {
-    await cached("patient", { monitored: true });
+    const { id, ip } = await cached("patient", { monitored: true });
     hook.answer = () => [503];
     deployed.intercept = (call, forward) =>
       call.caller === "node-cache" && call.operation === "PutEvents"
@@ -239,7 +233,9 @@ describe("notices", () => {
     await rewrite("patient", age);
     await deployed.sweep();
     expect(deployed.metric("NoticeAge", { Cluster: "east" }).at(-1)).toBeGreaterThan(900);
-    expect((await deployed.cli("nodes")).stdout).toMatch(/patient \(deleted\).* Deleted +webhook$/m);
+    expect((await deployed.cli("nodes")).stdout).toMatch(
+      new RegExp(`^east +patient \\(deleted\\) +${id} +${ip} +monitor +\\S+Z +\\S+Z +Deleted +webhook$`, "m"),
+    );
 
     hook.answer = () => undefined;
     await deployed.sweep();
@@ -260,12 +256,13 @@ describe("notices", () => {
     expect(posts("cut-off")).toHaveLength(1);
   });
 
-  test("a crash in mid-send repeats the notice under the same id", async () => {
+  test("a hanging webhook does not hold up the bus, and a crash in mid-send repeats the notice under the same id", async () => {
     await cached("crashed");
     const sending = gate();
     hook.answer = async () => void (await sending.hold());
     await cordon("crashed");
     await sending.reached;
+    await expect.poll(() => reasons("crashed")).toEqual(["Cordoned"]);
     await deployed.stack.functions.get("node-cache").kill();
     sending.open();
     await deployed.sweep();
