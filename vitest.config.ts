@@ -8,6 +8,8 @@ export default defineConfig({
     hookTimeout: 180_000,
     // End-to-end tests spend most of their time waiting on timers, so more files than cores is faster.
     maxWorkers: 3,
+    // Files in one worker then share the loaded CDK and the built bundles.
+    isolate: false,
     expect: { requireAssertions: true, poll: { timeout: 90_000, interval: 100 } },
     // No SDK may find real credentials or a metadata service.
     env: {

@@ -3,9 +3,10 @@ import { messageOf, UsageError } from "../shared/errors.ts";
 import { cidrs } from "./commands/cidrs.ts";
 import { local } from "./commands/local.ts";
 import { manifests } from "./commands/manifests.ts";
+import { nodes } from "./commands/nodes.ts";
 import { warn } from "./output.ts";
 
-const COMMANDS = [local, manifests, cidrs];
+const COMMANDS = [local, manifests, cidrs, nodes];
 
 const program = new Command("outboard")
   .description("Kubernetes controllers that run outside the cluster, as AWS Lambda functions")

@@ -1,5 +1,8 @@
 import { balancer } from "../functions/balancer/controller.ts";
+import { cloudNodes } from "../functions/cloud-nodes/controller.ts";
 import { clusters } from "../functions/clusters/controller.ts";
+import { multiClusterService } from "../functions/multi-cluster-service/controller.ts";
+import { nodeCache } from "../functions/node-cache/controller.ts";
 import { podCidrs } from "../functions/pod-cidrs/controller.ts";
 import type { Controller } from "../shared/runtime/controller.ts";
 
@@ -8,5 +11,8 @@ import type { Controller } from "../shared/runtime/controller.ts";
 export const CONTROLLERS: Controller[] = [
   clusters,
   podCidrs,
+  cloudNodes,
+  nodeCache,
   balancer,
+  multiClusterService,
 ];

@@ -1,5 +1,7 @@
-import { randomUUID } from "node:crypto";
+import { hash, randomUUID } from "node:crypto";
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { Worker } from "node:worker_threads";
 import type { Statement } from "./iam.ts";
@@ -14,6 +16,9 @@ export interface FunctionSpec {
   policy: Statement[];
 }
 
+/** V8's compiled code for each bundle, by the bundle's hash. */
+const compiledCode = new Map<string, Uint8Array>();
+
 /** One Lambda function: its bundle in as many workers as there are invocations at once. */
 export class LocalFunction {
   readonly spec: FunctionSpec;
@@ -22,10 +27,14 @@ export class LocalFunction {
   invocations = 0;
   readonly #warm: Worker[] = [];
   readonly #log: (line: string) => void;
+  readonly #entry: { filename: string; exported: string | undefined; digest: string };
 
   constructor(spec: FunctionSpec, log: (line: string) => void) {
     this.spec = spec;
     this.#log = log;
+    const [file, exported] = spec.handler.split(".");
+    const filename = join(spec.dir, `${file}.cjs`);
+    this.#entry = { filename, exported, digest: hash("sha256", readFileSync(filename)) };
   }
 
   /** Rejects when the handler throws, times out or dies. */
@@ -39,11 +48,12 @@ export class LocalFunction {
     try {
       const context = { functionName: name, memoryLimitInMB: String(memorySize), awsRequestId: randomUUID() };
       worker.postMessage({ event, context, deadline: Date.now() + timeoutSeconds * 1000 });
-      const [{ result, error }] = await Promise.race([
+      const [{ result, error, compiled }] = await Promise.race([
         once(worker, "message", settled),
         once(worker, "exit", settled).then(() => Promise.reject(new Error("the invocation timed out or was killed"))),
       ]);
       this.#warm.push(worker);
+      if (compiled) compiledCode.set(this.#entry.digest, compiled);
       if (error !== undefined) throw new Error(error);
       return result;
     } finally {
@@ -59,9 +69,9 @@ export class LocalFunction {
   }
 
   #spawn(): Worker {
-    const { dir, handler, environment, memorySize } = this.spec;
+    const { dir, environment, memorySize } = this.spec;
     const worker = new Worker(new URL("./worker.mjs", import.meta.url), {
-      workerData: { dir, handler },
+      workerData: { ...this.#entry, cachedData: compiledCode.get(this.#entry.digest) },
       env: { ...environment, LAMBDA_TASK_ROOT: dir },
       execArgv: [],
       resourceLimits: { maxOldGenerationSizeMb: memorySize },

@@ -55,6 +55,11 @@ export class Connection {
     return this.#verified.get(maxAgeMs);
   }
 
+  /** Like `verify(0)`, but asks even a cluster that was just found down, so that a failure too is news. */
+  verifyNow(): Promise<Verified> {
+    return this.#verified.get(0);
+  }
+
   /** Whether the cluster has joined the fleet, reachable or not. */
   async hasJoined(): Promise<boolean> {
     return (await this.#credential.get(0)).state !== "disconnected";

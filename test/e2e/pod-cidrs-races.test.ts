@@ -1,0 +1,227 @@
+// Each test holds one worker at a chosen call while the world moves on.
+import { expect, test } from "vitest";
+import { json } from "../../infra/local/call.ts";
+import { MARKER } from "../../shared/fleet/marker.ts";
+import { CONFIG_MAPS, NODES } from "../../shared/kube/resources.ts";
+import { SWEEP } from "../../shared/runtime/hint.ts";
+import { addNode, assertConverged, cidrsOf, converged, join, readLedger, removeNode } from "../support/ipam.ts";
+import { dumpTable, restoreTable, wipeTable } from "../support/table.ts";
+import { useWorld } from "../support/use-world.ts";
+import { gate, until } from "../support/wait.ts";
+
+const world = useWorld(["east", "west"]);
+
+async function deploy(range, clusters = ["east"]) {
+  const deployed = await world.deploy({
+    clusters: clusters.map((name) => ({ name, podCidrs: { network: "prod", clusterCidrs: range } })),
+  });
+  const states = async () => Object.values((await readLedger(deployed.table, "prod")).network?.members ?? {});
+  await until(
+    "adoption",
+    async () => (await states()).filter(({ state }) => state === "adopted").length === clusters.length,
+  );
+  await deployed.idle();
+  return deployed;
+}
+
+const isAssigning = ({ method, body }) => method === "PATCH" && body.includes("podCIDR");
+const isListingNodes = ({ path, query }) => path === "/api/v1/nodes" && !query.has("watch");
+
+test.each([
+  ["its read of the ledger", "BatchGetItem"],
+  ["its transaction", "TransactWriteItems"],
+])("a worker that stalls at %s across a wipe takes no block twice", async (_, operation) => {
+  const { east } = world.clusters;
+  const deployed = await deploy("10.0.0.0/16");
+  await join(east, "old");
+  await deployed.idle();
+  const stall = gate();
+  deployed.intercept = async (call, forward) => {
+    if (call.operation !== operation) return forward(call);
+    // A read is answered from before the wipe; a write arrives after it.
+    const early = operation === "BatchGetItem" && (await forward(call));
+    await stall.hold();
+    return early || forward(call);
+  };
+  await addNode(east, "stalled");
+  await stall.reached;
+  await wipeTable(world);
+  await addNode(east, "manual", { cidrs: ["10.0.1.0/24"] });
+  await join(east, "new");
+  stall.open();
+  await deployed.idle();
+  expect(await converged(deployed.table, "prod", [east])).toBe(4);
+});
+
+test("adoption voids a patch that is in flight across a wipe", async () => {
+  const { east, west } = world.clusters;
+  const deployed = await deploy("10.0.0.0/24", ["east", "west"]);
+  const stall = gate();
+  let held;
+  east.proxy.fault = async (call) => {
+    if (isAssigning(call) && (await stall.hold())) held = call;
+  };
+  await addNode(east, "stalled");
+  await stall.reached;
+  await wipeTable(world);
+  // East is adopted, but its Node is not served, so the only block goes to west.
+  deployed.deliver = (event, send) => event.detail.cluster === "west" && send();
+  deployed.intercept = (call, forward) =>
+    call.operation === "TransactWriteItems" && call.body.includes("claim#east")
+      ? json({ __type: "ValidationException" }, 400)
+      : forward(call);
+  expect(await join(west, "winner")).toEqual(["10.0.0.0/24"]);
+  stall.open();
+  await expect.poll(() => held?.status).toBe(409);
+  expect(await cidrsOf(east, "stalled")).toBeUndefined();
+});
+
+test("a patch for a deleted Node cannot land on its namesake", async () => {
+  const { east } = world.clusters;
+  const deployed = await deploy("10.0.0.0/24");
+  const stall = gate();
+  let held;
+  east.proxy.fault = async (call) => {
+    if (isAssigning(call) && (await stall.hold())) held = call;
+  };
+  await addNode(east, "twin");
+  await stall.reached;
+  await removeNode(east, "twin");
+  expect(await join(east, "heir")).toEqual(["10.0.0.0/24"]);
+  await addNode(east, "twin");
+  stall.open();
+  await expect.poll(() => held?.status).toBeGreaterThanOrEqual(409);
+  await deployed.idle();
+  expect(await cidrsOf(east, "twin")).toBeUndefined();
+});
+
+test("a sweep does not release a claim that is newer than its list", async () => {
+  const { east } = world.clusters;
+  const deployed = await deploy("10.0.0.0/16");
+  const stall = gate();
+  east.proxy.fault = async (call) => {
+    if (!isListingNodes(call)) return undefined;
+    const body = await east.kube.request({ method: "GET", path: call.path });
+    await stall.hold();
+    return { status: 200, body };
+  };
+  await deployed.hint("podCidrs", "east", [SWEEP]);
+  await stall.reached;
+  await join(east, "newer");
+  stall.open();
+  await deployed.idle();
+  expect(await assertConverged(deployed.table, "prod", [east])).toBe(1);
+  expect(deployed.metric("CidrsReleased")).toEqual([]);
+});
+
+test("adopting a Node whose block was freed and reused meanwhile leaves the block with its new holder", async () => {
+  const { east } = world.clusters;
+  const deployed = await deploy("10.0.0.0/24");
+  await join(east, "old");
+  await deployed.idle();
+  await wipeTable(world);
+  const stall = gate();
+  east.proxy.fault = async (call) => {
+    if (!isListingNodes(call)) return undefined;
+    const body = await east.kube.request({ method: "GET", path: call.path });
+    await stall.hold();
+    return { status: 200, body };
+  };
+  await deployed.hint("podCidrs", "east", [SWEEP]);
+  await stall.reached;
+  await removeNode(east, "old");
+  expect(await join(east, "heir")).toEqual(["10.0.0.0/24"]);
+  stall.open();
+  await expect
+    .poll(() => deployed.logs)
+    .toContainEqual(expect.objectContaining({ message: "recorded", object: "old" }));
+  await deployed.sweep();
+  expect(await assertConverged(deployed.table, "prod", [east])).toBe(1);
+  expect(deployed.metric("OverlappingCidrs")).toEqual([]);
+});
+
+test.each(["claim", "bits"])(
+  "a repair that reads half a transaction, without its %s, changes nothing",
+  async (half) => {
+    const { east } = world.clusters;
+    const deployed = await deploy("10.0.0.0/16");
+    await join(east, "a");
+    const before = await dumpTable(world);
+    await join(east, "b");
+    await deployed.idle();
+    const whole = await dumpTable(world);
+    const isHalf = ({ sk }) => sk.S.includes(`#${half}#`);
+    const inLedger = ({ pk }) => pk.S === "ipam#prod";
+    const torn = [...whole.filter((item) => !isHalf(item)), ...before.filter(isHalf)].filter(inLedger);
+    let served = 0;
+    deployed.intercept = (call, forward) => {
+      const isSnapshot = call.input.KeyConditionExpression === "pk = :pk" && call.body.includes("ipam#prod");
+      return isSnapshot && ++served ? json({ Items: torn }) : forward(call);
+    };
+    await deployed.sweep();
+    expect(served).toBe(1);
+    expect((await dumpTable(world)).filter(inLedger)).toEqual(whole.filter(inLedger));
+    expect(deployed.metric("BitmapItemsRepaired")).toEqual([]);
+  },
+);
+
+test.each([
+  ["a claim", (sk) => sk.includes("#claim#")],
+  ["a bitmap item", (sk) => sk.endsWith("#bits#10.0.0.0/16")],
+  ["a root", (sk) => sk.endsWith("#bits#0.0.0.0/0")],
+  ["every claim and leaf", (sk) => sk.includes("#claim#") || sk.endsWith("#bits#10.0.0.0/16")],
+])("after %s is deleted by hand, sweeps restore the ledger and no block goes out twice", async (_, chosen) => {
+  const { east } = world.clusters;
+  const deployed = await deploy("10.0.0.0/23");
+  await join(east, "a");
+  await deployed.idle();
+  await wipeTable(world, ({ sk }) => chosen(sk.S));
+  await addNode(east, "b");
+  await deployed.sweep();
+  await deployed.sweep();
+  expect(await converged(deployed.table, "prod", [east])).toBe(2);
+  const epochs = (await dumpTable(world)).filter(({ pk }) => pk.S === "ipam#prod").map(({ sk }) => sk.S.split("#")[0]);
+  expect(new Set(epochs).size).toBe(1);
+});
+
+test("a table that disagrees with a marker's epoch is not trusted for any cluster", async () => {
+  const { east, west } = world.clusters;
+  const deployed = await deploy("10.0.0.0/22", ["east", "west"]);
+  const backup = await dumpTable(world);
+  await wipeTable(world);
+  expect(await join(west, "w")).toEqual(["10.0.0.0/24"]);
+  await deployed.idle();
+  await restoreTable(world, backup);
+  expect(await join(east, "e")).toEqual(["10.0.1.0/24"]);
+  await converged(deployed.table, "prod", [east, west]);
+});
+
+test("a pending block that an adoption finds on another Node is replaced, and freed only once the Node has the new one", async () => {
+  const { east } = world.clusters;
+  const deployed = await deploy("10.0.0.0/16");
+  east.proxy.fault = (call) => (isAssigning(call) ? { status: 500 } : undefined);
+  await addNode(east, "pending");
+  const claim = async () => (await readLedger(deployed.table, "prod")).claims.find(({ node }) => node === "pending");
+  await expect.poll(claim).toMatchObject({ cidrs: ["10.0.0.0/24"] });
+  await addNode(east, "foreign", { cidrs: ["10.0.0.0/24"] });
+  await expect.poll(claim).toMatchObject({ cidrs: ["10.0.1.0/24"], superseded: ["10.0.0.0/24"] });
+  east.proxy.fault = undefined;
+  await deployed.sweep();
+  expect(await converged(deployed.table, "prod", [east])).toBe(2);
+});
+
+test("once another deployment takes the cluster over, the very next Node is left to it", async () => {
+  const { east } = world.clusters;
+  const deployed = await deploy("10.0.0.0/16");
+  await join(east, "ours");
+  await east.kube.patch(CONFIG_MAPS, MARKER, { data: { owner: "aws/123456789012/eu-west-1/other" } });
+  east.proxy.calls = [];
+  const { metadata } = await addNode(east, "theirs");
+  await expect
+    .poll(() => deployed.hints.flatMap(({ keys }) => keys).some(({ uid }) => uid === metadata.uid))
+    .toBe(true);
+  await deployed.sweep();
+  expect(east.proxy.writes).toEqual([]);
+  expect((await east.kube.get(NODES, { name: "theirs" })).spec.podCIDR).toBeUndefined();
+  expect(deployed.metric("ClusterMismatched", { Cluster: "east" })).toEqual([1]);
+});
