@@ -26,6 +26,8 @@ export function bundle(entry: string): string {
       format: "cjs",
       // The ES module builds are the ones that can be shaken.
       mainFields: ["module", "main"],
+      // Otherwise the first request would wait for the ES module loader to start.
+      supported: { "dynamic-import": false },
       minifyWhitespace: true,
       minifySyntax: true,
       legalComments: "none",
