@@ -38,7 +38,7 @@ export async function readNetworks({ table, config }: Target) {
   );
 }
 
-export function renderRanges(networks: NetworkReport[]): string {
+export function renderRanges(networks: Omit<NetworkReport, "blocks">[]): string {
   if (networks.length === 0) return "No network has been adopted yet.";
   const rows = networks.flatMap(({ name, ranges }) =>
     ranges.map(({ range, pool, prefix, used, total, percent }) => [

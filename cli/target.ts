@@ -1,12 +1,14 @@
 // The deployment that a command acts on.
+import { GetCallerIdentityCommand, STSClient } from "@aws-sdk/client-sts";
 import type { Command } from "commander";
 import { findRunning } from "../infra/local/running.ts";
-import type { AwsOptions } from "../shared/aws/client.ts";
+import { type AwsOptions, errorName, withDeadlines } from "../shared/aws/client.ts";
 import { Table } from "../shared/aws/table.ts";
 import { loadConfig } from "../shared/config/load.ts";
 import type { Config } from "../shared/config/schema.ts";
+import { messageOf } from "../shared/errors.ts";
 import { Credentials } from "../shared/fleet/credentials.ts";
-import { resourceNames } from "../shared/names.ts";
+import { awsOwner, localOwner, resourceNames } from "../shared/names.ts";
 
 export interface TargetOptions {
   config: string;
@@ -35,7 +37,12 @@ export const JSON_OPTION = ["--json", "print JSON"] as const;
 export function withTarget<Options>(action: (target: Target, options: Options & TargetOptions) => Promise<void>) {
   return async (_: unknown, command: Command) => {
     const options = command.optsWithGlobals() as Options & TargetOptions;
-    await action(await openTarget(options), options);
+    const target = await openTarget(options);
+    await action(target, options).catch((error: unknown) => {
+      if (!/^(ResourceNotFoundException|QueueDoesNotExist)$/.test(errorName(error))) throw error;
+      const hint = `is ${target.config.name} deployed from this configuration, in this account and region?`;
+      throw new Error(`${messageOf(error)}; ${hint}`);
+    });
   };
 }
 
@@ -52,4 +59,18 @@ async function openTarget({ config: file, local = false }: TargetOptions): Promi
     table: new Table(names.table, aws),
     credentials: new Credentials(config.name, aws),
   };
+}
+
+export async function identityOf({ aws }: Target) {
+  const sts = new STSClient(withDeadlines(aws));
+  const [, partition = "aws", , , account = ""] =
+    (await sts.send(new GetCallerIdentityCommand())).Arn?.split(":") ?? [];
+  return { partition, account, region: await sts.config.region() };
+}
+
+/** How markers name the deployment. */
+export async function ownerOf(target: Target): Promise<string> {
+  if (target.local) return localOwner(target.config.name);
+  const { account, region } = await identityOf(target);
+  return awsOwner(account, region, target.config.name);
 }

@@ -6,6 +6,8 @@ export function resourceNames(deployment: string) {
     function: (job: string) => `${deployment}-${kebab(job)}`,
     queue: (controller: string) => `${deployment}-${kebab(controller)}`,
     deadLetters: (controller: string) => `${deployment}-${kebab(controller)}-dead`,
+    /** Roles are global, and one account may hold a deployment of this name in each region. */
+    eksRole: (region: string) => `${deployment}-${region}-eks`,
     secret: (cluster: string) => `${deployment}/clusters/${cluster}/credential`,
   };
 }
@@ -17,4 +19,8 @@ export function kebab(name: string): string {
 /** How a marker names a deployment on AWS. */
 export function awsOwner(account: string, region: string, deployment: string): string {
   return `aws/${account}/${region}/${deployment}`;
+}
+
+export function localOwner(deployment: string): string {
+  return `local/${deployment}`;
 }

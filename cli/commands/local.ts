@@ -30,6 +30,9 @@ export function local(program: Command): void {
 async function run(file: string, options: Options): Promise<void> {
   const config = loadConfig(file);
   for (const cluster of config.clusters) loadKubeconfig(cluster);
+  for (const { name } of config.clusters.filter(({ events }) => events === "webhook")) {
+    warn(`cluster ${name} has events: webhook, and no webhook listens here, so only sweeps serve it`);
+  }
   if (await findRunning(file)) throw new Error(`outboard local is already running with ${file}`);
   const stop = new AbortController();
   const stopped = once(stop.signal, "abort");

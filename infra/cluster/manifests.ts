@@ -57,7 +57,8 @@ export function rulesFor(cluster: ClusterConfig, config: Config): RbacRule[] {
 }
 
 export function rbacFor(cluster: ClusterConfig, config: Config): Manifest[] {
-  const subjects = [{ kind: "ServiceAccount", ...SERVICE_ACCOUNT }];
+  const group = { kind: "Group", apiGroup: RBAC_GROUP, name: EKS_GROUP };
+  const subjects = [{ kind: "ServiceAccount", ...SERVICE_ACCOUNT }, ...(cluster.eks ? [group] : [])];
   const roles = [...Map.groupBy(rulesFor(cluster, config), ({ namespace }) => namespace)].flatMap(
     ([namespace, rules]): Manifest[] => {
       const kind = namespace ? "Role" : "ClusterRole";

@@ -23,7 +23,8 @@ export function functionSpecs(template: Template, endpointOf: (name: string) => 
     const { FunctionName: name, Code, Handler, Timeout, MemorySize, Role, Environment } = properties;
     const own = policies.filter(({ Roles }) => Roles.includes(lastName(Role)));
     const policy = own.flatMap(({ PolicyDocument }) => PolicyDocument.Statement);
-    const leavesTheMachine = !emulatedEc2 && policy.some(({ Action }) => /\b(ec2|sts):/.test(String(Action)));
+    const leavesTheMachine =
+      !emulatedEc2 && policy.some(({ Action }) => /\b(sts:|ec2:Describe(Instances|RouteTables))/.test(String(Action)));
     const endpoint = endpointOf(name);
     const access = leavesTheMachine
       ? { ...process.env, ...Object.fromEntries(LOCAL_SERVICES.map((each) => [`AWS_ENDPOINT_URL_${each}`, endpoint])) }

@@ -6,13 +6,12 @@ import { messageOf } from "../../shared/errors.ts";
 import { type Credential, Credentials } from "../../shared/fleet/credentials.ts";
 import { hasStarted, LEASE_KEY, type Lease } from "../../shared/fleet/lease.ts";
 import { requireAdoption } from "../../shared/ipam/membership.ts";
-import { resourceNames } from "../../shared/names.ts";
+import { localOwner, resourceNames } from "../../shared/names.ts";
 import { pause } from "../../shared/time.ts";
 import { install, issueToken } from "../cluster/install.ts";
 import { endpointOf, loadKubeconfig, withKube } from "../cluster/kubeconfig.ts";
 import { type Claimant, type Consent, NotOurs, takeOwnership } from "../cluster/ownership.ts";
 import type { LocalStack } from "./stack.ts";
-import { localOwner } from "./template.ts";
 
 const RETRY_MS = 5000;
 
@@ -25,7 +24,7 @@ export interface JoinOptions extends Consent {
 /** Starts the stack, and resolves once every cluster is watched or reported as unusable. */
 export async function joinAndStart(stack: LocalStack, config: Config, options: JoinOptions): Promise<void> {
   const table = new Table(resourceNames(config.name).table, stack.aws);
-  const claimant = { config, owner: localOwner(config), table };
+  const claimant = { config, owner: localOwner(config.name), table };
   const credentials = new Credentials(config.name, stack.aws);
   const links = config.clusters.map((cluster) => link(claimant, cluster, credentials, options));
 

@@ -8,6 +8,7 @@ export function secretsService(secrets: Map<string, string | undefined>): Servic
     if (call.operation === "GetSecretValue") {
       return secrets.get(Name) === undefined ? missing : json({ Name, SecretString: secrets.get(Name) });
     }
+    if (call.operation === "DescribeSecret") return secrets.has(Name) ? json({ Name }) : missing;
     if (call.operation !== "PutSecretValue") return unmodelled(call);
     if (!secrets.has(Name)) return missing;
     secrets.set(Name, String(call.input.SecretString));

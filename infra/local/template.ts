@@ -2,6 +2,7 @@
 import { join } from "node:path";
 import { App } from "aws-cdk-lib";
 import type { Config } from "../../shared/config/schema.ts";
+import { localOwner } from "../../shared/names.ts";
 import { OutboardStack } from "../stack/stack.ts";
 
 export const ACCOUNT = "000000000000";
@@ -12,7 +13,7 @@ const MODELLED: Record<string, string[] | "inert"> = {
   "AWS::Events::EventBus": ["Name"],
   "AWS::Events::Rule": ["EventBusName", "EventPattern", "ScheduleExpression", "State", "Targets"],
   "AWS::IAM::Policy": ["PolicyDocument", "PolicyName", "Roles"],
-  "AWS::IAM::Role": ["AssumeRolePolicyDocument", "RoleName"],
+  "AWS::IAM::Role": ["AssumeRolePolicyDocument", "RoleName", "Tags"],
   "AWS::Lambda::EventInvokeConfig": ["FunctionName", "Qualifier", "MaximumEventAgeInSeconds", "MaximumRetryAttempts"],
   "AWS::Lambda::EventSourceMapping": [
     ...["EventSourceArn", "FunctionName", "BatchSize", "FunctionResponseTypes", "ScalingConfig"],
@@ -20,6 +21,7 @@ const MODELLED: Record<string, string[] | "inert"> = {
   "AWS::Lambda::Function": [
     ...["FunctionName", "Code", "Handler", "Environment", "Timeout", "MemorySize", "Role"],
     ...["Architectures", "Description", "LoggingConfig", "RecursiveLoop", "Runtime", "VpcConfig"],
+    "ReservedConcurrentExecutions",
   ],
   "AWS::SecretsManager::Secret": ["Name", "Description"],
   "AWS::SQS::Queue": [
@@ -31,7 +33,12 @@ const MODELLED: Record<string, string[] | "inert"> = {
   ],
   "AWS::CloudWatch::Alarm": "inert",
   "AWS::CloudWatch::Dashboard": "inert",
+  "AWS::EC2::SecurityGroup": "inert",
+  "AWS::EC2::SecurityGroupIngress": "inert",
+  "AWS::EC2::VPCEndpoint": "inert",
+  "AWS::Events::EventBusPolicy": "inert",
   "AWS::Lambda::Permission": "inert",
+  "AWS::Lambda::Url": "inert",
   "AWS::Logs::LogGroup": "inert",
   "AWS::SNS::Topic": "inert",
   "AWS::SNS::TopicPolicy": "inert",
@@ -41,8 +48,6 @@ const MODELLED: Record<string, string[] | "inert"> = {
 export interface RawTemplate {
   Resources: Record<string, { Type: string; Properties?: Record<string, unknown> }>;
 }
-
-export const localOwner = (config: Config) => `local/${config.name}`;
 
 export class Template {
   readonly region: string;
@@ -70,7 +75,7 @@ export class Template {
       treeMetadata: false,
       builtinCloudFormationValidation: false,
     });
-    const stack = new OutboardStack(app, { config, owner: localOwner(config), env: { account: ACCOUNT, region } });
+    const stack = new OutboardStack(app, { config, owner: localOwner(config.name), env: { account: ACCOUNT, region } });
     return new Template(app.synth({ skipValidation: true }).getStackByName(stack.stackName).template, region, outdir);
   }
 

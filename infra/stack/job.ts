@@ -1,4 +1,4 @@
-import { Duration, RemovalPolicy } from "aws-cdk-lib";
+import { Duration, RemovalPolicy, Tags } from "aws-cdk-lib";
 import { PolicyStatement, Role, ServicePrincipal } from "aws-cdk-lib/aws-iam";
 import * as lambda from "aws-cdk-lib/aws-lambda";
 import { LogGroup, RetentionDays } from "aws-cdk-lib/aws-logs";
@@ -8,6 +8,9 @@ import { resourceNames } from "../../shared/names.ts";
 import type { IamRule } from "../../shared/runtime/controller.ts";
 import { HANDLER, writeAsset } from "./bundle.ts";
 import { acknowledgeWildcard } from "./nag.ts";
+
+/** On each function's role, so that a role in another account can trust them all. */
+export const DEPLOYMENT_TAG = "outboard.dev/deployment";
 
 /** What all functions of a deployment share. */
 export interface Site {
@@ -32,6 +35,7 @@ export class Job extends Construct {
   readonly function: lambda.Function;
   readonly role: Role;
   readonly logs: LogGroup;
+  readonly #actions: string[] = [];
 
   constructor(scope: Construct, name: string, { config, owner }: Site, props: JobProps) {
     super(scope, name);
@@ -44,7 +48,8 @@ export class Job extends Construct {
     });
     this.role = new Role(this, "Role", { assumedBy: new ServicePrincipal("lambda.amazonaws.com") });
     this.logs.grantWrite(this.role);
-    for (const rule of props.rules) grant(this.role, rule);
+    Tags.of(this.role).add(DEPLOYMENT_TAG, config.name);
+    for (const rule of props.rules) this.allow(rule);
 
     this.function = new lambda.Function(this, "Function", {
       functionName,
@@ -65,6 +70,16 @@ export class Job extends Construct {
       },
       ...props.overrides,
     });
+  }
+
+  /** For a call that the function's code makes. */
+  allow(rule: IamRule): void {
+    this.#actions.push(...rule.actions);
+    grant(this.role, rule);
+  }
+
+  calls(service: string): boolean {
+    return this.#actions.some((action) => action.startsWith(`${service}:`));
   }
 }
 

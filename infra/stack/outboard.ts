@@ -13,9 +13,13 @@ import { busArn } from "./access.ts";
 import { Alarms } from "./alarms.ts";
 import { ControllerResources } from "./controller.ts";
 import { addDashboard } from "./dashboard.ts";
+import { addEksRole } from "./eks.ts";
 import type { Site } from "./job.ts";
 import { acknowledge } from "./nag.ts";
+import { placeInVpc } from "./network.ts";
+import { acceptForwardedEvents } from "./remote.ts";
 import { addWatcher } from "./watcher.ts";
+import { addWebhook } from "./webhook.ts";
 
 export interface OutboardProps {
   /** From `loadConfig` or `parseConfig`. */
@@ -50,6 +54,7 @@ export class Outboard extends Construct {
 
     const bus = new EventBus(this, "Bus", { eventBusName: names.bus });
     this.bus = bus;
+    acceptForwardedEvents(bus, config);
     // Rules name the bus literally, which emulators can follow too, and depend on it explicitly.
     const busByName = EventBus.fromEventBusAttributes(this, "BusByName", {
       eventBusName: names.bus,
@@ -80,12 +85,15 @@ export class Outboard extends Construct {
     const watcher = config.clusters.some((each) => isWatched(CONTROLLERS, each, config))
       ? addWatcher(this, site)
       : undefined;
-    const sources = [watcher].filter((job) => job !== undefined);
+    const webhook = config.clusters.some(({ events }) => events !== "watch") ? addWebhook(this, site) : undefined;
+    const sources = [watcher, webhook].filter((job) => job !== undefined);
     for (const user of [...controllers, ...sources]) user.node.addDependency(bus, this.table);
 
     const alarms = new Alarms(this, config, controllers, watcher !== undefined);
     this.alarmTopic = alarms.topic;
     const jobs = [...sources, ...controllers.map(({ job }) => job)];
+    if (config.clusters.some(({ eks }) => eks)) addEksRole(this, config.name, jobs);
+    if (config.vpc) placeInVpc(this, config.vpc, jobs);
     this.dashboard = addDashboard(this, config, { controllers, watcher, jobs, alarms: alarms.all });
   }
 }

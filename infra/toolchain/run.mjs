@@ -1,10 +1,9 @@
 // The entry of every npm script: gets Node 24, the npm packages and the task's tools, then runs the task.
-import { spawn } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";
-import { constants } from "node:os";
 import { delimiter, dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { dynamoDbLocal, java, kubernetesTool, motoServer, nodeBin, run, ToolError } from "./tools.mjs";
+import { execute, explainingTools, node24 } from "./node24.mjs";
+import { dynamoDbLocal, java, kubernetesTool, motoServer, run, ToolError } from "./tools.mjs";
 
 const root = fileURLToPath(new URL("../..", import.meta.url));
 const localTools = [() => kubernetesTool("kube-apiserver"), java, dynamoDbLocal];
@@ -13,13 +12,14 @@ const biome = "node_modules/@biomejs/biome/bin/biome";
 /** @type {Record<string, { steps: string[][], tools?: (() => unknown)[], cwd?: string | undefined }>} */
 const TASKS = {
   app: { steps: [["infra/app.ts"]], cwd: process.cwd() },
-  bench: { steps: [["test/bench/main.ts"]], tools: localTools },
+  bench: { steps: [["test/bench/main.ts"]], tools: [...localTools, motoServer] },
   cdk: { steps: [["node_modules/aws-cdk/bin/cdk"]] },
   check: { steps: [[biome, "ci", "--error-on-warnings"], ["node_modules/typescript/bin/tsc"]] },
-  demo: { steps: [["test/demo/main.ts"]], tools: localTools },
+  demo: { steps: [["test/demo/main.ts"]], tools: [...localTools, motoServer] },
   format: { steps: [[biome, "check", "--write"]] },
   // npm runs scripts in the project's root, but relative paths mean where the user typed the command.
   outboard: { steps: [["cli/main.ts"]], cwd: process.env.INIT_CWD },
+  soak: { steps: [["test/faults/main.ts"]], tools: [...localTools, motoServer] },
   test: { steps: [["node_modules/vitest/vitest.mjs", "run"]], tools: [...localTools, motoServer] },
 };
 
@@ -33,23 +33,12 @@ function packagesAreCurrent() {
   );
 }
 
-/** @param {string} node @param {string[]} args @param {string} cwd @returns {Promise<number>} */
-function execute(node, args, cwd) {
-  const child = spawn(node, args, { cwd, stdio: "inherit" });
-  for (const signal of /** @type {const} */ (["SIGINT", "SIGTERM", "SIGHUP"])) {
-    process.on(signal, () => child.kill(signal));
-  }
-  return new Promise((resolve) => {
-    child.on("exit", (code, signal) => resolve(code ?? 128 + constants.signals[signal ?? "SIGTERM"]));
-  });
-}
-
 async function main() {
   const [name = "", ...args] = process.argv.slice(2);
   const task = TASKS[name];
   if (!task) throw new ToolError(`unknown task "${name}"; the tasks are ${Object.keys(TASKS).join(", ")}`);
 
-  const node = Number.parseInt(process.versions.node, 10) >= 24 ? process.execPath : join(nodeBin(), "node");
+  const node = node24();
   process.env.PATH = [dirname(node), process.env.PATH].join(delimiter);
   if (!packagesAreCurrent()) {
     console.error("outboard: installing npm packages");
@@ -64,10 +53,6 @@ async function main() {
   return 0;
 }
 
-try {
+await explainingTools(async () => {
   process.exitCode = await main();
-} catch (error) {
-  if (!(error instanceof ToolError)) throw error;
-  console.error(`outboard: ${error.message}`);
-  process.exitCode = 1;
-}
+});

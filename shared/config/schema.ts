@@ -5,11 +5,13 @@ import { cloudNodes } from "./sections/cloud-nodes.ts";
 import { checkMembers, multiClusterService } from "./sections/multi-cluster-service.ts";
 import { nodeCache } from "./sections/node-cache.ts";
 import { podCidrs } from "./sections/pod-cidrs.ts";
+import { vpc } from "./sections/vpc.ts";
 
 const cluster = section({
   name: label(48),
   kubeconfig: text("the path of a kubeconfig file").optional(),
   context: text("the name of a kubeconfig context").optional(),
+  eks: text("the name of an EKS cluster", /^[0-9A-Za-z][\w-]{0,99}$/).optional(),
   server: url(/^https:$/, "an https:// URL").optional(),
   tlsServerName: text("a host name", /^[A-Za-z0-9.-]+$/).optional(),
   region: text("an AWS region such as eu-west-1", /^[a-z]{2,4}(-[a-z]+)+-\d+$/).optional(),
@@ -44,6 +46,8 @@ const fields = section({
     multiClusterService: concurrency(),
   }).default({}),
   watcher: section({ memorySize: integer(256, 10_240).optional() }).default({}),
+  webhook: section({ reservedConcurrency: integer(1, 1000).optional() }).default({}),
+  vpc: vpc.optional(),
   clusters: z.array(cluster, expecting("a list of clusters")).min(1, "is empty; add a cluster"),
   multiClusterService: multiClusterService.optional(),
 });

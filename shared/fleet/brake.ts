@@ -7,12 +7,20 @@ const KNOWN_FOR_MS = 4000;
 
 /** What is paused. A missing field means all. */
 export interface Scope {
-  cluster?: string;
-  controller?: string;
+  cluster?: string | undefined;
+  controller?: string | undefined;
 }
 
 export interface Pauses {
   scopes: Scope[];
+}
+
+export function covers(outer: Scope, { controller, cluster }: Scope): boolean {
+  return (outer.controller ?? controller) === controller && (outer.cluster ?? cluster) === cluster;
+}
+
+export function describeScope({ controller = "everything", cluster }: Scope): string {
+  return cluster ? `${controller} in cluster ${cluster}` : controller;
 }
 
 export class Paused extends Waiting {}
@@ -26,9 +34,10 @@ export class Brake {
 
   /** Throws if the operator has paused this work, or if that cannot be known. */
   async check(controller: string, cluster?: string): Promise<void> {
+    // It changes nothing outside the table, and its alarms matter most while the rest is paused.
+    if (controller === "clusters") return;
     const { scopes = [] } = (await this.#pauses.get(KNOWN_FOR_MS)) ?? {};
-    const applies = (scope: Scope) =>
-      (scope.controller ?? controller) === controller && (scope.cluster ?? cluster) === cluster;
-    if (scopes.some(applies)) throw new Paused(`${controller} is paused${cluster ? ` in cluster ${cluster}` : ""}`);
+    const pause = scopes.find((scope) => covers(scope, { controller, cluster }));
+    if (pause) throw new Paused(`${describeScope(pause)} is paused`);
   }
 }

@@ -5,13 +5,14 @@ import { KubeClient } from "../kube/client.ts";
 import { hasCode, NoAnswer } from "../kube/errors.ts";
 import { type Endpoint, type Send, Transport } from "../kube/transport.ts";
 import { Cached } from "../time.ts";
-import type { Credential, Credentials } from "./credentials.ts";
+import type { Credential, Credentials, EksAccess } from "./credentials.ts";
 import { type Marker, readClusterUid, readMarker } from "./marker.ts";
 
 const VERIFIED_FOR_MS = 5000;
 const PROBE_TIMEOUT_MS = 4000;
 // A failure reloads the credential at once, so this only bounds how long a superseded one stays in use.
 const CREDENTIAL_FOR_MS = 30 * 60_000;
+const EKS_TOKEN_FOR_MS = 10 * 60_000;
 
 export type Unavailability = "disconnected" | "unreachable" | "mismatched";
 
@@ -40,7 +41,7 @@ export class Connection {
   readonly #owner: string;
   readonly #credential: Cached<Credential>;
   readonly #verified = new Cached(() => this.#verifyOrHoldOff());
-  #open: { endpoint: Endpoint; transport: Transport } | undefined;
+  #open: { way: unknown; transport: Transport } | undefined;
   #down: { error: ClusterUnavailable; until: number } | undefined;
 
   constructor(cluster: ClusterConfig, owner: string, credentials: Credentials) {
@@ -78,6 +79,10 @@ export class Connection {
     }
   };
 
+  close(): void {
+    void this.#open?.transport.close();
+  }
+
   async #verifyOrHoldOff(): Promise<Verified> {
     const started = Date.now();
     const credential = await this.#credential.get(this.#down ? 0 : CREDENTIAL_FOR_MS);
@@ -102,7 +107,7 @@ export class Connection {
     if (credential.state === "refused") {
       throw this.#unavailable(credential.mismatched ? "mismatched" : "unreachable", credential.reason);
     }
-    const transport = this.#transport(credential.endpoint);
+    const transport = this.#transport(credential.endpoint, credential.eks);
     const kube = new KubeClient((request) => transport.send({ ...request, timeoutMs: PROBE_TIMEOUT_MS }));
     const [uid, marker] = await Promise.all([readClusterUid(kube), readMarker(kube)]);
     if (uid !== credential.uid) {
@@ -115,12 +120,17 @@ export class Connection {
     return { transport, uid, marker };
   }
 
-  #transport(stored: Endpoint): Transport {
+  #transport(stored: Endpoint, eks: EksAccess | undefined): Transport {
     const { server = stored.server, tlsServerName = stored.tlsServerName } = this.#cluster;
     const endpoint = { ...stored, server, tlsServerName };
-    if (!this.#open || !isDeepStrictEqual(this.#open.endpoint, endpoint)) {
-      void this.#open?.transport.close();
-      this.#open = { endpoint, transport: new Transport(endpoint) };
+    if (!this.#open || !isDeepStrictEqual(this.#open.way, [endpoint, eks])) {
+      this.close();
+      // Only a fleet with EKS clusters pays for loading the signer.
+      const token = eks && new Cached(async () => (await import("./eks-token.ts")).eksToken(eks));
+      this.#open = {
+        way: [endpoint, eks],
+        transport: new Transport(endpoint, token && (() => token.get(EKS_TOKEN_FOR_MS))),
+      };
     }
     return this.#open.transport;
   }

@@ -1,13 +1,25 @@
-import { GetSecretValueCommand, PutSecretValueCommand, SecretsManagerClient } from "@aws-sdk/client-secrets-manager";
+import {
+  DescribeSecretCommand,
+  GetSecretValueCommand,
+  PutSecretValueCommand,
+  SecretsManagerClient,
+} from "@aws-sdk/client-secrets-manager";
 import { type AwsOptions, errorName, measured, withDeadlines } from "../aws/client.ts";
 import type { Endpoint } from "../kube/transport.ts";
 import { resourceNames } from "../names.ts";
 
 const FORMAT = 1;
 
+/** In place of a stored token: the role that signs one for each use. */
+export interface EksAccess {
+  cluster: string;
+  region: string;
+  roleArn: string;
+}
+
 export type Credential =
   /** `uid` is that of the cluster's kube-system namespace. */
-  | { state: "connected"; uid: string; endpoint: Endpoint }
+  | { state: "connected"; uid: string; endpoint: Endpoint; eks?: EksAccess | undefined; expiresAt?: string | undefined }
   /** The cluster belongs to the fleet, so it still blocks its network, but it must not be used. */
   | { state: "refused"; reason: string; mismatched: boolean }
   | { state: "disconnected" };
@@ -35,6 +47,14 @@ export class Credentials {
     const stored = parse(text);
     if (stored?.format !== FORMAT) throw new Error(`the secret ${SecretId} is not in format ${FORMAT}`);
     return stored;
+  }
+
+  /** Whether the stack has made the cluster's secret. */
+  exists(cluster: string): Promise<boolean> {
+    return this.#client.send(new DescribeSecretCommand({ SecretId: this.#secretName(cluster) })).then(
+      () => true,
+      (error: unknown) => (errorName(error) === "ResourceNotFoundException" ? false : Promise.reject(error)),
+    );
   }
 
   async write(cluster: string, credential: Credential): Promise<void> {

@@ -18,7 +18,11 @@ export class Deployment {
   readonly #connections = new Map<string, Connection>();
 
   connection(cluster: string): Connection {
-    const open = () => new Connection(clusterNamed(this.config, cluster), this.#owner, this.#credentials);
-    return getOrCreate(this.#connections, cluster, open);
+    return getOrCreate(this.#connections, cluster, () => this.connect(cluster));
+  }
+
+  /** A connection that nobody else shares. */
+  connect(cluster: string): Connection {
+    return new Connection(clusterNamed(this.config, cluster), this.#owner, this.#credentials);
   }
 }

@@ -37,8 +37,14 @@ export class Transport {
   readonly #pool: Pool;
   readonly #basePath: string;
   readonly #headers: Record<string, string>;
+  readonly #token: (() => Promise<string>) | undefined;
 
-  constructor({ server, tlsServerName, ca, insecure, cert, key, authorization }: Endpoint) {
+  /** `token` gives the bearer token for each request, where that is short-lived. */
+  constructor(
+    { server, tlsServerName, ca, insecure, cert, key, authorization }: Endpoint,
+    token?: () => Promise<string>,
+  ) {
+    this.#token = token;
     const url = new URL(server);
     this.#basePath = url.pathname.replace(/\/+$/, "");
     this.#headers = { accept: "application/json", "user-agent": "outboard", ...(authorization && { authorization }) };
@@ -94,13 +100,17 @@ export class Transport {
     }
   }
 
-  #request({ method, path, query = {}, body, contentType, timeoutMs }: KubeRequest, signal: AbortSignal | undefined) {
+  async #request(
+    { method, path, query = {}, body, contentType, timeoutMs }: KubeRequest,
+    signal: AbortSignal | undefined,
+  ) {
+    if (this.#token) this.#headers.authorization = `Bearer ${await this.#token()}`;
     const search = new URLSearchParams();
     for (const [name, value] of Object.entries(query)) if (value !== undefined) search.set(name, String(value));
     return this.#pool.request({
       method,
       path: `${this.#basePath}${path}${search.size > 0 ? `?${search}` : ""}`,
-      headers: body ? { ...this.#headers, "content-type": contentType ?? "application/json" } : this.#headers,
+      headers: body ? { ...this.#headers, "content-type": contentType ?? "application/json" } : { ...this.#headers },
       body: body ? JSON.stringify(body) : null,
       signal,
       headersTimeout: timeoutMs,

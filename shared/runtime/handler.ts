@@ -16,10 +16,11 @@ import { GRACE_MS, mergeHints, runTasks } from "./work.ts";
 
 /** Work stops this long before the timeout, which leaves time to send unfinished keys on. */
 const RESERVE_MS = GRACE_MS + 4000;
+/** An admitted write is normally stored at once, but another webhook can hold it up for 30 s. */
+const EARLY_LOOKS_SECONDS = [1, 31];
 
 /** The Lambda handler of a controller. */
-export function reconcilerHandler(controller: Controller, reconciler: Reconciler) {
-  const deployment = new Deployment();
+export function reconcilerHandler(controller: Controller, reconciler: Reconciler, deployment = new Deployment()) {
   logger.appendPersistentKeys({ controller: controller.name });
   return instrumented<SQSEvent, SQSBatchResponse>(deployment).handler(async ({ Records }, lambda) => {
     const stop = new AbortController();
@@ -88,11 +89,13 @@ class Batch {
       return this.#fleet.log.info("dropped hints for a cluster where this controller does not run", { cluster });
     }
     const context = this.#fleet.in(cluster);
+    const early = mergeHints(hints.filter((hint) => hint.early)).map(({ key }) => key);
+    await Promise.all(EARLY_LOOKS_SECONDS.map((delay) => context.enqueue(early, delay)));
     const mayStart = () => this.#deployment.brake.check(this.#controller.name, cluster);
     await settle(
       this.#controller.name,
       context,
-      await runTasks(this.#reconciler, context, mergeHints(hints), mayStart),
+      await runTasks(this.#reconciler, context, mergeHints(hints.filter((hint) => !hint.early)), mayStart),
     );
   }
 

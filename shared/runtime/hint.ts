@@ -34,6 +34,8 @@ export interface Hint {
   attempt?: number | undefined;
   /** How often they have been put off without failing. */
   waits?: number | undefined;
+  /** The change had not been stored yet, so a look right now could miss it. */
+  early?: boolean | undefined;
 }
 
 export function keyId({ kind, namespace = "", name, uid = "" }: Key): string {

@@ -23,6 +23,7 @@ const hintSchema = z.object({
   ),
   attempt: counter,
   waits: counter,
+  early: z.optional(z.boolean()),
 });
 
 export type AwsEvent = z.output<typeof eventSchema>;

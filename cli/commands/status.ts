@@ -1,0 +1,53 @@
+import type { Command } from "commander";
+import { messageOf } from "../../shared/errors.ts";
+import { describeScope } from "../../shared/fleet/brake.ts";
+import { pause } from "../../shared/time.ts";
+import { renderRanges } from "../networks.ts";
+import { report, table, warn } from "../output.ts";
+import { readStatus, type Status } from "../status.ts";
+import { JSON_OPTION, operating, withTarget } from "../target.ts";
+
+const REFRESH_MS = 3000;
+
+export function status(program: Command): void {
+  operating(program, "status", "show clusters, watcher, queues and ranges")
+    .option("--watch", "keep it live, until interrupted")
+    .option(...JSON_OPTION)
+    .action(
+      withTarget<{ watch?: boolean }>(async (target, options) => {
+        const show = (data: Status) => {
+          if (options.watch && !options.json) console.clear();
+          report(options, data, render);
+        };
+        show(await readStatus(target));
+        while (options.watch) {
+          await pause(REFRESH_MS);
+          await readStatus(target).then(show, (error: unknown) => warn(messageOf(error)));
+        }
+      }),
+    );
+}
+
+function render({ deployment, watcher, paused, clusters, queues, networks }: Status): string {
+  const headline = [
+    `${deployment}: the watcher is ${watcher}`,
+    ...paused.map((scope) => `! PAUSED: ${describeScope(scope)}`),
+  ];
+  const clusterRows = clusters.map(({ name, state, reason, events, controllers }) => {
+    const running = controllers.map((each) => each.name + (each.dryRun ? " (dry run)" : "")).join(", ");
+    return [name, reason ? `${state}: ${reason}` : state, events, running || undefined];
+  });
+  const queueRows = queues.map(({ controller, waiting, running, delayed, dead }) => [
+    controller,
+    waiting,
+    running,
+    delayed,
+    dead,
+  ]);
+  return [
+    headline.join("\n"),
+    table(["CLUSTER", "STATE", "EVENTS", "CONTROLLERS"], clusterRows),
+    table(["QUEUE", "WAITING", "RUNNING", "DELAYED", "DEAD"], queueRows),
+    ...(networks.length > 0 ? [renderRanges(networks)] : []),
+  ].join("\n\n");
+}

@@ -1,0 +1,53 @@
+// Findings about one cluster: as a deployed function sees it, and as the operator does.
+import { endpointOf, loadKubeconfig, withKube } from "../../infra/cluster/kubeconfig.ts";
+import { crdsFor, resourceOf } from "../../infra/cluster/manifests.ts";
+import { WEBHOOK, WEBHOOKS } from "../../infra/cluster/webhook.ts";
+import type { ClusterConfig } from "../../shared/config/schema.ts";
+import { messageOf } from "../../shared/errors.ts";
+import { readClusterUid } from "../../shared/fleet/marker.ts";
+import type { KubeClient } from "../../shared/kube/client.ts";
+import { describeRights, probe } from "../functions.ts";
+import type { Target } from "../target.ts";
+import type { Finding } from "./finding.ts";
+import { checkLedger } from "./ledger.ts";
+
+const EXPIRY_WARNING_MS = 30 * 24 * 3600_000;
+
+export async function* checkCluster(target: Target, cluster: ClusterConfig): AsyncGenerator<Finding> {
+  const connect = `outboard connect --cluster ${cluster.name}`;
+  const [result, credential] = await Promise.all([probe(target, cluster), target.credentials.read(cluster.name)]);
+  if (result.state !== "reachable") {
+    const fix = {
+      disconnected: connect,
+      unreachable: `check the API server and the way to it (vpc, server); for a refused credential, run ${connect}`,
+      mismatched: `check the context; for a rebuilt cluster, run ${connect} --replace`,
+    }[result.state];
+    yield { check: "access", problem: `a deployed function finds it ${result.state}: ${result.reason}`, fix };
+  } else if (result.denied.length > 0) {
+    yield { check: "rbac", problem: `the functions may not ${describeRights(result.denied)}`, fix: connect };
+  }
+  if (credential.state !== "connected") return;
+  if (credential.expiresAt && Date.parse(credential.expiresAt) - Date.now() < EXPIRY_WARNING_MS) {
+    yield { check: "access", problem: `its token ends at ${credential.expiresAt}`, fix: connect };
+  }
+
+  async function inspect(kube: KubeClient, uid: string): Promise<Finding[]> {
+    if ((await readClusterUid(kube)) !== uid) throw new Error("the kubeconfig leads to another cluster");
+    const findings: Finding[] = [];
+    for (const crd of crdsFor(cluster, target.config)) {
+      if (await kube.get(resourceOf(crd), crd.metadata)) continue;
+      findings.push({ check: "crds", problem: `the CRD ${crd.metadata.name} is not installed`, fix: connect });
+    }
+    if (cluster.events !== "watch" && !(await kube.get(WEBHOOKS, WEBHOOK))) {
+      findings.push({ check: "webhook", problem: "its webhook configuration is missing", fix: connect });
+    }
+    return [...findings, ...(await checkLedger(target, cluster, kube))];
+  }
+
+  try {
+    yield* await withKube(await endpointOf(loadKubeconfig(cluster)), (kube) => inspect(kube, credential.uid));
+  } catch (error) {
+    const problem = `its CRDs and Nodes could not be checked from here: ${messageOf(error)}`;
+    yield { check: "access", problem, fix: "check its kubeconfig and context" };
+  }
+}

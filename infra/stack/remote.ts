@@ -1,0 +1,89 @@
+// Both sides of reaching instances in another account or region.
+import { Stack } from "aws-cdk-lib";
+import { CfnEventBusPolicy, EventBus, type EventPattern, Rule } from "aws-cdk-lib/aws-events";
+import { EventBus as EventBusTarget } from "aws-cdk-lib/aws-events-targets";
+import { AccountPrincipal, Role } from "aws-cdk-lib/aws-iam";
+import { Construct } from "constructs";
+import { clusterNamed } from "../../shared/config/lookup.ts";
+import type { Config } from "../../shared/config/schema.ts";
+import { UsageError } from "../../shared/errors.ts";
+import { resourceNames } from "../../shared/names.ts";
+import { clustersOf } from "../../shared/runtime/controller.ts";
+import { CONTROLLERS } from "../controllers.ts";
+import { busArn } from "./access.ts";
+import { DEPLOYMENT_TAG, grant } from "./job.ts";
+
+export interface OutboardRemoteProps {
+  config: Config;
+  /** The clusters whose instances are in this stack's account and region. */
+  clusters: string[];
+  /** Where the `Outboard` construct is deployed. */
+  home: { account: string; region: string };
+  /** Roles are global, so a second region of one account sets this to false. */
+  createRoles?: boolean;
+}
+
+/** Goes beside the instances: the roles that the clusters' `roleArn`s name, and forwarding of EC2's events. */
+export class OutboardRemote extends Construct {
+  readonly roles: Role[] = [];
+
+  constructor(
+    scope: Construct,
+    id: string,
+    { config, clusters: names, home, createRoles = true }: OutboardRemoteProps,
+  ) {
+    super(scope, id);
+    const clusters = names.map((name) => clusterNamed(config, name));
+    const local = clusters.find(({ region, roleArn }) => !region && !roleArn);
+    if (local)
+      throw new UsageError(`cluster ${local.name} has neither region nor roleArn, so it needs no OutboardRemote`);
+
+    for (const roleArn of new Set(createRoles ? clusters.flatMap((cluster) => cluster.roleArn ?? []) : [])) {
+      const [, path = "/", roleName = ""] = /:role(\/.*\/|\/)([^/]+)$/.exec(roleArn) ?? [];
+      const isOurs = { StringEquals: { [`aws:PrincipalTag/${DEPLOYMENT_TAG}`]: config.name } };
+      const assumedBy = new AccountPrincipal(home.account).withConditions(isOurs);
+      const role = new Role(this, roleName, { roleName, path, assumedBy });
+      // What the functions would need themselves if these instances were beside them.
+      const users = config.clusters.filter((cluster) => cluster.roleArn === roleArn);
+      const asLocal = { ...config, clusters: users.map((cluster) => ({ ...cluster, roleArn: undefined })) };
+      for (const rule of CONTROLLERS.flatMap((controller) => controller.iam?.(asLocal) ?? [])) grant(role, rule);
+      this.roles.push(role);
+    }
+
+    const arn = Stack.of(this).formatArn({
+      service: "events",
+      ...home,
+      resource: "event-bus",
+      resourceName: resourceNames(config.name).bus,
+    });
+    const bus = EventBus.fromEventBusArn(this, "Home", arn);
+    const wanted = CONTROLLERS.filter((controller) => clustersOf(controller, { ...config, clusters }).length > 0);
+    for (const { name, awsEvents = {} } of wanted) {
+      for (const [event, eventPattern] of Object.entries<EventPattern>(awsEvents)) {
+        new Rule(this, `${name}${event}`, { eventPattern, targets: [new EventBusTarget(bus)] });
+      }
+    }
+  }
+}
+
+/** Lets the accounts of the clusters' roles forward AWS's own events, and nothing else, to the bus. */
+export function acceptForwardedEvents(bus: EventBus, config: Config): void {
+  const accounts = new Set(config.clusters.flatMap(({ roleArn }) => roleArn?.split(":")[4] ?? []));
+  if (accounts.size === 0) return;
+  const stack = Stack.of(bus);
+  const patterns = CONTROLLERS.flatMap(({ awsEvents = {} }) => Object.values<EventPattern>(awsEvents));
+  const statement = {
+    Effect: "Allow",
+    Principal: { AWS: [...accounts].map((account) => `arn:${stack.partition}:iam::${account}:root`) },
+    Action: "events:PutEvents",
+    Resource: busArn(stack, config.name),
+    Condition: {
+      "ForAllValues:StringEquals": { "events:source": [...new Set(patterns.flatMap(({ source }) => source))] },
+    },
+  };
+  new CfnEventBusPolicy(bus, "Forwarded", {
+    eventBusName: bus.eventBusName,
+    statementId: "ForwardedEvents",
+    statement,
+  });
+}

@@ -1,0 +1,25 @@
+import { STSClient } from "@aws-sdk/client-sts";
+import { SignatureV4 } from "@smithy/signature-v4";
+import { assuming } from "../aws/assume-role.ts";
+import type { EksAccess } from "./credentials.ts";
+
+/** An EKS bearer token: a presigned `GetCallerIdentity` URL, which the cluster calls. It lasts 15 minutes. */
+export async function eksToken({ cluster, region, roleArn }: EksAccess): Promise<string> {
+  const hostname = `sts.${region}.amazonaws.com${region.startsWith("cn-") ? ".cn" : ""}`;
+  // Assumed anew each time, because a token dies with the session that signed it.
+  const credentials = await assuming(roleArn)();
+  const { sha256 } = new STSClient({ region, credentials }).config;
+  const { query } = await new SignatureV4({ service: "sts", region, credentials, sha256 }).presign(
+    {
+      method: "GET",
+      protocol: "https:",
+      hostname,
+      path: "/",
+      query: { Action: "GetCallerIdentity", Version: "2011-06-15" },
+      headers: { host: hostname, "x-k8s-aws-id": cluster },
+    },
+    { expiresIn: 60 },
+  );
+  const url = `https://${hostname}/?${new URLSearchParams(query as Record<string, string>)}`;
+  return `k8s-aws-v1.${Buffer.from(url).toString("base64url")}`;
+}
