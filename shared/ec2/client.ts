@@ -29,11 +29,14 @@ export function hasEc2Code(error: unknown, ...codes: string[]): boolean {
 /** EC2 in one account and region. */
 export class Ec2 {
   readonly region: string;
+  /** The id of the role's account, or `own`. */
+  readonly account: string;
   readonly #client: EC2Client;
   readonly #throttled = new Map<string, { times: number; until: number }>();
 
   constructor(region: string, roleArn?: string) {
     this.region = region;
+    this.account = roleArn?.split(":")[4] ?? "own";
     const access = roleArn ? { credentials: assuming(roleArn) } : {};
     // One quick retry covers a dropped socket. Longer waits belong in the queue, where they cost nothing.
     const options = { ...withDeadlines({ region }, REQUEST_TIMEOUT_MS), ...access, maxAttempts: 2 };

@@ -1,0 +1,69 @@
+// Reads route tables. Each lookup gives a whole answer or throws.
+import { DescribeRouteTablesCommand, type Filter, type RouteTable as SdkRouteTable } from "@aws-sdk/client-ec2";
+import { isDefined } from "../collections.ts";
+import { clusterTagKey, hasClusterTag } from "../ec2/access.ts";
+import type { Ec2 } from "../ec2/client.ts";
+import { formatCidr, tryParseCidr } from "../net/cidr.ts";
+import type { RouteRecord } from "./records.ts";
+
+export interface Route {
+  /** The ids that EC2 gives for its target. A terminated instance leaves its interface's at most. */
+  targets: string[];
+  blackhole: boolean;
+}
+
+export interface RouteTable {
+  id: string;
+  /** By canonical destination. */
+  routes: Map<string, Route>;
+}
+
+/** A record alone is not enough: the create may have lost to someone else's, or the route been changed since. */
+export function isOurs({ targets, blackhole }: Route, record: Pick<RouteRecord, "targets"> | undefined): boolean {
+  if (!record) return false;
+  return targets.length === 0 ? blackhole : targets.some((id) => record.targets.includes(id));
+}
+
+/** Leaves out those that do not exist. */
+export async function tablesById(ec2: Ec2, ids: readonly string[], signal?: AbortSignal): Promise<RouteTable[]> {
+  if (ids.length === 0) return [];
+  return (await describe(ec2, { Name: "route-table-id", Values: [...ids] }, signal)).map(parseTable);
+}
+
+export async function tablesByTag(ec2: Ec2, clusterId: string, signal?: AbortSignal): Promise<RouteTable[]> {
+  // Filters cannot say "or", and read `*` as a wildcard, so the tags are checked here.
+  const Values = [clusterTagKey(clusterId), "KubernetesCluster"];
+  const tables = await describe(ec2, { Name: "tag-key", Values }, signal);
+  return tables.filter((table) => hasClusterTag(table, clusterId)).map(parseTable);
+}
+
+export function parseTable({ RouteTableId = "", Routes = [] }: SdkRouteTable): RouteTable {
+  const routes = new Map<string, Route>();
+  for (const route of Routes) {
+    const destination = tryParseCidr(route.DestinationCidrBlock ?? route.DestinationIpv6CidrBlock ?? "");
+    // A propagated route can stand beside a static one, which wins.
+    if (!destination || route.Origin === "EnableVgwRoutePropagation") continue;
+    const targets = Object.entries(route).map(([field, id]) =>
+      /(?<!Owner)Id$|Arn$/.test(field) && typeof id === "string" ? id : undefined,
+    );
+    routes.set(formatCidr(destination), { targets: targets.filter(isDefined), blackhole: route.State === "blackhole" });
+  }
+  return { id: RouteTableId, routes };
+}
+
+async function describe(ec2: Ec2, filter: Filter, abortSignal?: AbortSignal): Promise<SdkRouteTable[]> {
+  const tables: SdkRouteTable[] = [];
+  let NextToken: string | undefined;
+  do {
+    const command = new DescribeRouteTablesCommand({ Filters: [filter], NextToken });
+    const page = await ec2.call("DescribeRouteTables", async (client) => {
+      const answer = await client.send(command, { abortSignal });
+      // The SDK reads any 200, even a proxy's empty one, as an answer without tables.
+      if (!answer.RouteTables) throw new Error("the answer holds no list of route tables");
+      return answer;
+    });
+    tables.push(...(page.RouteTables ?? []));
+    NextToken = page.NextToken;
+  } while (NextToken);
+  return tables;
+}
