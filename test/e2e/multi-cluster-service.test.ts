@@ -1,0 +1,518 @@
+import { randomBytes } from "node:crypto";
+import { readFileSync } from "node:fs";
+import { afterEach, beforeAll, describe, expect, test } from "vitest";
+import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "../../functions/multi-cluster-service/resources.ts";
+import { NAMESPACES } from "../../shared/kube/resources.ts";
+import { kubeStatus } from "../support/kube-proxy.ts";
+import { DISPATCHER, endpointsAt, PODS, SharedService, tableWrites } from "../support/shared-service.ts";
+import { useWorld } from "../support/use-world.ts";
+import { gate } from "../support/wait.ts";
+
+const NAMES = ["east", "west", "lab"];
+const world = useWorld(NAMES, { shared: true });
+const inNamespace = (namespace, name?) => new SharedService(world, namespace, name);
+const SELECTING = { spec: { selector: { app: "api" } } };
+let deployed;
+
+beforeAll(async () => {
+  world.clusters.east.runControllerManager(["namespace-controller"]);
+  world.clusters.west.runControllerManager(["endpointslice-controller", "garbage-collector-controller"]);
+  deployed = await world.deploy({ clusters: NAMES.map((name) => ({ name })), multiClusterService: { hub: "east" } });
+});
+
+afterEach(() => {
+  deployed.deliver = undefined;
+  deployed.intercept = undefined;
+  for (const name of NAMES) world.clusters[name].proxy.fault = undefined;
+});
+
+/** Makes changes of which no hint arrives. */
+async function unnoticed(change) {
+  await deployed.idle(150);
+  const dropped = Promise.withResolvers();
+  deployed.deliver = () => dropped.resolve();
+  await change();
+  await dropped.promise;
+  await deployed.idle(150);
+  deployed.deliver = undefined;
+}
+
+describe("the documented example, with slices from kube-controller-manager", () => {
+  const api = inNamespace("shop");
+  const inConsumers = () => Promise.all([api.addresses("east"), api.addresses("lab")]);
+
+  test("endpoints reach the consumers and follow every add, change and delete", async () => {
+    await world.clusters.east.kubectl(["apply", "-f", "-"], readFileSync("docs/examples/multi-cluster-service.yaml", "utf8"));
+    await api.applied();
+    await api.runPod("west", "one", "10.2.0.1");
+    await expect.poll(inConsumers).toEqual([["10.2.0.1"], ["10.2.0.1"]]);
+    await api.runPod("west", "two", "10.2.0.2");
+    await expect.poll(inConsumers).toEqual(Array(2).fill(["10.2.0.1", "10.2.0.2"]));
+    await api.kube("west").delete(PODS, { ...api.ref, name: "one" });
+    await expect.poll(inConsumers).toEqual([["10.2.0.2"], ["10.2.0.2"]]);
+
+    await api.setPodStatus("west", "two", { conditions: [{ type: "Ready", status: "False" }] });
+    const [source] = await api.kube("west").list(SLICES, { namespace: "shop" });
+    const copy = () => api.slice("lab", `west-${source.metadata.name}`);
+    await expect.poll(async () => (await copy()).endpoints[0].conditions.ready).toBe(false);
+    const { metadata, ports } = await copy();
+    expect(ports).toEqual(source.ports);
+    expect(metadata.ownerReferences).toBeUndefined();
+    expect(metadata.annotations).toMatchObject({ "endpointslice.karmada.io/provision-cluster": "west" });
+    expect(metadata.labels).toEqual({
+      "kubernetes.io/service-name": "api",
+      "endpointslice.kubernetes.io/managed-by": DISPATCHER,
+      "karmada.io/managed": "true",
+    });
+  });
+
+  test("the objects carry upstream's marks, conditions and Events", async () => {
+    const [mcs, hub, copy] = await Promise.all([api.mcs(), api.service("east"), api.service("lab")]);
+    const id = mcs.metadata.labels["multiclusterservice.karmada.io/permanent-id"];
+    const labels = { "resourcetemplate.karmada.io/claimed-by": "MultiClusterService", "multiclusterservice.karmada.io/permanent-id": id };
+    const annotations = { "multiclusterservice.karmada.io/name": "api", "multiclusterservice.karmada.io/namespace": "shop" };
+    expect(id).toMatch(/^[0-9a-f-]{36}$/);
+    expect(mcs.metadata.finalizers).toEqual(["karmada.io/multiclusterservice-controller"]);
+    expect(hub.metadata.labels).toEqual(labels);
+    expect(hub.metadata.annotations).toMatchObject(annotations);
+    expect(copy.metadata.labels).toEqual({ ...labels, "karmada.io/managed": "true" });
+    expect(copy.metadata.annotations).toMatchObject({ ...annotations, "resourcetemplate.karmada.io/uid": hub.metadata.uid });
+    expect(copy.spec).toMatchObject({ selector: hub.spec.selector, ports: hub.spec.ports });
+    expect(mcs.status.conditions).toMatchObject([
+      { type: "ServiceApplied", status: "True", reason: "ServiceAppliedSucceed", message: "Service is propagated to target clusters." },
+      { type: "EndpointSliceDispatched", status: "True", reason: "EndpointSliceDispatchedSucceed", message: "EndpointSlice are dispatched successfully" },
+    ]);
+    for (const Job of ["multiclusterservice", "endpointslice-collect", "endpointslice-dispatch"]) {
+      expect(deployed.metric("MultiClusterWrites", { Job: `${Job}-controller` })).not.toEqual([]);
+    }
+  });
+
+  test("success is announced once, however many passes follow (M13)", async () => {
+    await deployed.hint("multiClusterService", "east", [{ kind: "MultiClusterService", ...api.ref }]);
+    await deployed.sweep();
+    expect((await api.events()).map(({ reason, count, source }) => [reason, count, source.component]).sort()).toEqual([
+      ["DispatchEndpointSliceSucceed", 1, "endpointslice-dispatch-controller"],
+      ["SyncServiceSucceed", 1, "multiclusterservice-controller"],
+    ]);
+  });
+
+  test("deleting the hub's namespace completes, and leaves no copy and no table item", async () => {
+    expect(await api.items()).not.toEqual([]);
+    await api.kube().delete(NAMESPACES, { name: "shop" });
+    await expect.poll(() => api.kube().get(NAMESPACES, { name: "shop" })).toBeUndefined();
+    await expect.poll(() => api.items()).toEqual([]);
+    for (const name of NAMES) expect([await api.service(name), await api.copies(name)]).toEqual([undefined, {}]);
+  });
+});
+
+describe("changes and cleanup", () => {
+  test("each consumer gets every other provider's slices, and no copy is collected again (M2)", async () => {
+    const api = await inNamespace("both").share(["east", "west"], ["west", "lab"]);
+    expect(await api.condition("EndpointSliceDispatched")).toBeUndefined();
+    await api.putSlice("east", "same", ["10.1.0.1"]);
+    await api.putSlice("west", "same", ["10.2.0.1"]);
+    await api.putSlice("west", "empty", []);
+    const labels = { "endpointslice.kubernetes.io/managed-by": "endpointslice-controller.karmada.io" };
+    await api.putSlice("west", "imported", ["10.9.0.1"], { labels });
+    await expect.poll(() => api.copies("west")).toEqual({ "east-same": ["10.1.0.1"] });
+    await deployed.sweep();
+    expect(await api.copies("lab")).toEqual({ "east-same": ["10.1.0.1"], "west-same": ["10.2.0.1"], "west-empty": [] });
+    expect(await api.copies("east")).toEqual({});
+    await api.deleteSlice("west", "same");
+    await expect.poll(() => api.copies("lab")).toEqual({ "east-same": ["10.1.0.1"], "west-empty": [] });
+  });
+
+  test("clusters join and leave the providers and the consumers", async () => {
+    const api = await inNamespace("moves").share(["east"], ["west"]);
+    await api.putSlice("east", "a", ["10.1.0.1"]);
+    await api.putSlice("lab", "b", ["10.3.0.1"]);
+    await expect.poll(() => api.addresses("west")).toEqual(["10.1.0.1"]);
+    expect(await api.service("lab")).toBeUndefined();
+
+    await api.move([], []);
+    await expect.poll(() => api.addresses("west")).toEqual(["10.1.0.1", "10.3.0.1"]);
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.1.0.1"]);
+    await expect.poll(() => api.addresses("east")).toEqual(["10.3.0.1"]);
+
+    await api.move(["lab"], ["west"]);
+    expect(await Promise.all(NAMES.map((name) => api.addresses(name)))).toEqual([[], ["10.3.0.1"], []]);
+    expect(await api.service("lab")).toBeDefined();
+
+    await api.move(["lab"], ["east"]);
+    expect([await api.service("west"), await api.copies("west")]).toEqual([undefined, {}]);
+    await expect.poll(async () => (await api.items()).filter((key) => key.includes("/west/"))).toEqual([]);
+    const hubCalls = world.clusters.east.proxy.writes.filter(({ path }) => path.includes("/services"));
+    expect(hubCalls.filter(({ method, body }) => method !== "PATCH" || "spec" in JSON.parse(body))).toEqual([]);
+  });
+
+  test("without the hub's Service the copies go, but slices are still copied", async () => {
+    const api = await inNamespace("missing").share(["west"], ["lab"], SELECTING);
+    await api.runPod("west", "one", "10.2.0.1");
+    await api.putSlice("west", "manual", ["10.2.0.9"]);
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1", "10.2.0.9"]);
+    await api.deleteService();
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.9"]);
+    await expect.poll(() => Promise.all([api.service("west"), api.service("lab")])).toEqual([undefined, undefined]);
+    expect(await api.condition("ServiceApplied")).toMatchObject({ status: "False", reason: "ServiceAppliedFailed", message: "the hub has no Service missing/api" });
+    await api.putSlice("west", "manual", ["10.2.0.8"]);
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.8"]);
+
+    await deployed.sweep();
+    expect(deployed.metric("MultiClusterServicesFailing").at(-1)).toBe(1);
+    expect(deployed.metric("MultiClusterServices").at(-1)).toBeGreaterThan(0);
+    await api.createService(SELECTING);
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1", "10.2.0.8"]);
+  });
+
+  test("the finalizer waits for the deletes, and Service copies last as long as the hub's Service (M10)", async () => {
+    const api = await inNamespace("retire").share(["west"], ["lab"]);
+    await api.putSlice("west", "a", ["10.2.0.1"]);
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
+    const slow = gate();
+    world.clusters.lab.proxy.fault = async ({ method }) => void (method === "DELETE" && (await slow.hold()));
+    await api.deleteMcs();
+    await slow.reached;
+    await expect.poll(async () => (await api.service("east")).metadata.labels).toBeUndefined();
+    expect((await api.mcs()).metadata.finalizers).toHaveLength(1);
+    slow.open();
+    await expect.poll(() => api.mcs()).toBeUndefined();
+    expect(await api.copies("lab")).toEqual({});
+    expect((await api.service("east")).metadata.annotations).toBeUndefined();
+    await deployed.sweep();
+    expect(await Promise.all([api.service("west"), api.service("lab")])).toMatchObject([{}, {}]);
+
+    await api.deleteService();
+    await expect.poll(() => api.items()).toEqual([]);
+    expect(await Promise.all([api.service("west"), api.service("lab")])).toEqual([undefined, undefined]);
+    expect(await api.slice("west", "a")).toBeDefined();
+  });
+
+  test("a slice that is deleted or relabelled unnoticed leaves the consumers (M1)", async () => {
+    const api = await inNamespace("missed").share(["west"], ["lab"]);
+    const web = await inNamespace("missed", "web").share(["west"], ["lab"]);
+    for (const name of ["a", "b", "c"]) await api.putSlice("west", name, ["10.2.0.1"]);
+    await expect.poll(() => api.addresses("lab")).toHaveLength(3);
+    await unnoticed(() => Promise.all([api.deleteSlice("west", "a"), web.putSlice("west", "b", ["10.2.0.2"])]));
+    expect(await api.addresses("lab")).toHaveLength(3);
+    deployed.tick();
+    await expect.poll(() => api.copies("lab")).toEqual({ "west-c": ["10.2.0.1"] });
+    await expect.poll(() => web.copies("lab")).toEqual({ "west-b": ["10.2.0.2"] });
+
+    await web.putSlice("west", "c", ["10.2.0.3"]);
+    await expect.poll(() => web.copies("lab")).toEqual({ "west-b": ["10.2.0.2"], "west-c": ["10.2.0.3"] });
+  });
+
+  test("a read that was overtaken never replaces the newer one", async () => {
+    const api = await inNamespace("overtaken").share(["west"], ["lab"]);
+    await deployed.idle(150);
+    const stall = gate();
+    deployed.intercept = async (call, forward) => {
+      if (call.operation === "TransactWriteItems") await stall.hold();
+      return forward(call);
+    };
+    await api.putSlice("west", "a", ["10.2.0.1"]);
+    await stall.reached;
+    await api.putSlice("west", "a", ["10.2.0.2"]);
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.2"]);
+    stall.open();
+    await deployed.idle();
+    expect(await api.addresses("lab")).toEqual(["10.2.0.2"]);
+    const written = world.clusters.lab.proxy.writes.filter(({ path }) => path.includes("/overtaken/endpointslices"));
+    expect(written.map(({ body }) => JSON.parse(body).endpoints[0].addresses)).toEqual([["10.2.0.2"]]);
+  });
+
+  test("a write that lands after its change was undone is put right", async () => {
+    const api = await inNamespace("undone").share(["west"], ["lab"]);
+    await api.putSlice("west", "a", ["10.2.0.1"]);
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
+    const stall = gate();
+    const { proxy } = world.clusters.lab;
+    const lists = () => proxy.calls.filter(({ path, status }) => path.endsWith("/undone/endpointslices") && status).length;
+    await deployed.idle(150);
+    proxy.fault = async ({ method }) => void (method === "PUT" && (await stall.hold()));
+    await api.putSlice("west", "a", ["10.2.0.2"]);
+    await stall.reached;
+    const before = lists();
+    await api.putSlice("west", "a", ["10.2.0.1"]);
+    await expect.poll(lists).toBeGreaterThan(before);
+    stall.open();
+    await deployed.idle();
+    expect(await api.slice("lab", "west-a")).toMatchObject({ metadata: { generation: 3 }, endpoints: endpointsAt(["10.2.0.1"]) });
+  });
+
+  test("a slice of 1,000 endpoints that fits no table item arrives whole", async () => {
+    const api = await inNamespace("large").share(["west"], ["lab"]);
+    const addresses = Array.from({ length: 1000 }, (_, i) => `10.2.${i >> 8}.${i & 255}`);
+    const targetRef = () => ({ kind: "Pod", name: randomBytes(450).toString("base64url") });
+    const endpoints = endpointsAt(addresses).map((endpoint) => ({ ...endpoint, targetRef: targetRef() }));
+    const parts = async () => (await api.items()).filter((key) => key.includes("/west/big/"));
+    await api.putSlice("west", "big", [], { endpoints });
+    await expect.poll(() => api.addresses("lab")).toHaveLength(1000);
+    expect((await api.slice("lab", "west-big")).endpoints).toEqual(endpoints);
+    expect(await parts()).toHaveLength(2);
+    await api.putSlice("west", "big", addresses.slice(1));
+    await expect.poll(() => api.addresses("lab")).toHaveLength(999);
+    expect(await parts()).toHaveLength(1);
+  });
+});
+
+describe("slice copies", () => {
+  test("edited and deleted copies are restored", async () => {
+    const api = await inNamespace("drift").share(["west"], ["lab"]);
+    await api.putSlice("west", "a", ["10.2.0.1"]);
+    const restored = () => expect.poll(() => api.copies("lab")).toEqual({ "west-a": ["10.2.0.1"] });
+    const edit = (patch) => api.kube("lab").patch(SLICES, { ...api.ref, name: "west-a" }, patch);
+    await restored();
+    await edit({ endpoints: endpointsAt(["10.9.9.9"]) });
+    await restored();
+    await edit({ metadata: { labels: { "endpointslice.kubernetes.io/managed-by": "me" } } });
+    await restored();
+    await edit({ metadata: { labels: { "kubernetes.io/service-name": "other" } } });
+    await restored();
+    await edit({ metadata: { annotations: null } });
+    await expect.poll(async () => (await api.slice("lab", "west-a")).metadata.annotations).toBeDefined();
+    await api.deleteSlice("lab", "west-a");
+    await restored();
+
+    await unnoticed(() => api.deleteSlice("west", "a"));
+    await api.putSlice("west", "a", ["fd00::1"], { addressType: "IPv6" });
+    await expect.poll(() => api.copies("lab")).toEqual({ "west-a": ["fd00::1"] });
+  });
+
+  test("a name that is taken or too long gets a stable hash (M3)", async () => {
+    const api = await inNamespace("names").share(["west"], ["lab"]);
+    const theirs = await api.putSlice("lab", "west-a", ["10.3.0.1"]);
+    await api.putSlice("west", "a", ["10.2.0.1"]);
+    for (const end of "12") await api.putSlice("west", "x".repeat(252) + end, ["10.2.0.2"]);
+    await expect.poll(() => api.addresses("lab")).toHaveLength(3);
+    const names = Object.keys(await api.copies("lab"));
+    expect(names.map((name) => name.replace(/-[0-9a-f]{10}$/, ""))).toEqual(["west-a", ...Array(2).fill(`west-${"x".repeat(237)}`)]);
+    expect(await api.slice("lab", "west-a")).toEqual(theirs);
+    await api.deleteSlice("lab", "west-a");
+    await deployed.sweep();
+    expect(Object.keys(await api.copies("lab"))).toEqual(names);
+  });
+
+  test("a copy keeps the headless label, and loses node names and hints (M12)", async () => {
+    const api = await inNamespace("headless").share(["west"], ["lab"], { spec: { clusterIP: "None" } });
+    const portable = { addresses: ["10.2.0.1"], conditions: { ready: true }, hostname: "db-0", zone: "a", targetRef: { kind: "Pod", name: "db-0" } };
+    const endpoints = [{ ...portable, nodeName: "worker", hints: { forZones: [{ name: "a" }] } }];
+    await api.putSlice("west", "a", [], { endpoints, labels: { "service.kubernetes.io/headless": "", team: "x" } });
+    await expect.poll(async () => (await api.slice("lab", "west-a"))?.endpoints).toEqual([portable]);
+    const { labels } = (await api.slice("lab", "west-a")).metadata;
+    expect([labels["service.kubernetes.io/headless"], labels.team]).toEqual(["", undefined]);
+    expect((await api.service("lab")).spec.clusterIP).toBe("None");
+  });
+
+  test("slices of a Service that nothing names publish no hint", async () => {
+    const api = await inNamespace("quiet").share(["west"], ["lab"]);
+    const other = inNamespace("quiet", "private");
+    await other.createService({}, "west");
+    await other.putSlice("west", "p", ["10.2.0.7"]);
+    await other.deleteSlice("west", "p");
+    // One watch carries both, so this arrives last.
+    await api.putSlice("west", "a", ["10.2.0.1"]);
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
+    expect(deployed.hints.flatMap(({ keys }) => keys).filter(({ name }) => name === "private")).toEqual([]);
+  });
+});
+
+describe("Service copies", () => {
+  test("a copy follows the hub, keeps what the member added, and is restored", async () => {
+    const api = await inNamespace("follow").share(["west"], ["lab"], { metadata: { labels: { old: "1" }, annotations: { note: "1" } } });
+    const { spec } = await api.kube("lab").patch(SERVICES, api.ref, { metadata: { labels: { local: "1" } } });
+    const ports = [{ name: "http", port: 81, protocol: "TCP", targetPort: 8080 }];
+    await api.kube().patch(SERVICES, api.ref, { metadata: { labels: { old: null, new: "1" }, annotations: { note: null } }, spec: { ports } });
+    await expect.poll(() => api.service("lab")).toMatchObject({ spec: { ports, clusterIP: spec.clusterIP } });
+    const { labels, annotations } = (await api.service("lab")).metadata;
+    expect([labels.old, labels.new, labels.local, annotations.note]).toEqual([undefined, "1", "1", undefined]);
+
+    await api.kube("lab").patch(SERVICES, api.ref, { metadata: { labels: null, annotations: null }, spec: { selector: { a: "b" } } });
+    await expect.poll(async () => (await api.service("lab")).metadata.annotations).toEqual(annotations);
+    expect((await api.service("lab")).spec.selector).toBeUndefined();
+    await api.deleteService("lab");
+    await expect.poll(() => api.service("lab")).toMatchObject({ spec: { ports } });
+
+    await unnoticed(() => api.deleteService());
+    await api.createService({ spec: { clusterIP: "None" } });
+    await expect.poll(() => api.service("lab")).toMatchObject({ spec: { clusterIP: "None" } });
+  });
+
+  test("node ports that the hub allocated stay there, and the member keeps its own (M7)", async () => {
+    const api = inNamespace("ports");
+    const ports = [{ name: "any", port: 80 }, { name: "chosen", port: 443, nodePort: 30001 }];
+    const hub = await api.createService({ spec: { type: "LoadBalancer", externalTrafficPolicy: "Local", ports } });
+    const taken = [hub.spec.ports[0].nodePort, hub.spec.healthCheckNodePort].map((nodePort, i) => ({ name: `p${i}`, port: i + 1, nodePort }));
+    await inNamespace("ports", "squatter").createService({ spec: { type: "NodePort", ports: taken } }, "lab");
+    await api.createMcs(["west"], ["lab"]);
+    await api.applied();
+    const { spec } = await api.service("lab");
+    expect(spec.ports[1].nodePort).toBe(30001);
+    await api.kube().patch(SERVICES, api.ref, { spec: { selector: { app: "v2" } } });
+    await expect.poll(async () => (await api.service("lab")).spec).toEqual({ ...spec, selector: { app: "v2" } });
+    await api.kube().patch(SERVICES, api.ref, { spec: { type: "ClusterIP" } });
+    await expect.poll(() => api.service("lab")).toMatchObject({ spec: { type: "ClusterIP", clusterIP: spec.clusterIP } });
+  });
+
+  test("a member's own Service is taken over with an Event, and never deleted (M8)", async () => {
+    const api = inNamespace("takeover");
+    const own = await api.createService({ metadata: { labels: { mine: "1" } }, spec: { ports: [{ port: 1 }] } }, "lab");
+    await api.share(["west"], ["lab"]);
+    expect((await api.service("lab")).spec).toMatchObject({ clusterIP: own.spec.clusterIP, ports: [{ port: 80 }] });
+    expect(await api.events("ServiceTakenOver")).toMatchObject([{ type: "Warning", message: expect.stringContaining("lab") }]);
+    await api.deleteService();
+    await api.deleteMcs();
+    await expect.poll(() => api.items()).toEqual([]);
+    const { uid, labels, annotations } = (await api.service("lab")).metadata;
+    expect([uid, labels, annotations]).toEqual([own.metadata.uid, { mine: "1" }, undefined]);
+    expect(await api.service("west")).toBeUndefined();
+  });
+
+  test("with conflict-resolution abort, a member's own Service neither changes nor shares endpoints", async () => {
+    const api = inNamespace("abort");
+    const own = await api.createService({}, "lab");
+    await api.putSlice("lab", "b", ["10.3.0.1"]);
+    await api.putSlice("east", "a", ["10.1.0.1"]);
+    await api.createService({ metadata: { annotations: { "work.karmada.io/conflict-resolution": "abort" } } });
+    await api.createMcs([], []);
+    await expect.poll(() => api.condition("ServiceApplied")).toMatchObject({ message: expect.stringMatching(/^cluster lab: .*abort$/) });
+    await deployed.idle();
+    expect([await api.service("lab"), await api.copies("lab"), await api.addresses("west")]).toEqual([own, {}, ["10.1.0.1"]]);
+    await api.deleteService("lab");
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.1.0.1"]);
+  });
+
+  test("the API server's own Service is not shared", async () => {
+    const api = inNamespace("default", "kubernetes");
+    await api.createMcs([], []);
+    await expect.poll(() => api.condition("ServiceApplied")).toMatchObject({ status: "False", message: expect.stringContaining("cannot be shared") });
+    await api.deleteMcs();
+    await expect.poll(() => api.mcs()).toBeUndefined();
+    expect(NAMES.flatMap((name) => world.clusters[name].proxy.writes).filter(({ path }) => path.includes("/default/services"))).toEqual([]);
+  });
+});
+
+describe("the spec", () => {
+  test.each([
+    ["lists", { serviceProvisionClusters: ["east"], serviceConsumptionClusters: ["lab"] }],
+    ["range", { range: { clusterNames: ["east", "lab"] } }],
+  ])("the deprecated %s are honoured (M4)", async (namespace, spec) => {
+    const api = inNamespace(namespace);
+    await api.createService();
+    await api.putSlice("east", "a", ["10.1.0.1"]);
+    await api.createMcs([], [], spec);
+    await api.applied();
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.1.0.1"]);
+    expect(await api.kube("west").get(NAMESPACES, { name: namespace })).toBeUndefined();
+    expect(await api.events("DeprecatedField")).not.toEqual([]);
+  });
+
+  test("spec.ports filters nothing and draws a warning, as does an unknown cluster (M5)", async () => {
+    const api = inNamespace("warned");
+    await api.createService();
+    await api.putSlice("west", "a", ["10.2.0.1"]);
+    await api.createMcs(["west", "north"], ["lab", "south"], { ports: [{ port: 9 }] });
+    await expect.poll(() => api.slice("lab", "west-a")).toMatchObject({ ports: [{ port: 8080 }] });
+    await api.applied();
+    expect(await api.events("PortsIgnored")).toMatchObject([{ type: "Warning", count: 1 }]);
+    expect((await api.events("ClusterNotFound")).map(({ source, message }) => `${source.component}: ${message}`).sort()).toEqual([
+      expect.stringMatching(/^endpointslice-dispatch-controller: .*"south"/),
+      expect.stringMatching(/^multiclusterservice-controller: .*"north"/),
+    ]);
+  });
+
+  test("the type LoadBalancer is ignored", async () => {
+    const api = inNamespace("ignored");
+    const created = [await api.createService(), await api.createMcs([], [], { types: ["LoadBalancer"] })];
+    await deployed.hint("multiClusterService", "east", [{ kind: "MultiClusterService", ...api.ref }]);
+    await deployed.sweep();
+    expect([await api.service("east"), await api.mcs()]).toEqual(created);
+    expect([await api.events(), await api.items()]).toEqual([[], []]);
+  });
+
+  test.each([
+    [{ types: ["CrossCluster", "LoadBalancer"] }, "not both"],
+    [{ types: ["Other"] }, "Unsupported value"],
+    [{ types: undefined }, "Required value"],
+    [{ ports: [{ port: 65536 }] }, "65535"],
+    [{ ports: [{ name: "a", port: 1 }, { name: "a", port: 2 }] }, "unique"],
+    [{ providerClusters: [{ name: "East" }] }, "should match"],
+    [{ consumerClusters: [{ name: "x".repeat(49) }] }, "48"],
+  ])("the CRD refuses %j", async (spec, message) => {
+    await expect(inNamespace("default").createMcs([], [], spec)).rejects.toThrow(message);
+  });
+
+  test("the CRD refuses a name that no Service can have, a change of types, and a wrong ingress", async () => {
+    await expect(inNamespace("default", "1.api").createMcs([], [])).rejects.toThrow("metadata.name");
+    const api = inNamespace("default", "fixed");
+    await api.createMcs([], [], { types: [], ports: [{ port: 1 }, { port: 2 }] });
+    const patch = (body, subresource?) => api.kube().patch(MULTI_CLUSTER_SERVICES, api.ref, body, { subresource });
+    const ingress = (entry) => patch({ status: { loadBalancer: { ingress: [entry] } } }, "status");
+    await expect(patch({ spec: { types: ["CrossCluster"] } })).rejects.toThrow("cannot be changed");
+    await expect(ingress({ ip: "example.com" })).rejects.toThrow("must be an IP");
+    await expect(ingress({ hostname: "10.0.0.1" })).rejects.toThrow("not an IP");
+    await ingress({ ip: "10.0.0.1", hostname: "example.com" });
+  });
+});
+
+describe("members that refuse", () => {
+  test("a refusing consumer stops no other, and the conditions name it (M6, M9)", async () => {
+    const api = inNamespace("refused");
+    world.clusters.lab.proxy.fault = ({ method }) => (method === "GET" ? undefined : kubeStatus(403, "Forbidden"));
+    await api.createService();
+    await api.putSlice("east", "a", ["10.1.0.1"]);
+    await api.createMcs(["east"], ["lab", "west"]);
+    await expect.poll(() => api.addresses("west")).toEqual(["10.1.0.1"]);
+    const failing = { status: "False", observedGeneration: 1, message: expect.stringMatching(/^cluster lab: POST .* 403 /) };
+    await expect.poll(() => api.condition("ServiceApplied")).toMatchObject(failing);
+    await expect.poll(() => api.condition("EndpointSliceDispatched")).toMatchObject(failing);
+    await expect.poll(() => api.events("DispatchEndpointSliceFailed")).toHaveLength(1);
+    await expect.poll(() => deployed.metric("MultiClusterFailures", { Job: "multiclusterservice-controller" })).not.toEqual([]);
+    world.clusters.lab.proxy.fault = undefined;
+    await expect.poll(() => api.condition("EndpointSliceDispatched")).toMatchObject({ status: "True" });
+    expect(await api.addresses("lab")).toEqual(["10.1.0.1"]);
+  });
+
+  test("one slice's success hides no other's failure, and no cluster at all is no success (M6)", async () => {
+    const api = await inNamespace("partial").share(["west"], ["lab"]);
+    world.clusters.lab.proxy.fault = ({ body }) => (body.includes("west-bad") ? kubeStatus(422, "Invalid") : undefined);
+    await api.putSlice("west", "bad", ["10.2.0.1"]);
+    await api.putSlice("west", "good", ["10.2.0.2"]);
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.2"]);
+    await deployed.idle();
+    expect(await api.condition("EndpointSliceDispatched")).toMatchObject({ status: "False" });
+    await api.kube().patch(MULTI_CLUSTER_SERVICES, api.ref, { spec: { consumerClusters: [{ name: "typo" }] } });
+    await expect.poll(() => api.condition("ServiceApplied")).toMatchObject({ status: "False", observedGeneration: 2, message: expect.stringContaining("typo") });
+  });
+
+  test.each([
+    ["failed", kubeStatus(500, "InternalError"), "500"],
+    ["proxied", { status: 404, body: "no such page" }, "404"],
+    ["unserved", kubeStatus(404, "NotFound"), "does not serve discovery.k8s.io/v1"],
+  ])("a provider's %s list deletes nothing", async (namespace, reply, cause) => {
+    const api = await inNamespace(namespace).share(["west"], ["lab"]);
+    for (const name of "ab") await api.putSlice("west", name, ["10.2.0.1"]);
+    await expect.poll(() => api.addresses("lab")).toHaveLength(2);
+    world.clusters.west.proxy.fault = ({ path }) => (path.endsWith(`/${namespace}/endpointslices`) ? reply : undefined);
+    await api.deleteSlice("west", "a");
+    await expect.poll(async () => (await api.condition("EndpointSliceDispatched")).message).toMatch(new RegExp(`^cluster west: .*${cause}`));
+    await deployed.sweep();
+    expect(await api.addresses("lab")).toHaveLength(2);
+    expect(await api.events("APIIncompatible")).toHaveLength(namespace === "unserved" ? 1 : 0);
+    world.clusters.west.proxy.fault = undefined;
+    deployed.tick();
+    await expect.poll(() => api.copies("lab")).toEqual({ "west-b": ["10.2.0.1"] });
+  });
+});
+
+test("a settled system writes nothing, and its sweep finds no work", async () => {
+  await deployed.sweep();
+  const writes = () => [tableWrites(deployed.calls).length, ...NAMES.map((name) => world.clusters[name].proxy.writes.length)];
+  const [before, calls] = [writes(), deployed.calls.length];
+  await deployed.sweep();
+  expect(writes()).toEqual(before);
+  const sent = deployed.calls.slice(calls).filter(({ operation }) => operation === "SendMessageBatch");
+  const kinds = sent.flatMap(({ input }) => input.Entries.map(({ MessageBody }) => JSON.parse(MessageBody).detail.kind));
+  expect([...new Set(kinds)]).toEqual(["Sweep"]);
+  expect(await deployed.deadLetters("multiClusterService")).toEqual([]);
+});
