@@ -1,0 +1,209 @@
+import { DeleteTableCommand } from "@aws-sdk/client-dynamodb";
+import { afterEach, beforeAll, describe, expect, test } from "vitest";
+import { MULTI_CLUSTER_SERVICES, SERVICES } from "../../functions/multi-cluster-service/resources.ts";
+import { Credentials } from "../../shared/fleet/credentials.ts";
+import { SharedService } from "../support/shared-service.ts";
+import { useWorld } from "../support/use-world.ts";
+
+const NAMES = ["east", "west", "lab"];
+const world = useWorld(NAMES, { shared: true });
+const inNamespace = (namespace, name?) => new SharedService(world, namespace, name);
+let deployed;
+
+async function deploy(settings = {}, clusters = NAMES.map((name) => ({ name }))) {
+  deployed = await world.deploy({ clusters, multiClusterService: { hub: "east", healthWindow: "1s", ...settings } });
+}
+
+const health = (cluster) => deployed.table.get({ pk: "mcs#health", sk: cluster });
+
+/** An outage of the path to a cluster, which the test itself can still reach. */
+function cutOff(cluster) {
+  world.clusters[cluster].proxy.fault = () => "drop";
+  world.clusters[cluster].proxy.cutWatches();
+}
+
+function mend() {
+  for (const name of NAMES) world.clusters[name].proxy.fault = undefined;
+}
+
+afterEach(mend);
+
+describe("with the defaults", () => {
+  beforeAll(() => deploy());
+
+  test("a stopped member holds up no other, keeps its endpoints, and catches up when it returns", async () => {
+    const api = await inNamespace("outage").share([], []);
+    const doomed = await inNamespace("doomed").share(["west"], ["lab"]);
+    await api.putSlice("lab", "l", ["10.3.0.1"]);
+    for (const name of "ab") await api.putSlice("west", name, ["10.2.0.1"]);
+    await doomed.putSlice("west", "a", ["10.2.0.1"]);
+    await expect.poll(() => Promise.all([api.addresses("lab"), api.addresses("east"), doomed.addresses("lab")])).toMatchObject([{ length: 2 }, { length: 3 }, { length: 1 }]);
+
+    await world.clusters.lab.stop();
+    await api.deleteSlice("west", "a");
+    await api.putSlice("west", "b", ["10.2.0.2"]);
+    await api.kube().patch(SERVICES, api.ref, { metadata: { labels: { version: "2" } } });
+    await expect.poll(() => api.copies("east")).toEqual({ "lab-l": ["10.3.0.1"], "west-b": ["10.2.0.2"] });
+    await expect.poll(async () => (await api.service("west")).metadata.labels.version).toBe("2");
+    for (const type of ["ServiceApplied", "EndpointSliceDispatched"]) {
+      await expect.poll(() => api.condition(type)).toMatchObject({ status: "False", message: "cluster lab: it is not ready (unreachable)" });
+    }
+    expect((await api.events("SyncServiceFailed")).map(({ message }) => message)).toContain("Cluster lab is not ready, and is skipped");
+
+    // A deletion does not wait for the member, and is remembered for it (M10).
+    await Promise.all([doomed.deleteMcs(), doomed.deleteService()]);
+    await expect.poll(() => Promise.all([doomed.mcs(), doomed.service("west")])).toEqual([undefined, undefined]);
+    await deployed.sweep();
+    expect(deployed.metric("MemberNotReady", { Cluster: "lab" })).toEqual([1]);
+    expect(deployed.metric("MembersReady").at(-1)).toBe(2);
+    expect(deployed.metric("MultiClusterCleanupsPending")).toEqual([1]);
+
+    // The last known endpoints come from the table, even for a copy that has to be made anew.
+    await api.deleteSlice("west", "lab-l");
+    await expect.poll(() => api.addresses("west")).toEqual(["10.3.0.1"]);
+
+    await world.clusters.lab.start();
+    await expect.poll(() => api.copies("lab")).toEqual({ "west-b": ["10.2.0.2"] });
+    await expect.poll(() => doomed.items()).toEqual([]);
+    expect([await doomed.service("lab"), await doomed.copies("lab")]).toEqual([undefined, {}]);
+    await api.applied();
+    expect((await api.service("lab")).metadata.labels.version).toBe("2");
+    expect(await deployed.deadLetters("multiClusterService")).toEqual([]);
+  });
+
+  test("a member that never answers holds up no other, and is left alone once that is known (M9)", async () => {
+    const api = await inNamespace("silent").share(["east"], ["lab", "west"]);
+    const held = Promise.withResolvers();
+    world.clusters.lab.proxy.fault = () => held.promise;
+    await api.putSlice("east", "a", ["10.1.0.1"]);
+    await expect.poll(() => api.addresses("west")).toEqual(["10.1.0.1"]);
+    world.clusters.lab.proxy.fault = () => "drop";
+    held.resolve("drop");
+    await expect.poll(() => health("lab")).toMatchObject({ state: "notReady" });
+    await deployed.idle();
+    world.clusters.lab.proxy.calls = [];
+    await api.putSlice("east", "a", ["10.1.0.2"]);
+    await expect.poll(() => api.addresses("west")).toEqual(["10.1.0.2"]);
+    expect(world.clusters.lab.proxy.calls.filter(({ path }) => path.includes("/silent/"))).toEqual([]);
+    mend();
+    deployed.tick();
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.1.0.2"]);
+  });
+
+  test("a cluster that is disconnected loses its place, and no cleanup waits for it", async () => {
+    const api = await inNamespace("parting").share(["east", "lab"], ["west"]);
+    await api.putSlice("lab", "l", ["10.3.0.1"]);
+    await expect.poll(() => api.addresses("west")).toEqual(["10.3.0.1"]);
+    await new Credentials("outboard", deployed.stack.aws).write("lab", { state: "disconnected" });
+    cutOff("lab");
+    deployed.tick();
+    await expect.poll(() => api.addresses("west")).toEqual([]);
+    await expect.poll(async () => (await api.items()).filter((key) => key.includes("/lab/"))).toEqual([]);
+    await api.applied();
+    expect(await health("lab")).toMatchObject({ state: "disconnected" });
+  });
+});
+
+describe("with an expiry, topology kept, and ranges that overlap", () => {
+  const podCidrs = { clusterCidrs: "10.244.0.0/16", dryRun: true };
+  const clusters = [{ name: "east" }, { name: "west", podCidrs }, { name: "lab", podCidrs }];
+  const api = inNamespace("expiry");
+  beforeAll(() => deploy({ endpointExpiry: "2s", keepTopology: true }, clusters));
+
+  test("copies keep their node names, and the overlap draws a warning", async () => {
+    await api.share(["west"], ["lab"]);
+    const endpoints = [{ addresses: ["10.2.0.1"], nodeName: "worker", hints: { forZones: [{ name: "a" }] } }];
+    await api.putSlice("west", "a", [], { endpoints });
+    await expect.poll(() => api.slice("lab", "west-a")).toMatchObject({ endpoints });
+    expect(await api.events("PodRangesOverlap")).toMatchObject([{ message: expect.stringContaining("west (10.244.0.0/16) and lab") }]);
+  });
+
+  test("an unreachable provider's endpoints are withdrawn, and come back with it (M11)", async () => {
+    cutOff("west");
+    deployed.tick();
+    await expect.poll(() => api.addresses("lab")).toEqual([]);
+    await expect.poll(async () => (await api.condition("EndpointSliceDispatched")).message).toContain("withdrawn");
+    await deployed.sweep();
+    expect(deployed.metric("MembersExpired")).toEqual([1]);
+    mend();
+    deployed.tick();
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
+  });
+});
+
+describe("across deployments", () => {
+  const api = inNamespace("lasting");
+  const ended = inNamespace("ended");
+
+  test("a dry run writes to no cluster, and leaves the real records as they are", async () => {
+    await api.share([], []);
+    await ended.share(["west"], ["lab"]);
+    await Promise.all([api.putSlice("west", "w", ["10.2.0.1"]), api.putSlice("lab", "l", ["10.3.0.1"]), ended.putSlice("west", "w", ["10.2.0.1"])]);
+    await expect.poll(() => Promise.all([api.addresses("east"), ended.addresses("lab")])).toEqual([["10.2.0.1", "10.3.0.1"], ["10.2.0.1"]]);
+    await deployed.idle();
+    const real = await ended.items();
+
+    await deploy({ dryRun: true });
+    for (const name of NAMES) world.clusters[name].proxy.calls = [];
+    const fresh = inNamespace("fresh");
+    await fresh.createService();
+    await fresh.putSlice("east", "a", ["10.1.0.1"]);
+    await fresh.createMcs(["east"], ["lab"]);
+    await Promise.all([ended.deleteMcs(), ended.deleteService()]);
+    const wouldDo = () => deployed.logs.filter(({ cluster }) => cluster === "lab").map(({ action }) => action);
+    await expect.poll(wouldDo).toEqual(expect.arrayContaining(["POST /api/v1/namespaces", "DELETE /api/v1/namespaces/ended/services/api"]));
+    await deployed.sweep();
+    expect(NAMES.flatMap((name) => world.clusters[name].proxy.writes)).toEqual([]);
+    expect(await ended.items()).toEqual(expect.arrayContaining(real));
+    expect(deployed.logs.filter(({ level }) => level === "ERROR")).toEqual([]);
+  });
+
+  test("after the loss of the table, with a provider down, copies stay and deletions still finish", async () => {
+    const stray = inNamespace("silent");
+    await deployed.stop();
+    await world.dynamoDbClient.send(new DeleteTableCommand({ TableName: "outboard" }));
+    await stray.deleteService();
+    await stray.deleteMcs();
+    await stray.kube().patch(MULTI_CLUSTER_SERVICES, stray.ref, { metadata: { finalizers: null } });
+    cutOff("west");
+    await deploy();
+    await expect.poll(() => ended.mcs()).toBeUndefined();
+    for (const each of [ended, stray]) await expect.poll(async () => [await each.service("lab"), await each.copies("lab")]).toEqual([undefined, {}]);
+    await deployed.sweep();
+    expect(await api.addresses("east")).toEqual(["10.2.0.1", "10.3.0.1"]);
+    expect(world.clusters.east.proxy.writes.filter(({ path }) => path.includes("/lasting/endpointslices"))).toEqual([]);
+
+    mend();
+    deployed.tick();
+    for (const each of [ended, stray]) await expect.poll(async () => [await each.service("west"), await each.items()]).toEqual([undefined, []]);
+  });
+
+  test("endpoints keep flowing while the hub is down, even through a new watcher", async () => {
+    await api.applied();
+    cutOff("east");
+    await deploy();
+    await deployed.idle();
+    for (const address of ["10.3.0.2", "10.3.0.1"]) {
+      await api.putSlice("lab", "l", [address]);
+      await expect.poll(() => api.addresses("west")).toEqual([address]);
+    }
+  });
+
+  test("a cluster that leaves members is cleaned, and a hub need not be a member", async () => {
+    await deploy({ members: ["west", "lab"] });
+    await expect.poll(() => api.copies("east")).toEqual({});
+    expect([await api.addresses("west"), await api.service("east")]).toMatchObject([["10.3.0.1"], {}]);
+
+    await deploy({ members: ["east", "west"] });
+    await expect.poll(async () => [await api.service("lab"), await api.copies("lab")]).toEqual([undefined, {}]);
+    await expect.poll(() => Promise.all([api.addresses("east"), api.addresses("west")])).toEqual([["10.2.0.1"], []]);
+  });
+
+  test("a cluster that leaves the configuration loses its endpoints elsewhere, and its records", async () => {
+    await deploy({}, [{ name: "east" }, { name: "lab" }]);
+    await expect.poll(() => api.copies("east")).toEqual({ "lab-l": ["10.3.0.1"] });
+    await expect.poll(async () => (await api.items()).filter((key) => key.includes("/west/"))).toEqual([]);
+    await deployed.sweep();
+    expect([await health("west"), await api.service("west")]).toMatchObject([undefined, {}]);
+  });
+});
