@@ -81,7 +81,7 @@ async function writeCopy(visit: Visit, { source, read, existing }: SliceWrite): 
     }
     const holder = await kube.get(SLICES, { namespace: ref.namespace, name });
     if (!holder) throw new WriteConflict(`the slice ${name} came and went`);
-    if (isSliceCopy(holder.metadata) && providerOf(holder) === source.provider) {
+    if (isSliceCopy(holder.metadata) && (providerOf(holder) ?? source.provider) === source.provider) {
       await checkUnwanted(visit, holder, source);
       return update(holder);
     }

@@ -1,0 +1,47 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { isDown, nextHealth } from "../../../functions/multi-cluster-service/health.ts";
+
+/** Probes at ten-second steps: + answers, - is unreachable, m is mismatched and x is disconnected. */
+function history(probes: string, endpointExpiry?: number) {
+  const kinds = { "+": "answering", "-": "unreachable", m: "mismatched", x: "disconnected" };
+  let health;
+  return [...probes].map((probe, i) => {
+    health = nextHealth(health, kinds[probe], i * 10_000, { healthWindow: 30, endpointExpiry });
+    return health;
+  });
+}
+
+const letters = (healths) => healths.map(({ state, expired }) => (expired ? "e" : state[0])).join("");
+
+test.each([
+  ["a short outage changes nothing", "+---+---+", "rrrrrrrrr"],
+  ["each change takes a whole window", "+----++++", "rrrrnnnnr"],
+  ["a relapse starts the window again", "----+++-++++", "rrrnnnnnnnnr"],
+  ["failures of any kind add up", "+-m-m", "rrrrn"],
+  ["a cluster that was never connected joins at once", "xx+", "ddr"],
+  ["a member is not dropped on one probe", "+x+xxxx", "rrrrrrd"],
+])("%s", (_, probes, states) => {
+  expect(letters(history(probes))).toBe(states);
+});
+
+test("endpoints expire no sooner than the window allows, and return only with readiness", () => {
+  expect(letters(history("------+-++++", 50))).toBe("rrrnneeeeeer");
+  expect(letters(history("----", 1))).toBe("rrre");
+});
+
+test("removing the expiry brings the endpoints back", () => {
+  const expired = history("----", 1).at(-1);
+  expect(nextHealth(expired, "unreachable", 1e6, { healthWindow: 30 })).toMatchObject({ state: "notReady", expired: false });
+});
+
+test("a cluster that answers is never skipped, and without an expiry nothing expires (M11)", () => {
+  const probes = fc.string({ unit: fc.constantFrom("+", "-", "-", "-", "m"), minLength: 1, maxLength: 40, size: "max" });
+  fc.assert(
+    fc.property(probes, (text) => {
+      const wrong = history(text).filter((health) => health.expired || (health.probe === "answering" && isDown(health)));
+      expect(wrong).toEqual([]);
+    }),
+    { seed: 5 },
+  );
+});
