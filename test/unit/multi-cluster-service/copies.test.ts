@@ -1,4 +1,4 @@
-import fc from "fast-check";
+import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { isSliceCopy, isSourceSlice } from "../../../functions/multi-cluster-service/marks.ts";
 import { serviceStep, templateOf } from "../../../functions/multi-cluster-service/service-copy.ts";
