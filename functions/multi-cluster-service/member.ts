@@ -56,7 +56,8 @@ export function syncMember(context: Context, ref: ServiceRef, kinds: ReadonlySet
       await context.table.write(put(store.reportKey(ref, cluster), report, old));
       await context.enqueue([keyFor("status", ref, settingsOf(context.config).hub)]);
       await followUp(visit, report, errors);
-      visit.wrote ||= errors.length === 0 && !context.dryRun;
+      // A real failure is tried again anyway. A skip may rest on health that has changed since.
+      visit.wrote ||= errors.every((error) => error instanceof Skipped) && !context.dryRun;
     }
     return visit.wrote ? "wrote" : worst(errors.map(outcomeOf));
   });

@@ -29,7 +29,7 @@ export async function probe(context: Context): Promise<Health> {
 
 async function ask({ connection }: Context): Promise<Probe> {
   try {
-    await connection.verify(0);
+    await connection.verifyNow();
     return "answering";
   } catch (error) {
     if (error instanceof ClusterUnavailable) return error.state;

@@ -67,12 +67,17 @@ async function fleet(world, deployed, copies): Promise<Figure[]> {
       services.flatMap((service, i) => NAMES.map((cluster, c) => ({ service, cluster, i, c }))),
       ({ service, cluster, i, c }) => {
         const all = Array.from({ length: ENDPOINTS }, (_, n) => `10.${round}.${i}.${n + 1}`);
-        return service.putSlice(cluster, service.ref.name, all.filter((_, n) => n % NAMES.length === c));
+        return service.putSlice(
+          cluster,
+          service.ref.name,
+          all.filter((_, n) => n % NAMES.length === c),
+        );
       },
       { concurrency: 8 },
     );
   const arrived = (round) => () =>
-    [...copies.values()].flatMap(({ addresses }) => addresses).filter((each) => each.startsWith(`10.${round}.`)).length ===
+    [...copies.values()].flatMap(({ addresses }) => addresses).filter((each) => each.startsWith(`10.${round}.`))
+      .length ===
     SERVICE_COUNT * ENDPOINTS * (NAMES.length - 1);
   const seconds = async (work) => {
     const started = performance.now();
@@ -112,7 +117,8 @@ async function fleet(world, deployed, copies): Promise<Figure[]> {
 
 /** By the API servers' own count, which includes writes that changed nothing. */
 async function kubeWrites(world) {
-  const write = /^apiserver_request_total\{.*resource="(services|endpointslices|multiclusterservices|events|namespaces)".*verb="(POST|PUT|PATCH|APPLY|DELETE)".*\} (\d+)$/;
+  const write =
+    /^apiserver_request_total\{.*resource="(services|endpointslices|multiclusterservices|events|namespaces)".*verb="(POST|PUT|PATCH|APPLY|DELETE)".*\} (\d+)$/;
   let total = 0;
   for (const name of NAMES) {
     const lines = await world.clusters[name].transport.stream({ method: "GET", path: "/metrics" });

@@ -37,7 +37,9 @@ describe("with the defaults", () => {
     await api.putSlice("lab", "l", ["10.3.0.1"]);
     for (const name of "ab") await api.putSlice("west", name, ["10.2.0.1"]);
     await doomed.putSlice("west", "a", ["10.2.0.1"]);
-    await expect.poll(() => Promise.all([api.addresses("lab"), api.addresses("east"), doomed.addresses("lab")])).toMatchObject([{ length: 2 }, { length: 3 }, { length: 1 }]);
+    await expect
+      .poll(() => Promise.all([api.addresses("lab"), api.addresses("east"), doomed.addresses("lab")]))
+      .toMatchObject([{ length: 2 }, { length: 3 }, { length: 1 }]);
 
     await world.clusters.lab.stop();
     await api.deleteSlice("west", "a");
@@ -46,9 +48,13 @@ describe("with the defaults", () => {
     await expect.poll(() => api.copies("east")).toEqual({ "lab-l": ["10.3.0.1"], "west-b": ["10.2.0.2"] });
     await expect.poll(async () => (await api.service("west")).metadata.labels.version).toBe("2");
     for (const type of ["ServiceApplied", "EndpointSliceDispatched"]) {
-      await expect.poll(() => api.condition(type)).toMatchObject({ status: "False", message: "cluster lab: it is not ready (unreachable)" });
+      await expect
+        .poll(() => api.condition(type))
+        .toMatchObject({ status: "False", message: "cluster lab: it is not ready (unreachable)" });
     }
-    expect((await api.events("SyncServiceFailed")).map(({ message }) => message)).toContain("Cluster lab is not ready, and is skipped");
+    expect((await api.events("SyncServiceFailed")).map(({ message }) => message)).toContain(
+      "Cluster lab is not ready, and is skipped",
+    );
 
     // A deletion does not wait for the member, and is remembered for it (M10).
     await Promise.all([doomed.deleteMcs(), doomed.deleteService()]);
@@ -115,7 +121,9 @@ describe("with an expiry, topology kept, and ranges that overlap", () => {
     const endpoints = [{ addresses: ["10.2.0.1"], nodeName: "worker", hints: { forZones: [{ name: "a" }] } }];
     await api.putSlice("west", "a", [], { endpoints });
     await expect.poll(() => api.slice("lab", "west-a")).toMatchObject({ endpoints });
-    expect(await api.events("PodRangesOverlap")).toMatchObject([{ message: expect.stringContaining("west (10.244.0.0/16) and lab") }]);
+    expect(await api.events("PodRangesOverlap")).toMatchObject([
+      { message: expect.stringContaining("west (10.244.0.0/16) and lab") },
+    ]);
   });
 
   test("an unreachable provider's endpoints are withdrawn, and come back with it (M11)", async () => {
@@ -138,8 +146,14 @@ describe("across deployments", () => {
   test("a dry run writes to no cluster, and leaves the real records as they are", async () => {
     await api.share([], []);
     await ended.share(["west"], ["lab"]);
-    await Promise.all([api.putSlice("west", "w", ["10.2.0.1"]), api.putSlice("lab", "l", ["10.3.0.1"]), ended.putSlice("west", "w", ["10.2.0.1"])]);
-    await expect.poll(() => Promise.all([api.addresses("east"), ended.addresses("lab")])).toEqual([["10.2.0.1", "10.3.0.1"], ["10.2.0.1"]]);
+    await Promise.all([
+      api.putSlice("west", "w", ["10.2.0.1"]),
+      api.putSlice("lab", "l", ["10.3.0.1"]),
+      ended.putSlice("west", "w", ["10.2.0.1"]),
+    ]);
+    await expect
+      .poll(() => Promise.all([api.addresses("east"), ended.addresses("lab")]))
+      .toEqual([["10.2.0.1", "10.3.0.1"], ["10.2.0.1"]]);
     await deployed.idle();
     const real = await ended.items();
 
@@ -151,7 +165,9 @@ describe("across deployments", () => {
     await fresh.createMcs(["east"], ["lab"]);
     await Promise.all([ended.deleteMcs(), ended.deleteService()]);
     const wouldDo = () => deployed.logs.filter(({ cluster }) => cluster === "lab").map(({ action }) => action);
-    await expect.poll(wouldDo).toEqual(expect.arrayContaining(["POST /api/v1/namespaces", "DELETE /api/v1/namespaces/ended/services/api"]));
+    await expect
+      .poll(wouldDo)
+      .toEqual(expect.arrayContaining(["POST /api/v1/namespaces", "DELETE /api/v1/namespaces/ended/services/api"]));
     await deployed.sweep();
     expect(NAMES.flatMap((name) => world.clusters[name].proxy.writes)).toEqual([]);
     expect(await ended.items()).toEqual(expect.arrayContaining(real));
@@ -168,14 +184,16 @@ describe("across deployments", () => {
     cutOff("west");
     await deploy();
     await expect.poll(() => ended.mcs()).toBeUndefined();
-    for (const each of [ended, stray]) await expect.poll(async () => [await each.service("lab"), await each.copies("lab")]).toEqual([undefined, {}]);
+    for (const each of [ended, stray])
+      await expect.poll(async () => [await each.service("lab"), await each.copies("lab")]).toEqual([undefined, {}]);
     await deployed.sweep();
     expect(await api.addresses("east")).toEqual(["10.2.0.1", "10.3.0.1"]);
     expect(world.clusters.east.proxy.writes.filter(({ path }) => path.includes("/lasting/endpointslices"))).toEqual([]);
 
     mend();
     deployed.tick();
-    for (const each of [ended, stray]) await expect.poll(async () => [await each.service("west"), await each.items()]).toEqual([undefined, []]);
+    for (const each of [ended, stray])
+      await expect.poll(async () => [await each.service("west"), await each.items()]).toEqual([undefined, []]);
   });
 
   test("endpoints keep flowing while the hub is down, even through a new watcher", async () => {

@@ -42,7 +42,10 @@ describe("the documented example, with slices from kube-controller-manager", () 
   const inConsumers = () => Promise.all([api.addresses("east"), api.addresses("lab")]);
 
   test("endpoints reach the consumers and follow every add, change and delete", async () => {
-    await world.clusters.east.kubectl(["apply", "-f", "-"], readFileSync("docs/examples/multi-cluster-service.yaml", "utf8"));
+    await world.clusters.east.kubectl(
+      ["apply", "-f", "-"],
+      readFileSync("docs/examples/multi-cluster-service.yaml", "utf8"),
+    );
     await api.applied();
     await api.runPod("west", "one", "10.2.0.1");
     await expect.poll(inConsumers).toEqual([["10.2.0.1"], ["10.2.0.1"]]);
@@ -69,18 +72,37 @@ describe("the documented example, with slices from kube-controller-manager", () 
   test("the objects carry upstream's marks, conditions and Events", async () => {
     const [mcs, hub, copy] = await Promise.all([api.mcs(), api.service("east"), api.service("lab")]);
     const id = mcs.metadata.labels["multiclusterservice.karmada.io/permanent-id"];
-    const labels = { "resourcetemplate.karmada.io/claimed-by": "MultiClusterService", "multiclusterservice.karmada.io/permanent-id": id };
-    const annotations = { "multiclusterservice.karmada.io/name": "api", "multiclusterservice.karmada.io/namespace": "shop" };
+    const labels = {
+      "resourcetemplate.karmada.io/claimed-by": "MultiClusterService",
+      "multiclusterservice.karmada.io/permanent-id": id,
+    };
+    const annotations = {
+      "multiclusterservice.karmada.io/name": "api",
+      "multiclusterservice.karmada.io/namespace": "shop",
+    };
     expect(id).toMatch(/^[0-9a-f-]{36}$/);
     expect(mcs.metadata.finalizers).toEqual(["karmada.io/multiclusterservice-controller"]);
     expect(hub.metadata.labels).toEqual(labels);
     expect(hub.metadata.annotations).toMatchObject(annotations);
     expect(copy.metadata.labels).toEqual({ ...labels, "karmada.io/managed": "true" });
-    expect(copy.metadata.annotations).toMatchObject({ ...annotations, "resourcetemplate.karmada.io/uid": hub.metadata.uid });
+    expect(copy.metadata.annotations).toMatchObject({
+      ...annotations,
+      "resourcetemplate.karmada.io/uid": hub.metadata.uid,
+    });
     expect(copy.spec).toMatchObject({ selector: hub.spec.selector, ports: hub.spec.ports });
     expect(mcs.status.conditions).toMatchObject([
-      { type: "ServiceApplied", status: "True", reason: "ServiceAppliedSucceed", message: "Service is propagated to target clusters." },
-      { type: "EndpointSliceDispatched", status: "True", reason: "EndpointSliceDispatchedSucceed", message: "EndpointSlice are dispatched successfully" },
+      {
+        type: "ServiceApplied",
+        status: "True",
+        reason: "ServiceAppliedSucceed",
+        message: "Service is propagated to target clusters.",
+      },
+      {
+        type: "EndpointSliceDispatched",
+        status: "True",
+        reason: "EndpointSliceDispatchedSucceed",
+        message: "EndpointSlice are dispatched successfully",
+      },
     ]);
     for (const Job of ["multiclusterservice", "endpointslice-collect", "endpointslice-dispatch"]) {
       expect(deployed.metric("MultiClusterWrites", { Job: `${Job}-controller` })).not.toEqual([]);
@@ -153,7 +175,11 @@ describe("changes and cleanup", () => {
     await api.deleteService();
     await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.9"]);
     await expect.poll(() => Promise.all([api.service("west"), api.service("lab")])).toEqual([undefined, undefined]);
-    expect(await api.condition("ServiceApplied")).toMatchObject({ status: "False", reason: "ServiceAppliedFailed", message: "the hub has no Service missing/api" });
+    expect(await api.condition("ServiceApplied")).toMatchObject({
+      status: "False",
+      reason: "ServiceAppliedFailed",
+      message: "the hub has no Service missing/api",
+    });
     await api.putSlice("west", "manual", ["10.2.0.8"]);
     await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.8"]);
 
@@ -227,7 +253,8 @@ describe("changes and cleanup", () => {
     await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
     const stall = gate();
     const { proxy } = world.clusters.lab;
-    const lists = () => proxy.calls.filter(({ path, status }) => path.endsWith("/undone/endpointslices") && status).length;
+    const lists = () =>
+      proxy.calls.filter(({ path, status }) => path.endsWith("/undone/endpointslices") && status).length;
     await deployed.idle(150);
     proxy.fault = async ({ method }) => void (method === "PUT" && (await stall.hold()));
     await api.putSlice("west", "a", ["10.2.0.2"]);
@@ -237,7 +264,10 @@ describe("changes and cleanup", () => {
     await expect.poll(lists).toBeGreaterThan(before);
     stall.open();
     await deployed.idle();
-    expect(await api.slice("lab", "west-a")).toMatchObject({ metadata: { generation: 3 }, endpoints: endpointsAt(["10.2.0.1"]) });
+    expect(await api.slice("lab", "west-a")).toMatchObject({
+      metadata: { generation: 3 },
+      endpoints: endpointsAt(["10.2.0.1"]),
+    });
   });
 
   test("a slice of 1,000 endpoints that fits no table item arrives whole", async () => {
@@ -286,7 +316,10 @@ describe("slice copies", () => {
     for (const end of "12") await api.putSlice("west", "x".repeat(252) + end, ["10.2.0.2"]);
     await expect.poll(() => api.addresses("lab")).toHaveLength(3);
     const names = Object.keys(await api.copies("lab"));
-    expect(names.map((name) => name.replace(/-[0-9a-f]{10}$/, ""))).toEqual(["west-a", ...Array(2).fill(`west-${"x".repeat(237)}`)]);
+    expect(names.map((name) => name.replace(/-[0-9a-f]{10}$/, ""))).toEqual([
+      "west-a",
+      ...Array(2).fill(`west-${"x".repeat(237)}`),
+    ]);
     expect(await api.slice("lab", "west-a")).toEqual(theirs);
     await api.deleteSlice("lab", "west-a");
     await deployed.sweep();
@@ -295,7 +328,13 @@ describe("slice copies", () => {
 
   test("a copy keeps the headless label, and loses node names and hints (M12)", async () => {
     const api = await inNamespace("headless").share(["west"], ["lab"], { spec: { clusterIP: "None" } });
-    const portable = { addresses: ["10.2.0.1"], conditions: { ready: true }, hostname: "db-0", zone: "a", targetRef: { kind: "Pod", name: "db-0" } };
+    const portable = {
+      addresses: ["10.2.0.1"],
+      conditions: { ready: true },
+      hostname: "db-0",
+      zone: "a",
+      targetRef: { kind: "Pod", name: "db-0" },
+    };
     const endpoints = [{ ...portable, nodeName: "worker", hints: { forZones: [{ name: "a" }] } }];
     await api.putSlice("west", "a", [], { endpoints, labels: { "service.kubernetes.io/headless": "", team: "x" } });
     await expect.poll(async () => (await api.slice("lab", "west-a"))?.endpoints).toEqual([portable]);
@@ -319,15 +358,24 @@ describe("slice copies", () => {
 
 describe("Service copies", () => {
   test("a copy follows the hub, keeps what the member added, and is restored", async () => {
-    const api = await inNamespace("follow").share(["west"], ["lab"], { metadata: { labels: { old: "1" }, annotations: { note: "1" } } });
+    const api = await inNamespace("follow").share(["west"], ["lab"], {
+      metadata: { labels: { old: "1" }, annotations: { note: "1" } },
+    });
     const { spec } = await api.kube("lab").patch(SERVICES, api.ref, { metadata: { labels: { local: "1" } } });
     const ports = [{ name: "http", port: 81, protocol: "TCP", targetPort: 8080 }];
-    await api.kube().patch(SERVICES, api.ref, { metadata: { labels: { old: null, new: "1" }, annotations: { note: null } }, spec: { ports } });
+    await api
+      .kube()
+      .patch(SERVICES, api.ref, {
+        metadata: { labels: { old: null, new: "1" }, annotations: { note: null } },
+        spec: { ports },
+      });
     await expect.poll(() => api.service("lab")).toMatchObject({ spec: { ports, clusterIP: spec.clusterIP } });
     const { labels, annotations } = (await api.service("lab")).metadata;
     expect([labels.old, labels.new, labels.local, annotations.note]).toEqual([undefined, "1", "1", undefined]);
 
-    await api.kube("lab").patch(SERVICES, api.ref, { metadata: { labels: null, annotations: null }, spec: { selector: { a: "b" } } });
+    await api
+      .kube("lab")
+      .patch(SERVICES, api.ref, { metadata: { labels: null, annotations: null }, spec: { selector: { a: "b" } } });
     await expect.poll(async () => (await api.service("lab")).metadata.annotations).toEqual(annotations);
     expect((await api.service("lab")).spec.selector).toBeUndefined();
     await api.deleteService("lab");
@@ -340,9 +388,16 @@ describe("Service copies", () => {
 
   test("node ports that the hub allocated stay there, and the member keeps its own (M7)", async () => {
     const api = inNamespace("ports");
-    const ports = [{ name: "any", port: 80 }, { name: "chosen", port: 443, nodePort: 30001 }];
+    const ports = [
+      { name: "any", port: 80 },
+      { name: "chosen", port: 443, nodePort: 30001 },
+    ];
     const hub = await api.createService({ spec: { type: "LoadBalancer", externalTrafficPolicy: "Local", ports } });
-    const taken = [hub.spec.ports[0].nodePort, hub.spec.healthCheckNodePort].map((nodePort, i) => ({ name: `p${i}`, port: i + 1, nodePort }));
+    const taken = [hub.spec.ports[0].nodePort, hub.spec.healthCheckNodePort].map((nodePort, i) => ({
+      name: `p${i}`,
+      port: i + 1,
+      nodePort,
+    }));
     await inNamespace("ports", "squatter").createService({ spec: { type: "NodePort", ports: taken } }, "lab");
     await api.createMcs(["west"], ["lab"]);
     await api.applied();
@@ -351,7 +406,9 @@ describe("Service copies", () => {
     await api.kube().patch(SERVICES, api.ref, { spec: { selector: { app: "v2" } } });
     await expect.poll(async () => (await api.service("lab")).spec).toEqual({ ...spec, selector: { app: "v2" } });
     await api.kube().patch(SERVICES, api.ref, { spec: { type: "ClusterIP" } });
-    await expect.poll(() => api.service("lab")).toMatchObject({ spec: { type: "ClusterIP", clusterIP: spec.clusterIP } });
+    await expect
+      .poll(() => api.service("lab"))
+      .toMatchObject({ spec: { type: "ClusterIP", clusterIP: spec.clusterIP } });
   });
 
   test("a member's own Service is taken over with an Event, and never deleted (M8)", async () => {
@@ -359,7 +416,9 @@ describe("Service copies", () => {
     const own = await api.createService({ metadata: { labels: { mine: "1" } }, spec: { ports: [{ port: 1 }] } }, "lab");
     await api.share(["west"], ["lab"]);
     expect((await api.service("lab")).spec).toMatchObject({ clusterIP: own.spec.clusterIP, ports: [{ port: 80 }] });
-    expect(await api.events("ServiceTakenOver")).toMatchObject([{ type: "Warning", message: expect.stringContaining("lab") }]);
+    expect(await api.events("ServiceTakenOver")).toMatchObject([
+      { type: "Warning", message: expect.stringContaining("lab") },
+    ]);
     await api.deleteService();
     await api.deleteMcs();
     await expect.poll(() => api.items()).toEqual([]);
@@ -375,9 +434,15 @@ describe("Service copies", () => {
     await api.putSlice("east", "a", ["10.1.0.1"]);
     await api.createService({ metadata: { annotations: { "work.karmada.io/conflict-resolution": "abort" } } });
     await api.createMcs([], []);
-    await expect.poll(() => api.condition("ServiceApplied")).toMatchObject({ message: expect.stringMatching(/^cluster lab: .*abort$/) });
+    await expect
+      .poll(() => api.condition("ServiceApplied"))
+      .toMatchObject({ message: expect.stringMatching(/^cluster lab: .*abort$/) });
     await deployed.idle();
-    expect([await api.service("lab"), await api.copies("lab"), await api.addresses("west")]).toEqual([own, {}, ["10.1.0.1"]]);
+    expect([await api.service("lab"), await api.copies("lab"), await api.addresses("west")]).toEqual([
+      own,
+      {},
+      ["10.1.0.1"],
+    ]);
     await api.deleteService("lab");
     await expect.poll(() => api.addresses("lab")).toEqual(["10.1.0.1"]);
   });
@@ -385,10 +450,16 @@ describe("Service copies", () => {
   test("the API server's own Service is not shared", async () => {
     const api = inNamespace("default", "kubernetes");
     await api.createMcs([], []);
-    await expect.poll(() => api.condition("ServiceApplied")).toMatchObject({ status: "False", message: expect.stringContaining("cannot be shared") });
+    await expect
+      .poll(() => api.condition("ServiceApplied"))
+      .toMatchObject({ status: "False", message: expect.stringContaining("cannot be shared") });
     await api.deleteMcs();
     await expect.poll(() => api.mcs()).toBeUndefined();
-    expect(NAMES.flatMap((name) => world.clusters[name].proxy.writes).filter(({ path }) => path.includes("/default/services"))).toEqual([]);
+    expect(
+      NAMES.flatMap((name) => world.clusters[name].proxy.writes).filter(({ path }) =>
+        path.includes("/default/services"),
+      ),
+    ).toEqual([]);
   });
 });
 
@@ -415,7 +486,9 @@ describe("the spec", () => {
     await expect.poll(() => api.slice("lab", "west-a")).toMatchObject({ ports: [{ port: 8080 }] });
     await api.applied();
     expect(await api.events("PortsIgnored")).toMatchObject([{ type: "Warning", count: 1 }]);
-    expect((await api.events("ClusterNotFound")).map(({ source, message }) => `${source.component}: ${message}`).sort()).toEqual([
+    expect(
+      (await api.events("ClusterNotFound")).map(({ source, message }) => `${source.component}: ${message}`).sort(),
+    ).toEqual([
       expect.stringMatching(/^endpointslice-dispatch-controller: .*"south"/),
       expect.stringMatching(/^multiclusterservice-controller: .*"north"/),
     ]);
@@ -435,7 +508,15 @@ describe("the spec", () => {
     [{ types: ["Other"] }, "Unsupported value"],
     [{ types: undefined }, "Required value"],
     [{ ports: [{ port: 65536 }] }, "65535"],
-    [{ ports: [{ name: "a", port: 1 }, { name: "a", port: 2 }] }, "unique"],
+    [
+      {
+        ports: [
+          { name: "a", port: 1 },
+          { name: "a", port: 2 },
+        ],
+      },
+      "unique",
+    ],
     [{ providerClusters: [{ name: "East" }] }, "should match"],
     [{ consumerClusters: [{ name: "x".repeat(49) }] }, "48"],
   ])("the CRD refuses %j", async (spec, message) => {
@@ -463,11 +544,17 @@ describe("members that refuse", () => {
     await api.putSlice("east", "a", ["10.1.0.1"]);
     await api.createMcs(["east"], ["lab", "west"]);
     await expect.poll(() => api.addresses("west")).toEqual(["10.1.0.1"]);
-    const failing = { status: "False", observedGeneration: 1, message: expect.stringMatching(/^cluster lab: POST .* 403 /) };
+    const failing = {
+      status: "False",
+      observedGeneration: 1,
+      message: expect.stringMatching(/^cluster lab: POST .* 403 /),
+    };
     await expect.poll(() => api.condition("ServiceApplied")).toMatchObject(failing);
     await expect.poll(() => api.condition("EndpointSliceDispatched")).toMatchObject(failing);
     await expect.poll(() => api.events("DispatchEndpointSliceFailed")).toHaveLength(1);
-    await expect.poll(() => deployed.metric("MultiClusterFailures", { Job: "multiclusterservice-controller" })).not.toEqual([]);
+    await expect
+      .poll(() => deployed.metric("MultiClusterFailures", { Job: "multiclusterservice-controller" }))
+      .not.toEqual([]);
     world.clusters.lab.proxy.fault = undefined;
     await expect.poll(() => api.condition("EndpointSliceDispatched")).toMatchObject({ status: "True" });
     expect(await api.addresses("lab")).toEqual(["10.1.0.1"]);
@@ -482,7 +569,9 @@ describe("members that refuse", () => {
     await deployed.idle();
     expect(await api.condition("EndpointSliceDispatched")).toMatchObject({ status: "False" });
     await api.kube().patch(MULTI_CLUSTER_SERVICES, api.ref, { spec: { consumerClusters: [{ name: "typo" }] } });
-    await expect.poll(() => api.condition("ServiceApplied")).toMatchObject({ status: "False", observedGeneration: 2, message: expect.stringContaining("typo") });
+    await expect
+      .poll(() => api.condition("ServiceApplied"))
+      .toMatchObject({ status: "False", observedGeneration: 2, message: expect.stringContaining("typo") });
   });
 
   test.each([
@@ -495,7 +584,9 @@ describe("members that refuse", () => {
     await expect.poll(() => api.addresses("lab")).toHaveLength(2);
     world.clusters.west.proxy.fault = ({ path }) => (path.endsWith(`/${namespace}/endpointslices`) ? reply : undefined);
     await api.deleteSlice("west", "a");
-    await expect.poll(async () => (await api.condition("EndpointSliceDispatched")).message).toMatch(new RegExp(`^cluster west: .*${cause}`));
+    await expect
+      .poll(async () => (await api.condition("EndpointSliceDispatched")).message)
+      .toMatch(new RegExp(`^cluster west: .*${cause}`));
     await deployed.sweep();
     expect(await api.addresses("lab")).toHaveLength(2);
     expect(await api.events("APIIncompatible")).toHaveLength(namespace === "unserved" ? 1 : 0);
@@ -507,12 +598,17 @@ describe("members that refuse", () => {
 
 test("a settled system writes nothing, and its sweep finds no work", async () => {
   await deployed.sweep();
-  const writes = () => [tableWrites(deployed.calls).length, ...NAMES.map((name) => world.clusters[name].proxy.writes.length)];
+  const writes = () => [
+    tableWrites(deployed.calls).length,
+    ...NAMES.map((name) => world.clusters[name].proxy.writes.length),
+  ];
   const [before, calls] = [writes(), deployed.calls.length];
   await deployed.sweep();
   expect(writes()).toEqual(before);
   const sent = deployed.calls.slice(calls).filter(({ operation }) => operation === "SendMessageBatch");
-  const kinds = sent.flatMap(({ input }) => input.Entries.map(({ MessageBody }) => JSON.parse(MessageBody).detail.kind));
+  const kinds = sent.flatMap(({ input }) =>
+    input.Entries.map(({ MessageBody }) => JSON.parse(MessageBody).detail.kind),
+  );
   expect([...new Set(kinds)]).toEqual(["Sweep"]);
   expect(await deployed.deadLetters("multiClusterService")).toEqual([]);
 });

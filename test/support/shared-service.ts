@@ -93,13 +93,21 @@ export class SharedService {
 
   async events(reason?: string) {
     const events = await this.#world.clusters.east.events(this.ref.name);
-    return events.filter((each) => each.metadata.namespace === this.ref.namespace && (!reason || each.reason === reason));
+    return events.filter(
+      (each) => each.metadata.namespace === this.ref.namespace && (!reason || each.reason === reason),
+    );
   }
 
   /** Creates or replaces a source slice. */
   async putSlice(cluster: string, name: string, addresses: string[], { labels = {}, ...fields } = {}) {
     const metadata = { ...this.ref, name, labels: { "kubernetes.io/service-name": this.ref.name, ...labels } };
-    const slice = { metadata, addressType: "IPv4", ports: [{ name: "http", port: 8080 }], endpoints: endpointsAt(addresses), ...fields };
+    const slice = {
+      metadata,
+      addressType: "IPv4",
+      ports: [{ name: "http", port: 8080 }],
+      endpoints: endpointsAt(addresses),
+      ...fields,
+    };
     const exists = await this.slice(cluster, name);
     return exists ? this.kube(cluster).replace(SLICES, slice) : this.create(cluster, SLICES, slice);
   }
@@ -120,7 +128,9 @@ export class SharedService {
   }
 
   async addresses(cluster: string) {
-    return Object.values(await this.copies(cluster)).flat().sort();
+    return Object.values(await this.copies(cluster))
+      .flat()
+      .sort();
   }
 
   /** A pod with the label `app: <name>`, made ready as a kubelet would. */
@@ -129,7 +139,12 @@ export class SharedService {
     await kube.create(NODES, { metadata: { name: "worker" } }).catch(unlessItExists);
     const spec = { nodeName: "worker", terminationGracePeriodSeconds: 0, containers: [{ name: "app", image: "app" }] };
     const { metadata } = await this.create(cluster, PODS, { metadata: { name, labels: { app: this.ref.name } }, spec });
-    await this.setPodStatus(cluster, name, { phase: "Running", podIP, podIPs: [{ ip: podIP }], conditions: [{ type: "Ready", status: "True" }] });
+    await this.setPodStatus(cluster, name, {
+      phase: "Running",
+      podIP,
+      podIPs: [{ ip: podIP }],
+      conditions: [{ type: "Ready", status: "True" }],
+    });
     return metadata;
   }
 

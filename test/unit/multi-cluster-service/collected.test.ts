@@ -12,7 +12,8 @@ const many = (count, make) => new Map(Array.from({ length: count }, (_, i) => [`
 function apply(items, writes) {
   const next = new Map(items.map((item) => [item.sk, item]));
   const sizes = writes.map((write) => (write.put?.bytes?.length ?? 0) + 1000);
-  if (writes.length > 100 || Math.max(...sizes) > 400_000 || sizes.reduce((a, b) => a + b) > 4e6) throw new Error("too large");
+  if (writes.length > 100 || Math.max(...sizes) > 400_000 || sizes.reduce((a, b) => a + b) > 4e6)
+    throw new Error("too large");
   for (const { put, remove, expected } of writes) {
     const { sk } = put ?? remove;
     if (next.get(sk)?.version !== expected) throw new Error("conflict");
@@ -49,11 +50,15 @@ test("slices beyond the limits of an item and of a transaction are stored whole"
 });
 
 test("after a writer stops anywhere, no reader sees a wrong slice, and the next writer finishes", () => {
-  const state = fc.tuple(fc.nat(220), fc.nat(2)).map(([count, salt]) => many(count, (i) => content(`${i % (salt + 1)}`)));
+  const state = fc
+    .tuple(fc.nat(220), fc.nat(2))
+    .map(([count, salt]) => many(count, (i) => content(`${i % (salt + 1)}`)));
   fc.assert(
     fc.property(state, state, state, fc.nat(2), (first, second, third, stopAfter) => {
       const start = store([], first);
-      const torn = collectWrites(HEAD, start, second).slice(0, stopAfter + 1).reduce(apply, start);
+      const torn = collectWrites(HEAD, start, second)
+        .slice(0, stopAfter + 1)
+        .reduce(apply, start);
       const seen = read(torn);
       expect([...seen.keys()].sort()).toEqual([...second.keys()].sort());
       const readable = [...seen].filter(([, slice]) => slice);

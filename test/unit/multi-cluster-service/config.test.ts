@@ -28,7 +28,9 @@ test("the hub's Services cannot be deleted, and nothing can be created outside t
   const config = configSchema.parse({ clusters, multiClusterService: { hub: "east", members: ["west"] } });
   const may = (verb) =>
     config.clusters.map((cluster) =>
-      multiClusterService.rbac(cluster, config).flatMap(({ resources, verbs }) => (verbs.includes(verb) ? resources : [])),
+      multiClusterService
+        .rbac(cluster, config)
+        .flatMap(({ resources, verbs }) => (verbs.includes(verb) ? resources : [])),
     );
   expect(may("create")).toEqual([[], ["services", "endpointslices", "namespaces"], []]);
   expect(may("delete")[0]).toEqual(["endpointslices"]);

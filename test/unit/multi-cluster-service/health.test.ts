@@ -32,14 +32,24 @@ test("endpoints expire no sooner than the window allows, and return only with re
 
 test("removing the expiry brings the endpoints back", () => {
   const expired = history("----", 1).at(-1);
-  expect(nextHealth(expired, "unreachable", 1e6, { healthWindow: 30 })).toMatchObject({ state: "notReady", expired: false });
+  expect(nextHealth(expired, "unreachable", 1e6, { healthWindow: 30 })).toMatchObject({
+    state: "notReady",
+    expired: false,
+  });
 });
 
 test("a cluster that answers is never skipped, and without an expiry nothing expires (M11)", () => {
-  const probes = fc.string({ unit: fc.constantFrom("+", "-", "-", "-", "m"), minLength: 1, maxLength: 40, size: "max" });
+  const probes = fc.string({
+    unit: fc.constantFrom("+", "-", "-", "-", "m"),
+    minLength: 1,
+    maxLength: 40,
+    size: "max",
+  });
   fc.assert(
     fc.property(probes, (text) => {
-      const wrong = history(text).filter((health) => health.expired || (health.probe === "answering" && isDown(health)));
+      const wrong = history(text).filter(
+        (health) => health.expired || (health.probe === "answering" && isDown(health)),
+      );
       expect(wrong).toEqual([]);
     }),
     { seed: 5 },
