@@ -3,13 +3,15 @@ import { JOBS } from "./keys.ts";
 import { CLAIM_KEYS, COPY_KEYS, originOf, removing } from "./marks.ts";
 import type { Facts } from "./report.ts";
 import { SERVICES, type Service } from "./resources.ts";
-import type { Scene } from "./scene.ts";
-import { originIn, type ServiceStep, serviceStep } from "./service-copy.ts";
+import { originIn, type Scene } from "./scene.ts";
+import { type ServiceStep, serviceStep } from "./service-copy.ts";
 import { Refused, type Visit } from "./visit.ts";
 
-export function decideService({ plan, wanted, report }: Scene, existing: Service | undefined) {
-  const origin = wanted && originIn(existing, report?.createdUid);
-  const step: ServiceStep = wanted ? serviceStep(plan, wanted, existing, origin) : { do: "nothing" };
+export function decideService(scene: Scene, existing: Service | undefined) {
+  const { cluster, plan, wanted } = scene;
+  const place = { cluster, namespace: plan.namespace, name: plan.name };
+  const origin = wanted && originIn(scene, existing);
+  const step: ServiceStep = wanted ? serviceStep(place, wanted, existing, origin) : { do: "nothing" };
   const facts: Facts = { origin, createdUid: origin === "created" ? existing?.metadata.uid : undefined };
   return { step, facts };
 }
@@ -33,7 +35,7 @@ export async function applyService(visit: Visit): Promise<Facts> {
     const updated = await kube.replace(SERVICES, step.body);
     visit.changed("service", "update", ref.name, [existing, updated]);
     if (!facts.origin) await announceTakeover(visit, uid);
-    return { ...facts, origin: originOf(updated.metadata) };
+    return { ...facts, origin: originOf(updated.metadata, scene.cluster) };
   }
   if (step.do === "delete") await kube.delete(SERVICES, { ...ref, uid, resourceVersion });
   else {

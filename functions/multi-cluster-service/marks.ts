@@ -20,7 +20,7 @@ export const ANNOTATIONS = {
   managedAnnotations: "resourcetemplate.karmada.io/managed-annotations",
   conflictResolution: "work.karmada.io/conflict-resolution",
   provider: "endpointslice.karmada.io/provision-cluster",
-  /** On a Service copy: its `Origin`. */
+  /** On a Service copy: its `originMark`. */
   origin: "outboard.dev/origin",
   /** On a slice copy: a digest of what we wrote. */
   digest: "outboard.dev/digest",
@@ -80,9 +80,22 @@ export function removing({ labels, annotations }: Keys) {
 /** Only a Service that we `created` may be deleted. One that we `adopted` is left, without its `COPY_KEYS`. */
 export type Origin = "created" | "adopted";
 
-export function originOf({ annotations }: Marks): Origin | undefined {
-  const origin = annotations?.[ANNOTATIONS.origin];
-  return origin === "created" || origin === "adopted" ? origin : undefined;
+/** Where a Service is: its cluster's name in the configuration, its namespace and its name. */
+export interface Place {
+  cluster: string;
+  namespace?: string | undefined;
+  name: string;
+}
+
+/** The mark names its place, so that a user's clone of a copy, elsewhere or under another name, is not ours. */
+export function originMark(origin: Origin, { cluster, namespace, name }: Place): string {
+  return `${origin} ${cluster}/${namespace}/${name}`;
+}
+
+export function originOf(metadata: Marks & Omit<Place, "cluster">, cluster: string): Origin | undefined {
+  const place = { cluster, namespace: metadata.namespace, name: metadata.name };
+  const mark = metadata.annotations?.[ANNOTATIONS.origin];
+  return (["created", "adopted"] as const).find((origin) => mark === originMark(origin, place));
 }
 
 /** Whether we may update and delete this slice. Karmada's own copies count, so that they are taken over in place. */

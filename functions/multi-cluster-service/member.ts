@@ -124,6 +124,7 @@ function worst(outcomes: Outcome[]): Outcome {
 async function reportStrays({ kube, config, cluster, enqueue }: Context, ref: ServiceRef): Promise<void> {
   const { hub } = settingsOf(config);
   const [service, slices] = await Promise.all([kube.get(SERVICES, ref), listSlices(kube, ref)]);
-  const hasCopy = cluster.name !== hub && service && originOf(service.metadata) && !service.metadata.deletionTimestamp;
+  const live = service && !service.metadata.deletionTimestamp;
+  const hasCopy = cluster.name !== hub && live && originOf(service.metadata, cluster.name);
   if (hasCopy || slices.some(({ metadata }) => isOurSlice(metadata))) await enqueue([keyFor("stray", ref, hub)]);
 }

@@ -1,6 +1,16 @@
 // What a member's copy of the hub's Service should be.
 import { isDeepStrictEqual } from "node:util";
-import { ANNOTATIONS, COPY_KEYS, claim, isClaimed, LABELS, type Origin, originOf, type Strings } from "./marks.ts";
+import {
+  ANNOTATIONS,
+  COPY_KEYS,
+  claim,
+  isClaimed,
+  LABELS,
+  type Origin,
+  originMark,
+  type Place,
+  type Strings,
+} from "./marks.ts";
 import type { Service, ServiceRef } from "./resources.ts";
 
 type ServiceSpec = NonNullable<Service["spec"]>;
@@ -61,18 +71,13 @@ export type Wanted =
   | { is: "kept"; hubUid: string }
   | { is: "absent" };
 
-/** `createdUid` is that of the copy we last created, which stays ours even if an edit strips its marks. */
-export function originIn(existing: Service | undefined, createdUid: string | undefined): Origin | undefined {
-  return existing && (existing.metadata.uid === createdUid ? "created" : originOf(existing.metadata));
-}
-
 export function serviceStep(
-  ref: ServiceRef,
+  place: Place & ServiceRef,
   wanted: Wanted,
   existing: Service | undefined,
   origin: Origin | undefined,
 ): ServiceStep {
-  if (wanted.is === "copy") return copyStep(ref, wanted.template, existing, origin);
+  if (wanted.is === "copy") return copyStep(place, wanted.template, existing, origin);
   if (!existing || !origin || existing.metadata.deletionTimestamp) return { do: "nothing" };
   if (wanted.is === "kept" && existing.metadata.annotations?.[ANNOTATIONS.hubUid] === wanted.hubUid) {
     return { do: isClaimed(existing.metadata) ? "unclaim" : "nothing" };
@@ -91,15 +96,16 @@ export function isForeign(existing: Service | undefined, origin: Origin | undefi
 }
 
 function copyStep(
-  { namespace, name }: ServiceRef,
+  place: Place & ServiceRef,
   template: Template,
   existing: Service | undefined,
   origin: Origin | undefined,
 ): ServiceStep {
   const { labels, spec } = template;
-  const annotations = { ...template.annotations, [ANNOTATIONS.origin]: existing ? (origin ?? "adopted") : "created" };
+  const mark = originMark(existing ? (origin ?? "adopted") : "created", place);
+  const annotations = { ...template.annotations, [ANNOTATIONS.origin]: mark };
   if (!existing) {
-    const body = { metadata: { namespace, name, labels, annotations }, spec };
+    const body = { metadata: { namespace: place.namespace, name: place.name, labels, annotations }, spec };
     return { do: "create", body };
   }
   if (forbidsTakeover(template) && isForeign(existing, origin)) return { do: "refuse", because: CONFLICT };

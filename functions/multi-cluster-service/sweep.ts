@@ -121,7 +121,7 @@ async function listMember(context: Context, involved: ReadonlySet<string>) {
   const isHub = context.cluster.name === settingsOf(context.config).hub;
   const services = isHub
     ? new Map<string, Service>()
-    : await servicesWhere(context, (id, { metadata }) => involved.has(id) || originOf(metadata));
+    : await servicesWhere(context, (id, { metadata }) => involved.has(id) || originOf(metadata, context.cluster.name));
   const slices = new Map<string, Slice[]>();
   await context.kube.scan(SLICES, { labelSelector: LABELS.serviceName }, (slice) => {
     const { namespace, labels } = slice.metadata;

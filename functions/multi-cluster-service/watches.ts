@@ -20,9 +20,9 @@ export function watchesFor(hub: string) {
 
   const services = watch({
     resource: SERVICES,
-    view: ({ metadata, spec }) => ({
+    view: ({ metadata, spec }, cluster) => ({
       claimed: isClaimed(metadata),
-      copy: originOf(metadata) !== undefined,
+      copy: originOf(metadata, cluster) !== undefined,
       state: digest([spec, metadata.labels, metadata.annotations, metadata.deletionTimestamp]),
     }),
     keys({ cluster, namespace = "", name, before, after }, seen) {

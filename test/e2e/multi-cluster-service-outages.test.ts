@@ -96,6 +96,26 @@ describe("with the defaults", () => {
     await expect.poll(() => api.addresses("lab")).toEqual(["10.1.0.2"]);
   });
 
+  test("a record from a later release is not overwritten, and stops no other Service", async () => {
+    const [later, api] = await Promise.all(
+      ["later", "api"].map((name) => inNamespace("formats", name).share(["east"], ["west"])),
+    );
+    await deployed.idle();
+    const plan = await deployed.table.get({ pk: "mcs#plans", sk: "formats/later/" });
+    const before = await api.items();
+    await deployed.table.write({ put: { ...plan, format: 2 }, expected: plan.version });
+    await later.deleteService();
+    await api.deleteService("west");
+    await deployed.sweep();
+    await expect.poll(() => api.service("west")).toBeDefined();
+    await expect
+      .poll(() => deployed.logs.some(({ object, error }) => object === "formats/later" && /format 2/.test(error)))
+      .toBe(true);
+    expect([await later.service("west"), await api.items()]).toMatchObject([{}, before]);
+    await deployed.table.write({ put: plan, expected: plan.version });
+    await expect.poll(() => later.service("west")).toBeUndefined();
+  });
+
   test("a cluster that is disconnected loses its place, and no cleanup waits for it", async () => {
     const api = await inNamespace("parting").share(["east", "lab"], ["west"]);
     await api.putSlice("lab", "l", ["10.3.0.1"]);

@@ -363,12 +363,10 @@ describe("Service copies", () => {
     });
     const { spec } = await api.kube("lab").patch(SERVICES, api.ref, { metadata: { labels: { local: "1" } } });
     const ports = [{ name: "http", port: 81, protocol: "TCP", targetPort: 8080 }];
-    await api
-      .kube()
-      .patch(SERVICES, api.ref, {
-        metadata: { labels: { old: null, new: "1" }, annotations: { note: null } },
-        spec: { ports },
-      });
+    await api.kube().patch(SERVICES, api.ref, {
+      metadata: { labels: { old: null, new: "1" }, annotations: { note: null } },
+      spec: { ports },
+    });
     await expect.poll(() => api.service("lab")).toMatchObject({ spec: { ports, clusterIP: spec.clusterIP } });
     const { labels, annotations } = (await api.service("lab")).metadata;
     expect([labels.old, labels.new, labels.local, annotations.note]).toEqual([undefined, "1", "1", undefined]);
@@ -425,6 +423,16 @@ describe("Service copies", () => {
     const { uid, labels, annotations } = (await api.service("lab")).metadata;
     expect([uid, labels, annotations]).toEqual([own.metadata.uid, { mine: "1" }, undefined]);
     expect(await api.service("west")).toBeUndefined();
+  });
+
+  test("a user's clone of a copy, under another name or in another cluster, is not ours to delete (M8)", async () => {
+    const api = await inNamespace("clones").share(["east"], ["lab"]);
+    const { labels, annotations } = (await api.service("lab")).metadata;
+    const canary = inNamespace("clones", "canary");
+    const clone = { metadata: { labels, annotations } };
+    const clones = [await canary.createService(clone, "lab"), await api.createService(clone, "west")];
+    await deployed.sweep();
+    expect([await canary.service("lab"), await api.service("west")]).toEqual(clones);
   });
 
   test("with conflict-resolution abort, a member's own Service neither changes nor shares endpoints", async () => {

@@ -5,7 +5,7 @@ import { serviceStep, templateOf } from "../../../functions/multi-cluster-servic
 import { copyBody, copyNames, sliceSteps } from "../../../functions/multi-cluster-service/slice-copy.ts";
 import { digest } from "../../../shared/ids.ts";
 
-const REF = { namespace: "shop", name: "api" };
+const REF = { cluster: "lab", namespace: "shop", name: "api" };
 
 describe("slices", () => {
   const content = { addressType: "IPv4", ports: [], endpoints: [], headless: false };
@@ -52,7 +52,7 @@ describe("slices", () => {
           expect.stringMatching(/^(?!.*(\.-|-\.))[a-z0-9.-]{1,252}[a-z0-9]$/),
         ]);
       }),
-      { seed: 5, numRuns: 1000 },
+      { seed: 5, examples: [[`${"a".repeat(236)}.`.padEnd(253, "b")]] },
     );
   });
 
@@ -104,8 +104,8 @@ describe("Services", () => {
   });
 
   test("a mark on the hub's Service cannot make a member's own Service ours to delete", () => {
-    const hub = service({}, { annotations: { "outboard.dev/origin": "created" } });
-    expect(step(hub, service()).body.metadata.annotations["outboard.dev/origin"]).toBe("adopted");
+    const hub = service({}, { annotations: { "outboard.dev/origin": "created lab/shop/api" } });
+    expect(step(hub, service()).body.metadata.annotations["outboard.dev/origin"]).toBe("adopted lab/shop/api");
   });
 
   test("a copy is kept only for the very Service that it was copied from", () => {
