@@ -4,15 +4,16 @@ import { isGone } from "../../shared/kube/errors.ts";
 import type { KubeObject } from "../../shared/kube/resources.ts";
 import { done, type Outcome } from "../../shared/runtime/outcome.ts";
 import type { Context } from "../../shared/runtime/reconciler.ts";
+import type { Batch } from "./batch.ts";
 import { untilSettled } from "./changes.ts";
 import { type HubSteps, hasWork, hubSteps } from "./hub-steps.ts";
 import { KINDS, keyFor } from "./keys.ts";
 import { behind, type HubState, hubState, type Plan } from "./plan.ts";
 import { idOf, MULTI_CLUSTER_SERVICES, SERVICES, type ServiceRef } from "./resources.ts";
-import { byCluster, clusterOfItem, readHealth, Store } from "./store.ts";
+import { byCluster, clusterOfItem, type Store } from "./store.ts";
 
-export function syncHub(context: Context, ref: ServiceRef, kinds: ReadonlySet<string>): Promise<Outcome> {
-  const store = new Store(context);
+export function syncHub(context: Batch, ref: ServiceRef, kinds: ReadonlySet<string>): Promise<Outcome> {
+  const { store } = context;
   // Waking those that are behind on each report would cost a message for every pair of members.
   let wake = kinds.has(KINDS.plan) || kinds.has(KINDS.stray);
 
@@ -23,7 +24,7 @@ export function syncHub(context: Context, ref: ServiceRef, kinds: ReadonlySet<st
       context.kube.get(MULTI_CLUSTER_SERVICES, ref),
       context.kube.get(SERVICES, ref),
       store.reports(ref).then(byCluster),
-      readHealth(context.table),
+      context.health.get(first ? Number.POSITIVE_INFINITY : 0),
     ]);
     const state = hubState({ config: context.config, ref, mcs, service, plan: stored, reports, health });
     const steps = hubSteps(state, first && kinds.has(KINDS.stray));

@@ -8,6 +8,7 @@ import { again, done, failed, type Outcome, terminal } from "../../shared/runtim
 import type { Context } from "../../shared/runtime/reconciler.ts";
 import { count } from "../../shared/telemetry/metrics.ts";
 import { applyService } from "./apply-service.ts";
+import { type Batch, healthForMember } from "./batch.ts";
 import { holds, lostRace, untilSettled } from "./changes.ts";
 import { collect } from "./collect.ts";
 import { dispatch } from "./dispatch.ts";
@@ -20,7 +21,6 @@ import { startProbing } from "./probe.ts";
 import type { Report } from "./report.ts";
 import { SERVICES, type ServiceRef } from "./resources.ts";
 import { sceneOf } from "./scene.ts";
-import { readHealth, Store } from "./store.ts";
 import { listSlices, Refused, Skipped, Visit } from "./visit.ts";
 
 /** A refusal is tried again after these many seconds, and from then on by each sweep. */
@@ -29,17 +29,16 @@ const RETRY_DELAYS = [2, 10, 30, 90];
 const JOBS_OF: Record<string, Job[]> = { [KINDS.collect]: ["collect"], [KINDS.dispatch]: ["dispatch"] };
 const ALL_JOBS: Job[] = ["service", "collect", "dispatch"];
 
-export function syncMember(context: Context, ref: ServiceRef, kinds: ReadonlySet<string>): Promise<Outcome> {
-  const store = new Store(context);
+export function syncMember(context: Batch, ref: ServiceRef, kinds: ReadonlySet<string>): Promise<Outcome> {
+  const { store } = context;
   const cluster = context.cluster.name;
   const jobs = new Set([...kinds].flatMap((kind) => JOBS_OF[kind] ?? ALL_JOBS));
   let revision: string | undefined;
 
   return untilSettled(async (first) => {
-    const [plan, old, health] = await Promise.all([
-      store.plan(ref),
-      store.report(ref, cluster),
-      readHealth(context.table),
+    const [{ plan, report: old }, health] = await Promise.all([
+      store.planAndReport(ref, cluster),
+      healthForMember(context, first),
     ]);
     if (!plan) {
       await store.remove([...(old ? [old] : []), ...(await store.collected(ref, cluster))]);
@@ -49,7 +48,7 @@ export function syncMember(context: Context, ref: ServiceRef, kinds: ReadonlySet
     revision ??= old?.revision;
     if (plan.revision !== revision) for (const job of ALL_JOBS) jobs.add(job);
 
-    const visit = new Visit(context, store, sceneOf(context, plan, old, health));
+    const visit = new Visit(context, sceneOf(context, plan, old, health));
     const { report, errors } = await runJobs(visit, jobs, first && kinds.has(KINDS.collect));
     if (!plan.involved.includes(cluster)) await store.remove(old ? [old] : []);
     else if (!holds(old, report)) {

@@ -1,7 +1,8 @@
 import { getOrCreate } from "../../shared/collections.ts";
 import type { Key } from "../../shared/runtime/hint.ts";
 import { done, type Outcome, terminal } from "../../shared/runtime/outcome.ts";
-import { type Context, eachKey, type Reconciler } from "../../shared/runtime/reconciler.ts";
+import { eachKey, type Reconciler } from "../../shared/runtime/reconciler.ts";
+import { type Batch, batchOf } from "./batch.ts";
 import { syncHub } from "./hub.ts";
 import { KINDS } from "./keys.ts";
 import { syncMember } from "./member.ts";
@@ -20,21 +21,18 @@ export const reconciler: Reconciler = {
     const taskOf = ({ kind, namespace, name }: Key) =>
       JSON.stringify([HUB_KINDS.includes(kind), MEMBER_KINDS.includes(kind), namespace, name]);
     const groups = Map.groupBy(keys, taskOf);
+    const batch = batchOf(context, groups.size);
     const running = new Map<string, Promise<Outcome>>();
     return eachKey(context, keys, (key) => {
       const kinds = new Set(groups.get(taskOf(key))?.map(({ kind }) => kind));
-      return getOrCreate(running, taskOf(key), () => run(context, key, kinds));
+      return getOrCreate(running, taskOf(key), () => run(batch, key, kinds));
     });
   },
   sweep,
   sweepFleet,
 };
 
-async function run(
-  context: Context,
-  { kind, namespace = "", name }: Key,
-  kinds: ReadonlySet<string>,
-): Promise<Outcome> {
+async function run(context: Batch, { kind, namespace = "", name }: Key, kinds: ReadonlySet<string>): Promise<Outcome> {
   if (kind === KINDS.health) return probe(context).then(() => done);
   // Names go into selectors and table keys, and one that came from a slice's label can be nearly anything.
   if (!DNS_LABEL.test(namespace) || !DNS_LABEL.test(name)) return terminal(new Error("no Service can have this name"));

@@ -61,8 +61,9 @@ export class Store {
     return this.#table.get<Plan>(this.planKey(ref));
   }
 
-  report(ref: ServiceRef, cluster: string) {
-    return this.#table.get<Report>(this.reportKey(ref, cluster));
+  async planAndReport(ref: ServiceRef, cluster: string) {
+    const [plan, report] = await this.#table.getMany<object>([this.planKey(ref), this.reportKey(ref, cluster)]);
+    return { plan: plan as Stored<Plan> | undefined, report: report as Stored<Report> | undefined };
   }
 
   reports(ref: ServiceRef) {

@@ -2,6 +2,7 @@ import { hasCode, isGone } from "../../shared/kube/errors.ts";
 import { type KubeObject, NAMESPACES, type Resource } from "../../shared/kube/resources.ts";
 import type { Context } from "../../shared/runtime/reconciler.ts";
 import { count } from "../../shared/telemetry/metrics.ts";
+import type { Batch } from "./batch.ts";
 import { isDown } from "./health.ts";
 import { JOBS, type Job } from "./keys.ts";
 import { LABELS } from "./marks.ts";
@@ -26,9 +27,9 @@ export class Visit {
   /** Whether anything changed, so that the pass must be checked by another. */
   wrote = false;
 
-  constructor(context: Context, store: Store, scene: Scene) {
+  constructor(context: Batch, scene: Scene) {
     this.context = context;
-    this.store = store;
+    this.store = context.store;
     this.scene = scene;
     this.ref = { namespace: scene.plan.namespace, name: scene.plan.name };
   }
