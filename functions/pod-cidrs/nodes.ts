@@ -18,12 +18,9 @@ const AT_ONCE = { concurrency: 16 };
 type Named = Pick<Wanting, "name" | "uid">;
 
 export async function reconcileNodes(scope: Scope, keys: Key[]): Promise<Outcome[]> {
-  const uids = await pMap(
-    keys,
-    async ({ name, uid }) => uid ?? (await scope.kube.get(NODES, { name }))?.metadata.uid,
-    AT_ONCE,
-  );
-  const nodes = new Map(keys.flatMap((key, i) => (uids[i] ? [[uids[i], { ...key, uid: uids[i] }] as const] : [])));
+  const uids = await pMap(keys, (key) => key.uid ?? uidOf(scope, key), AT_ONCE);
+  const nodes = new Map<string, Key & Named>();
+  for (const [i, key] of keys.entries()) if (typeof uids[i] === "string") nodes.set(uids[i], { ...key, uid: uids[i] });
 
   // Without pools or cloud sizes, the hint says all there is to know about a new Node.
   const trustsHints = !scope.settings.pools && scope.settings.allocator === "range" && !scope.dryRun;
@@ -39,9 +36,14 @@ export async function reconcileNodes(scope: Scope, keys: Key[]): Promise<Outcome
   // A waiting Node needs no retry: a release, a new pool or the sweep brings it back.
   await pMap(having("full"), (node) => recordStatus(scope, node, "CIDRNotAvailable"), AT_ONCE);
   return uids.map((uid) => {
-    const result = results.get(uid ?? "") ?? done;
+    const result = typeof uid === "string" ? (results.get(uid) ?? done) : uid;
     return result === "look" ? again() : result === "full" ? done : result;
   });
+}
+
+/** For a hint that was written by hand. */
+function uidOf({ kube }: Scope, { name }: Key): Promise<string | Outcome> {
+  return kube.get(NODES, { name }).then((node) => node?.metadata.uid ?? done, failed);
 }
 
 /** A blocked network or a failing EC2 must not hold up the releases of the same batch. */

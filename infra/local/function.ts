@@ -27,14 +27,11 @@ export class LocalFunction {
   invocations = 0;
   readonly #warm: Worker[] = [];
   readonly #log: (line: string) => void;
-  readonly #entry: { filename: string; exported: string | undefined; digest: string };
+  #digest = "";
 
   constructor(spec: FunctionSpec, log: (line: string) => void) {
     this.spec = spec;
     this.#log = log;
-    const [file, exported] = spec.handler.split(".");
-    const filename = join(spec.dir, `${file}.cjs`);
-    this.#entry = { filename, exported, digest: hash("sha256", readFileSync(filename)) };
   }
 
   /** Rejects when the handler throws, times out or dies. */
@@ -53,7 +50,7 @@ export class LocalFunction {
         once(worker, "exit", settled).then(() => Promise.reject(new Error("the invocation timed out or was killed"))),
       ]);
       this.#warm.push(worker);
-      if (compiled) compiledCode.set(this.#entry.digest, compiled);
+      if (compiled) compiledCode.set(this.#digest, compiled);
       if (error !== undefined) throw new Error(error);
       return result;
     } finally {
@@ -69,9 +66,12 @@ export class LocalFunction {
   }
 
   #spawn(): Worker {
-    const { dir, environment, memorySize } = this.spec;
+    const { dir, handler, environment, memorySize } = this.spec;
+    const [file, exported] = handler.split(".");
+    const filename = join(dir, `${file}.cjs`);
+    this.#digest ||= hash("sha256", readFileSync(filename));
     const worker = new Worker(new URL("./worker.mjs", import.meta.url), {
-      workerData: { ...this.#entry, cachedData: compiledCode.get(this.#entry.digest) },
+      workerData: { filename, exported, cachedData: compiledCode.get(this.#digest) },
       env: { ...environment, LAMBDA_TASK_ROOT: dir },
       execArgv: [],
       resourceLimits: { maxOldGenerationSizeMb: memorySize },

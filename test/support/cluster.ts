@@ -10,7 +10,7 @@ import { kubernetesTool } from "../../infra/toolchain/tools.mjs";
 import { MARKER } from "../../shared/fleet/marker.ts";
 import { KubeClient } from "../../shared/kube/client.ts";
 import { CONFIG_MAPS, EVENTS, NODES } from "../../shared/kube/resources.ts";
-import { Transport } from "../../shared/kube/transport.ts";
+import { type Endpoint, Transport } from "../../shared/kube/transport.ts";
 import { KubeProxy } from "./kube-proxy.ts";
 
 const flags = (values: object) => Object.entries(values).map(([name, value]) => `--${name}=${value}`);
@@ -34,7 +34,10 @@ export class Cluster {
   readonly name: string;
   readonly kubeconfig: string;
   url: string;
+  readonly caFile: string;
+  readonly keyFile: string;
   ca: string;
+  endpoint: Endpoint;
   transport: Transport;
   kube: KubeClient;
   proxy: KubeProxy;
@@ -50,6 +53,7 @@ export class Cluster {
     this.#dir = join(dir, name);
     this.#etcdUrl = etcdUrl;
     this.kubeconfig = join(dir, `${name}.kubeconfig`);
+    [this.caFile, this.keyFile] = ["crt", "key"].map((type) => join(this.#dir, `apiserver.${type}`));
     mkdirSync(this.#dir);
     const { privateKey } = generateKeyPairSync("ec", { namedCurve: "P-256" });
     writeFileSync(join(this.#dir, "sa.key"), privateKey.export({ type: "sec1", format: "pem" }));
@@ -81,8 +85,9 @@ export class Cluster {
     });
     this.#server = new Child(`the API server of ${this.name}`, kubernetesTool("kube-apiserver"), args);
     await this.#server.ready(async () => {
-      this.ca = readFileSync(file("apiserver.crt"), "utf8");
-      const transport = new Transport({ server: this.url, ca: this.ca, authorization: `Bearer ${this.#token}` });
+      this.ca = readFileSync(this.caFile, "utf8");
+      this.endpoint = { server: this.url, ca: this.ca, authorization: `Bearer ${this.#token}` };
+      const transport = new Transport(this.endpoint);
       try {
         for await (const _ of await transport.stream({ method: "GET", path: "/readyz", timeoutMs: 5000 }));
         await transport.send({ method: "GET", path: "/api/v1/namespaces/default" });
@@ -93,8 +98,8 @@ export class Cluster {
       this.transport = transport;
     });
     this.kube = new KubeClient((call) => this.transport.send({ timeoutMs: 60_000, ...call }));
-    this.proxy ??= await new KubeProxy(this.#port, this.ca, readFileSync(file("apiserver.key"), "utf8")).start();
-    const cluster = { server: this.url, "certificate-authority": file("apiserver.crt") };
+    this.proxy ??= await new KubeProxy(this.#port, this.ca, readFileSync(this.keyFile, "utf8")).start();
+    const cluster = { server: this.url, "certificate-authority": this.caFile };
     const kubeconfig = {
       apiVersion: "v1",
       kind: "Config",

@@ -67,7 +67,10 @@ export class Deployed {
     this.deliver = faults.deliver;
   }
 
-  async start(dynamoDbUrl: string, { ec2 = OFFLINE_ENV.AWS_ENDPOINT_URL_EC2, ...consent }) {
+  async start(
+    dynamoDbUrl: string,
+    { ec2 = OFFLINE_ENV.AWS_ENDPOINT_URL_EC2, beforeStart = (_stack) => {}, ...consent },
+  ) {
     const { config } = this;
     this.stack = await LocalStack.create({
       config,
@@ -89,6 +92,7 @@ export class Deployed {
     });
     this.table = new Table(resourceNames(config.name).table, this.stack.aws);
     this.#withdraw = announce(this.file, this.stack.aws);
+    beforeStart(this.stack);
     await joinAndStart(this.stack, config, { install: true, ...consent, signal: this.#stop.signal, report() {} });
   }
 

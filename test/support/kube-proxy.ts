@@ -6,6 +6,8 @@ export interface KubeCall {
   method: string;
   path: string;
   query: URLSearchParams;
+  /** A fault may change these. */
+  headers: Record<string, string>;
   body: string;
   /** The status of the API server's answer, once there is one. */
   status?: number;
@@ -42,7 +44,7 @@ export class KubeProxy {
             .on("error", reject)
             .end(call.body || undefined);
         });
-      const call: KubeCall = { method, path, query, body: "" };
+      const call: KubeCall = { method, path, query, headers, body: "" };
       try {
         call.body = String(await buffer(request));
         this.calls.push(call);

@@ -13,6 +13,7 @@ export interface DeployOptions extends Faults {
   ec2?: string;
   /** Functions skip each cluster's recording proxy, as in a benchmark. */
   direct?: boolean;
+  beforeStart?: (stack: Deployed["stack"]) => void;
   replace?: boolean;
   takeOver?: boolean;
 }

@@ -1,0 +1,201 @@
+// From init to disconnect, with the real CDK CLI against moto, and a real API server.
+import { execFile } from "node:child_process";
+import { appendFileSync, readFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { join } from "node:path";
+import { json as readJson } from "node:stream/consumers";
+import { promisify } from "node:util";
+import { DynamoDBClient, ListTablesCommand } from "@aws-sdk/client-dynamodb";
+import { EventBridgeClient, ListRulesCommand, PutEventsCommand } from "@aws-sdk/client-eventbridge";
+import { LambdaClient, ListFunctionsCommand } from "@aws-sdk/client-lambda";
+import { CreateSecretCommand, SecretsManagerClient } from "@aws-sdk/client-secrets-manager";
+import { ListQueuesCommand, ReceiveMessageCommand, SQSClient } from "@aws-sdk/client-sqs";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { parse } from "yaml";
+import { CONTROLLERS } from "../../infra/controllers.ts";
+import { Events } from "../../infra/local/events.ts";
+import { LocalFunction } from "../../infra/local/function.ts";
+import { functionSpecs } from "../../infra/local/functions.ts";
+import { listen } from "../../infra/local/processes.ts";
+import { lastName, Template } from "../../infra/local/template.ts";
+import { packagePath } from "../../infra/root.ts";
+import { loadConfig } from "../../shared/config/load.ts";
+import { Credentials } from "../../shared/fleet/credentials.ts";
+import { MARKER } from "../../shared/fleet/marker.ts";
+import { CONFIG_MAPS } from "../../shared/kube/resources.ts";
+import { OFFLINE_ENV, runCli } from "../support/deployed.ts";
+import { ec2Events } from "../support/ec2.ts";
+import { addNode } from "../support/ipam.ts";
+import { MOTO_ACCOUNT, startMoto } from "../support/moto.ts";
+import { useWorld } from "../support/use-world.ts";
+
+const world = useWorld(["east"], { shared: true });
+const OWNER = `aws/${MOTO_ACCOUNT}/us-east-1/outboard`;
+let [moto, lambda, aws, env, file, template, clusters] = [];
+
+beforeAll(async () => {
+  moto = await startMoto();
+  aws = { endpoint: moto.url, region: "us-east-1" };
+  // moto cannot run function code, so invocations come here, to the deployed bundle.
+  lambda = createServer(async (request, response) =>
+    response.end(JSON.stringify(await clusters.invoke(await readJson(request)))),
+  );
+  env = { AWS_ENDPOINT_URL: moto.url, AWS_ENDPOINT_URL_LAMBDA: `http://127.0.0.1:${await listen(lambda)}` };
+  file = join(world.dir, "deployed.yaml");
+});
+
+afterAll(async () => {
+  lambda.close();
+  await Promise.all([clusters?.kill(), moto.stop()]);
+});
+
+const outboard = (args, input = "") => runCli([...args, "--config", file], { env, input });
+
+function cdk(...args) {
+  const url = `http://localhost:${moto.port}`;
+  const endpoints = {
+    AWS_ENDPOINT_URL: url,
+    AWS_ENDPOINT_URL_S3: url,
+    AWS_ENDPOINT_URL_EC2: url,
+    AWS_S3_FORCE_PATH_STYLE: "true",
+  };
+  const options = {
+    cwd: world.dir,
+    env: { ...process.env, ...OFFLINE_ENV, ...endpoints, CDK_HOME: world.dir, CDK_DISABLE_VERSION_CHECK: "1" },
+  };
+  return promisify(execFile)(
+    process.execPath,
+    [packagePath("node_modules/aws-cdk/bin/cdk"), ...args, "--no-notices"],
+    options,
+  );
+}
+
+test("init reads the ranges from the cluster, and overwrites nothing", async () => {
+  const { east } = world.clusters;
+  const data = { ClusterConfiguration: "networking:\n  podSubnet: 10.244.0.0/16,fd00:10::/56\n" };
+  await east.kube.create(CONFIG_MAPS, { metadata: { namespace: "kube-system", name: "kubeadm-config" }, data });
+  await addNode(east, "existing", { cidrs: ["10.244.0.0/25", "fd00:10::/64"] });
+  expect((await outboard(["init", "--kubeconfig", east.kubeconfig])).code).toBe(0);
+  const ranges = { clusterCidrs: ["10.244.0.0/16", "fd00:10::/56"], serviceCidrs: ["10.96.0.0/16"] };
+  expect(parse(readFileSync(file, "utf8")).clusters).toEqual([
+    {
+      name: "east",
+      kubeconfig: "east.kubeconfig",
+      context: "east",
+      podCidrs: { ...ranges, nodeMaskSizeIPv4: 25, nodeMaskSizeIPv6: 64, dryRun: true },
+    },
+  ]);
+  expect(await outboard(["init"])).toMatchObject({ code: 2, stderr: expect.stringContaining("exists") });
+});
+
+test("cdk deploy makes the table, queues, rules and functions", { timeout: 400_000 }, async () => {
+  appendFileSync(file, "    cloudNodes:\n    nodeCache:\n    region: us-east-1\n");
+  await cdk("bootstrap", `aws://${MOTO_ACCOUNT}/us-east-1`);
+  const app = `${process.execPath} ${packagePath("infra/app.ts")}`;
+  await cdk("deploy", "--app", app, "-c", `config=${file}`, "--require-approval", "never");
+
+  const jobs = ["clusters", "pod-cidrs", "cloud-nodes", "node-cache"].map((job) => `outboard-${job}`);
+  expect((await new DynamoDBClient(aws).send(new ListTablesCommand())).TableNames).toEqual(["outboard"]);
+  const { QueueUrls } = await new SQSClient(aws).send(new ListQueuesCommand());
+  expect(QueueUrls.map(lastName).sort()).toEqual(jobs.flatMap((job) => [job, `${job}-dead`]).sort());
+  const { Functions } = await new LambdaClient(aws).send(new ListFunctionsCommand());
+  expect(Functions.map(({ FunctionName }) => FunctionName).sort()).toEqual([...jobs, "outboard-watcher"].sort());
+
+  template = Template.synthesize(loadConfig(file), "us-east-1", join(world.dir, "ours"));
+  for (const EventBusName of ["default", "outboard"]) {
+    const { Rules } = await new EventBridgeClient(aws).send(new ListRulesCommand({ EventBusName }));
+    const declared = template
+      .all("AWS::Events::Rule")
+      .filter((rule) => (rule.EventBusName ?? "default") === EventBusName);
+    expect(Rules).toHaveLength(declared.length);
+  }
+});
+
+test("moto's EventBridge routes every kind of event as ours does", async () => {
+  const ours = (type, detail) => ({ source: "outboard", "detail-type": type, detail });
+  const states = ["pending", "running", "stopping", "stopped", "shutting-down", "terminated"];
+  const samples = [
+    ...[...CONTROLLERS.map(({ name }) => name), "unknown"].map((controller) => ours("Hint", { controller })),
+    ours("Node Marked For Termination", { controller: "podCidrs" }),
+    { ...ours("Hint", { controller: "podCidrs" }), source: "stranger" },
+    { source: "aws.cloudformation", "detail-type": "CloudFormation Stack Status Change", detail: {} },
+    ...states.map((state) => ec2Events.stateChange("i-12345678", state)),
+    ec2Events.spotInterruption("i-12345678"),
+    ec2Events.autoScalingTermination("i-12345678"),
+    ec2Events.autoScalingTermination("i-12345678", "autoscaling:TEST_NOTIFICATION"),
+  ];
+  const routeOf = (queue, body) => `${JSON.parse(body).detail.sample} -> ${lastName(queue)}`;
+  const [expected, actual] = [[], []];
+  const local = new Events(template, (arn, body) => expected.push(routeOf(arn, body)));
+  const client = new EventBridgeClient(aws);
+  for (const EventBusName of ["default", "outboard"]) {
+    for (const [i, event] of samples.entries()) {
+      const detail = { ...event.detail, sample: `${EventBusName} ${i}` };
+      local.put(EventBusName, { ...event, detail });
+      const entry = {
+        EventBusName,
+        Source: event.source,
+        DetailType: event["detail-type"],
+        Detail: JSON.stringify(detail),
+      };
+      await client.send(new PutEventsCommand({ Entries: [entry] }));
+    }
+  }
+  const sqs = new SQSClient({ ...aws, useQueueUrlAsEndpoint: false });
+  for (const QueueUrl of (await sqs.send(new ListQueuesCommand())).QueueUrls) {
+    for (let batch = 0; batch < 3; batch++) {
+      const { Messages = [] } = await sqs.send(new ReceiveMessageCommand({ QueueUrl, MaxNumberOfMessages: 10 }));
+      actual.push(...Messages.map(({ Body }) => routeOf(QueueUrl, Body)));
+    }
+  }
+  expect(actual.sort()).toEqual(expected.sort());
+  expect(expected.length).toBeGreaterThan(12);
+});
+
+test("connect stores a least-privilege credential, probes from a function, and rotates", async () => {
+  const { east } = world.clusters;
+  const spec = functionSpecs(template, () => moto.url, true).find(({ name }) => name === "outboard-clusters");
+  clusters = new LocalFunction({ ...spec, environment: { ...spec.environment, OUTBOARD_OWNER: OWNER } }, () => {});
+  const credentials = new Credentials("outboard", aws);
+  // moto's CloudFormation skips secrets.
+  expect(await outboard(["connect"])).toMatchObject({ code: 1, stderr: expect.stringContaining("deploy first") });
+  for (const secret of template.all("AWS::SecretsManager::Secret"))
+    await new SecretsManagerClient(aws).send(new CreateSecretCommand(secret));
+  expect((await outboard(["status"])).stdout).toMatch(/east +not connected/);
+
+  expect(await outboard(["connect"])).toMatchObject({ code: 0, stdout: expect.stringContaining("east: connected") });
+  expect((await east.kube.get(CONFIG_MAPS, MARKER)).data).toEqual({ owner: OWNER, cluster: "east" });
+  const tokenOf = async () => (await credentials.read("east")).endpoint.authorization.replace("Bearer ", "");
+  const first = await tokenOf();
+  expect(await east.kubectl(["auth", "whoami", "--token", first])).toContain(
+    "system:serviceaccount:kube-system:outboard",
+  );
+
+  expect((await outboard(["connect", "--cluster", "east"])).code).toBe(0);
+  expect(await tokenOf()).not.toBe(first);
+  await expect
+    .poll(() => east.kubectl(["auth", "whoami", "--token", first]).catch(String), { interval: 1000 })
+    .toContain("Unauthorized");
+});
+
+test("disconnect asks first, and leaves nothing of ours", async () => {
+  const { east } = world.clusters;
+  const ours = () =>
+    east.kubectl([
+      "get",
+      "clusterroles,clusterrolebindings,roles,rolebindings,sa,secrets",
+      "-A",
+      "-l",
+      "outboard.dev/access",
+      "-o",
+      "name",
+    ]);
+  expect(await outboard(["disconnect", "--cluster", "east"], "n\n")).toMatchObject({
+    code: 1,
+    stdout: expect.stringContaining("delete our marker"),
+  });
+  expect(await ours()).toContain("serviceaccount/outboard");
+  expect((await outboard(["disconnect", "--cluster", "east"], "y\n")).code).toBe(0);
+  expect([await ours(), await east.kube.get(CONFIG_MAPS, MARKER)]).toEqual(["", undefined]);
+  expect(await new Credentials("outboard", aws).read("east")).toMatchObject({ state: "disconnected" });
+});

@@ -1,0 +1,187 @@
+// One deployment, broken in one way after another.
+import { beforeAll, expect, test } from "vitest";
+import { Credentials } from "../../shared/fleet/credentials.ts";
+import { LEASE_KEY } from "../../shared/fleet/lease.ts";
+import { envelope } from "../../shared/runtime/hint.ts";
+import { pause } from "../../shared/time.ts";
+import { addNode, cidrsOf, converged, join, readLedger, removeNode } from "../support/ipam.ts";
+import { wipeTable } from "../support/table.ts";
+import { useWorld } from "../support/use-world.ts";
+
+const world = useWorld(["east", "west"], { shared: true });
+const podCidrs = { network: "prod", clusterCidrs: "10.0.0.0/16" };
+const EAST = { name: "east", podCidrs: { ...podCidrs, pools: true } };
+let [deployed, east, west] = [];
+
+async function findings() {
+  const { code, stdout, stderr } = await deployed.cli("doctor", "--json");
+  const found = JSON.parse(stdout || stderr).findings;
+  expect(code).toBe(found.length > 0 ? 1 : 0);
+  expect(found.filter(({ fix }) => !fix)).toEqual([]);
+  return found.map(({ check, cluster = "-", problem }) => `${check} ${cluster} ${problem}`).sort();
+}
+
+const like = (...patterns) => patterns.map((pattern) => expect.stringMatching(pattern));
+
+beforeAll(async () => {
+  ({ east, west } = world.clusters);
+  deployed = await world.deploy({ clusters: [EAST, { name: "west", podCidrs }] });
+  await join(east, "e");
+  await join(west, "w");
+  await deployed.idle();
+});
+
+test("a healthy fleet shows as such, and the doctor finds nothing", async () => {
+  const { stdout } = await deployed.cli("status");
+  expect(stdout).toMatch(
+    /the watcher is running[\s\S]+east +watched +watch +podCidrs[\s\S]+podCidrs +0 +0 +\d+ +0[\s\S]+2 of 256 \/24s/,
+  );
+  expect(await findings()).toEqual([]);
+});
+
+test("a pause stops writes where it applies, and resuming adopts what happened meanwhile and catches up", async () => {
+  expect((await deployed.cli("pause", "--controller", "nonesuch")).code).toBe(2);
+  expect((await deployed.cli("pause", "--cluster", "east", "--controller", "pod-cidrs")).code).toBe(0);
+  // Workers remember the brake for 4 s.
+  await pause(4000);
+  east.proxy.calls = [];
+  await addNode(east, "while-paused");
+  expect(await join(west, "elsewhere")).toEqual(["10.0.2.0/24"]);
+  await addNode(east, "stand-in", { cidrs: ["10.0.3.0/24"] });
+  await deployed.sweep();
+  expect(east.proxy.writes).toEqual([]);
+  expect(await findings()).toEqual(
+    like(
+      /^ledger east .*no CIDR.* while-paused/,
+      /^ledger east .*lacks.* stand-in/,
+      /^paused east podCidrs in cluster east/,
+    ),
+  );
+
+  await deployed.cli("pause");
+  expect(await deployed.cli("resume", "--cluster", "west")).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining("paused as a whole"),
+  });
+  expect((await deployed.cli("resume")).stdout).toContain("Resumed podCidrs in cluster east, and everything");
+  expect(await converged(deployed.table, "prod", [east, west])).toBe(5);
+});
+
+test("the doctor names a second allocator, an overlap and a table that lags, and resync mends the table", async () => {
+  await addNode(east, "foreign", { cidrs: await cidrsOf(west, "w") });
+  await expect.poll(() => deployed.metric("OverlappingCidrs")).not.toEqual([]);
+  await deployed.idle(2000);
+  deployed.deliver = () => {};
+  await removeNode(west, "elsewhere");
+  const { uid } = (await readLedger(deployed.table, "prod")).claims.find(({ node }) => node === "e");
+  await wipeTable(world, ({ sk }) => sk.S.endsWith(uid));
+  expect(await findings()).toEqual(
+    like(
+      /^ledger east the bitmap/,
+      /^ledger east .*lacks.* e$/,
+      /^ledger west the bitmap/,
+      /^ledger west .*deleted Nodes elsewhere/,
+      /^overlaps - 10.0.1.0\/24 of Node foreign/,
+      /^second-allocator east .* foreign/,
+    ),
+  );
+  await removeNode(east, "foreign");
+  for (let sweeps = 0; sweeps < 2; sweeps++) {
+    expect((await deployed.cli("resync")).code).toBe(0);
+    await deployed.idle();
+  }
+  deployed.deliver = undefined;
+  expect(await converged(deployed.table, "prod", [east, west])).toBe(4);
+  expect(deployed.metric("BitmapItemsRepaired").length).toBeGreaterThan(0);
+});
+
+test("dead letters are shown with their reasons, named by the doctor, and redriven", async () => {
+  deployed.deliver = () => {};
+  await addNode(west, "redriven");
+  const detail = {
+    format: 1,
+    controller: "podCidrs",
+    cluster: "west",
+    kind: "Node",
+    keys: [{ name: "redriven" }],
+    attempt: 9,
+  };
+  west.proxy.fault = ({ path }) => (path.endsWith("/redriven") ? { status: 500, body: "broken\u001b[2J" } : undefined);
+  await deployed.stack.queues.call("outboard-pod-cidrs", "SendMessage", {
+    MessageBody: JSON.stringify(envelope("Hint", detail)),
+  });
+  await expect.poll(() => deployed.metric("DeadLettered")).toEqual([1]);
+  west.proxy.fault = undefined;
+  expect(await findings()).toContain("dead-letters - podCidrs has 1 dead letter");
+  expect((await deployed.cli("redrive", "--show")).stdout).toContain("500 broken\\u001b[2J");
+  expect((await deployed.cli("redrive")).stdout).toContain("podCidrs: moving 1 dead letter");
+  await expect.poll(() => cidrsOf(west, "redriven")).toHaveLength(1);
+  deployed.deliver = undefined;
+});
+
+test("the doctor names lost access, rights, CRDs, adoption and watcher, and connect mends them without a deploy", async () => {
+  await deployed.stack.functions.get("watcher").kill();
+  await deployed.table.update(LEASE_KEY, (lease) => ({ ...lease, expiresAt: 0 }));
+  await east.kubectl(["delete", "crd/clustercidrs.networking.x-k8s.io", "clusterrole/outboard"]);
+  await east.kubectl(["create", "clusterrole", "outboard", "--verb=get", "--resource=namespaces"]);
+  const credentials = new Credentials("outboard", deployed.stack.aws);
+  const stored = await credentials.read("west");
+  await credentials.write("west", {
+    ...stored,
+    endpoint: { ...stored.endpoint, authorization: "Bearer revoked" },
+    expiresAt: "2020-01-01T00:00:00Z",
+  });
+  await deployed.table.update({ pk: "networks", sk: "prod" }, (network) => ({
+    ...network,
+    members: { ...network.members, west: { ...network.members.west, state: "due" } },
+  }));
+  // The schedule must not start another watcher before the doctor has looked.
+  deployed.intercept = (call, forward) => (call.caller === "watcher" ? { status: 400, body: "{}" } : forward(call));
+  west.proxy.fault = () => ({ status: 401, body: "Unauthorized" });
+  expect(await findings()).toEqual(
+    like(
+      /^access west a deployed function finds it unreachable.*401/,
+      /^access west its token ends/,
+      /^adoption west/,
+      /^crds east .*clustercidrs/,
+      /^rbac east .*patch nodes/,
+      /^watcher/,
+    ),
+  );
+  [deployed.intercept, west.proxy.fault] = [];
+  expect((await deployed.cli("connect")).code).toBe(0);
+  void deployed.stack.invoke("watcher", {});
+  await Promise.all([join(east, "mended"), join(west, "mended")]);
+});
+
+test("a rotation that a function cannot use keeps the old credential", async () => {
+  const before = deployed.stack.secrets.get("outboard/clusters/west/credential");
+  west.proxy.fault = ({ path }) => (path.includes("selfsubjectaccessreviews") ? { status: 500 } : undefined);
+  expect(await deployed.cli("connect", "--cluster", "west")).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining("The old credential stays"),
+  });
+  west.proxy.fault = undefined;
+  expect(deployed.stack.secrets.get("outboard/clusters/west/credential")).toBe(before);
+});
+
+test("a removed cluster's claims stay until it is declared gone, which a cluster that answers cannot be", async () => {
+  const gone = () => deployed.cli("disconnect", "--cluster", "west", "--gone", "--yes");
+  expect(await gone()).toMatchObject({ code: 1, stderr: expect.stringContaining("still answers") });
+  deployed = await world.deploy({ clusters: [EAST] });
+  await deployed.sweep();
+  expect(await findings()).toEqual(["orphans west it left network prod and keeps 3 claims"]);
+  expect((await gone()).stdout).toContain("release 3 claims in network prod");
+  expect(await converged(deployed.table, "prod", [east])).toBe(4);
+});
+
+test("--replace accepts a rebuilt cluster, and releases the old one's blocks", async () => {
+  await west.reset();
+  deployed = await world.deploy({ clusters: [{ name: "east", on: "west", podCidrs }] });
+  await deployed.sweep();
+  expect(await deployed.cli("connect")).toMatchObject({ code: 1, stderr: expect.stringContaining("use --replace") });
+  expect((await readLedger(deployed.table, "prod")).claims).toHaveLength(4);
+  expect((await deployed.cli("connect", "--replace")).code).toBe(0);
+  await join(west, "rebuilt");
+  expect(await converged(deployed.table, "prod", [west])).toBe(1);
+});

@@ -1,0 +1,122 @@
+import { PutItemCommand } from "@aws-sdk/client-dynamodb";
+import { beforeAll, beforeEach, expect, test } from "vitest";
+import { json } from "../../infra/local/call.ts";
+import { envelope } from "../../shared/runtime/hint.ts";
+import { MAX_ATTEMPTS } from "../../shared/runtime/outcome.ts";
+import { addNode, cidrsOf, join, readLedger } from "../support/ipam.ts";
+import { kubeStatus } from "../support/kube-proxy.ts";
+import { dumpTable, wipeTable } from "../support/table.ts";
+import { useWorld } from "../support/use-world.ts";
+
+const world = useWorld(["east", "west"], { shared: true });
+let [deployed, east, west] = [];
+
+const hint = (cluster, names, fields = {}) =>
+  JSON.stringify(
+    envelope("Hint", {
+      format: 1,
+      controller: "podCidrs",
+      cluster,
+      kind: "Node",
+      keys: names.map((name) => ({ name })),
+      ...fields,
+    }),
+  );
+
+/** Invokes the function with one batch, and returns the positions of the messages that SQS should keep. */
+async function batch(...bodies) {
+  const Records = bodies.map((body, i) => ({ messageId: String(i), body }));
+  const { result } = await deployed.stack.invoke("pod-cidrs", { Records });
+  return result.batchItemFailures.map(({ itemIdentifier }) => Number(itemIdentifier));
+}
+
+const requeued = () =>
+  deployed.calls.flatMap(({ service, input }) =>
+    service === "sqs" ? input.Entries.map((each) => JSON.parse(each.MessageBody).detail) : [],
+  );
+
+beforeAll(async () => {
+  ({ east, west } = world.clusters);
+  deployed = await world.deploy({
+    clusters: ["east", "west"].map((name) => ({ name, podCidrs: { clusterCidrs: "10.0.0.0/16" } })),
+  });
+  await Promise.all([join(east, "first"), join(west, "first")]);
+  await deployed.idle();
+  deployed.deliver = (event, send) => event["detail-type"] === "Tick" && send();
+});
+
+beforeEach(() => {
+  [east.proxy.fault, west.proxy.fault, deployed.intercept] = [];
+  deployed.calls = [];
+});
+
+test("a malformed message, or one of an unknown format, is dead-lettered alone and whole", async () => {
+  await addNode(east, "beside-junk");
+  const bad = ["not JSON", "{}", hint("east", ["x"], { format: 2 }), hint("east", [], { keys: "all" })];
+  expect(await batch(...bad, hint("east", ["beside-junk"]), hint("unknown", ["x"]))).toEqual([]);
+  expect(await cidrsOf(east, "beside-junk")).toHaveLength(1);
+  expect((await deployed.deadLetters("podCidrs")).sort()).toEqual(bad.sort());
+  expect(deployed.metric("DeadLettered", { Controller: "podCidrs" })).toEqual([4]);
+});
+
+test("a failing key is sent again alone, with its attempt, and in the end dead-lettered", async () => {
+  await Promise.all(["bad", "good"].map((name) => addNode(east, name)));
+  east.proxy.fault = ({ path }) => (path.endsWith("/nodes/bad") ? kubeStatus(500, "InternalError") : undefined);
+  expect(await batch(hint("east", ["bad", "good", "../secrets"], { attempt: MAX_ATTEMPTS - 8 }))).toEqual([]);
+  expect(await cidrsOf(east, "good")).toHaveLength(1);
+  expect(requeued()).toMatchObject([{ attempt: MAX_ATTEMPTS - 7, keys: [{ name: "bad" }, { name: "../secrets" }] }]);
+  expect(east.proxy.calls.filter(({ path }) => path.includes("secrets"))).toEqual([]);
+  await batch(hint("east", ["bad"], { attempt: MAX_ATTEMPTS - 1 }), hint("east", ["x"], { kind: "Unheard" }));
+  expect(await deployed.deadLetters("podCidrs")).toEqual([hint("east", ["bad"])]);
+  expect([deployed.metric("KeysRetried")[0], deployed.metric("KeysTerminal")]).toEqual([2, [1]]);
+});
+
+test("a message is kept if its unfinished keys cannot be sent on, and only that message", async () => {
+  west.proxy.fault = ({ path }) => (path.includes("/nodes/") ? kubeStatus(500, "InternalError") : undefined);
+  deployed.intercept = (call, forward) =>
+    call.service === "sqs"
+      ? json({ Successful: [], Failed: call.input.Entries.map(({ Id }) => ({ Id, Code: "InternalError" })) })
+      : forward(call);
+  expect(await batch(hint("east", ["first"]), hint("west", ["first"]))).toEqual([1]);
+});
+
+test("an item of an unknown format is refused and kept, and its neighbours are served", async () => {
+  const { metadata } = await addNode(east, "from-the-future");
+  await addNode(east, "neighbour");
+  const { epoch } = (await readLedger(deployed.table, "@east")).network;
+  const Item = { pk: { S: "ipam#@east" }, sk: { S: `${epoch}#claim#east#${metadata.uid}` }, format: { N: "2" } };
+  await world.dynamoDbClient.send(new PutItemCommand({ TableName: "outboard", Item }));
+  await batch(hint("east", ["from-the-future", "neighbour"], { attempt: 3 }));
+  await expect.poll(() => cidrsOf(east, "neighbour")).toHaveLength(1);
+  expect(deployed.logs).toContainEqual(expect.objectContaining({ error: expect.stringContaining("has format 2") }));
+  expect(await dumpTable(world)).toContainEqual(Item);
+  await wipeTable(world, ({ sk }) => sk.S === Item.sk.S);
+});
+
+test("work stops before the timeout and is sent on", async () => {
+  const { spec } = deployed.stack.functions.get("pod-cidrs");
+  const { timeoutSeconds } = spec;
+  east.proxy.fault = ({ path }) => (path.endsWith("/nodes/slow") ? "silence" : undefined);
+  spec.timeoutSeconds = 9;
+  const running = batch(hint("east", ["slow"]));
+  spec.timeoutSeconds = timeoutSeconds;
+  expect(await running).toEqual([]);
+  expect(requeued()).toContainEqual(expect.objectContaining({ keys: [{ name: "slow" }] }));
+});
+
+test("a cluster that hangs holds up no other, waits without failing, and is reported by name", async () => {
+  await deployed.sweep();
+  expect(deployed.metric("ClusterUnreachable")).toEqual([]);
+  await addNode(east, "beside-outage");
+  west.proxy.fault = () => "silence";
+  let finished = false;
+  const running = batch(hint("west", ["waiting"]), hint("east", ["beside-outage"])).finally(() => {
+    finished = true;
+  });
+  await expect.poll(() => cidrsOf(east, "beside-outage"), { interval: 20 }).toHaveLength(1);
+  expect(finished).toBe(false);
+  expect(await running).toEqual([]);
+  expect(requeued()).toContainEqual(expect.objectContaining({ cluster: "west", attempt: 0, waits: 1 }));
+  deployed.tick();
+  await expect.poll(() => deployed.metric("ClusterUnreachable", { Cluster: "west" })).toEqual([1]);
+});

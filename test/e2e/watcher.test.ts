@@ -1,0 +1,144 @@
+import pMap from "p-map";
+import { beforeAll, beforeEach, expect, test } from "vitest";
+import { install } from "../../infra/cluster/install.ts";
+import { json } from "../../infra/local/call.ts";
+import { LEASE_KEY } from "../../shared/fleet/lease.ts";
+import { NODES } from "../../shared/kube/resources.ts";
+import { addNode, addNodes, cidrsOf, converged, join, names, removeNode } from "../support/ipam.ts";
+import { kubeStatus } from "../support/kube-proxy.ts";
+import { useWorld } from "../support/use-world.ts";
+
+const world = useWorld(["east"], { shared: true });
+let deployed;
+let east;
+const lease = () => deployed.table.get(LEASE_KEY);
+const hinted = () => deployed.hints.flatMap(({ kind, keys }) => keys.map(({ name }) => `${kind} ${name}`));
+const isNodeWatch = ({ path, query }) => path === "/api/v1/nodes" && query.has("watch");
+const start = () => void deployed.stack.invoke("watcher", {});
+
+beforeAll(async () => {
+  east = world.clusters.east;
+  // More than a page, so that every list is paged.
+  await addNodes(east, names("n", 260));
+  deployed = await world.deploy({
+    clusters: [{ name: "east", podCidrs: { network: "prod", clusterCidrs: "10.0.0.0/8" }, balancer: {} }],
+  });
+  await converged(deployed.table, "prod", [east]);
+});
+
+beforeEach(async () => {
+  [east.proxy.fault, deployed.intercept] = [];
+  await expect.poll(async () => (await lease()).clusters.east?.state).toBe("watched");
+  await deployed.idle();
+  deployed.published = [];
+});
+
+test("1,000 heartbeats and our own write publish nothing", async () => {
+  const beat = (i) => {
+    const conditions = [{ type: "Ready", status: "True", lastHeartbeatTime: new Date(1e12 + i * 1000).toISOString() }];
+    return east.kube.patch(NODES, { name: `n-${i % 260}` }, { status: { conditions } }, { subresource: "status" });
+  };
+  await pMap(Array(1000).keys(), beat, { concurrency: 8 });
+  await join(east, "after-heartbeats");
+  await removeNode(east, "n-0");
+  await expect.poll(hinted).toEqual(["Node after-heartbeats", "Node n-0"]);
+  expect(deployed.metric("ClustersWatched").at(-1)).toBe(1);
+});
+
+test("entries that PutEvents refuses are sent again", async () => {
+  const codes = ["ThrottlingException", "InternalFailure", "AccessDeniedException"];
+  deployed.intercept = (call, forward) =>
+    call.operation === "PutEvents" && codes.length > 0
+      ? json({ FailedEntryCount: 1, Entries: [{ ErrorCode: codes.shift() }] })
+      : forward(call);
+  await join(east, "resent");
+  expect([codes, hinted()]).toEqual([[], ["Node resent"]]);
+});
+
+test.each([
+  ["a status", kubeStatus(410, "Expired")],
+  [
+    "an event",
+    { status: 200, body: `${JSON.stringify({ type: "ERROR", object: kubeStatus(410, "Expired").body })}\n` },
+  ],
+])("after a 410 as %s, a deletion in the gap is found by comparison", async (form, reply) => {
+  const name = form === "a status" ? "n-1" : "n-2";
+  east.proxy.fault = async (call) => {
+    if (!isNodeWatch(call)) return undefined;
+    east.proxy.fault = undefined;
+    await removeNode(east, name);
+    return reply;
+  };
+  east.proxy.cutWatches();
+  await expect.poll(hinted).toEqual([`Node ${name}`, "Sweep all"]);
+  await converged(deployed.table, "prod", [east]);
+});
+
+test("a start while the lease is held ends at once", async () => {
+  const { holder } = await lease();
+  expect(await deployed.stack.invoke("watcher", {})).toEqual({ result: undefined });
+  expect((await lease()).holder).toBe(holder);
+});
+
+test("a successor overlaps its predecessor, and publishes no flood and no sweep", async () => {
+  await join(east, "checkpointed");
+  const { version } = await lease();
+  await expect.poll(async () => (await lease()).version).not.toBe(version);
+  deployed.published = [];
+  const { holder } = await deployed.table.update(LEASE_KEY, (held) => ({ ...held, retiresAt: Date.now() + 60_000 }));
+  start();
+  await join(east, "during-handover");
+  await expect
+    .poll(lease)
+    .toMatchObject({ holder: expect.not.stringMatching(holder), clusters: { east: { state: "watched" } } });
+  await expect.poll(() => deployed.logs.some(({ message }) => message === "stopped watching")).toBe(true);
+  await removeNode(east, "n-3");
+  await expect.poll(() => [...new Set(hinted())]).toEqual(["Node during-handover", "Node n-3"]);
+});
+
+test("after a crash, the next start replays what the bus had not accepted", async () => {
+  deployed.intercept = (call, forward) =>
+    call.operation === "PutEvents" ? json({ __type: "InternalException" }, 500) : forward(call);
+  await addNode(east, "unpublished");
+  await expect
+    .poll(() => deployed.logs.some(({ message, error }) => /could not publish/.test(message) && !/refused/.test(error)))
+    .toBe(true);
+  await deployed.stack.functions.get("watcher").kill();
+  deployed.intercept = undefined;
+  await removeNode(east, "n-4");
+  await deployed.table.update(LEASE_KEY, (held) => ({ ...held, expiresAt: Date.now() }));
+  start();
+  await expect.poll(hinted).toEqual(expect.arrayContaining(["Node unpublished", "Node n-4"]));
+  expect(hinted().length).toBeLessThan(6);
+  await converged(deployed.table, "prod", [east]);
+});
+
+test("a connection that goes silent is replaced, and a missing CRD holds up no other kind", async () => {
+  await east.kubectl(["delete", "crd", "balancers.balancer.x-k8s.io"]);
+  await expect
+    .poll(async () => (await lease()).clusters.east)
+    .toEqual({ state: "degraded", reason: "Balancer is not installed" });
+  await join(east, "beside-missing-crd");
+  let silenced = false;
+  east.proxy.fault = (call) => {
+    if (!isNodeWatch(call) || silenced) return undefined;
+    silenced = true;
+    return "silence";
+  };
+  east.proxy.cutWatches();
+  await expect.poll(() => silenced).toBe(true);
+  await install(east.kube, deployed.config.clusters[0], deployed.config);
+  expect(await join(east, "in-silence")).toHaveLength(1);
+  await expect
+    .poll(() => deployed.hints)
+    .toContainEqual(expect.objectContaining({ controller: "balancer", kind: "Sweep" }));
+});
+
+test("watching resumes after the API server restarts", async () => {
+  await east.stop();
+  await expect.poll(async () => (await lease()).clusters.east.state).toBe("unreachable");
+  await east.start();
+  await addNode(east, "after-restart");
+  await expect.poll(() => cidrsOf(east, "after-restart")).toHaveLength(1);
+  expect(deployed.metric("WatchRelists").length).toBeGreaterThan(0);
+});

@@ -1,0 +1,156 @@
+// A real API server calls the webhook function, through a stand-in for its function URL.
+import { readFileSync } from "node:fs";
+import { createServer } from "node:https";
+import { text } from "node:stream/consumers";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { WEBHOOK, WEBHOOKS } from "../../infra/cluster/webhook.ts";
+import { refusal } from "../../infra/local/call.ts";
+import { listen } from "../../infra/local/processes.ts";
+import { NODES } from "../../shared/kube/resources.ts";
+import { addNode, cidrsOf, converged, join, removeNode } from "../support/ipam.ts";
+import { useWorld } from "../support/use-world.ts";
+import { until } from "../support/wait.ts";
+
+const world = useWorld(["east"], { shared: true });
+let [deployed, east, server, path] = [];
+const reviews = [];
+const sweeps = () => deployed.calls.filter(({ service, body }) => service === "sqs" && body.includes("Sweep")).length;
+
+async function call(rawPath, body, method = "POST") {
+  const { result } = await deployed.stack.invoke("webhook", { rawPath, body, requestContext: { http: { method } } });
+  return result;
+}
+
+beforeAll(async () => {
+  ({ east } = world.clusters);
+  const clusters = [
+    { name: "east", events: "webhook", podCidrs: { network: "prod", clusterCidrs: "10.0.0.0/16" }, balancer: {} },
+  ];
+  deployed = await world.deploy({ clusters: [...clusters, { name: "twin", on: "east", events: "webhook" }] });
+  server = createServer({ cert: east.ca, key: readFileSync(east.keyFile) }, async (request, response) => {
+    const body = await text(request);
+    reviews.push(JSON.parse(body));
+    const { statusCode, headers, ...answer } = await call(request.url.split("?")[0], body);
+    response.writeHead(statusCode, headers).end(answer.body);
+  });
+  const url = `https://127.0.0.1:${await listen(server)}`;
+  const { stderr } = await deployed.cli(
+    "connect",
+    "--cluster",
+    "east",
+    "--webhook-url",
+    url,
+    "--webhook-ca",
+    east.caFile,
+  );
+  if (stderr) throw new Error(stderr);
+  path = new URL((await east.kube.get(WEBHOOKS, WEBHOOK)).webhooks[0].clientConfig.url).pathname;
+  await until("the API server calls the webhook", async () => {
+    await east.kube.request({
+      method: "POST",
+      path: "/api/v1/nodes",
+      query: { dryRun: "All" },
+      body: { metadata: { name: "dry" } },
+    });
+    return reviews.length > 0;
+  });
+  await deployed.idle();
+});
+
+afterAll(() => server.close().closeAllConnections());
+
+test("dry runs publish nothing, and no watcher is deployed", () => {
+  expect([reviews[0].request.dryRun, deployed.hints, deployed.stack.functions.has("watcher")]).toEqual([
+    true,
+    [],
+    false,
+  ]);
+});
+
+test("Nodes get and give back their CIDRs with no watcher and no sweep", async () => {
+  const before = sweeps();
+  await join(east, "a");
+  await join(east, "held", { finalizers: ["example.com/hold"] });
+  await Promise.all(["a", "held"].map((name) => removeNode(east, name)));
+  await expect.poll(() => deployed.metric("CidrsReleased")).toEqual([1]);
+  await deployed.idle(1500);
+  await east.kube.patch(NODES, { name: "held" }, { metadata: { finalizers: null } });
+  expect(await converged(deployed.table, "prod", [east])).toBe(0);
+  expect(sweeps()).toBe(before);
+});
+
+test("heartbeats never leave the API server, and a change of readiness does", async () => {
+  await join(east, "beating");
+  const beat = (status, at) =>
+    east.kube.patch(
+      NODES,
+      { name: "beating" },
+      { status: { conditions: [{ type: "Ready", status, lastHeartbeatTime: new Date(at).toISOString() }] } },
+      { subresource: "status" },
+    );
+  const statusReviews = () => reviews.filter(({ request }) => request.subResource === "status").length;
+  for (const [i, status] of ["True", "True", "True", "False", "False"].entries()) await beat(status, 1e12 + i * 1000);
+  expect(statusReviews()).toBe(2);
+});
+
+test("filters that consult other kinds work too: a target that is scaled by hand is restored", async () => {
+  await east.kubectl(["create", "deployment", "web", "--image=none"]);
+  const target = { name: "web", scaleTargetRef: { apiVersion: "apps/v1", kind: "Deployment", name: "web" } };
+  const spec = {
+    replicas: 3,
+    selector: { matchLabels: { app: "web" } },
+    targets: [target],
+    policy: { policyName: "priority", priorities: { targetOrder: ["web"] } },
+  };
+  await east.kubectl(
+    ["create", "-f", "-"],
+    JSON.stringify({ apiVersion: "balancer.x-k8s.io/v1alpha1", kind: "Balancer", metadata: { name: "web" }, spec }),
+  );
+  const replicas = async () =>
+    (await east.kube.request({ method: "GET", path: "/apis/apps/v1/namespaces/default/deployments/web" })).spec
+      .replicas;
+  await expect.poll(replicas).toBe(3);
+  deployed.published = [];
+  await east.kubectl(["scale", "deployment", "web", "--replicas=9"]);
+  await expect
+    .poll(() => deployed.hints)
+    .toContainEqual(expect.objectContaining({ controller: "balancer", early: true }));
+  await expect.poll(replicas).toBe(3);
+});
+
+test("strangers and junk get a 4xx and publish nothing, and one cluster cannot speak for another", async () => {
+  const valid = JSON.stringify(reviews.find(({ request }) => request.operation === "CREATE" && !request.dryRun));
+  await deployed.idle(1500);
+  deployed.published = [];
+  const requests = [
+    ["/east/wrong", valid],
+    ["/", valid],
+    [path.replace("/east/", "/twin/"), valid],
+    [path.replace("/east/", "/constructor/"), valid],
+    [path, valid, "GET"],
+    [path, "not JSON"],
+    [path, '{"kind":"AdmissionReview"}'],
+    [path, " ".repeat(5 << 20)],
+  ];
+  const codes = [];
+  for (const request of requests) codes.push((await call(...request)).statusCode);
+  expect([codes, deployed.hints]).toEqual([[401, 401, 401, 401, 405, 400, 400, 413], []]);
+  expect(JSON.stringify(deployed.logs)).not.toContain(path.split("/")[2]);
+
+  deployed.intercept = (aws, forward) =>
+    aws.operation === "PutEvents" ? refusal(aws, "AccessDeniedException", "no") : forward(aws);
+  expect(JSON.parse((await call(path, valid)).body).response).toEqual({
+    uid: JSON.parse(valid).request.uid,
+    allowed: true,
+  });
+  deployed.intercept = undefined;
+});
+
+test("with the webhook down, Nodes still register and the sweep serves them", async () => {
+  server.close().closeAllConnections();
+  await addNode(east, "unheard");
+  await deployed.idle(1500);
+  expect(await cidrsOf(east, "unheard")).toBeUndefined();
+  await deployed.sweep();
+  expect(await cidrsOf(east, "unheard")).toHaveLength(1);
+});

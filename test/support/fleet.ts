@@ -1,0 +1,22 @@
+import { parseConfig } from "../../shared/config/load.ts";
+
+/** A configuration that uses everything, with a role in an account of its own for each cluster but the first. */
+export function fleetOf(size: number) {
+  const clusters = Array.from({ length: size }, (_, i) => ({
+    name: `production-workloads-${i}`,
+    ...(i > 0 && { region: "eu-west-1", roleArn: `arn:aws:iam::${100000000000 + i}:role/outboard-remote` }),
+    ...(i % 2 === 1 && { eks: `eks-${i}`, events: "both" }),
+    podCidrs: { clusterCidrs: "10.0.0.0/8", network: "prod", pools: true, allocator: "cloud" },
+    cloudNodes: {},
+    routes: {},
+    nodeCache: { dynatrace: {} },
+    balancer: {},
+  }));
+  const vpc = {
+    id: "vpc-12345678",
+    subnetIds: "subnet-12345678,subnet-87654321",
+    endpoints: true,
+    routeTableIds: "rtb-12345678",
+  };
+  return parseConfig({ clusters, vpc, multiClusterService: { hub: clusters[0].name } }, "outboard.yaml");
+}

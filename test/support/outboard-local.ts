@@ -1,0 +1,35 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { findRunning } from "../../infra/local/running.ts";
+import { packagePath } from "../../infra/root.ts";
+import { Table } from "../../shared/aws/table.ts";
+import { OFFLINE_ENV } from "./deployed.ts";
+import { until } from "./wait.ts";
+
+/** Starts the real command, and resolves once it says that it is ready. */
+export async function startLocal(file: string, args: string[] = [], script = packagePath("cli/main.ts")) {
+  const child = spawn(process.execPath, [script, "local", "--config", file, ...args], {
+    env: { ...process.env, ...OFFLINE_ENV },
+  });
+  const exited = once(child, "exit");
+  const run = {
+    output: "",
+    table: undefined as Table,
+    async stop(signal: NodeJS.Signals = "SIGTERM") {
+      child.kill(signal);
+      return (await exited)[0];
+    },
+    [Symbol.asyncDispose]: () => run.stop(),
+  };
+  for (const stream of [child.stdout, child.stderr]) {
+    stream.on("data", (chunk) => {
+      run.output += chunk;
+    });
+  }
+  await until("outboard local is ready", () => {
+    if (child.exitCode !== null) throw new Error(`outboard local exited:\n${run.output}`);
+    return run.output.includes("outboard: ready\n");
+  });
+  run.table = new Table("outboard", await findRunning(file));
+  return run;
+}

@@ -1,0 +1,148 @@
+import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { App, Stack, Validations } from "aws-cdk-lib";
+import { Queue } from "aws-cdk-lib/aws-sqs";
+import { AwsSolutionsChecks } from "cdk-nag";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { CONTROLLERS } from "../../../infra/controllers.ts";
+import { OutboardRemote, OutboardStack } from "../../../infra/index.ts";
+import { packagePath } from "../../../infra/root.ts";
+import { fleetOf } from "../../support/fleet.ts";
+
+const dir = mkdtempSync(join(tmpdir(), "outboard-synth-"));
+afterAll(() => rmSync(dir, { recursive: true }));
+
+function synth(build, { checked = false } = {}) {
+  const { context } = JSON.parse(readFileSync(packagePath("cdk.json"), "utf8"));
+  const app = new App({ outdir: mkdtempSync(join(dir, "out-")), context, builtinCloudFormationValidation: checked });
+  if (checked) Validations.of(app).addPlugins(new AwsSolutionsChecks(app));
+  build(app);
+  const assembly = app.synth();
+  const report = checked ? JSON.parse(readFileSync(join(assembly.directory, "validation-report.json"), "utf8")) : {};
+  const violations = report.pluginReports?.flatMap((plugin) => plugin.violations) ?? [];
+  return {
+    violations,
+    templates: Object.fromEntries(assembly.stacks.map((stack) => [stack.stackName, stack.template])),
+  };
+}
+
+const ofType = (template, type) => Object.values(template.Resources).filter(({ Type }) => Type === `AWS::${type}`);
+const propertiesOf = (template, type) => ofType(template, type).map(({ Properties }) => Properties);
+const statementsOf = (template) =>
+  propertiesOf(template, "IAM::Policy").flatMap(({ PolicyDocument }) => PolicyDocument.Statement);
+
+let [violations, large, remote] = [];
+beforeAll(() => {
+  const config = fleetOf(50);
+  const home = { account: "111111111111", region: "us-east-1" };
+  const build = (app) => {
+    new OutboardStack(app, { config });
+    const beside = new Stack(app, "remote", { env: { account: "100000000001", region: "eu-west-1" } });
+    new OutboardRemote(beside, "Outboard", { config, home, clusters: [config.clusters[1].name] });
+  };
+  const result = synth(build, { checked: true });
+  [violations, large, remote] = [result.violations, result.templates.outboard, result.templates.remote];
+});
+
+test("the templates pass CloudFormation's validation and cdk-nag, which can fail", () => {
+  expect(violations).toEqual([]);
+  const app = new App({ outdir: join(dir, "bad") });
+  new Queue(new Stack(app, "bad"), "Open");
+  expect(new AwsSolutionsChecks(app).validateScope(app).success).toBe(false);
+});
+
+test("50 clusters fit within the limits of CloudFormation, IAM and Lambda", () => {
+  const longest = (values) => Math.max(...values.map((value) => JSON.stringify(value).length));
+  expect(Object.keys(large.Resources).length).toBeLessThan(500);
+  expect(JSON.stringify(large, undefined, 1).length).toBeLessThan(1_000_000);
+  expect(longest(propertiesOf(large, "IAM::Policy").map(({ PolicyDocument }) => PolicyDocument))).toBeLessThan(10_240);
+  expect(longest(propertiesOf(large, "IAM::Role").map((role) => role.AssumeRolePolicyDocument))).toBeLessThan(2048);
+  expect(longest(propertiesOf(large, "Events::EventBusPolicy"))).toBeLessThan(10_240);
+  expect(longest(propertiesOf(large, "Lambda::Function").map(({ Environment }) => Environment))).toBeLessThan(4096);
+});
+
+test("each job is an arm64 function with a role and a log group of its own, and no role has a wildcard action", () => {
+  const functions = propertiesOf(large, "Lambda::Function");
+  expect(functions).toHaveLength(CONTROLLERS.length + 2);
+  for (const each of functions)
+    expect(each).toMatchObject({ Runtime: "nodejs24.x", Architectures: ["arm64"], VpcConfig: {} });
+  for (const field of ["Role", "LoggingConfig"]) {
+    expect(new Set(functions.map((each) => JSON.stringify(each[field]))).size).toBe(functions.length);
+  }
+  const actions = [large, remote].flatMap(statementsOf).flatMap(({ Action }) => Action);
+  expect(actions.filter((action) => !/^\w+:\w+$/.test(action))).toEqual([]);
+  expect(
+    [large, remote].flatMap((each) => propertiesOf(each, "IAM::Role")).filter((role) => role.ManagedPolicyArns),
+  ).toEqual([]);
+});
+
+test("reconcilers may requeue past Lambda's loop limit, wait for no batch, and outlast their messages' visibility", () => {
+  const mappings = propertiesOf(large, "Lambda::EventSourceMapping");
+  expect(mappings).toHaveLength(CONTROLLERS.length);
+  for (const { FunctionName, EventSourceArn, ...mapping } of mappings) {
+    const { Timeout, RecursiveLoop } = large.Resources[FunctionName.Ref].Properties;
+    const queue = large.Resources[EventSourceArn["Fn::GetAtt"][0]].Properties;
+    expect([RecursiveLoop, queue.VisibilityTimeout, queue.RedrivePolicy.maxReceiveCount]).toEqual([
+      "Allow",
+      6 * Timeout,
+      5,
+    ]);
+    expect([mapping.MaximumBatchingWindowInSeconds, mapping.FunctionResponseTypes]).toEqual([
+      undefined,
+      ["ReportBatchItemFailures"],
+    ]);
+  }
+});
+
+test("a VPC without NAT gets an endpoint for each service that a function may call", () => {
+  const endpoints = propertiesOf(large, "EC2::VPCEndpoint").map(
+    ({ ServiceName }) => /\.(\w+)"/.exec(JSON.stringify(ServiceName).split("Region")[1])[1],
+  );
+  const services = statementsOf(large)
+    .flatMap(({ Action }) => Action)
+    .map((action) => action.split(":")[0]);
+  expect(new Set(endpoints)).toEqual(new Set(services.filter((service) => service !== "logs")));
+});
+
+test("the remote side grants every EC2 call that the functions make at home, and forwards every event they want", () => {
+  const ec2 = (template) =>
+    new Set(
+      statementsOf(template)
+        .flatMap(({ Action }) => Action)
+        .filter((action) => /^ec2:(?!.*(NetworkInterface|PrivateIp|Subnets))/.test(action)),
+    );
+  expect(ec2(remote)).toEqual(ec2(large));
+  expect(propertiesOf(remote, "IAM::Role")).toContainEqual(expect.objectContaining({ RoleName: "outboard-remote" }));
+  const patterns = (rules) => new Set(rules.map(({ EventPattern }) => JSON.stringify(EventPattern)));
+  const atHome = propertiesOf(large, "Events::Rule").filter(
+    (rule) => rule.EventBusName && rule.EventPattern.source[0] !== "outboard",
+  );
+  expect(patterns(propertiesOf(remote, "Events::Rule"))).toEqual(patterns(atHome));
+  expect(atHome.length).toBeGreaterThan(2);
+});
+
+test("stateful resources keep their logical ids across releases, and adding clusters changes none", async () => {
+  const stateful = (template) =>
+    Object.entries(template.Resources).filter(([, { Type }]) =>
+      /Table|SQS::Queue$|Secret|EventBus$|SNS::Topic$|LogGroup/.test(Type),
+    );
+  const small = synth((app) => new OutboardStack(app, { config: fleetOf(2) })).templates.outboard;
+  for (const [id, resource] of stateful(small)) expect(large.Resources[id]).toEqual(resource);
+  expect(ofType(small, "DynamoDB::Table")).toMatchObject([
+    { UpdateReplacePolicy: "Retain", DeletionPolicy: "RetainExceptOnCreate" },
+  ]);
+  const ids = stateful(small).map(([id]) => `${id}\n`);
+  await expect(ids.sort().join("")).toMatchFileSnapshot("./logical-ids.txt");
+});
+
+test("every alarm notifies the topic, and the runbook leads to its entry", () => {
+  const read = (name) => readFileSync(packagePath("docs", name), "utf8");
+  const pages = readdirSync(packagePath("docs")).filter((name) => name.endsWith(".md"));
+  for (const { AlarmName, AlarmActions } of propertiesOf(large, "CloudWatch::Alarm")) {
+    const name = AlarmName.replace("outboard-", "");
+    const page = pages.find((each) => read(each).includes(`\n### ${name}\n`));
+    expect(AlarmActions).toHaveLength(1);
+    expect(read("runbook.md"), name).toContain(`(${page === "runbook.md" ? "" : page}#${name.toLowerCase()})`);
+  }
+});
