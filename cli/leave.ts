@@ -14,8 +14,9 @@ import { memberOf, NETWORKS, type Network } from "../shared/ipam/network.ts";
 import type { KubeClient } from "../shared/kube/client.ts";
 import { hasCode } from "../shared/kube/errors.ts";
 import { CONFIG_MAPS, type KubeObject, type Resource, SECRETS } from "../shared/kube/resources.ts";
+import { recordsOfCluster } from "../shared/routes/records.ts";
 import { plural } from "../shared/text.ts";
-import type { Target } from "./target.ts";
+import { regionOf, type Target } from "./target.ts";
 
 export interface Step {
   what: string;
@@ -23,7 +24,7 @@ export interface Step {
 }
 
 /** Our rights go first, or the functions would restore what is removed. The marker goes last, so a rerun is ours. */
-export async function clusterSteps(kube: KubeClient): Promise<Step[]> {
+export async function clusterSteps(kube: KubeClient, cluster: string, isHub: boolean): Promise<Step[]> {
   const revoke = async () => {
     for (const resource of [SECRETS, ...RBAC_RESOURCES]) await prune(kube, resource);
   };
@@ -53,7 +54,11 @@ export async function clusterSteps(kube: KubeClient): Promise<Step[]> {
         return kube.patch(resource, metadata, { metadata: { resourceVersion: metadata.resourceVersion, finalizers } });
       },
     );
-  const originOf = ({ metadata }: KubeObject) => marks.originOf(metadata);
+  const originOf = ({ metadata }: KubeObject) => {
+    const origin = marks.originOf(metadata, cluster);
+    // A hub's Services are its own, even those that began as copies.
+    return isHub && origin ? "adopted" : origin;
+  };
   const unmark = (service: KubeObject) => {
     const keys = originOf(service) ? marks.COPY_KEYS : marks.CLAIM_KEYS;
     return kube.patch(SERVICES, service.metadata, { metadata: { uid: service.metadata.uid, ...marks.removing(keys) } });
@@ -81,8 +86,10 @@ function listIfServed(kube: KubeClient, resource: Resource): Promise<KubeObject[
 }
 
 /** Empty if the table knows nothing of the cluster. */
-export async function tableSteps({ table }: Target, cluster: string): Promise<Step[]> {
-  const steps: Step[] = [];
+export async function tableSteps(target: Target, cluster: string): Promise<Step[]> {
+  const { table } = target;
+  // Routes go before their blocks are free to be routed elsewhere.
+  const steps = await routeSteps(target, cluster);
   for (const network of await table.query<Network>(NETWORKS)) {
     const keys = ledgerKeys(network.sk, network.epoch);
     const claims = () => table.query<Claim>(keys.pk, keys.claimsOf(cluster));
@@ -112,4 +119,17 @@ export async function tableSteps({ table }: Target, cluster: string): Promise<St
   );
   const forget = () => Promise.all(items.map((item) => table.write(remove(item))));
   return items.length > 0 ? [...steps, { what: "forget which cluster had this name", run: forget }] : steps;
+}
+
+async function routeSteps({ table, config, aws }: Target, cluster: string): Promise<Step[]> {
+  const { routes, checks } = await recordsOfCluster(table, cluster);
+  if (routes.length + checks.length === 0) return [];
+  // Only this step needs the EC2 client, which is slow to load.
+  const [{ Ec2 }, { removeRoutesOfCluster }] = await Promise.all([
+    import("../shared/ec2/client.ts"),
+    import("../shared/routes/removal.ts"),
+  ]);
+  const { region = await regionOf(aws), roleArn } = config.clusters.find(({ name }) => name === cluster) ?? {};
+  const run = () => removeRoutesOfCluster(table, new Ec2(region, roleArn), cluster);
+  return [{ what: `delete ${plural(routes.length, "route")} in ${region}${roleArn ? `, as ${roleArn}` : ""}`, run }];
 }

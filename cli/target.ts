@@ -61,11 +61,13 @@ async function openTarget({ config: file, local = false }: TargetOptions): Promi
   };
 }
 
+export const regionOf = (aws: AwsOptions) => new STSClient(aws).config.region();
+
 export async function identityOf({ aws }: Target) {
   const sts = new STSClient(withDeadlines(aws));
   const [, partition = "aws", , , account = ""] =
     (await sts.send(new GetCallerIdentityCommand())).Arn?.split(":") ?? [];
-  return { partition, account, region: await sts.config.region() };
+  return { partition, account, region: await regionOf(aws) };
 }
 
 /** How markers name the deployment. */

@@ -28,6 +28,7 @@ export function disconnect(program: Command): void {
 
 async function leave(target: Target, options: Options): Promise<void> {
   const cluster = clusterNamed(target.config, options.cluster);
+  const isHub = target.config.multiClusterService?.hub === cluster.name;
   const [owner, pin, eks] = await Promise.all([
     ownerOf(target),
     target.table.get<Pin>(pinKey(cluster.name)),
@@ -43,8 +44,12 @@ async function leave(target: Target, options: Options): Promise<void> {
     const entry = eks
       ? [{ what: "delete our EKS access entry", run: () => setAccessEntry(target, cluster, eks, false) }]
       : [];
-    await carryOut([cutOff(target, cluster.name), ...entry, ...(isOurs ? await clusterSteps(kube) : [])], options);
+    await carryOut(
+      [cutOff(target, cluster.name), ...entry, ...(isOurs ? await clusterSteps(kube, cluster.name, isHub) : [])],
+      options,
+    );
   });
+  if (isHub) say("It was the hub: the members keep their copies until they are disconnected too.");
   say("Its Nodes keep their CIDRs, so its claims and routes stay. Once it is destroyed, release them with --gone.");
 }
 

@@ -92,11 +92,9 @@ export function originMark(origin: Origin, { cluster, namespace, name }: Place):
   return `${origin} ${cluster}/${namespace}/${name}`;
 }
 
-/** Without a cluster, only the namespace and the name are checked. */
-export function originOf(metadata: Marks & Omit<Place, "cluster">, cluster?: string): Origin | undefined {
+export function originOf(metadata: Marks & Omit<Place, "cluster">, cluster: string): Origin | undefined {
+  const place = { cluster, namespace: metadata.namespace, name: metadata.name };
   const mark = metadata.annotations?.[ANNOTATIONS.origin];
-  const { namespace, name } = metadata;
-  const place = { cluster: cluster ?? mark?.split(/[ /]/)[1] ?? "", namespace, name };
   return (["created", "adopted"] as const).find((origin) => mark === originMark(origin, place));
 }
 

@@ -11,7 +11,7 @@ export const WEBHOOK = { name: "outboard" };
 
 /** Of a Node's status, what a heartbeat leaves as it was. */
 const substance = (node: string) =>
-  `[${node}.?status.?conditions.orValue([]).map(c, [c.type, c.status]), ${node}.?status.?addresses.orValue([])]`;
+  `[dyn(${node}.?status.?conditions.orValue([]).map(c, [c.type, c.status])), ${node}.?status.?addresses.orValue([])]`;
 const NOT_A_HEARTBEAT =
   `request.resource.resource != 'nodes' || !has(request.subResource) || request.subResource != 'status' || ` +
   `${substance("object")} != ${substance("oldObject")}`;

@@ -25,6 +25,7 @@ export class LocalFunction {
   /** Workers in the middle of an invocation. */
   readonly busy = new Set<Worker>();
   invocations = 0;
+  busyMs = 0;
   readonly #warm: Worker[] = [];
   readonly #log: (line: string) => void;
   #digest = "";
@@ -42,6 +43,7 @@ export class LocalFunction {
     const timer = setTimeout(() => void worker.terminate(), timeoutSeconds * 1000);
     this.busy.add(worker);
     this.invocations++;
+    const started = performance.now();
     try {
       const context = { functionName: name, memoryLimitInMB: String(memorySize), awsRequestId: randomUUID() };
       worker.postMessage({ event, context, deadline: Date.now() + timeoutSeconds * 1000 });
@@ -57,6 +59,7 @@ export class LocalFunction {
       settled.abort();
       clearTimeout(timer);
       this.busy.delete(worker);
+      this.busyMs += performance.now() - started;
     }
   }
 

@@ -17,7 +17,8 @@ type AlarmProps = Pick<cloudwatch.AlarmProps, "metric" | "threshold"> & Partial<
 
 export class Alarms extends Construct {
   readonly topic: Topic;
-  readonly all: cloudwatch.Alarm[] = [];
+  /** By their literal names, which emulators can follow too. */
+  readonly all: cloudwatch.IAlarm[] = [];
   readonly #prefix: string;
 
   constructor(scope: Construct, config: Config, controllers: ControllerResources[], hasWatcher: boolean) {
@@ -68,8 +69,9 @@ export class Alarms extends Construct {
   }
 
   #add(name: string, description: string, props: AlarmProps): void {
+    const alarmName = `${this.#prefix}-${name}`;
     const alarm = new cloudwatch.Alarm(this, name, {
-      alarmName: `${this.#prefix}-${name}`,
+      alarmName,
       alarmDescription: `${description} See ${name} in docs/runbook.md of the outboard-k8s package.`,
       evaluationPeriods: 1,
       comparisonOperator: cloudwatch.ComparisonOperator.GREATER_THAN_THRESHOLD,
@@ -78,6 +80,6 @@ export class Alarms extends Construct {
     });
     alarm.addAlarmAction(new SnsAction(this.topic));
     alarm.addOkAction(new SnsAction(this.topic));
-    this.all.push(alarm);
+    this.all.push(cloudwatch.Alarm.fromAlarmName(alarm, "ByName", alarmName));
   }
 }

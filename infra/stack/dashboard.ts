@@ -16,7 +16,7 @@ export interface Parts {
   controllers: ControllerResources[];
   watcher: Job | undefined;
   jobs: Job[];
-  alarms: cloudwatch.Alarm[];
+  alarms: cloudwatch.IAlarm[];
 }
 
 /** One dashboard, since each is billed: an overview, then a section for each controller. */

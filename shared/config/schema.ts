@@ -5,7 +5,11 @@ import { cloudNodes } from "./sections/cloud-nodes.ts";
 import { checkMembers, multiClusterService } from "./sections/multi-cluster-service.ts";
 import { nodeCache } from "./sections/node-cache.ts";
 import { podCidrs } from "./sections/pod-cidrs.ts";
+import { routes } from "./sections/routes.ts";
 import { vpc } from "./sections/vpc.ts";
+
+/** One watcher holds up to nine connections to each, and Lambda allows 1,024 open files. */
+const MAX_CLUSTERS = 100;
 
 const cluster = section({
   name: label(48),
@@ -19,6 +23,7 @@ const cluster = section({
   events: choice(["watch", "webhook", "both"]).default("watch"),
   podCidrs: podCidrs.optional(),
   cloudNodes: cloudNodes.optional(),
+  routes: routes.optional(),
   nodeCache: nodeCache.optional(),
   balancer: balancer.optional(),
 });
@@ -41,6 +46,7 @@ const fields = section({
     clusters: concurrency(),
     podCidrs: concurrency(),
     cloudNodes: concurrency(),
+    routes: concurrency(),
     nodeCache: concurrency(),
     balancer: concurrency(),
     multiClusterService: concurrency(),
@@ -48,7 +54,13 @@ const fields = section({
   watcher: section({ memorySize: integer(256, 10_240).optional() }).default({}),
   webhook: section({ reservedConcurrency: integer(1, 1000).optional() }).default({}),
   vpc: vpc.optional(),
-  clusters: z.array(cluster, expecting("a list of clusters")).min(1, "is empty; add a cluster"),
+  clusters: z
+    .array(cluster, expecting("a list of clusters"))
+    .min(1, "is empty; add a cluster")
+    .max(
+      MAX_CLUSTERS,
+      `has more than ${MAX_CLUSTERS}, which is all that one watcher can serve; split the fleet between deployments`,
+    ),
   multiClusterService: multiClusterService.optional(),
 });
 

@@ -55,12 +55,15 @@ export class KubeClient {
     const { namespace, labelSelector, fieldSelector, at } = options;
     const path = pathOf(resource, { namespace });
     let position: KubeRequest["query"] = at ? { resourceVersion: at, resourceVersionMatch: "Exact" } : {};
-    for (;;) {
+    for (let total = 0; ; ) {
       const query: KubeRequest["query"] = { limit: PAGE_SIZE, labelSelector, fieldSelector, ...position };
       const page: Page<T> = await this.request({ method: "GET", path, query, timeoutMs: PAGE_TIMEOUT_MS });
       if (!page?.metadata?.resourceVersion || page.items === undefined) {
         throw new Error(`GET ${path}: the answer is not a Kubernetes list`);
       }
+      total += page.items?.length ?? 0;
+      if (total > (resource.limit ?? total))
+        throw new Error(`the cluster has more than ${resource.limit} ${resource.plural}, which is Outboard's limit`);
       for (const object of page.items ?? []) visit(object);
       if (!page.metadata.continue) return page.metadata.resourceVersion;
       position = { continue: page.metadata.continue };

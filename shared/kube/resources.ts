@@ -20,6 +20,8 @@ export interface Resource<T = unknown> {
   readonly apiVersion: string;
   readonly kind: string;
   readonly plural: string;
+  /** A list of more objects than this is refused, instead of running out of time or memory. */
+  readonly limit?: number;
   /** Never set. It carries the type of the objects. */
   readonly type?: KubeObject<T>;
 }
@@ -35,7 +37,7 @@ export function resource<T = unknown>(apiVersion: string, kind: string, plural: 
 
 export type Node = KubeObject<V1Node>;
 
-export const NODES = resource<V1Node>("v1", "Node", "nodes");
+export const NODES = { ...resource<V1Node>("v1", "Node", "nodes"), limit: 10_000 };
 export const NAMESPACES = resource<V1Namespace>("v1", "Namespace", "namespaces");
 export const CONFIG_MAPS = resource<V1ConfigMap>("v1", "ConfigMap", "configmaps");
 export const SECRETS = resource<V1Secret>("v1", "Secret", "secrets");

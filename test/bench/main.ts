@@ -1,13 +1,17 @@
-// npm run bench [-- NAME...] [--out FILE]. Each NAME.bench.ts exports a default function that returns its figures.
+// npm run bench [-- NAME...] [--out FILE] [--chart FILE]. Each NAME.bench.ts exports a default function that returns its figures.
 import { readdirSync, writeFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { parseArgs } from "node:util";
 import { table } from "../../cli/output.ts";
 import { OFFLINE_ENV } from "../support/deployed.ts";
+import { barChart } from "./chart.ts";
 import { type Figure, round } from "./stats.ts";
 
 Object.assign(process.env, OFFLINE_ENV);
-const { values, positionals } = parseArgs({ allowPositionals: true, options: { out: { type: "string" } } });
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: { out: { type: "string" }, chart: { type: "string" } },
+});
 const known = readdirSync(import.meta.dirname).flatMap((file) => /^(.+)\.bench\.ts$/.exec(file)?.[1] ?? []);
 const unknown = positionals.find((name) => !known.includes(name));
 if (unknown) {
@@ -29,4 +33,9 @@ for (const name of positionals.length > 0 ? positionals : known) {
   console.log(table(["MEASURE", "RESULT", "TARGET"], rows));
 }
 if (values.out) writeFileSync(values.out, `${JSON.stringify(results, undefined, 2)}\n`);
+if (values.chart) {
+  const bursts = (results["pod-cidrs"] ?? []).filter(({ measure }) => measure.startsWith("Burst: "));
+  const bars = bursts.map((figure) => ({ ...figure, measure: figure.measure.replace("Burst: ", "") }));
+  writeFileSync(values.chart, barChart("Time until 1,000 new Nodes have a pod CIDR", bars));
+}
 process.exit();

@@ -52,8 +52,8 @@ test("a pause stops writes where it applies, and resuming adopts what happened m
   expect(east.proxy.writes).toEqual([]);
   expect(await findings()).toEqual(
     like(
-      /^ledger east .*no CIDR.* while-paused/,
       /^ledger east .*lacks.* stand-in/,
+      /^ledger east .*no CIDR.* while-paused/,
       /^paused east podCidrs in cluster east/,
     ),
   );

@@ -54,6 +54,7 @@ export class Deployed {
   published = [];
   /** JSON log lines, with their `job`. */
   logs = [];
+  logBytes = 0;
   samples: Sample[] = [];
   /** Denied calls, crashes and invalid metrics. Any of them fails the test. */
   problems: string[] = [];
@@ -164,6 +165,7 @@ export class Deployed {
   }
 
   #log(job: string, line: string) {
+    this.logBytes += line.length;
     if (process.env.OUTBOARD_TEST_LOG && !line.startsWith('{"_aws"')) process.stderr.write(`${job}: ${line}\n`);
     if (/^(IAM denied|the runtime crashed)/.test(line)) this.problems.push(`${job}: ${line}`);
     if (!line.startsWith("{")) return this.logs.push({ job, message: line });
