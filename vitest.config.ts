@@ -1,4 +1,10 @@
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { defineConfig } from "vitest/config";
+import { metricCoverageReporter } from "./test/support/metric-coverage.ts";
+import { OFFLINE_ENV } from "./test/support/offline.ts";
+
+const samples = join(tmpdir(), `outboard-samples-${crypto.randomUUID()}`);
 
 export default defineConfig({
   test: {
@@ -11,14 +17,7 @@ export default defineConfig({
     // Files in one worker then share the loaded CDK and the built bundles.
     isolate: false,
     expect: { requireAssertions: true, poll: { timeout: 90_000, interval: 100 } },
-    // No SDK may find real credentials or a metadata service.
-    env: {
-      AWS_ACCESS_KEY_ID: "local",
-      AWS_SECRET_ACCESS_KEY: "local",
-      AWS_REGION: "us-east-1",
-      AWS_EC2_METADATA_DISABLED: "true",
-      AWS_ENDPOINT_URL: "http://127.0.0.1:1",
-      CDK_DISABLE_CLI_TELEMETRY: "true",
-    },
+    reporters: ["default", metricCoverageReporter(samples)],
+    env: { ...OFFLINE_ENV, OUTBOARD_TEST_SAMPLES: samples },
   },
 });

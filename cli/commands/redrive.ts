@@ -1,4 +1,8 @@
-import { ReceiveMessageCommand, StartMessageMoveTaskCommand } from "@aws-sdk/client-sqs";
+import {
+  ChangeMessageVisibilityBatchCommand,
+  ReceiveMessageCommand,
+  StartMessageMoveTaskCommand,
+} from "@aws-sdk/client-sqs";
 import type { Command } from "commander";
 import type { Scope } from "../../shared/fleet/brake.ts";
 import { plural } from "../../shared/text.ts";
@@ -39,8 +43,10 @@ async function run(target: Target, options: Options) {
 }
 
 async function peek({ client }: Queues, QueueUrl: string | undefined) {
-  const look = { MaxNumberOfMessages: 10, VisibilityTimeout: 0, WaitTimeSeconds: 1, MessageAttributeNames: ["All"] };
+  const look = { MaxNumberOfMessages: 10, VisibilityTimeout: 10, WaitTimeSeconds: 1, MessageAttributeNames: ["All"] };
   const { Messages = [] } = await client.send(new ReceiveMessageCommand({ QueueUrl, ...look }));
+  const Entries = Messages.map(({ ReceiptHandle }, i) => ({ Id: String(i), ReceiptHandle, VisibilityTimeout: 0 }));
+  if (Entries.length > 0) await client.send(new ChangeMessageVisibilityBatchCommand({ QueueUrl, Entries }));
   return Messages.map(({ Body = "", MessageAttributes: { reason, ERROR_MESSAGE } = {} }) => ({
     reason: (reason ?? ERROR_MESSAGE)?.StringValue ?? "its invocations failed",
     body: Body,

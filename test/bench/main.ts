@@ -3,7 +3,7 @@ import { readdirSync, writeFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { parseArgs } from "node:util";
 import { table } from "../../cli/output.ts";
-import { OFFLINE_ENV } from "../support/deployed.ts";
+import { OFFLINE_ENV } from "../support/offline.ts";
 import { barChart } from "./chart.ts";
 import { type Figure, round } from "./stats.ts";
 

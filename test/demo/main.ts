@@ -5,7 +5,7 @@ import { constants } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { kubernetesTool } from "../../infra/toolchain/tools.mjs";
-import { OFFLINE_ENV } from "../support/deployed.ts";
+import { OFFLINE_ENV } from "../support/offline.ts";
 import { World } from "../support/world.ts";
 import type { Scene } from "./scene.ts";
 

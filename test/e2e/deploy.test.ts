@@ -6,7 +6,12 @@ import { join } from "node:path";
 import { json as readJson } from "node:stream/consumers";
 import { promisify } from "node:util";
 import { DynamoDBClient, ListTablesCommand } from "@aws-sdk/client-dynamodb";
-import { EventBridgeClient, ListRulesCommand, PutEventsCommand } from "@aws-sdk/client-eventbridge";
+import {
+  EventBridgeClient,
+  ListRulesCommand,
+  PutEventsCommand,
+  RemoveTargetsCommand,
+} from "@aws-sdk/client-eventbridge";
 import { LambdaClient, ListFunctionsCommand } from "@aws-sdk/client-lambda";
 import { CreateSecretCommand, SecretsManagerClient } from "@aws-sdk/client-secrets-manager";
 import { ListQueuesCommand, ReceiveMessageCommand, SQSClient } from "@aws-sdk/client-sqs";
@@ -23,10 +28,11 @@ import { loadConfig } from "../../shared/config/load.ts";
 import { Credentials } from "../../shared/fleet/credentials.ts";
 import { MARKER } from "../../shared/fleet/marker.ts";
 import { CONFIG_MAPS } from "../../shared/kube/resources.ts";
-import { OFFLINE_ENV, runCli } from "../support/deployed.ts";
+import { runCli } from "../support/deployed.ts";
 import { ec2Events } from "../support/ec2.ts";
 import { addNode } from "../support/ipam.ts";
 import { MOTO_ACCOUNT, startMoto } from "../support/moto.ts";
+import { OFFLINE_ENV } from "../support/offline.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const world = useWorld(["east"], { shared: true });
@@ -128,6 +134,10 @@ test("moto's EventBridge routes every kind of event as ours does", async () => {
   const [expected, actual] = [[], []];
   const local = new Events(template, (arn, body) => expected.push(routeOf(arn, body)));
   const client = new EventBridgeClient(aws);
+  // moto takes a schedule for a pattern that matches everything.
+  for (const { Name, ScheduleExpression } of (await client.send(new ListRulesCommand())).Rules) {
+    if (ScheduleExpression) await client.send(new RemoveTargetsCommand({ Rule: Name, Ids: ["Target0"] }));
+  }
   for (const EventBusName of ["default", "outboard"]) {
     for (const [i, event] of samples.entries()) {
       const detail = { ...event.detail, sample: `${EventBusName} ${i}` };
@@ -163,7 +173,11 @@ test("connect stores a least-privilege credential, probes from a function, and r
     await new SecretsManagerClient(aws).send(new CreateSecretCommand(secret));
   expect((await outboard(["status"])).stdout).toMatch(/east +not connected/);
 
-  expect(await outboard(["connect"])).toMatchObject({ code: 0, stdout: expect.stringContaining("east: connected") });
+  expect(await outboard(["connect"])).toEqual({
+    code: 0,
+    stdout: expect.stringContaining("east: connected"),
+    stderr: "",
+  });
   expect((await east.kube.get(CONFIG_MAPS, MARKER)).data).toEqual({ owner: OWNER, cluster: "east" });
   const tokenOf = async () => (await credentials.read("east")).endpoint.authorization.replace("Bearer ", "");
   const first = await tokenOf();

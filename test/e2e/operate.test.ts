@@ -71,7 +71,9 @@ test("the doctor names a second allocator, an overlap and a table that lags, and
   await addNode(east, "foreign", { cidrs: await cidrsOf(west, "w") });
   await expect.poll(() => deployed.metric("OverlappingCidrs")).not.toEqual([]);
   await deployed.idle(2000);
-  deployed.deliver = () => {};
+  // Nothing may be mended before the doctor has looked.
+  for (const { proxy } of [east, west])
+    proxy.fault = ({ path }) => (path.includes("/nodes") ? { status: 502 } : undefined);
   await removeNode(west, "elsewhere");
   const { uid } = (await readLedger(deployed.table, "prod")).claims.find(({ node }) => node === "e");
   await wipeTable(world, ({ sk }) => sk.S.endsWith(uid));
@@ -85,12 +87,12 @@ test("the doctor names a second allocator, an overlap and a table that lags, and
       /^second-allocator east .* foreign/,
     ),
   );
+  [east.proxy.fault, west.proxy.fault] = [];
   await removeNode(east, "foreign");
   for (let sweeps = 0; sweeps < 2; sweeps++) {
     expect((await deployed.cli("resync")).code).toBe(0);
     await deployed.idle();
   }
-  deployed.deliver = undefined;
   expect(await converged(deployed.table, "prod", [east, west])).toBe(4);
   expect(deployed.metric("BitmapItemsRepaired").length).toBeGreaterThan(0);
 });

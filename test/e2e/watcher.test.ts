@@ -1,9 +1,11 @@
 import pMap from "p-map";
 import { beforeAll, beforeEach, expect, test } from "vitest";
+import { RENEW_MS } from "../../functions/watcher/succession.ts";
 import { install } from "../../infra/cluster/install.ts";
 import { json } from "../../infra/local/call.ts";
 import { LEASE_KEY } from "../../shared/fleet/lease.ts";
 import { NODES } from "../../shared/kube/resources.ts";
+import { pause } from "../../shared/time.ts";
 import { addNode, addNodes, cidrsOf, converged, join, names, removeNode } from "../support/ipam.ts";
 import { kubeStatus } from "../support/kube-proxy.ts";
 import { useWorld } from "../support/use-world.ts";
@@ -106,6 +108,10 @@ test("after a crash, the next start replays what the bus had not accepted", asyn
   await deployed.stack.functions.get("watcher").kill();
   deployed.intercept = undefined;
   await removeNode(east, "n-4");
+  // The alarm on a silent watcher fires when there is no sample at all.
+  const samples = deployed.metric("ClustersWatched").length;
+  await pause(RENEW_MS + 500);
+  expect(deployed.metric("ClustersWatched")).toHaveLength(samples);
   await deployed.table.update(LEASE_KEY, (held) => ({ ...held, expiresAt: Date.now() }));
   start();
   await expect.poll(hinted).toEqual(expect.arrayContaining(["Node unpublished", "Node n-4"]));

@@ -7,6 +7,7 @@ import { WEBHOOK, WEBHOOKS } from "../../infra/cluster/webhook.ts";
 import { refusal } from "../../infra/local/call.ts";
 import { listen } from "../../infra/local/processes.ts";
 import { NODES } from "../../shared/kube/resources.ts";
+import { Shop } from "../support/balancer.ts";
 import { addNode, cidrsOf, converged, join, removeNode } from "../support/ipam.ts";
 import { useWorld } from "../support/use-world.ts";
 import { until } from "../support/wait.ts";
@@ -94,28 +95,16 @@ test("heartbeats never leave the API server, and a change of readiness does", as
 });
 
 test("filters that consult other kinds work too: a target that is scaled by hand is restored", async () => {
-  await east.kubectl(["create", "deployment", "web", "--image=none"]);
-  const target = { name: "web", scaleTargetRef: { apiVersion: "apps/v1", kind: "Deployment", name: "web" } };
-  const spec = {
-    replicas: 3,
-    selector: { matchLabels: { app: "web" } },
-    targets: [target],
-    policy: { policyName: "priority", priorities: { targetOrder: ["web"] } },
-  };
-  await east.kubectl(
-    ["create", "-f", "-"],
-    JSON.stringify({ apiVersion: "balancer.x-k8s.io/v1alpha1", kind: "Balancer", metadata: { name: "web" }, spec }),
-  );
-  const replicas = async () =>
-    (await east.kube.request({ method: "GET", path: "/apis/apps/v1/namespaces/default/deployments/web" })).spec
-      .replicas;
-  await expect.poll(replicas).toBe(3);
+  const shop = await Shop.open(east, "shop", "a", "b");
+  await shop.balancer({ replicas: 6 });
+  await expect.poll(() => shop.sizes("a", "b")).toEqual([3, 3]);
+  await deployed.idle(1500);
   deployed.published = [];
-  await east.kubectl(["scale", "deployment", "web", "--replicas=9"]);
+  await shop.kubectl(["scale", "deployment", "a", "--replicas=9"]);
   await expect
     .poll(() => deployed.hints)
     .toContainEqual(expect.objectContaining({ controller: "balancer", early: true }));
-  await expect.poll(replicas).toBe(3);
+  await expect.poll(() => shop.sizes("a", "b")).toEqual([3, 3]);
 });
 
 test("strangers and junk get a 4xx and publish nothing, and one cluster cannot speak for another", async () => {

@@ -1,8 +1,8 @@
 // npm run soak [-- --seeds 20 --allocations 2500 | --seed N]
 import { parseArgs } from "node:util";
 import { table } from "../../cli/output.ts";
-import { OFFLINE_ENV } from "../support/deployed.ts";
 import { startEc2 } from "../support/ec2.ts";
+import { OFFLINE_ENV } from "../support/offline.ts";
 import { World } from "../support/world.ts";
 import { CLUSTERS, faultRun } from "./run.ts";
 

@@ -12,17 +12,8 @@ import { resourceNames } from "../../shared/names.ts";
 import { type RoutedKey, toHints } from "../../shared/runtime/hint.ts";
 import { pause } from "../../shared/time.ts";
 import { extractSamples, type Sample } from "./emf.ts";
-
-/** No SDK may find real credentials, real endpoints or a metadata service. */
-export const OFFLINE_ENV = {
-  AWS_ACCESS_KEY_ID: "local",
-  AWS_SECRET_ACCESS_KEY: "local",
-  AWS_REGION: "us-east-1",
-  AWS_EC2_METADATA_DISABLED: "true",
-  AWS_ENDPOINT_URL: "http://127.0.0.1:1",
-  AWS_ENDPOINT_URL_EC2: "http://127.0.0.1:1",
-  CDK_DISABLE_CLI_TELEMETRY: "true",
-};
+import { recordSamples } from "./metric-coverage.ts";
+import { OFFLINE_ENV } from "./offline.ts";
 
 export function runCli(args: string[], { env = {}, input = "", cwd = undefined } = {}) {
   return new Promise<{ code: number; stdout: string; stderr: string }>((resolve) => {
@@ -172,7 +163,9 @@ export class Deployed {
     const event = JSON.parse(line);
     if (!event._aws) return this.logs.push({ job, ...event });
     try {
-      this.samples.push(...extractSamples(event));
+      const samples = extractSamples(event);
+      this.samples.push(...samples);
+      recordSamples(samples);
     } catch (error) {
       this.problems.push(`${job}: invalid metrics: ${error.message}: ${line}`);
     }

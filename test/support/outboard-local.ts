@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { findRunning } from "../../infra/local/running.ts";
 import { packagePath } from "../../infra/root.ts";
 import { Table } from "../../shared/aws/table.ts";
-import { OFFLINE_ENV } from "./deployed.ts";
+import { OFFLINE_ENV } from "./offline.ts";
 import { until } from "./wait.ts";
 
 /** Starts the real command, and resolves once it says that it is ready. */

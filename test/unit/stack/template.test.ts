@@ -9,6 +9,7 @@ import { CONTROLLERS } from "../../../infra/controllers.ts";
 import { OutboardRemote, OutboardStack } from "../../../infra/index.ts";
 import { packagePath } from "../../../infra/root.ts";
 import { fleetOf } from "../../support/fleet.ts";
+import { DECLARED, gapsIn, signature } from "../../support/metric-coverage.ts";
 
 const dir = mkdtempSync(join(tmpdir(), "outboard-synth-"));
 afterAll(() => rmSync(dir, { recursive: true }));
@@ -145,4 +146,39 @@ test("every alarm notifies the topic, and the runbook leads to its entry", () =>
     expect(AlarmActions).toHaveLength(1);
     expect(read("runbook.md"), name).toContain(`(${page === "runbook.md" ? "" : page}#${name.toLowerCase()})`);
   }
+});
+
+test("the dashboard and the alarms ask for exactly the metrics that a full run must see emitted", () => {
+  const [{ DashboardBody }] = propertiesOf(large, "CloudWatch::Dashboard");
+  const { widgets } = JSON.parse(
+    DashboardBody["Fn::Join"][1].map((part) => (typeof part === "string" ? part : "x")).join(""),
+  );
+  const alarms = propertiesOf(large, "CloudWatch::Alarm").flatMap(
+    (alarm) => alarm.Metrics ?? [{ MetricStat: { Metric: alarm } }],
+  );
+  const asked = [
+    ...widgets
+      .flatMap(({ properties }) => properties.metrics ?? [])
+      .map(([first, name, ...rest]) => {
+        const [, schema, searched] =
+          /SEARCH\('\{(.*)\} MetricName="(\w+)" service="outboard"/.exec(first.expression) ?? [];
+        const [namespace, ...dimensions] = schema?.split(",") ?? [
+          first,
+          ...rest.filter((key, i) => i % 2 === 0 && key.length),
+        ];
+        return signature(namespace, searched ?? name, dimensions);
+      }),
+    ...alarms.map(({ Expression, MetricStat: { Metric = {} } = {} }) => {
+      const [, name, schema] =
+        /MAX\("(\w+)"\) FROM SCHEMA\((.*?)\) WHERE "service" = 'outboard'/.exec(Expression) ?? [];
+      const [namespace, ...dimensions] = schema
+        ? JSON.parse(`[${schema}]`)
+        : [Metric.Namespace, ...(Metric.Dimensions ?? []).map(({ Name }) => Name)];
+      return signature(namespace, name ?? Metric.MetricName, dimensions);
+    }),
+  ];
+  expect(new Set(asked.filter((each) => !/^(AWS\/|undefined)/.test(each)))).toEqual(DECLARED);
+  expect(gapsIn([...DECLARED].slice(1).map((each) => [each, 1])).join()).toMatch(
+    /saw the metric .*RangeNearlyFull cross/,
+  );
 });

@@ -1,0 +1,67 @@
+// Fails a full run unless its tests saw every metric on a widget or alarm, and saw every alarm's threshold crossed.
+import { appendFileSync, existsSync, globSync, readFileSync, rmSync } from "node:fs";
+import { CONTROLLERS } from "../../infra/controllers.ts";
+import { runtimeAlarms, runtimePanels, watcherPanels } from "../../shared/telemetry/catalog.ts";
+import { DEPLOYMENT_DIMENSION, NAMESPACE } from "../../shared/telemetry/metric.ts";
+import type { Sample } from "./emf.ts";
+
+export const signature = (namespace: string, name: string, dimensions: string[]) =>
+  `${namespace} ${name} [${dimensions.toSorted()}]`;
+const signatureOf = ({ name, dimensions }) => signature(NAMESPACE, name, [DEPLOYMENT_DIMENSION, ...dimensions]);
+
+const ALARMS = [...runtimeAlarms, ...CONTROLLERS.flatMap(({ alarms }) => alarms)];
+const PANELS = [...watcherPanels, ...runtimePanels, ...CONTROLLERS.flatMap(({ dashboard }) => dashboard)];
+export const DECLARED = new Set(
+  [...PANELS.flatMap(({ series }) => series.map(([metric]) => metric)), ...ALARMS.map(({ metric }) => metric)].map(
+    signatureOf,
+  ),
+);
+
+type Peak = [signature: string, value: number];
+
+function peaksOf(values: Peak[]) {
+  return new Map(values.toSorted((a, b) => a[1] - b[1]));
+}
+
+export function recordSamples(samples: Sample[]) {
+  const file = process.env.OUTBOARD_TEST_SAMPLES;
+  const peaks = peaksOf(
+    samples.map(({ namespace, name, dimensions, value }) => [
+      signature(namespace, name, Object.keys(dimensions)),
+      value,
+    ]),
+  );
+  if (file) appendFileSync(file, `${JSON.stringify([...peaks])}\n`);
+}
+
+export function gapsIn(values: Peak[]) {
+  const peaks = peaksOf(values);
+  return [
+    ...[...DECLARED].filter((each) => !peaks.has(each)).map((each) => `no test saw the metric ${each}`),
+    ...ALARMS.filter(({ metric, threshold }) => !(peaks.get(signatureOf(metric)) > threshold)).map(
+      ({ name }) => `no test saw the alarm ${name} cross its threshold`,
+    ),
+  ];
+}
+
+export function metricCoverageReporter(file: string) {
+  let vitest;
+  return {
+    onInit(context) {
+      vitest = context;
+    },
+    onTestRunEnd(modules) {
+      const lines = existsSync(file) ? readFileSync(file, "utf8").trim().split("\n") : [];
+      rmSync(file, { force: true });
+      const isFull =
+        !vitest.config.testNamePattern &&
+        modules.length === globSync(vitest.config.include, { cwd: vitest.config.root }).length;
+      if (!isFull) return;
+      const gaps = gapsIn(lines.flatMap((line) => JSON.parse(line)));
+      console.log(
+        gaps.join("\n") || `Saw all ${DECLARED.size} metrics emitted, and all ${ALARMS.length} thresholds crossed.`,
+      );
+      if (gaps.length > 0) process.exitCode = 1;
+    },
+  };
+}
