@@ -4,12 +4,13 @@ import { messageOf } from "../../shared/errors.ts";
 import { CLUSTER_CIDRS } from "../../shared/ipam/cluster-cidr.ts";
 import { memberOf, type Network, networkKey, withMember } from "../../shared/ipam/network.ts";
 import { type NodeFacts, needsCidrs } from "../../shared/ipam/node.ts";
+import { isStale } from "../../shared/kube/errors.ts";
 import { done } from "../../shared/runtime/outcome.ts";
 import { observe } from "../../shared/telemetry/metrics.ts";
 import { secondsSince } from "../../shared/time.ts";
 import { openAdopted } from "./adoption.ts";
 import { allocate, setWaiting } from "./allocate.ts";
-import { NODE } from "./keys.ts";
+import { NODE, RANGES } from "./keys.ts";
 import { metrics } from "./metrics.ts";
 import { wakePeers } from "./nodes.ts";
 import { type Observation, observeCluster } from "./observe.ts";
@@ -83,8 +84,11 @@ async function tendPools(scope: Scope, { pools, invalid }: Offer, observations: 
       return scope.record(CLUSTER_CIDRS, object.metadata, event);
     }),
   ]);
-  for (const { reason } of failures.filter((each) => each.status === "rejected")) {
-    // The pool changed meanwhile, or cannot be written. Neither should keep Nodes from their CIDRs.
-    scope.log.warn("could not update a pool's finalizer; left to the next look", { error: messageOf(reason) });
+  // A pool that changed meanwhile, or cannot be written, should not keep Nodes from their CIDRs.
+  const errors = failures.flatMap((each): unknown[] => (each.status === "rejected" ? [each.reason] : []));
+  for (const error of errors.filter((each) => !isStale(each))) {
+    scope.log.warn("could not update a pool's finalizer; left to the sweep", { error: messageOf(error) });
   }
+  // A change to its labels or annotations is no hint, and until the next look the pool would be unprotected or stuck.
+  if (errors.some(isStale)) await scope.enqueue([RANGES]);
 }

@@ -32,8 +32,8 @@ export interface Answer {
   body: string;
 }
 
-/** Answers a call in moto's place, or returns nothing to let it through. It may also hold the call up. */
-export type Fault = (call: Ec2Call) => Answer | undefined | Promise<Answer | undefined>;
+/** Answers a call in moto's place, or returns nothing to let it through. It may also hold it up, or `send` it itself. */
+export type Fault = (call: Ec2Call, send: () => Promise<Answer>) => Answer | undefined | Promise<Answer | undefined>;
 
 export function ec2Error(code: string, status = 400, message = "injected"): Answer {
   const error = `<Error><Code>${code}</Code><Message>${message}</Message></Error>`;
@@ -58,15 +58,23 @@ export async function startEc2() {
   /** Network nodes by instance id. moto has no `DescribeInstanceTopology`. */
   const topology = new Map<string, string[]>();
 
+  /** The interface ids of instances whose routes are blackholes, by instance id. moto's routes are always active. */
+  const blackholes = new Map<string, string>();
+
   async function answer(call: Ec2Call, headers: Record<string, string>): Promise<Answer> {
     for (const fault of [...faults]) {
-      const injected = await fault(call);
+      const injected = await fault(call, () => send(call, headers));
       if (injected) return injected;
     }
+    return send(call, headers);
+  }
+
+  async function send(call: Ec2Call, headers: Record<string, string>): Promise<Answer> {
     if (call.action === "DescribeInstanceTopology") return describeTopology(topology, call.params);
     const body = call.action === "DescribeInstances" ? hiding(hidden, call.params) : call.params;
     const response = await request(moto.url, { method: "POST", headers, body: body.toString() });
-    return { status: response.statusCode, body: await response.body.text() };
+    const xml = await response.body.text();
+    return { status: response.statusCode, body: call.action === "DescribeRouteTables" ? darken(blackholes, xml) : xml };
   }
 
   const proxy = createServer(async (incoming, outgoing) => {
@@ -94,6 +102,7 @@ export async function startEc2() {
     count: (action: string) => calls.filter((call) => call.action === action).length,
     hidden,
     topology,
+    blackholes,
     /** Returns the function that ends the fault. */
     inject(fault: Fault) {
       faults.add(fault);
@@ -136,6 +145,7 @@ function account(endpoint: string, region: string, keys: typeof credentials) {
         providerId: `aws:///${instance.Placement.AvailabilityZone}/${instance.InstanceId}`,
         name: instance.PrivateDnsName,
         ip: instance.PrivateIpAddress,
+        interfaceId: instance.NetworkInterfaces[0].NetworkInterfaceId,
         publicIp: instance.PublicIpAddress,
         publicName: instance.PublicDnsName,
       }));
@@ -156,6 +166,17 @@ async function assume(endpoint: string, RoleArn: string) {
 function hiding(hidden: Set<string>, params: URLSearchParams): URLSearchParams {
   return new URLSearchParams(
     [...params].map(([key, value]) => [key, hidden.has(value) ? `i-${"0".repeat(17)}` : value]),
+  );
+}
+
+/** A blackhole names the interface that it led to, and no instance. */
+function darken(blackholes: Map<string, string>, xml: string): string {
+  return xml.replace(
+    /<instanceId>([^<]+)<\/instanceId>(\s*<origin>\w+<\/origin>\s*)<state>active/g,
+    (route, id, origin) =>
+      blackholes.has(id)
+        ? `<networkInterfaceId>${blackholes.get(id)}</networkInterfaceId>${origin}<state>blackhole`
+        : route,
   );
 }
 

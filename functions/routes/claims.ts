@@ -1,0 +1,40 @@
+// What the allocator's ledger says about who holds a block.
+import { type Claim, ledgerKeys } from "../../shared/ipam/items.ts";
+import { memberOf, type Network, networkKey } from "../../shared/ipam/network.ts";
+import { NODES } from "../../shared/kube/resources.ts";
+import { type Holder, type RouteRecord, routingNetworkOf } from "../../shared/routes/records.ts";
+import type { RoutedNode } from "./node.ts";
+import type { Scope } from "./scope.ts";
+
+const TABLE_ID_FOR_MS = 60_000;
+
+/**
+ * Whether a block has passed from the Node of a record to this one. A peer may be down, so the ledger speaks for
+ * it, but a missing claim proves nothing while the ledger is being rebuilt or the peer is not adopted into it.
+ */
+export async function hasPassed(scope: Scope, record: RouteRecord, node: RoutedNode): Promise<boolean> {
+  const { table, network: name, cluster, config } = scope;
+  if (record.cluster === cluster.name) {
+    return (await scope.kube.get(NODES, { name: record.node }))?.metadata.uid !== record.uid;
+  }
+  const network = await table.get<Network>(networkKey(name));
+  if (network?.tableId !== (await table.id(TABLE_ID_FOR_MS))) return false;
+  // The claims of a cluster that has left stay until the operator releases them.
+  const isMember = config.clusters.some((each) => each.name === record.cluster && routingNetworkOf(each) === name);
+  if (isMember && memberOf(network, record.cluster)?.state !== "adopted") return false;
+  const keys = ledgerKeys(name, network.epoch);
+  const [former, current] = await table.getMany<Claim>([
+    keys.claim(record.cluster, record.uid),
+    keys.claim(cluster.name, node.uid),
+  ]);
+  return former === undefined && current?.cidrs.includes(record.cidr) === true;
+}
+
+/** The Nodes that have a claim on any of these blocks. There may be others that the ledger does not know yet. */
+export async function claimants({ table, network: name }: Scope, cidrs: readonly string[]): Promise<Holder[]> {
+  const network = cidrs.length > 0 ? await table.get<Network>(networkKey(name)) : undefined;
+  if (!network) return [];
+  const keys = ledgerKeys(name, network.epoch);
+  const claims = await table.query<Claim>(keys.pk, keys.claimsOf());
+  return claims.filter((claim) => claim.cidrs.some((cidr) => cidrs.includes(cidr)));
+}

@@ -1,0 +1,80 @@
+import type { Config } from "../../shared/config/schema.ts";
+import { describing, ec2Access } from "../../shared/ec2/access.ts";
+import { LEDGERS } from "../../shared/ipam/items.ts";
+import { NETWORKS } from "../../shared/ipam/network.ts";
+import { NODES } from "../../shared/kube/resources.ts";
+import { ROUTE_PARTITIONS } from "../../shared/routes/records.ts";
+import { allow, type Controller, clustersOf, watch } from "../../shared/runtime/controller.ts";
+import { metrics } from "./metrics.ts";
+import { keyOf, routedNode } from "./node.ts";
+
+export const nodeWatch = watch({
+  resource: NODES,
+  view(node) {
+    const routed = routedNode(node);
+    return routed && { instanceId: routed.instanceId, alive: routed.alive, available: routed.available };
+  },
+  keys({ name, before, after }) {
+    // Becoming available is our own write, or a network plugin's that the sweep checks.
+    const settled =
+      before && after?.available && before.instanceId === after.instanceId && before.alive === after.alive;
+    return settled ? [] : [keyOf(name)];
+  },
+});
+
+function iam(config: Config) {
+  const clusters = clustersOf(routes, config);
+  const arn = (resource: string) => `arn:*:ec2:*:*:${resource}`;
+  const lists = clusters.filter(({ roleArn }) => !roleArn).map((cluster) => cluster.routes?.routeTableIds ?? []);
+  const tables = lists.some((ids) => ids.length === 0) ? ["*"] : [...new Set(lists.flat())];
+  return ec2Access(
+    clusters,
+    describing("DescribeInstances", "DescribeRouteTables"),
+    {
+      actions: ["ec2:CreateRoute", "ec2:ReplaceRoute", "ec2:DeleteRoute"],
+      resources: tables.map((id) => arn(`route-table/${id}`)),
+      whyWildcard: "A table's id is unique in any region. Tables found by their tag are not known in advance.",
+    },
+    {
+      actions: ["ec2:ModifyInstanceAttribute", "ec2:ModifyNetworkInterfaceAttribute"],
+      resources: [arn("instance/*"), arn("network-interface/*")],
+      whyWildcard: "Nodes' instances are not known in advance.",
+    },
+  );
+}
+
+export const routes: Controller = {
+  name: "routes",
+  title: "VPC routes",
+  settings: (cluster) => cluster.routes,
+  watches: () => [nodeWatch],
+  rbac: () => [allow(NODES, ["get"]), allow(NODES, ["patch"], "status")],
+  table: { read: [NETWORKS, LEDGERS], write: [ROUTE_PARTITIONS] },
+  iam,
+  dashboard: [
+    {
+      title: "Routes created and deleted",
+      series: [
+        [metrics.created, "Sum"],
+        [metrics.deleted, "Sum"],
+      ],
+    },
+    { title: "Routes in each table, in its fuller family", series: [[metrics.inTable, "Maximum"]] },
+    { title: "Longest wait for a route (s)", series: [[metrics.longestWait, "Maximum"]] },
+    { title: "Full route tables", series: [[metrics.tableFull, "Maximum"]] },
+  ],
+  alarms: [
+    {
+      name: "RouteTableFull",
+      description: "A route table has reached its quota, so new Nodes get no route and take no pods.",
+      metric: metrics.tableFull,
+      threshold: 0,
+    },
+    {
+      name: "NodesWithoutRoute",
+      description: "A Node has waited over five minutes for its routes.",
+      metric: metrics.longestWait,
+      threshold: 300,
+    },
+  ],
+};

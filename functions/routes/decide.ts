@@ -1,0 +1,39 @@
+// What to do about one Node's route in one table. All of this is pure.
+import type { Instance } from "../../shared/ec2/instances.ts";
+import type { RouteRecord } from "../../shared/routes/records.ts";
+import { isOurs, type Route } from "../../shared/routes/tables.ts";
+import { primaryInterface } from "../../shared/routes/vpc.ts";
+
+export type Step =
+  /** It is as it should be, and recorded. */
+  | "keep"
+  /** It is as it should be, but the record does not say so. */
+  | "adopt"
+  | "create"
+  | "replace"
+  /** It is a blackhole of ours, and the instance cannot take traffic. */
+  | "remove"
+  /** There is no route of ours to remove, and the instance cannot take traffic. */
+  | "wait"
+  /** Someone else's route has this destination. */
+  | "foreign";
+
+export function targetsOf(instance: Instance): string[] {
+  const primary = primaryInterface(instance);
+  return [instance.InstanceId, ...(primary ? [primary] : [])];
+}
+
+export const isRunning = ({ State }: Instance) => State?.Name === "running";
+
+export function decide(uid: string, instance: Instance, route?: Route, record?: RouteRecord): Step {
+  const running = isRunning(instance);
+  if (!route) return running ? "create" : "wait";
+  const leadsThere = isOurs({ ...route, blackhole: false }, { targets: targetsOf(instance) });
+  const recorded = record?.uid === uid && isOurs(route, record);
+  if (leadsThere && !route.blackhole) return recorded && record.state === "created" ? "keep" : "adopt";
+  if (!leadsThere && !isOurs(route, record)) return "foreign";
+  if (running) return "replace";
+  return recorded && route.blackhole ? "remove" : "wait";
+}
+
+export const isRouted = (step: Step) => step === "keep" || step === "adopt";

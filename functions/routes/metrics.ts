@@ -1,0 +1,9 @@
+import { metric } from "../../shared/telemetry/metric.ts";
+
+export const metrics = {
+  created: metric("RoutesCreated"),
+  deleted: metric("RoutesDeleted"),
+  inTable: metric("RoutesInTable", "Count", ["RouteTable"]),
+  tableFull: metric("RouteTableFull", "Count", ["RouteTable"]),
+  longestWait: metric("LongestWaitForRoute", "Seconds", ["Cluster"]),
+};
