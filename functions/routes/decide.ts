@@ -1,6 +1,6 @@
 // What to do about one Node's route in one table. All of this is pure.
 import type { Instance } from "../../shared/ec2/instances.ts";
-import type { RouteRecord } from "../../shared/routes/records.ts";
+import type { Place, RouteRecord } from "../../shared/routes/records.ts";
 import { isOurs, type Route } from "../../shared/routes/tables.ts";
 import { primaryInterface } from "../../shared/routes/vpc.ts";
 
@@ -37,3 +37,6 @@ export function decide(uid: string, instance: Instance, route?: Route, record?: 
 }
 
 export const isRouted = (step: Step) => step === "keep" || step === "adopt";
+
+/** A table's quota counts each family by itself. */
+export const quotaOf = ({ tableId, cidr }: Place) => `${tableId} ${cidr.includes(":") ? "IPv6" : "IPv4"}`;

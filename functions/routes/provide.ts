@@ -5,12 +5,11 @@ import type { Instance } from "../../shared/ec2/instances.ts";
 import { messageOf, Waiting } from "../../shared/errors.ts";
 import { isGone, isStale } from "../../shared/kube/errors.ts";
 import { NODES } from "../../shared/kube/resources.ts";
-import { parseCidr } from "../../shared/net/cidr.ts";
 import { again, done, failed, type Outcome, terminal } from "../../shared/runtime/outcome.ts";
 import { observe } from "../../shared/telemetry/metrics.ts";
 import { timestamp } from "../../shared/time.ts";
 import { hasPassed } from "./claims.ts";
-import { isRunning } from "./decide.ts";
+import { isRunning, quotaOf } from "./decide.ts";
 import { adoptRoute, disableCheck, installRoute, note, Outdated } from "./install.ts";
 import { metrics } from "./metrics.ts";
 import { CONDITION, conditionFor, type RoutedNode, says } from "./node.ts";
@@ -53,7 +52,9 @@ export class Provision {
       if (message) await scope.record(NODES, node, { ...event, message });
     }
     const routed = lacks.length === 0;
-    if (routed || !node.available || lacks.some(({ lasting }) => lasting)) await setCondition(scope, node, routed);
+    const isKnown = routed || !node.available || lacks.some(({ lasting }) => lasting);
+    // A Node that went while its routes were being made may have been cleaned up after too early.
+    if (isKnown && !(await setCondition(scope, node, routed))) return again(0);
     const outcomes = lacks.map(({ outcome }) => outcome);
     return URGENCY.flatMap((is) => outcomes.filter((outcome) => outcome.is === is))[0] ?? done;
   }
@@ -101,8 +102,7 @@ export class Provision {
   }
 
   async #install(node: RoutedNode, instance: Instance, slot: Slot): Promise<Lack | undefined> {
-    const { tableId, cidr } = slot.place;
-    const quota = `${tableId} IPv${parseCidr(cidr).family}`;
+    const quota = quotaOf(slot.place);
     if (slot.step === "create" && this.#full.has(quota)) {
       // A pending record is how a deletion finds those who wait.
       await note(this.#scope, node, instance, slot, "pending");
@@ -113,7 +113,7 @@ export class Provision {
       } catch (error) {
         if (!hasEc2Code(error, "RouteLimitExceeded")) throw error;
         this.#full.add(quota);
-        observe(metrics.tableFull, 1, { RouteTable: tableId });
+        observe(metrics.tableFull, 1, { RouteTable: slot.place.tableId });
       }
     }
     return refused(`Could not ${creating(slot)}: the table is full (RouteLimitExceeded)`);
@@ -131,13 +131,18 @@ export class Provision {
 
 const creating = ({ place }: Slot) => `create the route for ${place.cidr} in ${place.tableId}`;
 
-async function setCondition({ kube }: Scope, node: RoutedNode, routed: boolean): Promise<void> {
-  if (says(node, routed)) return;
+/** False if the Node turns out to be gone. */
+async function setCondition({ kube }: Scope, node: RoutedNode, routed: boolean): Promise<boolean> {
+  if (says(node, routed)) return true;
   const [wanted, now] = [conditionFor(routed), timestamp()];
   const lastTransitionTime = node.condition?.status === wanted.status ? node.since : now;
   const conditions = [{ type: CONDITION, ...wanted, lastHeartbeatTime: now, lastTransitionTime }];
   const patch = { metadata: { uid: node.uid }, status: { conditions } };
-  await kube.patch(NODES, node, patch, { type: "strategic", subresource: "status" }).catch((error: unknown) => {
-    if (!isGone(error, node.name) && !isStale(error)) throw error;
-  });
+  try {
+    await kube.patch(NODES, node, patch, { type: "strategic", subresource: "status" });
+    return true;
+  } catch (error) {
+    if (isGone(error, node.name) || isStale(error)) return false;
+    throw error;
+  }
 }

@@ -5,16 +5,20 @@ import { forget, removeRoute, restoreCheck } from "../../shared/routes/removal.t
 import { again, done, type Outcome } from "../../shared/runtime/outcome.ts";
 import { count } from "../../shared/telemetry/metrics.ts";
 import { claimants } from "./claims.ts";
+import { quotaOf } from "./decide.ts";
 import { metrics } from "./metrics.ts";
 import { type Scope, wake } from "./scope.ts";
 
 /** By then the invocation that wrote a record has ended, and EC2 shows the route that it made. */
 const SETTLED_AFTER_MS = 120_000;
+/** Not every pending route waits for room: some are on their way, and some are of Nodes that have gone. */
+const SPARE_WAKES = 20;
 
 export class Withdrawal {
   readonly #scope: Scope;
   /** Routes that a delete was sent for, or may have been. */
   readonly #hit: RouteRecord[] = [];
+  readonly #deleted: RouteRecord[] = [];
 
   constructor(scope: Scope) {
     this.#scope = scope;
@@ -43,6 +47,7 @@ export class Withdrawal {
     this.#hit.push(record);
     try {
       if (await removeRoute(scope, record)) {
+        this.#deleted.push(record);
         count(metrics.deleted, 1);
         scope.log.info("deleted a route", fields);
       } else if (Date.now() - record.at < SETTLED_AFTER_MS) return false;
@@ -55,11 +60,12 @@ export class Withdrawal {
 
   /** Wakes whoever has a claim on a block whose route we deleted, and Nodes that wait for room in its table. */
   async finish({ routes }: Records): Promise<void> {
-    const hit = this.#hit.splice(0);
+    const [hit, deleted] = [this.#hit.splice(0), this.#deleted.splice(0)];
     const cidrs = hit.map(({ cidr }) => cidr);
-    const [uids, tables] = [new Set(hit.map(({ uid }) => uid)), new Set(hit.map(({ tableId }) => tableId))];
-    const waiting = routes.filter(({ state, tableId }) => state === "pending" && tables.has(tableId));
-    const holders = [...(await claimants(this.#scope, cidrs)), ...waiting].filter(({ uid }) => !uids.has(uid));
+    const [uids, roomy] = [new Set(hit.map(({ uid }) => uid)), new Set(deleted.map(quotaOf))];
+    const waiting = routes.filter((record) => record.state === "pending" && roomy.has(quotaOf(record)));
+    const served = waiting.slice(0, deleted.length + SPARE_WAKES);
+    const holders = [...(await claimants(this.#scope, cidrs)), ...served].filter(({ uid }) => !uids.has(uid));
     await wake(this.#scope, [...new Map(holders.map((holder) => [holder.uid, holder])).values()]);
   }
 

@@ -1,0 +1,365 @@
+import { readFileSync } from "node:fs";
+import * as sdk from "@aws-sdk/client-ec2";
+import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
+import { parse } from "yaml";
+import { put } from "../../shared/aws/item.ts";
+import { Ec2 } from "../../shared/ec2/client.ts";
+import { NODES } from "../../shared/kube/resources.ts";
+import { recordsOfCluster } from "../../shared/routes/records.ts";
+import { removeRoutesOfCluster } from "../../shared/routes/removal.ts";
+import { timestamp } from "../../shared/time.ts";
+import { ec2Error, startEc2, throttled } from "../support/ec2.ts";
+import { addNode, cidrsOf, readLedger, removeNode } from "../support/ipam.ts";
+import { useWorld } from "../support/use-world.ts";
+import { gate, until } from "../support/wait.ts";
+
+const world = useWorld(["east", "west", "south"], { shared: true });
+const ROUTED = "False RouteCreated";
+const UNROUTED = "True NoRouteCreated";
+let ec2, deployed, east, west, south, clusters, spare;
+/** All three are east's. West and south use the first too. */
+let tables, shared, untagged;
+
+const send = (action, input) => ec2.client.send(new sdk[`${action}Command`](input));
+const addRoute = (RouteTableId, DestinationCidrBlock, { id }) =>
+  send("CreateRoute", { RouteTableId, DestinationCidrBlock, InstanceId: id });
+
+beforeAll(async () => {
+  ec2 = await startEc2();
+  spare = await ec2.launch({ count: 30 });
+  const [{ VpcId }] = (await send("DescribeVpcs", {})).Vpcs;
+  const table = async (tags) => {
+    const Tags = Object.entries(tags).map(([Key, Value]) => ({ Key, Value }));
+    const input = { VpcId, TagSpecifications: [{ ResourceType: "route-table", Tags }] };
+    return (await send("CreateRouteTable", input)).RouteTable.RouteTableId;
+  };
+  shared = await table({ "kubernetes.io/cluster/east": "shared", "kubernetes.io/cluster/legacy": "shared" });
+  tables = [shared, await table({ "kubernetes.io/cluster/east": "owned" }), await table({ KubernetesCluster: "east" })];
+  untagged = await table({ KubernetesCluster: "another" });
+
+  const example = readFileSync("docs/examples/routes.outboard.yaml", "utf8").replace(/rtb-\w+/, shared);
+  clusters = parse(example).clusters.map(({ kubeconfig, ...cluster }) => cluster);
+  deployed = await world.deploy({ clusters }, { ec2: ec2.url });
+  ({ east, west, south } = world.clusters);
+});
+afterAll(() => ec2?.close());
+
+/** Every route to an instance or an interface, as "table destination target". */
+async function routes(about = "") {
+  const { RouteTables } = await send("DescribeRouteTables", {});
+  const lines = RouteTables.flatMap(({ RouteTableId, Routes }) =>
+    Routes.filter(({ GatewayId }) => !GatewayId).map((route) => {
+      const destination = route.DestinationCidrBlock ?? route.DestinationIpv6CidrBlock;
+      return `${RouteTableId} ${destination} ${route.InstanceId ?? route.NetworkInterfaceId}`;
+    }),
+  );
+  return lines.filter((line) => line.includes(about)).sort();
+}
+const expected = ({ id, cidrs }, where = tables) =>
+  where.flatMap((table) => cidrs.map((cidr) => `${table} ${cidr} ${id}`)).sort();
+const checksSource = async ({ id }) =>
+  (await send("DescribeInstances", { InstanceIds: [id] })).Reservations[0].Instances[0].SourceDestCheck;
+const warnings = async (cluster, name) => (await cluster.events(name)).map(({ message }) => message).join("\n");
+const recordsOf = async (cluster, name) =>
+  (await recordsOfCluster(deployed.table, cluster)).routes.filter(({ node }) => node === name);
+const mutations = () => ec2.calls.filter(({ action }) => !action.startsWith("Describe"));
+const inject = (fault) => {
+  const end = ec2.inject(fault);
+  onTestFinished(end);
+  return end;
+};
+const isFor = ({ action, params }, wanted, value) => action === wanted && [...params.values()].includes(value);
+const setStatus = (cluster, name, condition) =>
+  cluster.kube.patch(
+    NODES,
+    { name },
+    { status: { conditions: [condition] } },
+    { type: "strategic", subresource: "status" },
+  );
+
+async function conditionOf(cluster, name) {
+  const { status } = await cluster.kube.get(NODES, { name });
+  const condition = status.conditions?.find(({ type }) => type === "NetworkUnavailable");
+  return condition && `${condition.status} ${condition.reason}`;
+}
+const becomes = (cluster, name, condition) =>
+  until(`${name} is ${condition}`, async () => (await conditionOf(cluster, name)) === condition, { timeoutMs: 60_000 });
+
+/** Adds a Node on an instance of its own, and waits for its condition. */
+async function join(cluster, name, { cidr = undefined, instance = spare.pop(), condition = ROUTED } = {}) {
+  await addNode(cluster, name, { cidrs: cidr && [cidr], spec: { providerID: instance.providerId } });
+  await becomes(cluster, name, condition);
+  return { ...instance, cidrs: await cidrsOf(cluster, name) };
+}
+
+/** Deletes a Node so that only the allocator hears of it. */
+async function removeUnheard(cluster, name) {
+  await deployed.idle();
+  const lost = Promise.withResolvers();
+  deployed.deliver = (event, deliver) => (event.detail?.controller === "routes" ? lost.resolve() : deliver());
+  await removeNode(cluster, name);
+  await lost.promise;
+  deployed.deliver = undefined;
+  await until("its claim is released", async () =>
+    (await readLedger(deployed.table, "prod")).claims.every(({ node }) => node !== name),
+  );
+}
+
+test("routes of both families appear in three tables and follow churn, and other routes are untouched", async () => {
+  const [nat, stranger] = spare.splice(0, 2);
+  for (const table of tables) await addRoute(table, "0.0.0.0/0", nat);
+  // Another cluster's routes in the same range: one that Outboard knows nothing of, and two that it made.
+  await addRoute(shared, "10.244.200.0/24", stranger);
+  ec2.blackholes.set(stranger.id, stranger.interfaceId);
+  const peer = await join(west, "peer");
+  const legacy = await join(south, "legacy", { cidr: "10.244.201.0/24" });
+  const others = await routes();
+  expect(others).toEqual(expect.arrayContaining([...expected(peer, [shared]), ...expected(legacy, [shared])]));
+  expect(others).toHaveLength(6);
+
+  const [a, b] = await Promise.all([join(east, "a"), join(east, "b")]);
+  expect(a.cidrs).toHaveLength(2);
+  expect(await routes()).toEqual([...others, ...expected(a), ...expected(b)].sort());
+  expect(await routes(untagged)).toEqual([]);
+  expect([await checksSource(a), await checksSource(nat)]).toEqual([false, true]);
+  // moto would take an IPv6 destination in either field.
+  expect(mutations().filter(({ params }) => params.get("DestinationCidrBlock")?.includes(":"))).toEqual([]);
+
+  await removeNode(east, "a");
+  const c = await join(east, "c");
+  await expect.poll(() => routes()).toEqual([...others, ...expected(b), ...expected(c)].sort());
+  await expect.poll(() => checksSource(a)).toBe(true);
+  await expect.poll(() => recordsOf("east", "a")).toEqual([]);
+
+  await deployed.idle();
+  const before = [mutations().length, east.proxy.writes.length];
+  await deployed.sweep();
+  expect([mutations().length, east.proxy.writes.length]).toEqual(before);
+  const sum = (name) => deployed.metric(name).reduce((total, value) => total + value);
+  expect([sum("RoutesCreated"), sum("RoutesDeleted")]).toEqual([20, 6]);
+  expect(deployed.metric("RoutesInTable", { RouteTable: tables[1] }).at(-1)).toBe(4);
+
+  const { stdout } = await deployed.cli("cidrs");
+  expect(stdout).toMatch(new RegExp(`${shared} +4 +2 +0`));
+  expect(stdout).toMatch(new RegExp(`${b.cidrs[1]} +east +b +${b.id} +${tables.toSorted().join(", ")}`));
+  expect(stdout).toMatch(new RegExp(`10.244.201.0/24 +south +legacy +${legacy.id} +${shared}`));
+});
+
+test("an existing route is adopted, and the sweep repairs what hints missed", async () => {
+  const instance = spare.pop();
+  await addRoute(shared, "10.244.210.0/24", instance);
+  await send("ModifyInstanceAttribute", { InstanceId: instance.id, SourceDestCheck: { Value: false } });
+  const before = mutations().length;
+  await join(west, "adopted", { cidr: "10.244.210.0/24", instance });
+  expect(mutations()).toHaveLength(before);
+
+  const robbed = await join(west, "robbed");
+  await removeUnheard(west, "adopted");
+  await send("DeleteRoute", { RouteTableId: shared, DestinationCidrBlock: robbed.cidrs[0] });
+  await send("ModifyInstanceAttribute", { InstanceId: robbed.id, SourceDestCheck: { Value: true } });
+  await deployed.sweep();
+  expect(await routes(instance.id)).toEqual([]);
+  expect(await routes(robbed.id)).toEqual(expected(robbed, [shared]));
+  // The adopted instance's check was not ours to restore.
+  expect([await checksSource(robbed), await checksSource(instance)]).toEqual([false, false]);
+});
+
+test("a destination that another network routes is left alone, whether its Node comes or goes", async () => {
+  const first = await join(south, "first", { cidr: "10.244.211.0/24" });
+  const second = await join(east, "second", { cidr: "10.244.211.0/24", condition: UNROUTED });
+  expect(await warnings(east, "second")).toContain(`in ${shared}: it has a route to ${first.id}`);
+  expect((await east.events("second"))[0]).toMatchObject({
+    type: "Warning",
+    reason: "FailedToCreateRoute",
+    source: { component: "route_controller" },
+  });
+  expect(await routes(second.id)).toEqual(expected(second, tables.slice(1)));
+
+  // Someone takes one of ours over by hand, which makes it theirs.
+  await deployed.idle();
+  await send("ReplaceRoute", {
+    RouteTableId: tables[1],
+    DestinationCidrBlock: "10.244.211.0/24",
+    InstanceId: first.id,
+  });
+  await removeNode(east, "second");
+  await expect.poll(() => routes("10.244.211.0/24")).toEqual(expected(first, tables.slice(0, 2)));
+  await deployed.idle();
+  expect(await routes("10.244.211.0/24")).toEqual(expected(first, tables.slice(0, 2)));
+
+  // The instance still forwards for that route, so its check stays off.
+  await removeNode(south, "first");
+  await expect
+    .poll(async () => (await recordsOfCluster(deployed.table, "south")).checks.map(({ node }) => node))
+    .toEqual(["legacy"]);
+  expect(await checksSource(first)).toBe(false);
+});
+
+test("a block's new holder replaces its network's route, but not on the word of a ledger that lacks the peer", async () => {
+  const cidr = "10.244.212.0/24";
+  const former = await join(west, "former", { cidr });
+  await removeUnheard(west, "former");
+  const setWest = (state) =>
+    deployed.table.update({ pk: "networks", sk: "prod" }, (network) => ({
+      ...network,
+      members: { ...network.members, west: { ...network.members.west, state } },
+    }));
+  await deployed.idle();
+  await setWest("due");
+  const heir = await join(east, "heir", { cidr, condition: UNROUTED });
+  expect(await warnings(east, "heir")).toContain("Node former of cluster west may still hold it");
+  expect(await routes(former.id)).toEqual(expected(former, [shared]));
+
+  await setWest("adopted");
+  await becomes(east, "heir", ROUTED);
+  expect(ec2.count("ReplaceRoute")).toBe(1);
+  await deployed.sweep();
+  expect(await routes(cidr)).toEqual(expected(heir));
+
+  // Two live Nodes with one CIDR do not fight over its route.
+  await join(west, "twin", { cidr, condition: UNROUTED });
+  await join(east, "sibling", { cidr, condition: UNROUTED });
+  expect(await routes(cidr)).toEqual(expected(heir));
+  await Promise.all([removeNode(west, "twin"), removeNode(east, "sibling")]);
+});
+
+test.each([
+  ["with a ledger", () => west, "10.244.213.0/24"],
+  ["without one", () => south, "10.244.214.0/24"],
+])("a delete that lands on the next holder's route wakes that holder, %s", async (_, clusterOf, cidr) => {
+  const cluster = clusterOf();
+  await join(cluster, "leaving", { cidr });
+  const deleting = gate();
+  inject(async (call) => void (isFor(call, "DeleteRoute", cidr) && (await deleting.hold())));
+  await removeNode(cluster, "leaving");
+  await deleting.reached;
+  const next = await join(cluster, "next", { cidr });
+  expect(await routes(cidr)).toEqual(expected(next, [shared]));
+
+  const created = ec2.count("CreateRoute");
+  deleting.open();
+  await expect.poll(() => ec2.count("CreateRoute")).toBeGreaterThan(created);
+  await expect.poll(() => routes(cidr)).toEqual(expected(next, [shared]));
+});
+
+test("a route is recorded before it is created, and one that lands after its Node has gone is removed", async () => {
+  const [cidr, creating, instance] = ["10.244.215.0/24", gate(), spare.pop()];
+  inject(async (call) => void (isFor(call, "CreateRoute", cidr) && (await creating.hold())));
+  await addNode(south, "brief", { cidrs: [cidr], spec: { providerID: instance.providerId } });
+  await creating.reached;
+  expect(await recordsOf("south", "brief")).toMatchObject([{ cidr, tableId: shared, state: "pending" }]);
+  await removeNode(south, "brief");
+  await until("its check is restored", () => checksSource(instance));
+  creating.open();
+  await expect.poll(() => ec2.calls.some((call) => isFor(call, "DeleteRoute", cidr))).toBe(true);
+  await expect.poll(() => recordsOf("south", "brief")).toEqual([]);
+  expect(await routes(cidr)).toEqual([]);
+});
+
+test("a blackhole of ours is removed, and the route returns with the instance", async () => {
+  const node = await join(west, "sleeper");
+  await ec2.stop(node.id);
+  ec2.blackholes.set(node.id, node.interfaceId);
+  await setStatus(west, "sleeper", { type: "Ready", status: "Unknown" });
+  await becomes(west, "sleeper", UNROUTED);
+  expect(await routes(node.id)).toEqual([]);
+
+  await ec2.start(node.id);
+  ec2.blackholes.delete(node.id);
+  await setStatus(west, "sleeper", { type: "Ready", status: "True" });
+  await becomes(west, "sleeper", ROUTED);
+  expect(await routes(node.id)).toEqual(expected(node, [shared]));
+});
+
+test("a full table gives a Warning and both alarms, and a deletion serves the Node that waits", async () => {
+  const leaving = await join(east, "making-room");
+  const end = inject((call) =>
+    isFor(call, "CreateRoute", tables[1]) && call.params.has("DestinationCidrBlock")
+      ? ec2Error("RouteLimitExceeded")
+      : undefined,
+  );
+  const node = await join(east, "crowded", { condition: UNROUTED });
+  expect(await warnings(east, "crowded")).toContain(`${node.cidrs[0]} in ${tables[1]}: the table is full`);
+  expect(await routes(node.id)).toHaveLength(5);
+  await expect.poll(() => deployed.metric("RouteTableFull", { RouteTable: tables[1] })).toContain(1);
+
+  await setStatus(east, "crowded", { type: "NetworkUnavailable", lastTransitionTime: timestamp(Date.now() - 301_000) });
+  await deployed.sweep();
+  expect(deployed.metric("LongestWaitForRoute", { Cluster: "east" }).at(-1)).toBeGreaterThan(300);
+
+  end();
+  await removeNode(east, "making-room");
+  await becomes(east, "crowded", ROUTED);
+  expect([await routes(node.id), await routes(leaving.id)]).toEqual([expected(node), []]);
+});
+
+test("throttling, a lost reply and an instance that EC2 does not know yet only delay a Node", async () => {
+  const instance = spare.pop();
+  const faults = [throttled, throttled, (send) => send().then(() => ec2Error("InternalError", 500))];
+  inject((call, send) => (isFor(call, "CreateRoute", instance.id) ? faults.shift()?.(send) : undefined));
+  ec2.hidden.add(instance.id);
+  const node = await join(west, "delayed", { instance, condition: UNROUTED });
+  ec2.hidden.clear();
+  await becomes(west, "delayed", ROUTED);
+  expect(faults).toEqual([]);
+  expect(await routes(node.id)).toEqual(expected(node, [shared]));
+  expect(await warnings(west, "delayed")).toBe("");
+});
+
+test("changes wait for their turn in a bucket that all invocations share", async () => {
+  const key = { pk: "routes#@", sk: "own#us-east-1#CreateRoute" };
+  await deployed.idle();
+  // As if others had used the whole burst, and the next two seconds.
+  const [start, instance] = [Date.now(), spare.pop()];
+  await deployed.table.write(put(key, { fullAt: start + 12_000 }, await deployed.table.get(key)));
+  let calledAt;
+  inject((call) => void (isFor(call, "CreateRoute", instance.id) && (calledAt ??= Date.now())));
+  await join(west, "patient", { instance });
+  expect(calledAt - start).toBeGreaterThan(2000);
+  await deployed.table.update(key, () => ({ fullAt: 0 }));
+});
+
+test("an instance with several interfaces is routed through its primary one", async () => {
+  const instance = spare.pop();
+  const { SubnetId } = (await send("DescribeNetworkInterfaces", { NetworkInterfaceIds: [instance.interfaceId] }))
+    .NetworkInterfaces[0];
+  const { NetworkInterfaceId } = (await send("CreateNetworkInterface", { SubnetId })).NetworkInterface;
+  await send("AttachNetworkInterface", { NetworkInterfaceId, InstanceId: instance.id, DeviceIndex: 1 });
+  const { cidrs } = await join(west, "two-legged", { instance });
+  expect(await routes(cidrs[0])).toEqual(expected({ id: instance.interfaceId, cidrs }, [shared]));
+  expect(mutations().some((call) => isFor(call, "ModifyNetworkInterfaceAttribute", instance.interfaceId))).toBe(true);
+  await removeNode(west, "two-legged");
+  await expect.poll(() => routes(cidrs[0])).toEqual([]);
+});
+
+test("a dry run changes nothing, a missing table takes no Node out of service, and a destroyed cluster can be cleared", async () => {
+  await deployed.idle();
+  const dry = { ...clusters[0], routes: { dryRun: true } };
+  const mistyped = { ...clusters[1], routes: { routeTableIds: [shared, "rtb-00000000"] } };
+  deployed = await world.deploy({ clusters: [dry, mistyped] }, { ec2: ec2.url });
+  await deployed.sweep();
+  const before = [mutations().length, await recordsOfCluster(deployed.table, "east")];
+  await addNode(east, "rehearsed", { spec: { providerID: spare.pop().providerId } });
+  await removeNode(east, "b");
+  const rehearsed = () =>
+    deployed.logs.filter(({ job, message }) => job === "routes" && message === "dry run: would write");
+  await expect
+    .poll(() => rehearsed().map(({ action, object }) => `${action} ${object}`))
+    .toEqual(expect.arrayContaining(["create a route rehearsed", "delete a route b"]));
+  await deployed.idle();
+  expect([mutations().length, await recordsOfCluster(deployed.table, "east")]).toEqual(before);
+  expect(await conditionOf(east, "rehearsed")).toBeUndefined();
+
+  const node = await join(west, "held-back", { condition: UNROUTED });
+  expect(await warnings(west, "held-back")).toContain("us-east-1 has no route table rtb-00000000");
+  expect(await routes(node.id)).toEqual(expected(node, [shared]));
+  expect(await conditionOf(west, "peer")).toBe(ROUTED);
+
+  vi.stubEnv("AWS_ENDPOINT_URL_EC2", ec2.url);
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const all = await routes();
+  const deleted = await removeRoutesOfCluster(deployed.table, new Ec2("us-east-1"), "south");
+  expect(deleted.map(({ cidr }) => cidr).sort()).toEqual(["10.244.201.0/24", "10.244.214.0/24"]);
+  expect(await routes()).toEqual(all.filter((line) => !/10\.244\.(201|214)\./.test(line)));
+  expect(await recordsOfCluster(deployed.table, "south")).toEqual({ routes: [], checks: [] });
+});
