@@ -31,10 +31,13 @@ export async function tablesById(ec2: Ec2, ids: readonly string[], signal?: Abor
 }
 
 export async function tablesByTag(ec2: Ec2, clusterId: string, signal?: AbortSignal): Promise<RouteTable[]> {
-  // Filters cannot say "or", and read `*` as a wildcard, so the tags are checked here.
-  const Values = [clusterTagKey(clusterId), "KubernetesCluster"];
-  const tables = await describe(ec2, { Name: "tag-key", Values }, signal);
-  return tables.filter((table) => hasClusterTag(table, clusterId)).map(parseTable);
+  const answers = await Promise.all([
+    describe(ec2, { Name: "tag-key", Values: [clusterTagKey(clusterId)] }, signal),
+    describe(ec2, { Name: "tag:KubernetesCluster", Values: [clusterId] }, signal),
+  ]);
+  // A filter reads `*` as a wildcard, and a table may have both tags.
+  const tagged = answers.flat().filter((table) => hasClusterTag(table, clusterId));
+  return [...new Map(tagged.map((table) => [table.RouteTableId, table])).values()].map(parseTable);
 }
 
 export function parseTable({ RouteTableId = "", Routes = [] }: SdkRouteTable): RouteTable {

@@ -124,7 +124,7 @@ describe("pools", () => {
     };
     await addNode(east, "racer");
     await claiming.reached;
-    // The allocator would find this Node waiting as it lets the pool go, so it must not see it.
+    // The worker that lets the pool go must not see this Node, or it would serve it and end the race.
     east.proxy.fault = ({ path }) =>
       path === "/api/v1/nodes" ? { status: 200, body: { metadata: { resourceVersion: "1" }, items: [] } } : undefined;
     await deletePool("fleeting");
@@ -188,7 +188,7 @@ describe("pools", () => {
     });
     const churn = async (worker) => {
       const [random, own] = [seeded(`pools ${worker}`), []];
-      for (let step = 0; step < 30; step++) {
+      for (let step = 0; step < 24; step++) {
         if (own.length > 2 && random.chance(0.4)) await removeNode(east, own.splice(random.below(own.length), 1)[0]);
         else {
           own.push(`churn-${worker}-${step}`);

@@ -20,13 +20,14 @@ let ec2, deployed, east, west, south, clusters, spare;
 /** All three are east's. West and south use the first too. */
 let tables, shared, untagged;
 
+// biome-ignore lint/performance/noDynamicNamespaceImportAccess: tests are not bundled
 const send = (action, input) => ec2.client.send(new sdk[`${action}Command`](input));
 const addRoute = (RouteTableId, DestinationCidrBlock, { id }) =>
   send("CreateRoute", { RouteTableId, DestinationCidrBlock, InstanceId: id });
 
 beforeAll(async () => {
   ec2 = await startEc2();
-  spare = await ec2.launch({ count: 30 });
+  spare = await ec2.launch({ count: 26 });
   const [{ VpcId }] = (await send("DescribeVpcs", {})).Vpcs;
   const table = async (tags) => {
     const Tags = Object.entries(tags).map(([Key, Value]) => ({ Key, Value }));
@@ -157,9 +158,10 @@ test("an existing route is adopted, and the sweep repairs what hints missed", as
   await removeUnheard(west, "adopted");
   await send("DeleteRoute", { RouteTableId: shared, DestinationCidrBlock: robbed.cidrs[0] });
   await send("ModifyInstanceAttribute", { InstanceId: robbed.id, SourceDestCheck: { Value: true } });
-  await deployed.sweep();
-  expect(await routes(instance.id)).toEqual([]);
-  expect(await routes(robbed.id)).toEqual(expected(robbed, [shared]));
+  deployed.tick();
+  await expect.poll(() => routes(instance.id)).toEqual([]);
+  await expect.poll(() => routes(robbed.id)).toEqual(expected(robbed, [shared]));
+  await deployed.idle();
   // The adopted instance's check was not ours to restore.
   expect([await checksSource(robbed), await checksSource(instance)]).toEqual([false, false]);
 });
@@ -284,8 +286,9 @@ test("a full table gives a Warning and both alarms, and a deletion serves the No
   await expect.poll(() => deployed.metric("RouteTableFull", { RouteTable: tables[1] })).toContain(1);
 
   await setStatus(east, "crowded", { type: "NetworkUnavailable", lastTransitionTime: timestamp(Date.now() - 301_000) });
-  await deployed.sweep();
-  expect(deployed.metric("LongestWaitForRoute", { Cluster: "east" }).at(-1)).toBeGreaterThan(300);
+  deployed.tick();
+  await expect.poll(() => deployed.metric("LongestWaitForRoute", { Cluster: "east" }).at(-1)).toBeGreaterThan(300);
+  await deployed.idle();
 
   end();
   await removeNode(east, "making-room");
@@ -312,10 +315,10 @@ test("changes wait for their turn in a bucket that all invocations share", async
   // As if others had used the whole burst, and the next two seconds.
   const [start, instance] = [Date.now(), spare.pop()];
   await deployed.table.write(put(key, { fullAt: start + 12_000 }, await deployed.table.get(key)));
-  let calledAt;
-  inject((call) => void (isFor(call, "CreateRoute", instance.id) && (calledAt ??= Date.now())));
+  const times = [];
+  inject((call) => void (isFor(call, "CreateRoute", instance.id) && times.push(Date.now())));
   await join(west, "patient", { instance });
-  expect(calledAt - start).toBeGreaterThan(2000);
+  expect(times[0] - start).toBeGreaterThan(2000);
   await deployed.table.update(key, () => ({ fullAt: 0 }));
 });
 
