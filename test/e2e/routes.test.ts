@@ -27,7 +27,7 @@ const addRoute = (RouteTableId, DestinationCidrBlock, { id }) =>
 
 beforeAll(async () => {
   ec2 = await startEc2();
-  spare = await ec2.launch({ count: 26 });
+  spare = await ec2.launch({ count: 28 });
   const [{ VpcId }] = (await send("DescribeVpcs", {})).Vpcs;
   const table = async (tags) => {
     const Tags = Object.entries(tags).map(([Key, Value]) => ({ Key, Value }));
