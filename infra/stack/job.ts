@@ -7,7 +7,7 @@ import type { Config } from "../../shared/config/schema.ts";
 import { resourceNames } from "../../shared/names.ts";
 import type { IamRule } from "../../shared/runtime/controller.ts";
 import { HANDLER, writeAsset } from "./bundle.ts";
-import { acknowledgeWildcard } from "./nag.ts";
+import { acknowledge, acknowledgeWildcard } from "./nag.ts";
 
 /** On each function's role, so that a role in another account can trust them all. */
 export const DEPLOYMENT_TAG = "outboard.dev/deployment";
@@ -70,6 +70,7 @@ export class Job extends Construct {
       },
       ...props.overrides,
     });
+    acknowledge(this.function, "L1", "Node 24 is the long-term release that the bundles are tested on.");
   }
 
   /** For a call that the function's code makes. */

@@ -1,5 +1,5 @@
 import { EC2Client } from "@aws-sdk/client-ec2";
-import { AssumeRoleCommand, STSClient } from "@aws-sdk/client-sts";
+import { assuming } from "../aws/assume-role.ts";
 import { errorName, isThrottled, measured, withDeadlines } from "../aws/client.ts";
 import { getOrCreate } from "../collections.ts";
 import { requireEnv } from "../config/deployed.ts";
@@ -64,20 +64,4 @@ const clients = new Map<string, Ec2>();
 /** Clusters in one account and region share a client, as they share its rate limits. */
 export function ec2For({ region = requireEnv("AWS_REGION"), roleArn }: Pick<ClusterConfig, "region" | "roleArn">): Ec2 {
   return getOrCreate(clients, `${region} ${roleArn}`, () => new Ec2(region, roleArn));
-}
-
-/** The SDK keeps these credentials, and asks again shortly before they expire. */
-function assuming(RoleArn: string) {
-  const sts = measured(new STSClient(withDeadlines()), "STS");
-  return async () => {
-    const { Credentials } = await sts.send(new AssumeRoleCommand({ RoleArn, RoleSessionName: "outboard" }));
-    const { AccessKeyId, SecretAccessKey, SessionToken, Expiration } = Credentials ?? {};
-    if (!AccessKeyId || !SecretAccessKey) throw new Error(`STS gave no credentials for ${RoleArn}`);
-    return {
-      accessKeyId: AccessKeyId,
-      secretAccessKey: SecretAccessKey,
-      sessionToken: SessionToken,
-      expiration: Expiration,
-    };
-  };
 }

@@ -12,7 +12,12 @@ import {
   PutEventsCommand,
   RemoveTargetsCommand,
 } from "@aws-sdk/client-eventbridge";
-import { LambdaClient, ListFunctionsCommand } from "@aws-sdk/client-lambda";
+import {
+  DeleteEventSourceMappingCommand,
+  LambdaClient,
+  ListEventSourceMappingsCommand,
+  ListFunctionsCommand,
+} from "@aws-sdk/client-lambda";
 import { CreateSecretCommand, SecretsManagerClient } from "@aws-sdk/client-secrets-manager";
 import { ListQueuesCommand, ReceiveMessageCommand, SQSClient } from "@aws-sdk/client-sqs";
 import { afterAll, beforeAll, expect, test } from "vitest";
@@ -106,6 +111,12 @@ test("cdk deploy makes the table, queues, rules and functions", { timeout: 400_0
   expect(QueueUrls.map(lastName).sort()).toEqual(jobs.flatMap((job) => [job, `${job}-dead`]).sort());
   const { Functions } = await new LambdaClient(aws).send(new ListFunctionsCommand());
   expect(Functions.map(({ FunctionName }) => FunctionName).sort()).toEqual([...jobs, "outboard-watcher"].sort());
+
+  const { EventSourceMappings } = await new LambdaClient(aws).send(new ListEventSourceMappingsCommand());
+  expect(EventSourceMappings).toHaveLength(jobs.length);
+  // moto would try to run the functions in Docker for each message.
+  for (const { UUID } of EventSourceMappings)
+    await new LambdaClient(aws).send(new DeleteEventSourceMappingCommand({ UUID }));
 
   template = Template.synthesize(loadConfig(file), "us-east-1", join(world.dir, "ours"));
   for (const EventBusName of ["default", "outboard"]) {

@@ -12,7 +12,7 @@ import { addNode, cidrsOf, converged, join, removeNode } from "../support/ipam.t
 import { useWorld } from "../support/use-world.ts";
 import { until } from "../support/wait.ts";
 
-const world = useWorld(["east"], { shared: true });
+const world = useWorld(["east", "west"], { shared: true });
 let [deployed, east, server, path] = [];
 const reviews = [];
 const sweeps = () => deployed.calls.filter(({ service, body }) => service === "sqs" && body.includes("Sweep")).length;
@@ -27,7 +27,7 @@ beforeAll(async () => {
   const clusters = [
     { name: "east", events: "webhook", podCidrs: { network: "prod", clusterCidrs: "10.0.0.0/16" }, balancer: {} },
   ];
-  deployed = await world.deploy({ clusters: [...clusters, { name: "twin", on: "east", events: "webhook" }] });
+  deployed = await world.deploy({ clusters: [...clusters, { name: "west", events: "webhook" }] });
   server = createServer({ cert: east.ca, key: readFileSync(east.keyFile) }, async (request, response) => {
     const body = await text(request);
     reviews.push(JSON.parse(body));
@@ -35,15 +35,7 @@ beforeAll(async () => {
     response.writeHead(statusCode, headers).end(answer.body);
   });
   const url = `https://127.0.0.1:${await listen(server)}`;
-  const { stderr } = await deployed.cli(
-    "connect",
-    "--cluster",
-    "east",
-    "--webhook-url",
-    url,
-    "--webhook-ca",
-    east.caFile,
-  );
+  const { stderr } = await deployed.cli("connect", "--webhook-url", url, "--webhook-ca", east.caFile);
   if (stderr) throw new Error(stderr);
   path = new URL((await east.kube.get(WEBHOOKS, WEBHOOK)).webhooks[0].clientConfig.url).pathname;
   await until("the API server calls the webhook", async () => {
@@ -114,7 +106,7 @@ test("strangers and junk get a 4xx and publish nothing, and one cluster cannot s
   const requests = [
     ["/east/wrong", valid],
     ["/", valid],
-    [path.replace("/east/", "/twin/"), valid],
+    [path.replace("/east/", "/west/"), valid],
     [path.replace("/east/", "/constructor/"), valid],
     [path, valid, "GET"],
     [path, "not JSON"],

@@ -1,5 +1,4 @@
 // EC2 and STS for tests: moto, behind a loopback proxy that counts calls and injects faults.
-import { spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:http";
@@ -13,12 +12,10 @@ import {
 } from "@aws-sdk/client-ec2";
 import { AssumeRoleCommand, STSClient } from "@aws-sdk/client-sts";
 import { request } from "undici";
-import { motoServer } from "../../infra/toolchain/tools.mjs";
 import { AUTO_SCALING_TERMINATION, SPOT_INTERRUPTION, STATE_CHANGE } from "../../shared/ec2/events.ts";
+import { MOTO_ACCOUNT, startMoto } from "./moto.ts";
 
 const REGION = "us-east-1";
-/** moto's default account. */
-const ACCOUNT = "123456789012";
 const credentials = { accessKeyId: "local", secretAccessKey: "local" };
 
 export interface Ec2Call {
@@ -190,37 +187,14 @@ function describeTopology(topology: Map<string, string[]>, params: URLSearchPara
   return { status: 200, body: `<${name}><instanceSet>${instances.join("")}</instanceSet></${name}>` };
 }
 
-async function startMoto() {
-  const child = spawn(motoServer(), ["--host", "127.0.0.1", "--port", "0"], {
-    stdio: ["ignore", "ignore", "pipe"],
-    env: { ...process.env, MOTO_EC2_LOAD_DEFAULT_AMIS: "false", PYTHONWARNINGS: "ignore" },
-  });
-  const kill = () => child.kill("SIGKILL");
-  process.once("exit", kill);
-  const exited = once(child, "exit").finally(() => process.off("exit", kill));
-  const url = await new Promise<string>((resolve, reject) => {
-    let output = "";
-    const read = (chunk: Buffer) => {
-      output += chunk;
-      const [, url] = /Running on (http:\/\/127\.0\.0\.1:\d+)\D/.exec(output) ?? [];
-      if (!url) return;
-      child.stderr.off("data", read).resume();
-      resolve(url);
-    };
-    child.stderr.on("data", read);
-    exited.then(() => reject(new Error(`moto did not start:\n${output}`)), reject);
-  });
-  return {
-    url,
-    async stop() {
-      kill();
-      await exited;
-    },
-  };
-}
-
 function awsEvent(source: string, detailType: string, detail: object, origin: object) {
-  const common = { version: "0", id: randomUUID(), account: ACCOUNT, region: REGION, time: new Date().toISOString() };
+  const common = {
+    version: "0",
+    id: randomUUID(),
+    account: MOTO_ACCOUNT,
+    region: REGION,
+    time: new Date().toISOString(),
+  };
   return { ...common, source, "detail-type": detailType, resources: [], detail, ...origin };
 }
 
