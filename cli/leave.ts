@@ -104,7 +104,11 @@ export async function tableSteps(target: Target, cluster: string): Promise<Step[
       return { ledger };
     };
     const run = async () => {
-      await Array.fromAsync(inTransactions(await claims(), open, ({ ledger }, { uid }) => ledger.set(uid, undefined)));
+      await Array.fromAsync(
+        inTransactions({ table, network: network.sk }, await claims(), open, ({ ledger }, { uid }) =>
+          ledger.set(uid, undefined),
+        ),
+      );
       await table.update<Network>(network, (now) => {
         const others = Object.entries(now?.members ?? {}).filter(([name]) => name !== cluster);
         return now && { ...now, members: Object.fromEntries(others) };

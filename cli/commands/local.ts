@@ -59,6 +59,8 @@ async function run(file: string, options: Options): Promise<void> {
   cleanup.defer(() => stack.stop());
   cleanup.defer(announce(file, stack.aws));
   await Promise.race([joinAndStart(stack, config, { ...options, signal: stop.signal, report }), stopped]);
+  // So that the first Node meets a warm function and an adopted cluster.
+  await Promise.race([stack.idle(300, 10_000), stopped]);
   if (!stop.signal.aborted) say("outboard: ready");
   await stopped;
 }

@@ -4,6 +4,7 @@ import { put } from "../../shared/aws/item.ts";
 import { retryConflicts } from "../../shared/aws/table.ts";
 import { clustersOfNetwork } from "../../shared/config/lookup.ts";
 import { Waiting } from "../../shared/errors.ts";
+import type { Verified } from "../../shared/fleet/connection.ts";
 import { MARKER, type Marker } from "../../shared/fleet/marker.ts";
 import { Ledger } from "../../shared/ipam/ledger.ts";
 import {
@@ -19,6 +20,7 @@ import {
 import { ADOPTED, factsOf } from "../../shared/ipam/node.ts";
 import { isGone, isStale } from "../../shared/kube/errors.ts";
 import { CONFIG_MAPS, NODES } from "../../shared/kube/resources.ts";
+import { pause } from "../../shared/time.ts";
 import { RANGES } from "./keys.ts";
 import { type Observation, observeCluster } from "./observe.ts";
 import { readOffer, storedForm } from "./offer.ts";
@@ -28,17 +30,24 @@ import { settle } from "./settle.ts";
 /** Restoring a table under the same name takes longer than this. */
 const TABLE_ID_FOR_MS = 60_000;
 const MAX_ROUNDS = 5;
+/** Joining in at once would only repeat the first worker's patches. After this, it may be dead. */
+const PATIENCE_MS = 4000;
 
 /**
  * Opens the ledger, after adopting the cluster if that is due. The network and the marker are read after this call
  * begins, so a Node version seen before it either precedes any adoption, which voids it, or follows one that we see.
+ * `verified` stands in for the read of the marker, and must have begun after those versions were seen too.
  */
-export async function openAdopted(scope: Scope, uids: readonly string[] = []): Promise<Ledger> {
+export async function openAdopted(
+  scope: Scope,
+  uids: readonly string[] = [],
+  verified?: Promise<Verified>,
+): Promise<Ledger> {
   const { table, network: name, cluster } = scope;
   for (let round = 0; round < MAX_ROUNDS; round++) {
     const [ledger, { marker }, tableId] = await Promise.all([
       Ledger.open(table, name, cluster.name, uids),
-      scope.connection.verify(0),
+      (round === 0 && verified) || scope.connection.verify(0),
       table.id(TABLE_ID_FOR_MS),
       scope.mayGoOn(),
     ]);
@@ -68,7 +77,14 @@ function createLedger({ table, network: name, cluster, log }: Scope): Promise<vo
 /** Any number of workers may run this at once, and one that is cut short leaves its progress to the next. */
 async function adopt(scope: Scope): Promise<void> {
   const { table, network: name, cluster } = scope;
-  const begun = await begin(scope);
+  let begun = await begin(scope);
+  for (
+    const patience = Date.now() + PATIENCE_MS;
+    begun?.byAnother && Date.now() < patience;
+    begun = await begin(scope)
+  ) {
+    await pause(200, scope.signal);
+  }
   const member = memberOf(begun?.network, cluster.name);
   if (!begun || member?.state !== "adopting" || !(await stamp(scope, begun.marker, member.epoch))) return;
 
@@ -94,7 +110,11 @@ function begin({ table, network: name, cluster, connection }: Scope) {
     if (!stored) return undefined;
     const next = beginAdoption(stored, cluster.name, marker.epoch, newEpoch());
     if (next) await table.write(put(stored, next, stored));
-    return { network: next ?? stored, marker };
+    return {
+      network: next ?? stored,
+      marker,
+      byAnother: !next && memberOf(stored, cluster.name)?.state === "adopting",
+    };
   });
 }
 

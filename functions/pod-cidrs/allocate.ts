@@ -1,7 +1,8 @@
 // Gives CIDRs to Nodes that were seen without any: claim first, then a fenced patch.
 import pMap from "p-map";
 import { Waiting } from "../../shared/errors.ts";
-import { inTransactions } from "../../shared/ipam/batches.ts";
+import type { Verified } from "../../shared/fleet/connection.ts";
+import { inTransactions, TURN_FROM } from "../../shared/ipam/batches.ts";
 import { memberOf, type Network, networkKey, withMember } from "../../shared/ipam/network.ts";
 import { ADOPTED, ASSIGNED, type NodeFacts, POOL } from "../../shared/ipam/node.ts";
 import { serviceRanges } from "../../shared/ipam/usage.ts";
@@ -15,7 +16,7 @@ import { secondsSince } from "../../shared/time.ts";
 import { openAdopted } from "./adoption.ts";
 import { blockersOf } from "./blockers.ts";
 import { metrics } from "./metrics.ts";
-import { readOffer, readPools, setFinalizer } from "./offer.ts";
+import { type Offer, readOffer, readPools, setFinalizer } from "./offer.ts";
 import { type Cut, type Plan, plan, type Source } from "./plan.ts";
 import { selects } from "./pools.ts";
 import { recordStatus, type Scope } from "./scope.ts";
@@ -45,9 +46,19 @@ export async function allocate(scope: Scope, nodes: Wanting[]): Promise<Map<stri
   }
 
   const ready = nodes.filter(({ uid }) => !results.has(uid));
-  if (scope.dryRun) return rehearse(scope, ready, decide, results);
+  if (ready.length === 0) return results;
+  const reads = { verified: scope.connection.verify(0), offer: readOffer(scope) };
+  const settled = Promise.allSettled([reads.verified, reads.offer]);
+  // A lone Node is served sooner if the table is read meanwhile, but a turn must not be spent waiting for the cluster.
+  if (ready.length >= TURN_FROM) await settled;
+  if (scope.dryRun) return rehearse(scope, await open(scope, ready, reads), ready, decide, results);
   let unregistered = false;
-  for await (const { opened, results: plans } of inTransactions(ready, (batch) => open(scope, batch), decide)) {
+  for await (const { opened, results: plans } of inTransactions(
+    scope,
+    ready,
+    (batch) => open(scope, batch, reads),
+    decide,
+  )) {
     const usable = await stillUsable(scope, opened, plans);
     const carryOut = async ([node, chosen]: (typeof plans)[number]) => {
       if (typeof chosen === "string") results.set(node.uid, chosen);
@@ -92,9 +103,13 @@ async function cutsFor(scope: Scope, nodes: Wanting[], results: Map<string, Allo
 
 type Opened = Awaited<ReturnType<typeof open>>;
 
-async function open(scope: Scope, batch: Wanting[]) {
+async function open(
+  scope: Scope,
+  batch: Wanting[],
+  { verified, offer }: { verified: Promise<Verified>; offer: Promise<Offer> },
+) {
   const uids = batch.map(({ uid }) => uid);
-  const [ledger, { pools, serviceCidrs }] = await Promise.all([openAdopted(scope, uids), readOffer(scope)]);
+  const [ledger, { pools, serviceCidrs }] = await Promise.all([openAdopted(scope, uids, verified), offer]);
   const blockers = scope.dryRun ? [] : await blockersOf(scope, scope.network, ledger.network);
   if (blockers.length > 0) {
     await scope.enqueue(blockers.map((cluster) => ({ ...SWEEP, cluster })));
@@ -142,11 +157,11 @@ async function assign(scope: Scope, node: Wanting, { cidrs, pool, superseded }: 
 /** A dry run plans in a ledger that it never commits. */
 async function rehearse(
   scope: Scope,
+  opened: Opened,
   nodes: Wanting[],
   decide: (opened: Opened, node: Wanting) => Promise<Plan | "look" | "full">,
   results: Map<string, Allocation>,
 ) {
-  const opened = await open(scope, nodes);
   for (const node of nodes) {
     const chosen = await decide(opened, node);
     if (typeof chosen !== "string")

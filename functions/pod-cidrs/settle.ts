@@ -50,7 +50,7 @@ export async function settle(scope: Scope, { epoch }: Network, observations: Obs
 
   const outdated: Observation[] = [];
   let clashes = false;
-  for await (const { results } of inTransactions(wrong, open, decide)) {
+  for await (const { results } of inTransactions(scope, wrong, open, decide)) {
     for (const [seen, result] of results) {
       const { claim, node } = seen;
       clashes ||= result === "clashes";

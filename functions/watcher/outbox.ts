@@ -9,7 +9,7 @@ import { backoff, pause } from "../../shared/time.ts";
 /** Beyond this many keys for one controller and cluster, one sweep is cheaper, and memory stays bounded. */
 export const MAX_PENDING = 5000;
 /** In a burst, waiting this long fills each hint, and so each transaction behind it. */
-const LINGER_MS = 40;
+const LINGER_MS = 75;
 
 interface Pending {
   controller: string;

@@ -16,7 +16,12 @@ export async function startDynamoDb(stateDir?: string): Promise<DynamoDb> {
   const port = await freePort();
   const url = `http://127.0.0.1:${port}`;
   if (stateDir) mkdirSync(stateDir, { recursive: true });
-  const jvm = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", `-Djava.library.path=${join(home, "DynamoDBLocal_lib")}`];
+  const jvm = [
+    "-XX:+UseSerialGC",
+    "-Xmn128m",
+    "-XX:TieredStopAtLevel=1",
+    `-Djava.library.path=${join(home, "DynamoDBLocal_lib")}`,
+  ];
   const storage = stateDir ? ["-dbPath", stateDir] : ["-inMemory"];
   const flags = ["-port", String(port), "-sharedDb", "-disableTelemetry", ...storage];
   const args = [...jvm, "-jar", join(home, "DynamoDBLocal.jar"), ...flags];

@@ -5,6 +5,7 @@ import { CreateTableCommand, type CreateTableInput, DynamoDBClient } from "@aws-
 import { type AwsOptions, errorName } from "../../shared/aws/client.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import { messageOf } from "../../shared/errors.ts";
+import { pause } from "../../shared/time.ts";
 import { type Call, json, LOCAL_CREDENTIALS, OPERATOR, type Reply, refusal, type Service, unmodelled } from "./call.ts";
 import { Events } from "./events.ts";
 import { LocalFunction } from "./function.ts";
@@ -103,6 +104,18 @@ export class LocalStack {
       if (!this.#stopped.signal.aborted) this.#options.log(job, `the invocation failed: ${messageOf(error)}`);
       return undefined;
     }
+  }
+
+  /** Waits until no reconciler has run for a moment, and says whether that came. Delayed messages do not count. */
+  async idle(quietMs: number, timeoutMs: number): Promise<boolean> {
+    const reconcilers = [...this.functions].filter(([job]) => job !== "watcher").map(([, each]) => each);
+    const total = () => reconcilers.reduce((sum, { invocations }) => sum + invocations, 0);
+    for (const deadline = Date.now() + timeoutMs; Date.now() < deadline; ) {
+      const [before, busy] = [total(), reconcilers.some((each) => each.busy.size > 0)];
+      await pause(busy ? 25 : quietMs);
+      if (!busy && total() === before) return true;
+    }
+    return false;
   }
 
   async stop(): Promise<void> {

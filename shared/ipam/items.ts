@@ -34,6 +34,8 @@ export function ledgerKeys(network: string, epoch: string) {
     claim: (cluster: string, uid: string) => key("claim", cluster, uid),
     cursor: (range: Cidr) => key("cursor", formatCidr(range)),
     freed: key("freed"),
+    /** It sorts after every epoch, and belongs to none. */
+    turn: { pk, sk: "~turn" },
   };
 }
 

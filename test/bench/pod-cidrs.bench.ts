@@ -7,7 +7,7 @@ import { World } from "../support/world.ts";
 import { meter } from "./meter.ts";
 import { type Figure, median } from "./stats.ts";
 
-const [BURST, REPEATS, SINGLES, RANGE] = [1000, 5, 100, "10.0.0.0/8"];
+const [BURST, REPEATS, SINGLES, RANGE] = [1000, 3, 100, "10.0.0.0/8"];
 let rounds = 0;
 
 /** Returns the milliseconds from the start of `create` until `count` Nodes have a CIDR. */
@@ -47,8 +47,15 @@ async function single(cluster, count = SINGLES) {
   return median(times);
 }
 
-const clear = (clusters) =>
-  Promise.all(clusters.map(({ kube }) => kube.request({ method: "DELETE", path: "/api/v1/nodes" })));
+/** The first round warms the API server. */
+async function creationAlone(cluster) {
+  await addNodes(cluster, names("warm", BURST));
+  const started = performance.now();
+  await addNodes(cluster, names("alone", BURST));
+  const seconds = (performance.now() - started) / 1000;
+  await cluster.kube.request({ method: "DELETE", path: "/api/v1/nodes" });
+  return seconds;
+}
 
 async function upstream(cluster, repeats: number, flags = {}) {
   const manager = cluster.runControllerManager(["node-ipam-controller"], {
@@ -60,12 +67,10 @@ async function upstream(cluster, repeats: number, flags = {}) {
   const latency = repeats > 1 && (await single(cluster));
   const times = [];
   for (let i = 0; i < repeats; i++) {
-    await clear([cluster]);
-    await pause(2000);
+    await pause(1000);
     times.push(await burst([cluster]));
   }
   await manager.stop();
-  await clear([cluster]);
   return { seconds: median(times), latency };
 }
 
@@ -77,10 +82,7 @@ async function ours(deployed, clusters, repeats: number) {
       seconds = await burst(clusters);
       await deployed.idle();
     });
-    runs.push({ seconds, units: writeUnits / (await converged(deployed.table, "prod", clusters)) });
-    await clear(clusters);
-    await converged(deployed.table, "prod", clusters);
-    await deployed.idle();
+    runs.push({ seconds, units: writeUnits / BURST });
     [deployed.calls, deployed.logs, deployed.samples, deployed.published] = [[], [], [], []];
   }
   return { seconds: median(runs.map(({ seconds }) => seconds)), units: median(runs.map(({ units }) => units)) };
@@ -100,6 +102,7 @@ async function inWorld(clusterNames: string[], measure) {
   // Two bursts warm the workers and the JVM.
   const deploy = async () => {
     const deployed = await world.deploy(config, { direct: true });
+    await deployed.idle();
     await ours(deployed, clusters, 2);
     return deployed;
   };
@@ -108,18 +111,19 @@ async function inWorld(clusterNames: string[], measure) {
 
 export default async function (): Promise<Figure[]> {
   const alone = await inWorld(["east"], async ([east], deploy) => {
+    const creating = await creationAlone(east);
     const lifted = await upstream(east, REPEATS, { "kube-api-qps": 5000, "kube-api-burst": 5000 });
     const limited = await upstream(east, 1);
     const deployed = await deploy();
     const near = await ours(deployed, [east], REPEATS);
-    await single(east, 300);
+    await single(east, 150);
     const latency = await single(east);
     Object.assign(deployed, DISTANT);
     const farLatency = await single(east, 20);
-    await clear([east]);
+    const far = await ours(deployed, [east], REPEATS);
     await converged(deployed.table, "prod", [east]);
-    const far = await ours(deployed, [east], 3);
     return [
+      { measure: "Creating the Nodes alone", value: creating, unit: "s" },
       { measure: "Burst: kube-controller-manager, defaults", value: limited.seconds, unit: "s" },
       { measure: "Burst: kube-controller-manager, limits lifted", value: lifted.seconds, unit: "s" },
       { measure: "Burst: Outboard", value: near.seconds, unit: "s" },
@@ -135,7 +139,7 @@ export default async function (): Promise<Figure[]> {
     ];
   });
   const shared = await inWorld(["east", "west", "north"], async (clusters, deploy) =>
-    ours(Object.assign(await deploy(), DISTANT), clusters, 3),
+    ours(Object.assign(await deploy(), DISTANT), clusters, REPEATS),
   );
   return [
     ...alone,

@@ -10,7 +10,6 @@ import { loadConfig } from "../../shared/config/load.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import { resourceNames } from "../../shared/names.ts";
 import { type RoutedKey, toHints } from "../../shared/runtime/hint.ts";
-import { pause } from "../../shared/time.ts";
 import { extractSamples, type Sample } from "./emf.ts";
 import { recordSamples } from "./metric-coverage.ts";
 import { OFFLINE_ENV } from "./offline.ts";
@@ -127,14 +126,7 @@ export class Deployed {
 
   /** Waits until no reconciler has run for a moment. Messages that are delayed do not count. */
   async idle(quietMs = 400) {
-    const reconcilers = [...this.stack.functions].filter(([job]) => job !== "watcher").map(([, each]) => each);
-    const total = () => reconcilers.reduce((sum, { invocations }) => sum + invocations, 0);
-    for (const deadline = Date.now() + 150_000; Date.now() < deadline; ) {
-      const [before, busy] = [total(), reconcilers.some((each) => each.busy.size > 0)];
-      await pause(busy ? 25 : quietMs);
-      if (!busy && total() === before) return;
-    }
-    throw new Error("the stack never came to rest");
+    if (!(await this.stack.idle(quietMs, 150_000))) throw new Error("the stack never came to rest");
   }
 
   /** Takes the bodies out of a controller's dead-letter queue. */
