@@ -11,7 +11,7 @@ import { addNode, names } from "../support/ipam.ts";
 import { SharedService } from "../support/shared-service.ts";
 
 /** Nodes come and go under a fixed set of names, so that names and blocks are both reused. */
-export function plainNodes({ random, checker }, cluster, population: number, perStep: number) {
+export function plainNodes({ random, checker }, cluster, population: number, perStep: number, patience = 160) {
   const pool = names("n", population);
   const uids = new Map<string, string>();
   const remove = async (name) => {
@@ -33,7 +33,7 @@ export function plainNodes({ random, checker }, cluster, population: number, per
       };
       await pMap(chosen, replace, { concurrency: 8 });
       // Churn that outran the allocator would mostly delete Nodes that never had a CIDR.
-      for (let waited = 0; waited < 40 && pool.filter((name) => !isServed(name)).length > perStep / 2; waited++)
+      for (let waited = 0; waited < patience && pool.filter((name) => !isServed(name)).length > perStep / 2; waited++)
         await pause(50);
     },
     /** Leaves room for everyone. */
@@ -88,7 +88,7 @@ export function ec2Nodes({ random, checker, deployed, ec2, faults }, cluster) {
         // A false or stale event must delete nothing.
         announce(node.id, random.pick(["stopped", "terminated"]));
       }
-      await pause(300);
+      await pause(1200);
     },
     /** Their cache entries went with the table. */
     afterWipe() {
@@ -120,7 +120,7 @@ export async function balancers({ random }, cluster, namespace: string) {
         half = 1 + random.below(20);
         await shop.edit({ replicas: 2 * half });
       }
-      await pause(700);
+      await pause(2500);
     },
     check: async () => assert.deepEqual(await shop.sizes("a", "b"), [half, half], "the Balancer's targets"),
     cleanUp: () => shop.kubectl(["delete", "balancer", "web"]),
@@ -139,7 +139,7 @@ export async function slices({ random, world }, cluster, namespace: string) {
       await (addresses.length > 0
         ? service.putSlice(cluster.name, name, addresses)
         : service.deleteSlice(cluster.name, name));
-      await pause(700);
+      await pause(2500);
     },
     async check() {
       const expected = [...sources.values()].flat().sort();

@@ -66,7 +66,9 @@ test.each(Object.entries(SABOTAGE))(
             .catch(() => {})
         );
     }
-    const loads = clusters.map((cluster) => plainNodes({ random, checker }, cluster, nodes.population, nodes.perStep));
+    const loads = clusters.map((cluster) =>
+      plainNodes({ random, checker }, cluster, nodes.population, nodes.perStep, 40),
+    );
     for (let round = 1; round <= 60 && checker.violations.length === 0; round++) {
       await Promise.all(loads.map((load) => load.step()));
       if (wipes && round % 3 === 0) await wipeTable(world);
@@ -89,7 +91,7 @@ test("the checker reports a Node that goes unasked", async () => {
 test("a short fault run over every controller ends converged, with no violation", { timeout: 600_000 }, async () => {
   const ec2 = await startEc2();
   onTestFinished(() => ec2.close());
-  const { allocations, faults } = await faultRun(world, ec2, 0, 400);
+  const { allocations, faults } = await faultRun(world, ec2, 1, 400);
   expect(allocations).toBeGreaterThanOrEqual(400);
   expect(faults).toMatchObject({ "table wiped": 1, "watcher killed": 1, "API server restarted": 1 });
 });

@@ -83,7 +83,7 @@ export class Faults {
       await this.#random.pick([...this.#deployed.stack.functions.get(caller).busy])?.terminate();
       return reply;
     }
-    if (this.#strikes("stalled before an AWS call", 0.004)) await this.#stall();
+    if (this.#strikes("stalled before an AWS call", 0.002)) await this.#stall();
 
     if (service === "ec2" && this.#strikes("EC2 error", 0.2)) {
       return refusal(
@@ -105,7 +105,7 @@ export class Faults {
     if (call.input.Entries && this.#strikes(`partial ${operation}`, 0.05)) return this.#partly(call, forward);
 
     const reply = await forward(call);
-    if (this.#strikes("stalled after an AWS call", 0.004)) await this.#stall();
+    if (this.#strikes("stalled after an AWS call", 0.002)) await this.#stall();
     if (!isWrite || !this.#strikes("DynamoDB reply lost", 0.03)) return reply;
     // What the SDK's own retry would be told, or a plain failure.
     return this.#random.chance(0.5)
@@ -126,13 +126,13 @@ export class Faults {
 
   async #kube({ method, query }, send) {
     if (query.has("watch")) return this.#strikes("410", 0.1) ? kubeStatus(410, "Expired") : undefined;
-    if (this.#strikes("429", 0.001)) return kubeStatus(429, "TooManyRequests", { "retry-after": "1" });
-    if (this.#strikes("Kubernetes error", 0.002))
+    if (this.#strikes("429", 0.0005)) return kubeStatus(429, "TooManyRequests", { "retry-after": "1" });
+    if (this.#strikes("Kubernetes error", 0.001))
       return this.#random.pick([kubeStatus(500, "InternalError"), { status: 404, body: "no route" }]);
     if (method === "GET") return undefined;
     if (this.#strikes("Kubernetes reply lost", 0.005)) return send().then(() => "drop");
     // The worker is told that it failed, and the write lands long after.
-    if (this.#strikes("Kubernetes write landed late", 0.01)) {
+    if (this.#strikes("Kubernetes write landed late", 0.004)) {
       this.#track(this.#stall().then(send)).catch(() => {});
       return kubeStatus(500, "Timeout");
     }

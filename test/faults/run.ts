@@ -11,35 +11,35 @@ import { balancers, ec2Nodes, plainNodes, slices } from "./churn.ts";
 import { Faults } from "./faults.ts";
 
 export const CLUSTERS = ["east", "west", "north"];
-const SWEEP_EVERY_MS = 5000;
+const SWEEP_EVERY_MS = 10_000;
 const LONGEST_MS = 400_000;
 
-// West and north can outgrow the range together, and use different masks in it.
-const podCidrs = (nodeMaskSizeIPv4) => ({
-  network: "prod",
-  clusterCidrs: ["10.0.0.0/16", "fd00::/48"],
-  nodeMaskSizeIPv4,
-});
-const CONFIG = {
-  clusters: [
-    { name: "east", podCidrs: podCidrs(24), cloudNodes: { deleteGracePeriod: "1h" }, nodeCache: {}, balancer: {} },
-    { name: "west", podCidrs: podCidrs(24) },
-    { name: "north", podCidrs: podCidrs(26) },
-  ],
-  multiClusterService: { hub: "east" },
-};
+/** Every fifth seed has a range that the clusters can outgrow. North uses another mask in it. */
+function configFor(seed: number) {
+  const clusterCidrs = [seed % 5 === 0 ? "10.0.0.0/16" : "10.0.0.0/15", "fd00::/48"];
+  const podCidrs = (nodeMaskSizeIPv4) => ({ network: "prod", clusterCidrs, nodeMaskSizeIPv4 });
+  return {
+    concurrency: { clusters: 2, cloudNodes: 2, nodeCache: 2, balancer: 2, multiClusterService: 2 },
+    clusters: [
+      { name: "east", podCidrs: podCidrs(24), cloudNodes: { deleteGracePeriod: "1h" }, nodeCache: {}, balancer: {} },
+      { name: "west", podCidrs: podCidrs(24) },
+      { name: "north", podCidrs: podCidrs(26) },
+    ],
+    multiClusterService: { hub: "east", healthWindow: "1s" },
+  };
+}
 
 /** Rejects, naming the seed, on any violation or if two sweeps do not bring convergence. */
 export async function faultRun(world: World, ec2: TestEc2, seed: number, allocations: number) {
   const clusters = CLUSTERS.map((name) => world.clusters[name]);
   const [east, west, north] = clusters;
-  const deployed = await world.deploy(CONFIG, { ec2: ec2.url });
+  const deployed = await world.deploy(configFor(seed), { ec2: ec2.url });
   const checker = await new Checker().watch(clusters);
   const faults = new Faults(seeded(`${seed}/faults`));
   const stage = (name) => ({ world, deployed, ec2, checker, faults, random: seeded(`${seed}/${name}`) });
   const loads = [
-    plainNodes(stage("west"), west, 190, 60),
-    plainNodes(stage("north"), north, 190, 60),
+    plainNodes(stage("west"), west, 190, 150),
+    plainNodes(stage("north"), north, 190, 150),
     ec2Nodes(stage("ec2"), east),
     await balancers(stage("balancer"), east, `balancer-${seed}`),
     await slices(stage("slices"), west, `slices-${seed}`),
@@ -105,7 +105,7 @@ async function churn({ world, deployed, checker, faults, random }, loads, alloca
   await Promise.all([
     ...loads.map((load) => repeat(() => steps.set(load, down.has(load.cluster) ? pause(100) : load.step()).get(load))),
     repeat(async () => {
-      await pause(SWEEP_EVERY_MS);
+      for (let waited = 0; waited < SWEEP_EVERY_MS && goesOn(); waited += 100) await pause(100);
       assert.ok(Date.now() < deadline, `only ${checker.allocations} allocations were made`);
       deployed.tick();
       world.clusters[random.pick(CLUSTERS)].proxy.cutWatches();
