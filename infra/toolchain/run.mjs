@@ -3,7 +3,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execute, explainingTools, node24 } from "./node24.mjs";
-import { dynamoDbLocal, java, kubernetesTool, motoServer, run, ToolError } from "./tools.mjs";
+import { cacheDir, dynamoDbLocal, java, kubernetesTool, motoServer, run, ToolError } from "./tools.mjs";
 
 const root = fileURLToPath(new URL("../..", import.meta.url));
 const localTools = [() => kubernetesTool("kube-apiserver"), java, dynamoDbLocal];
@@ -40,6 +40,8 @@ async function main() {
 
   const node = node24();
   process.env.PATH = [dirname(node), process.env.PATH].join(delimiter);
+  // Loading the SDKs and the CDK is most of a short command's time.
+  process.env.NODE_COMPILE_CACHE ??= join(cacheDir(), "compiled");
   if (!packagesAreCurrent()) {
     console.error("outboard: installing npm packages");
     run("npm", ["ci", "--include=dev", "--ignore-scripts", "--loglevel=error"], root);

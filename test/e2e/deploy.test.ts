@@ -12,14 +12,15 @@ import {
   PutEventsCommand,
   RemoveTargetsCommand,
 } from "@aws-sdk/client-eventbridge";
-import {
-  DeleteEventSourceMappingCommand,
-  LambdaClient,
-  ListEventSourceMappingsCommand,
-  ListFunctionsCommand,
-} from "@aws-sdk/client-lambda";
+import { LambdaClient, ListEventSourceMappingsCommand, ListFunctionsCommand } from "@aws-sdk/client-lambda";
 import { CreateSecretCommand, SecretsManagerClient } from "@aws-sdk/client-secrets-manager";
-import { ListQueuesCommand, ReceiveMessageCommand, SQSClient } from "@aws-sdk/client-sqs";
+import {
+  CreateQueueCommand,
+  DeleteQueueCommand,
+  ListQueuesCommand,
+  ReceiveMessageCommand,
+  SQSClient,
+} from "@aws-sdk/client-sqs";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { parse } from "yaml";
 import { CONTROLLERS } from "../../infra/controllers.ts";
@@ -72,7 +73,14 @@ function cdk(...args) {
   };
   const options = {
     cwd: world.dir,
-    env: { ...process.env, ...OFFLINE_ENV, ...endpoints, CDK_HOME: world.dir, CDK_DISABLE_VERSION_CHECK: "1" },
+    env: {
+      ...process.env,
+      ...OFFLINE_ENV,
+      ...endpoints,
+      CDK_HOME: world.dir,
+      CDK_VALIDATION: "false",
+      CDK_DISABLE_VERSION_CHECK: "1",
+    },
   };
   return promisify(execFile)(
     process.execPath,
@@ -114,9 +122,12 @@ test("cdk deploy makes the table, queues, rules and functions", { timeout: 400_0
 
   const { EventSourceMappings } = await new LambdaClient(aws).send(new ListEventSourceMappingsCommand());
   expect(EventSourceMappings).toHaveLength(jobs.length);
-  // moto would try to run the functions in Docker for each message.
-  for (const { UUID } of EventSourceMappings)
-    await new LambdaClient(aws).send(new DeleteEventSourceMappingCommand({ UUID }));
+  // moto would try to run a function in Docker for each message. Only a new queue is rid of its mapping.
+  const sqs = new SQSClient({ ...aws, useQueueUrlAsEndpoint: false });
+  for (const QueueUrl of QueueUrls) {
+    await sqs.send(new DeleteQueueCommand({ QueueUrl }));
+    await sqs.send(new CreateQueueCommand({ QueueName: lastName(QueueUrl) }));
+  }
 
   template = Template.synthesize(loadConfig(file), "us-east-1", join(world.dir, "ours"));
   for (const EventBusName of ["default", "outboard"]) {

@@ -2,6 +2,7 @@ import { DeleteTableCommand } from "@aws-sdk/client-dynamodb";
 import { afterEach, beforeAll, describe, expect, test } from "vitest";
 import { MULTI_CLUSTER_SERVICES, SERVICES } from "../../functions/multi-cluster-service/resources.ts";
 import { Credentials } from "../../shared/fleet/credentials.ts";
+import { CLUSTER_CIDRS } from "../../shared/ipam/cluster-cidr.ts";
 import { SharedService } from "../support/shared-service.ts";
 import { useWorld } from "../support/use-world.ts";
 
@@ -244,4 +245,32 @@ describe("across deployments", () => {
     await deployed.sweep();
     expect([await health("west"), await api.service("west")]).toMatchObject([undefined, {}]);
   });
+});
+
+test("disconnect removes our copies, marks and finalizers, and none of the cluster's own objects", async () => {
+  await deploy({}, [{ name: "east" }, { name: "west" }, { name: "lab", podCidrs: { pools: true } }]);
+  const { lab } = world.clusters;
+  const api = await inNamespace("leaving").share(["east"], ["lab"]);
+  await api.putSlice("east", "a", ["10.1.0.1"]);
+  const own = inNamespace("leaving", "own");
+  await own.createService({}, "lab");
+  await own.putSlice("lab", "own", ["10.3.0.1"]);
+  const pool = await lab.kube.create(CLUSTER_CIDRS, {
+    metadata: { name: "pool" },
+    spec: { ipv4: "10.3.0.0/16", perNodeHostBits: 8 },
+  });
+  const finalizers = async () => (await lab.kube.get(CLUSTER_CIDRS, pool.metadata)).metadata.finalizers;
+  await expect.poll(finalizers).toHaveLength(1);
+  await expect.poll(() => api.addresses("lab")).toEqual(["10.1.0.1"]);
+
+  for (const name of ["lab", "east"]) {
+    expect(await deployed.cli("disconnect", "--cluster", name, "--yes")).toMatchObject({ code: 0, stderr: "" });
+  }
+  await deployed.sweep();
+  expect([await api.service("lab"), await api.copies("lab"), await finalizers()]).toEqual([undefined, {}, undefined]);
+  expect([await own.service("lab"), await own.slice("lab", "own")]).not.toContain(undefined);
+  expect([(await api.mcs()).metadata.finalizers, (await api.service("east")).metadata.labels]).toEqual([
+    undefined,
+    undefined,
+  ]);
 });

@@ -1,13 +1,12 @@
 import { readFileSync } from "node:fs";
 import * as sdk from "@aws-sdk/client-ec2";
-import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
 import { put } from "../../shared/aws/item.ts";
-import { Ec2 } from "../../shared/ec2/client.ts";
 import { NODES } from "../../shared/kube/resources.ts";
 import { recordsOfCluster } from "../../shared/routes/records.ts";
-import { removeRoutesOfCluster } from "../../shared/routes/removal.ts";
 import { timestamp } from "../../shared/time.ts";
+import { runCli } from "../support/deployed.ts";
 import { ec2Error, startEc2, throttled } from "../support/ec2.ts";
 import { addNode, cidrsOf, readLedger, removeNode } from "../support/ipam.ts";
 import { useWorld } from "../support/use-world.ts";
@@ -358,11 +357,10 @@ test("a dry run changes nothing, a missing table takes no Node out of service, a
   expect(await routes(node.id)).toEqual(expected(node, [shared]));
   expect(await conditionOf(west, "peer")).toBe(ROUTED);
 
-  vi.stubEnv("AWS_ENDPOINT_URL_EC2", ec2.url);
-  onTestFinished(() => void vi.unstubAllEnvs());
   const all = await routes();
-  const deleted = await removeRoutesOfCluster(deployed.table, new Ec2("us-east-1"), "south");
-  expect(deleted.map(({ cidr }) => cidr).sort()).toEqual(["10.244.201.0/24", "10.244.214.0/24"]);
+  const args = ["disconnect", "--cluster", "south", "--gone", "--yes", "--local", "--config", deployed.file];
+  const { stdout } = await runCli(args, { env: { AWS_ENDPOINT_URL_EC2: ec2.url } });
+  expect(stdout).toMatch(/delete 2 routes in us-east-1[\s\S]*south: disconnected/);
   expect(await routes()).toEqual(all.filter((line) => !/10\.244\.(201|214)\./.test(line)));
   expect(await recordsOfCluster(deployed.table, "south")).toEqual({ routes: [], checks: [] });
 });

@@ -9,7 +9,7 @@ let ec2;
 
 beforeAll(async () => {
   moto = await startEc2();
-  vi.stubEnv("AWS_ENDPOINT_URL", moto.url);
+  for (const service of ["EC2", "STS"]) vi.stubEnv(`AWS_ENDPOINT_URL_${service}`, moto.url);
   launched = await moto.launch({ count: 3 });
 });
 afterAll(() => moto.close());
