@@ -18,8 +18,9 @@ export default {
     assert.equal(await converged(deployed.table, "prod", [east, west]), 8);
     await Promise.all([removeNode(east, "east-1"), removeNode(west, "west-2")]);
     assert.equal(await converged(deployed.table, "prod", [east, west]), 6);
-    const { stdout } = await deployed.cli("cidrs");
+    const [{ stdout }, status] = await Promise.all([deployed.cli("cidrs"), deployed.cli("status")]);
+    assert.match(status.stdout, /east +watched[\s\S]+west +watched/);
+    say(`$ outboard status\n${status.stdout}\n$ outboard cidrs\n${stdout}`);
     assert.match(stdout, /6 of 16 \/24s/);
-    say(`$ outboard cidrs\n${stdout}`);
   },
 } satisfies Scene;

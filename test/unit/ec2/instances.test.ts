@@ -12,7 +12,7 @@ beforeAll(async () => {
   for (const service of ["EC2", "STS"]) vi.stubEnv(`AWS_ENDPOINT_URL_${service}`, moto.url);
   launched = await moto.launch({ count: 3 });
 });
-afterAll(() => moto.close());
+afterAll(() => moto.close().finally(() => vi.unstubAllEnvs()));
 beforeEach(() => {
   ec2 = new Ec2("us-east-1");
   moto.calls.length = 0;
