@@ -47,13 +47,15 @@ async function single(cluster, count = SINGLES) {
   return median(times);
 }
 
+const clear = ({ kube }) => kube.request({ method: "DELETE", path: "/api/v1/nodes", timeoutMs: 120_000 });
+
 /** The first round warms the API server. */
 async function creationAlone(cluster) {
   await addNodes(cluster, names("warm", BURST));
   const started = performance.now();
   await addNodes(cluster, names("alone", BURST));
   const seconds = (performance.now() - started) / 1000;
-  await cluster.kube.request({ method: "DELETE", path: "/api/v1/nodes" });
+  await clear(cluster);
   return seconds;
 }
 
@@ -114,6 +116,7 @@ export default async function (): Promise<Figure[]> {
     const creating = await creationAlone(east);
     const lifted = await upstream(east, REPEATS, { "kube-api-qps": 5000, "kube-api-burst": 5000 });
     const limited = await upstream(east, 1);
+    await clear(east);
     const deployed = await deploy();
     const near = await ours(deployed, [east], REPEATS);
     await single(east, 150);
