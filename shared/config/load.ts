@@ -12,6 +12,12 @@ const MAX_BYTES = 1024 * 1024;
 // Each alias counts by the aliases inside it, so a fleet may reuse an anchor freely while a bomb is refused.
 const MAX_ALIASES = 5000;
 
+/** What pasting leaves behind. The parser's own messages would point away from the cause. */
+const PASTED = [
+  [/^```/m, "a Markdown code fence; remove it"],
+  [/(?<=^ *|:)\u00a0/m, "a no-break space; replace it with a plain one"],
+] as const;
+
 export class ConfigError extends UsageError {
   readonly problems: string[];
 
@@ -68,6 +74,10 @@ function parseYaml(source: string, file: string): unknown {
   const documents = parseAllDocuments(source, { merge: true, prettyErrors: false, lineCounter, logLevel: "error" });
   const problems = documents.flatMap(({ errors, warnings }) => [...errors, ...warnings]).slice(0, 20);
   if (problems.length > 0) {
+    for (const [pattern, cause] of PASTED) {
+      const at = source.search(pattern);
+      if (at >= 0) throw new ConfigError(file, [`line ${lineCounter.linePos(at).line}: ${cause}`]);
+    }
     throw new ConfigError(
       file,
       problems.map(({ pos, message }) => `line ${lineCounter.linePos(pos[0]).line}: ${message}`),

@@ -65,6 +65,8 @@ test.each([
   ["line 8", `${PLAIN}clusters: []\n`],
   ["line 2", "clusters:\n\t- name: east\n"],
   ["not valid UTF-8", Buffer.from(`# caf\xe9\n${PLAIN}`, "latin1")],
+  ["line 1: a Markdown code fence", `\`\`\`yaml\n${PLAIN}\`\`\`\n`],
+  ["line 1: a no-break space", `name:\u00a0prod\n${PLAIN}`],
   ["whole minutes", `sweepInterval: 90s\n${PLAIN}`],
   ["from 1m to 1h", `sweepInterval: 300\n${PLAIN}`],
   ["must be a CIDR", PLAIN.replace("10.244", "010.244")],
