@@ -16,8 +16,6 @@ export default defineConfig({
     maxWorkers: 3,
     // Files in one worker then share the loaded CDK and the built bundles.
     isolate: false,
-    // Functions live for seconds here, so optimising them costs more than it saves.
-    execArgv: ["--no-turbofan", "--no-maglev"],
     expect: { requireAssertions: true, poll: { timeout: 90_000, interval: 100 } },
     reporters: ["default", metricCoverageReporter(samples)],
     env: { ...OFFLINE_ENV, OUTBOARD_TEST_SAMPLES: samples, GOGC: "400" },
