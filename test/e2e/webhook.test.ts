@@ -135,3 +135,9 @@ test("with the webhook down, Nodes still register and the sweep serves them", as
   await deployed.sweep();
   expect(await cidrsOf(east, "unheard")).toHaveLength(1);
 });
+
+test("the doctor names a missing webhook configuration", async () => {
+  await east.kube.delete(WEBHOOKS, WEBHOOK);
+  const { code, stdout } = await deployed.cli("doctor", "--cluster", "east");
+  expect([code, stdout]).toEqual([1, expect.stringContaining("[webhook] east: its webhook configuration is missing")]);
+});
