@@ -1,10 +1,21 @@
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { defineConfig } from "vitest/config";
+import { BaseSequencer } from "vitest/node";
 import { metricCoverageReporter } from "./test/support/metric-coverage.ts";
 import { OFFLINE_ENV } from "./test/support/offline.ts";
 
 const samples = join(tmpdir(), `outboard-samples-${crypto.randomUUID()}`);
+
+/** Small files that run long. Left for last, they would keep one core idle. */
+const LONG = /\/(faults|local|operate|watcher)\.test\.ts$/;
+
+class LongFirst extends BaseSequencer {
+  async sort(files) {
+    const sorted = await super.sort(files);
+    return sorted.toSorted((a, b) => Number(LONG.test(b.moduleId)) - Number(LONG.test(a.moduleId)));
+  }
+}
 
 export default defineConfig({
   test: {
@@ -16,6 +27,7 @@ export default defineConfig({
     maxWorkers: 3,
     // Files in one worker then share the loaded CDK and the built bundles.
     isolate: false,
+    sequence: { sequencer: LongFirst },
     expect: { requireAssertions: true, poll: { timeout: 90_000, interval: 100 } },
     reporters: ["default", metricCoverageReporter(samples)],
     env: { ...OFFLINE_ENV, OUTBOARD_TEST_SAMPLES: samples, GOGC: "400" },
