@@ -1,13 +1,12 @@
 // The controllers' queues, as the operating commands use them.
 import * as sqs from "@aws-sdk/client-sqs";
-import { CONTROLLERS } from "../infra/controllers.ts";
+import { deployedControllers } from "../infra/controllers.ts";
 import { withDeadlines } from "../shared/aws/client.ts";
 import { clusterNamed } from "../shared/config/lookup.ts";
 import type { Config } from "../shared/config/schema.ts";
 import { UsageError } from "../shared/errors.ts";
 import type { Scope } from "../shared/fleet/brake.ts";
 import { kebab } from "../shared/names.ts";
-import { type Controller, clustersOf } from "../shared/runtime/controller.ts";
 import { envelope, HINT, MESSAGE_FORMAT, SWEEP, TICK, toHints } from "../shared/runtime/hint.ts";
 import type { Target } from "./target.ts";
 
@@ -16,10 +15,6 @@ export const CONTROLLER_OPTION = [
   "--controller <name>",
   "only this controller, by its key in the configuration",
 ] as const;
-
-export function deployedControllers(config: Config): Controller[] {
-  return CONTROLLERS.filter((controller) => clustersOf(controller, config).length > 0);
-}
 
 /** Checks `--cluster` and `--controller` against the configuration. */
 export function scopeFrom(config: Config, options: Scope): Scope {

@@ -4,10 +4,11 @@ import {
   StartMessageMoveTaskCommand,
 } from "@aws-sdk/client-sqs";
 import type { Command } from "commander";
+import { deployedControllers } from "../../infra/controllers.ts";
 import type { Scope } from "../../shared/fleet/brake.ts";
 import { plural } from "../../shared/text.ts";
 import { report } from "../output.ts";
-import { CONTROLLER_OPTION, deployedControllers, Queues, scopeFrom } from "../queues.ts";
+import { CONTROLLER_OPTION, Queues, scopeFrom } from "../queues.ts";
 import { JSON_OPTION, operating, type Target, withTarget } from "../target.ts";
 
 interface Options extends Scope {

@@ -7,8 +7,8 @@ import type { ITopic } from "aws-cdk-lib/aws-sns";
 import { Construct } from "constructs";
 import type { Config } from "../../shared/config/schema.ts";
 import { awsOwner, resourceNames } from "../../shared/names.ts";
-import { clustersOf, isWatched } from "../../shared/runtime/controller.ts";
-import { CONTROLLERS } from "../controllers.ts";
+import { isWatched } from "../../shared/runtime/controller.ts";
+import { CONTROLLERS, deployedControllers } from "../controllers.ts";
 import { busArn } from "./access.ts";
 import { Alarms } from "./alarms.ts";
 import { ControllerResources } from "./controller.ts";
@@ -69,7 +69,7 @@ export class Outboard extends Construct {
       acknowledge(secret, "SMG4", "Rotation needs the operator's access to the cluster: outboard connect does it.");
     }
 
-    const controllers = CONTROLLERS.filter((controller) => clustersOf(controller, config).length > 0).map(
+    const controllers = deployedControllers(config).map(
       (controller) => new ControllerResources(this, controller, site, busByName),
     );
     // A deployment may have switched a controller off, which the table has to learn before it is switched on again.

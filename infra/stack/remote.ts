@@ -8,8 +8,7 @@ import { clusterNamed } from "../../shared/config/lookup.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import { UsageError } from "../../shared/errors.ts";
 import { resourceNames } from "../../shared/names.ts";
-import { clustersOf } from "../../shared/runtime/controller.ts";
-import { CONTROLLERS } from "../controllers.ts";
+import { CONTROLLERS, deployedControllers } from "../controllers.ts";
 import { busArn } from "./access.ts";
 import { DEPLOYMENT_TAG, grant } from "./job.ts";
 
@@ -57,7 +56,7 @@ export class OutboardRemote extends Construct {
       resourceName: resourceNames(config.name).bus,
     });
     const bus = EventBus.fromEventBusArn(this, "Home", arn);
-    const wanted = CONTROLLERS.filter((controller) => clustersOf(controller, { ...config, clusters }).length > 0);
+    const wanted = deployedControllers({ ...config, clusters });
     for (const { name, awsEvents = {} } of wanted) {
       for (const [event, eventPattern] of Object.entries<EventPattern>(awsEvents)) {
         new Rule(this, `${name}${event}`, { eventPattern, targets: [new EventBusTarget(bus)] });

@@ -27,6 +27,20 @@ async function deploy(range, clusters = ["east"]) {
 const isAssigning = ({ method, body }) => method === "PATCH" && body.includes("podCIDR");
 const isListingNodes = ({ path, query }) => path === "/api/v1/nodes" && !query.has("watch");
 
+/** Starts a sweep, and holds it with a list of Nodes that has been read but not yet delivered. */
+async function sweepHeldAfterList(deployed, east) {
+  const stall = gate();
+  east.proxy.fault = async (call) => {
+    if (!isListingNodes(call)) return undefined;
+    const body = await east.kube.request({ method: "GET", path: call.path });
+    await stall.hold();
+    return { status: 200, body };
+  };
+  await deployed.hint("podCidrs", "east", [SWEEP]);
+  await stall.reached;
+  return stall;
+}
+
 test.each([
   ["its read of the ledger", "BatchGetItem"],
   ["its transaction", "TransactWriteItems"],
@@ -98,15 +112,7 @@ test("a patch for a deleted Node cannot land on its namesake", async () => {
 test("a sweep does not release a claim that is newer than its list", async () => {
   const { east } = world.clusters;
   const deployed = await deploy("10.0.0.0/16");
-  const stall = gate();
-  east.proxy.fault = async (call) => {
-    if (!isListingNodes(call)) return undefined;
-    const body = await east.kube.request({ method: "GET", path: call.path });
-    await stall.hold();
-    return { status: 200, body };
-  };
-  await deployed.hint("podCidrs", "east", [SWEEP]);
-  await stall.reached;
+  const stall = await sweepHeldAfterList(deployed, east);
   await join(east, "newer");
   stall.open();
   await deployed.idle();
@@ -120,15 +126,7 @@ test("adopting a Node whose block was freed and reused meanwhile leaves the bloc
   await join(east, "old");
   await deployed.idle();
   await wipeTable(world);
-  const stall = gate();
-  east.proxy.fault = async (call) => {
-    if (!isListingNodes(call)) return undefined;
-    const body = await east.kube.request({ method: "GET", path: call.path });
-    await stall.hold();
-    return { status: 200, body };
-  };
-  await deployed.hint("podCidrs", "east", [SWEEP]);
-  await stall.reached;
+  const stall = await sweepHeldAfterList(deployed, east);
   await removeNode(east, "old");
   expect(await join(east, "heir")).toEqual(["10.0.0.0/24"]);
   stall.open();
