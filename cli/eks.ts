@@ -4,6 +4,7 @@ import { EKS_GROUP } from "../infra/cluster/manifests.ts";
 import { errorName, withDeadlines } from "../shared/aws/client.ts";
 import type { ClusterConfig } from "../shared/config/schema.ts";
 import type { EksAccess } from "../shared/fleet/credentials.ts";
+import { accountOf } from "../shared/names.ts";
 import { say } from "./output.ts";
 import { identityOf, type Target } from "./target.ts";
 
@@ -17,7 +18,7 @@ export async function eksAccessOf(target: Target, { eks, region }: ClusterConfig
 export async function setAccessEntry(target: Target, cluster: ClusterConfig, access: EksAccess, present: boolean) {
   const entry = { clusterName: access.cluster, principalArn: access.roleArn };
   // The operator's credentials are the deployment's account's.
-  if (cluster.roleArn && cluster.roleArn.split(":")[4] !== access.roleArn.split(":")[4]) {
+  if (cluster.roleArn && accountOf(cluster.roleArn) !== accountOf(access.roleArn)) {
     const what = `--region ${access.region} --cluster-name ${access.cluster} --principal-arn ${access.roleArn}`;
     const command = present
       ? `create-access-entry ${what} --kubernetes-groups ${EKS_GROUP}`

@@ -24,3 +24,7 @@ export function awsOwner(account: string, region: string, deployment: string): s
 export function localOwner(deployment: string): string {
   return `local/${deployment}`;
 }
+
+export function accountOf(arn: string | undefined): string | undefined {
+  return arn?.split(":")[4];
+}

@@ -1,6 +1,6 @@
 import { createInterface } from "node:readline";
 import type { Command } from "commander";
-import { endpointOf, loadKubeconfig, withKube } from "../../infra/cluster/kubeconfig.ts";
+import { inCluster } from "../../infra/cluster/kubeconfig.ts";
 import { clusterNamed } from "../../shared/config/lookup.ts";
 import { UsageError } from "../../shared/errors.ts";
 import { readClusterUid, readMarker } from "../../shared/fleet/marker.ts";
@@ -34,7 +34,7 @@ async function leave(target: Target, options: Options): Promise<void> {
     target.table.get<Pin>(pinKey(cluster.name)),
     eksAccessOf(target, cluster),
   ]);
-  await withKube(await endpointOf(loadKubeconfig(cluster)), async (kube) => {
+  await inCluster(cluster, async (kube) => {
     const [uid, marker] = await Promise.all([readClusterUid(kube), readMarker(kube)]);
     if (pin && pin.uid !== uid)
       throw new Error(`another cluster answers as ${cluster.name}; check the context, or use --gone`);
@@ -61,7 +61,7 @@ async function forget(target: Target, options: Options): Promise<void> {
   if (!cluster && steps.length === 0)
     throw new UsageError(`the deployment knows no cluster named ${JSON.stringify(name)}`);
 
-  const answer = async () => cluster && withKube(await endpointOf(loadKubeconfig(cluster)), readClusterUid);
+  const answer = async () => cluster && inCluster(cluster, readClusterUid);
   const [uid, pin] = await Promise.all([answer().catch(() => undefined), table.get<Pin>(pinKey(name))]);
   if (uid && uid === (pin?.uid ?? uid)) {
     throw new Error(

@@ -1,5 +1,5 @@
 // Findings about one cluster: as a deployed function sees it, and as the operator does.
-import { endpointOf, loadKubeconfig, withKube } from "../../infra/cluster/kubeconfig.ts";
+import { inCluster } from "../../infra/cluster/kubeconfig.ts";
 import { crdsFor, resourceOf } from "../../infra/cluster/manifests.ts";
 import { WEBHOOK, WEBHOOKS } from "../../infra/cluster/webhook.ts";
 import type { ClusterConfig } from "../../shared/config/schema.ts";
@@ -45,7 +45,7 @@ export async function* checkCluster(target: Target, cluster: ClusterConfig): Asy
   }
 
   try {
-    yield* await withKube(await endpointOf(loadKubeconfig(cluster)), (kube) => inspect(kube, credential.uid));
+    yield* await inCluster(cluster, (kube) => inspect(kube, credential.uid));
   } catch (error) {
     const problem = `its CRDs and Nodes could not be checked from here: ${messageOf(error)}`;
     yield { check: "access", problem, fix: "check its kubeconfig and context" };

@@ -1,6 +1,6 @@
 // Finds the instances of many Nodes in few calls.
 import { clusterIdOf, clusterTagKey, hasClusterTag } from "../../shared/ec2/access.ts";
-import { ec2For } from "../../shared/ec2/client.ts";
+import { type Ec2, Ec2Error, ec2For } from "../../shared/ec2/client.ts";
 import { type Instance, instancesById, instancesByName } from "../../shared/ec2/instances.ts";
 import { type Locator, locate } from "../../shared/ec2/provider-id.ts";
 import type { Node } from "../../shared/kube/resources.ts";
@@ -22,17 +22,18 @@ export interface Sought {
 export async function lookUp({ cluster, signal }: Context, nodes: readonly Node[]): Promise<Sought[]> {
   const ec2 = ec2For(cluster);
   const locators = nodes.map(locate);
-  const ids = locators.flatMap((locator) => (locator.by === "id" ? locator.id : []));
+  const withIds = locators.filter((locator) => locator.by === "id");
   const names = locators.flatMap((locator) => (locator.by === "name" ? locator.name : []));
-  const [byId, byName] = await Promise.allSettled([
-    instancesById(ec2, ids, signal),
-    instancesByName(ec2, names, signal),
+  const [byZone, [byName]] = await Promise.all([
+    lookUpByZone(ec2, withIds, signal),
+    Promise.allSettled([instancesByName(ec2, names, signal)]),
   ]);
 
   function find(node: Node): Finding {
     const locator = locate(node);
     if (locator.by === "id") {
-      if (byId.status === "rejected") return { is: "error", error: byId.reason };
+      const byId = byZone.get(locator.zone);
+      if (byId?.status !== "fulfilled") return { is: "error", error: byId?.reason };
       return withId(locator, byId.value.get(locator.id), ec2.region);
     }
     if (locator.by === "name") {
@@ -43,6 +44,24 @@ export async function lookUp({ cluster, signal }: Context, nodes: readonly Node[
     return { is: "unclear", why: `the provider id ${value} is not of the form aws:///<zone>/<instance id>` };
   }
   return nodes.map((node) => ({ node, finding: find(node) }));
+}
+
+/**
+ * While a zone is out, EC2 fails every call that names an instance in it. That is just when the other zones' Nodes
+ * must not wait, so a lookup that fails is repeated for each zone.
+ */
+async function lookUpByZone(ec2: Ec2, locators: (Locator & { by: "id" })[], signal: AbortSignal) {
+  const ask = (some: typeof locators) =>
+    instancesById(
+      ec2,
+      some.map(({ id }) => id),
+      signal,
+    );
+  const zones = Map.groupBy(locators, ({ zone }) => zone);
+  const [whole] = await Promise.allSettled([ask(locators)]);
+  const splits = whole.status === "rejected" && whole.reason instanceof Ec2Error && zones.size > 1;
+  const answers = splits ? await Promise.allSettled([...zones.values()].map(ask)) : [];
+  return new Map([...zones.keys()].map((zone, i) => [zone, answers[i] ?? whole]));
 }
 
 function withId({ id, zone }: Locator & { by: "id" }, instance: Instance | undefined, region: string): Finding {

@@ -1,5 +1,5 @@
 // The little that this controller stores. Losing any of it delays a deletion, and never causes one.
-import { put, remove, type Stored, WriteConflict } from "../../shared/aws/item.ts";
+import { put, remove, type Stored } from "../../shared/aws/item.ts";
 import { MAX_TRANSACTION, retryConflicts } from "../../shared/aws/table.ts";
 import { chunks } from "../../shared/collections.ts";
 import { messageOf } from "../../shared/errors.ts";
@@ -71,9 +71,7 @@ export class Records {
 
   /** An item is never rewritten, so a conflict means that someone else removed this one. */
   async drop(item: Stored<NodeRef>): Promise<void> {
-    await this.#context.table.write(remove(item)).catch((error: unknown) => {
-      if (!(error instanceof WriteConflict)) throw error;
-    });
+    await this.#context.table.tryWrite(remove(item));
   }
 
   #query<T = NodeRef>(prefix: string): Promise<Stored<T>[]> {

@@ -1,5 +1,5 @@
 // The table items. The hub writes plans; each member writes its own reports and collected slices.
-import { type ItemKey, remove, type Stored, type UnknownFormat } from "../../shared/aws/item.ts";
+import { type ItemKey, remove, type Stored, type UnknownFormat, WriteConflict } from "../../shared/aws/item.ts";
 import type { Table } from "../../shared/aws/table.ts";
 import type { FleetContext } from "../../shared/runtime/reconciler.ts";
 import type { CollectedItem } from "./collected.ts";
@@ -86,9 +86,17 @@ export class Store {
     return this.#table.query(this.#pk.slices, "", onUnknown);
   }
 
-  /** In key order, so a head goes before its parts. */
+  /**
+   * In key order, so a head goes before its parts. Someone else at one cluster's items is no reason to keep another's,
+   * so the conflict is thrown last.
+   */
   async remove(items: readonly Stored<object>[]): Promise<void> {
-    for (const item of items) await this.#table.write(remove(item));
+    const contested = new Set<string>();
+    for (const item of items) {
+      const owner = `${item.pk} ${serviceOfItem(item)}/${clusterOfItem(item)}`;
+      if (!contested.has(owner) && !(await this.#table.tryWrite(remove(item)))) contested.add(owner);
+    }
+    if (contested.size > 0) throw new WriteConflict("an item changed while it was being removed");
   }
 }
 

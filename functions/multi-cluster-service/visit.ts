@@ -1,4 +1,4 @@
-import { hasCode, isGone } from "../../shared/kube/errors.ts";
+import { hasCode, isGone, isNotServed } from "../../shared/kube/errors.ts";
 import { type KubeObject, NAMESPACES, type Resource } from "../../shared/kube/resources.ts";
 import type { Context } from "../../shared/runtime/reconciler.ts";
 import { count } from "../../shared/telemetry/metrics.ts";
@@ -58,7 +58,7 @@ export class Visit {
     try {
       return await listSlices(this.kube, this.ref);
     } catch (error) {
-      throw hasCode(error, 404) && error.status ? new Refused(NO_SLICE_API, { cause: error }) : error;
+      throw isNotServed(error) ? new Refused(NO_SLICE_API, { cause: error }) : error;
     }
   }
 

@@ -1,5 +1,5 @@
 // The cache's items: an entry for each Node, a pointer to it from its instance id, and a list of clusters.
-import { type ItemKey, put, remove, type Stored, type Write, WriteConflict } from "../../shared/aws/item.ts";
+import { type ItemKey, put, remove, type Stored, type Write } from "../../shared/aws/item.ts";
 import { retryConflicts } from "../../shared/aws/table.ts";
 import { type Entry, entriesOf, entryKey } from "../../shared/node-cache/entry.ts";
 import type { FleetContext } from "../../shared/runtime/reconciler.ts";
@@ -40,7 +40,7 @@ export class Store {
   /** Does nothing if the entry has changed since it was read. */
   async drop(cluster: string, entry: Stored<Entry>): Promise<void> {
     const pointer = await this.#repoint({ ...entry, cluster }, entry.instanceId, undefined);
-    await this.#tryWrite(remove(entry), ...pointer);
+    await this.#fleet.table.tryWrite(remove(entry), ...pointer);
   }
 
   entries(cluster: string): Promise<Stored<Entry>[]> {
@@ -61,8 +61,8 @@ export class Store {
     return this.#query(CLUSTERS);
   }
 
-  unregister(item: Stored<object>): Promise<void> {
-    return this.#tryWrite(remove(item));
+  async unregister(item: Stored<object>): Promise<void> {
+    await this.#fleet.table.tryWrite(remove(item));
   }
 
   async #repoint({ cluster, name, uid }: EntryRef, from: string | undefined, to: string | undefined) {
@@ -73,12 +73,6 @@ export class Store {
     const writes: Write[] = old ? [remove(old)] : [];
     if (to) writes.push(put(keyOf(to), { cluster, name, uid }, await table.get(keyOf(to))));
     return writes;
-  }
-
-  async #tryWrite(...writes: Write[]): Promise<void> {
-    await this.#fleet.table.write(...writes).catch((error: unknown) => {
-      if (!(error instanceof WriteConflict)) throw error;
-    });
   }
 
   #query<T>(pk: string): Promise<Stored<T>[]> {

@@ -1,7 +1,7 @@
 // What a cluster's own objects say about ranges: its pools, and its service ranges.
 import { CLUSTER_CIDRS, type ClusterCidr, POOL_FINALIZER } from "../../shared/ipam/cluster-cidr.ts";
 import type { Ranges } from "../../shared/ipam/network.ts";
-import { hasCode, isGone } from "../../shared/kube/errors.ts";
+import { isGone, isNotServed } from "../../shared/kube/errors.ts";
 import { SERVICE_CIDRS } from "../../shared/kube/resources.ts";
 import { formatCidr, tryParseCidr } from "../../shared/net/cidr.ts";
 import { byPreference, type InvalidPool, type Pool, parsePool } from "./pools.ts";
@@ -33,7 +33,7 @@ async function readServiceCidrs({ kube }: Scope): Promise<string[]> {
     return texts.flatMap((text) => tryParseCidr(text) ?? []).map(formatCidr);
   } catch (error) {
     // Kubernetes before 1.33 has no such kind. A proxy's 404 proves nothing.
-    if (hasCode(error, 404) && error.status?.reason === "NotFound") return [];
+    if (isNotServed(error)) return [];
     throw error;
   }
 }

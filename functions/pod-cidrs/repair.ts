@@ -1,5 +1,5 @@
 // Makes the bitmap equal to the claims. The allocator never breaks that, but a hand in the table can.
-import { put, remove, type Stored, WriteConflict } from "../../shared/aws/item.ts";
+import { put, remove, type Stored } from "../../shared/aws/item.ts";
 import { pathTo, ROOTS, type StoredBits } from "../../shared/ipam/bits.ts";
 import { type Claim, ledgerKeys } from "../../shared/ipam/items.ts";
 import { type Network, networkKey, voided } from "../../shared/ipam/network.ts";
@@ -36,13 +36,8 @@ export async function repair(fleet: FleetContext, network: Stored<Network>, snap
       const [bits, before] = [expected.get(formatCidr(item)), actual.get(formatCidr(item))];
       return bits ? put(keys.bits(item), bits, before) : remove({ ...keys.bits(item), version: before?.version });
     });
-    try {
-      // Whoever damaged the bits may have removed claims too, so nothing is allocated until the clusters are read again.
-      await table.write(...writes, put(current, voided(current, () => true) ?? current, current));
-    } catch (error) {
-      if (error instanceof WriteConflict) continue;
-      throw error;
-    }
+    // Whoever damaged the bits may have removed claims too, so nothing is allocated until the clusters are read again.
+    if (!(await table.tryWrite(...writes, put(current, voided(current, () => true) ?? current, current)))) continue;
     repaired++;
     for (const [i, item] of path.entries()) {
       const write = writes[i];

@@ -75,3 +75,8 @@ export async function withKube<T>(endpoint: Endpoint, use: (kube: KubeClient) =>
     void transport.close();
   }
 }
+
+/** As the operator. */
+export async function inCluster<T>(source: Source, use: (kube: KubeClient) => Promise<T>): Promise<T> {
+  return withKube(await endpointOf(loadKubeconfig(source)), use);
+}

@@ -14,6 +14,8 @@ import { Job, type Site } from "./job.ts";
 const TIMEOUT_SECONDS = 60;
 const DEFAULT_CONCURRENCY = 4;
 
+export const entryOf = ({ name }: Controller) => `functions/${kebab(name)}/handler.ts`;
+
 /** Everything that one controller's declaration asks for: queue, function, rules and schedule. */
 export class ControllerResources extends Construct {
   readonly controller: Controller;
@@ -42,7 +44,7 @@ export class ControllerResources extends Construct {
       deadLetterQueue: { queue: this.deadLetters, maxReceiveCount: 5 },
     });
     this.job = new Job(this, name, site, {
-      entry: `functions/${kebab(name)}/handler.ts`,
+      entry: entryOf(controller),
       description: `Outboard: ${controller.title}`,
       memorySize: 1024,
       timeoutSeconds: TIMEOUT_SECONDS,

@@ -11,15 +11,16 @@ import { isWatched } from "../../shared/runtime/controller.ts";
 import { CONTROLLERS, deployedControllers } from "../controllers.ts";
 import { busArn } from "./access.ts";
 import { Alarms } from "./alarms.ts";
-import { ControllerResources } from "./controller.ts";
+import { buildBundles } from "./bundle.ts";
+import { ControllerResources, entryOf } from "./controller.ts";
 import { addDashboard } from "./dashboard.ts";
 import { addEksRole } from "./eks.ts";
 import type { Site } from "./job.ts";
 import { acknowledge } from "./nag.ts";
 import { placeInVpc } from "./network.ts";
 import { acceptForwardedEvents } from "./remote.ts";
-import { addWatcher } from "./watcher.ts";
-import { addWebhook } from "./webhook.ts";
+import { addWatcher, WATCHER_ENTRY } from "./watcher.ts";
+import { addWebhook, WEBHOOK_ENTRY } from "./webhook.ts";
 
 export interface OutboardProps {
   /** From `loadConfig` or `parseConfig`. */
@@ -69,9 +70,12 @@ export class Outboard extends Construct {
       acknowledge(secret, "SMG4", "Rotation needs the operator's access to the cluster: outboard connect does it.");
     }
 
-    const controllers = deployedControllers(config).map(
-      (controller) => new ControllerResources(this, controller, site, busByName),
-    );
+    const deployed = deployedControllers(config);
+    const watches = config.clusters.some((each) => isWatched(CONTROLLERS, each, config));
+    const listens = config.clusters.some(({ events }) => events !== "watch");
+    buildBundles([...deployed.map(entryOf), ...(watches ? [WATCHER_ENTRY] : []), ...(listens ? [WEBHOOK_ENTRY] : [])]);
+
+    const controllers = deployed.map((controller) => new ControllerResources(this, controller, site, busByName));
     // A deployment may have switched a controller off, which the table has to learn before it is switched on again.
     controllers
       .find(({ controller }) => controller.name === "clusters")
@@ -82,10 +86,8 @@ export class Outboard extends Construct {
           resources: [stack.stackId],
         },
       });
-    const watcher = config.clusters.some((each) => isWatched(CONTROLLERS, each, config))
-      ? addWatcher(this, site)
-      : undefined;
-    const webhook = config.clusters.some(({ events }) => events !== "watch") ? addWebhook(this, site) : undefined;
+    const watcher = watches ? addWatcher(this, site) : undefined;
+    const webhook = listens ? addWebhook(this, site) : undefined;
     const sources = [watcher, webhook].filter((job) => job !== undefined);
     for (const user of [...controllers, ...sources]) user.node.addDependency(bus, this.table);
 

@@ -7,7 +7,7 @@ import { Construct } from "constructs";
 import { clusterNamed } from "../../shared/config/lookup.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import { UsageError } from "../../shared/errors.ts";
-import { resourceNames } from "../../shared/names.ts";
+import { accountOf, resourceNames } from "../../shared/names.ts";
 import { CONTROLLERS, deployedControllers } from "../controllers.ts";
 import { busArn } from "./access.ts";
 import { DEPLOYMENT_TAG, grant } from "./job.ts";
@@ -67,7 +67,7 @@ export class OutboardRemote extends Construct {
 
 /** Lets the accounts of the clusters' roles forward AWS's own events, and nothing else, to the bus. */
 export function acceptForwardedEvents(bus: EventBus, config: Config): void {
-  const accounts = new Set(config.clusters.flatMap(({ roleArn }) => roleArn?.split(":")[4] ?? []));
+  const accounts = new Set(config.clusters.flatMap(({ roleArn }) => accountOf(roleArn) ?? []));
   if (accounts.size === 0) return;
   const stack = Stack.of(bus);
   const patterns = CONTROLLERS.flatMap(({ awsEvents = {} }) => Object.values<EventPattern>(awsEvents));

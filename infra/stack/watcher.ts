@@ -6,10 +6,12 @@ import { LEASE_KEY } from "../../shared/fleet/lease.ts";
 import { accessRules } from "./access.ts";
 import { Job, type Site } from "./job.ts";
 
+export const WATCHER_ENTRY = "infra/entries/watcher.ts";
+
 export function addWatcher(scope: Construct, site: Site): Job {
   const { config } = site;
   const job = new Job(scope, "watcher", site, {
-    entry: "infra/entries/watcher.ts",
+    entry: WATCHER_ENTRY,
     description: "Outboard: turns Kubernetes watches into hints",
     // It never stops, so its memory is most of an idle deployment's bill.
     memorySize: config.watcher.memorySize ?? (config.clusters.length > 10 ? 1024 : 384),

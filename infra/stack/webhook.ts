@@ -5,10 +5,12 @@ import { PINS } from "../../shared/fleet/pin.ts";
 import { accessRules } from "./access.ts";
 import { Job, type Site } from "./job.ts";
 
+export const WEBHOOK_ENTRY = "infra/entries/webhook.ts";
+
 export function addWebhook(scope: Construct, site: Site): Job {
   const { config } = site;
   const job = new Job(scope, "webhook", site, {
-    entry: "infra/entries/webhook.ts",
+    entry: WEBHOOK_ENTRY,
     description: "Outboard: turns admission reviews into hints",
     memorySize: 1024,
     timeoutSeconds: 10,

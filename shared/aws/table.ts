@@ -113,6 +113,17 @@ export class Table {
     }
   }
 
+  /** For a write that may as well be left to whoever got there first. Says whether it applied as asked. */
+  async tryWrite(...writes: Write[]): Promise<boolean> {
+    try {
+      await this.write(...writes);
+      return true;
+    } catch (error) {
+      if (error instanceof WriteConflict) return false;
+      throw error;
+    }
+  }
+
   /** Reads, changes and writes one item until that sticks. `change` returns undefined to leave it as it is. */
   update<T extends object>(
     key: ItemKey,

@@ -5,6 +5,7 @@ import { getOrCreate } from "../collections.ts";
 import { requireEnv } from "../config/deployed.ts";
 import type { ClusterConfig } from "../config/schema.ts";
 import { messageOf, Waiting } from "../errors.ts";
+import { accountOf } from "../names.ts";
 import { backoff } from "../time.ts";
 
 const REQUEST_TIMEOUT_MS = 15_000;
@@ -36,7 +37,7 @@ export class Ec2 {
 
   constructor(region: string, roleArn?: string) {
     this.region = region;
-    this.account = roleArn?.split(":")[4] ?? "own";
+    this.account = accountOf(roleArn) ?? "own";
     const access = roleArn ? { credentials: assuming(roleArn) } : {};
     // One quick retry covers a dropped socket. Longer waits belong in the queue, where they cost nothing.
     const options = { ...withDeadlines({ region }, REQUEST_TIMEOUT_MS), ...access, maxAttempts: 2 };

@@ -1,5 +1,7 @@
 // AWS's own events about instances. They name no cluster, and may be forwarded from any account and region.
+
 import type { ClusterConfig } from "../config/schema.ts";
+import { accountOf } from "../names.ts";
 import type { AwsEvent } from "../runtime/message.ts";
 
 export const STATE_CHANGE = "EC2 Instance State-change Notification";
@@ -22,5 +24,5 @@ export const autoScalingTerminations = {
 /** False only when the configuration puts the cluster's instances in another region or account than the event's. */
 export function mayConcern({ region, roleArn }: ClusterConfig, event: AwsEvent): boolean {
   const differ = (ours?: string, theirs?: string) => ours !== undefined && theirs !== undefined && ours !== theirs;
-  return !differ(region, event.region) && !differ(roleArn?.split(":")[4], event.account);
+  return !differ(region, event.region) && !differ(accountOf(roleArn), event.account);
 }

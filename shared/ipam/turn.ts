@@ -1,6 +1,6 @@
 // Large transactions take turns, because a cancelled one is charged in full. A turn is a courtesy, and nothing's
 // safety rests on it: it lapses, it is not waited for long, and every write keeps its conditions.
-import { put, remove, WriteConflict } from "../aws/item.ts";
+import { put, remove } from "../aws/item.ts";
 import type { Table } from "../aws/table.ts";
 import { pause } from "../time.ts";
 import { ledgerKeys } from "./items.ts";
@@ -23,12 +23,7 @@ async function take(table: Table, key: { pk: string; sk: string }) {
   for (const deadline = Date.now() + MAX_WAIT_MS; Date.now() < deadline; held = await table.get(key)) {
     if (!held || held.until < Date.now()) {
       const write = put(key, { until: Date.now() + TURN_MS }, held);
-      try {
-        await table.write(write);
-        return write.put;
-      } catch (error) {
-        if (!(error instanceof WriteConflict)) throw error;
-      }
+      if (await table.tryWrite(write)) return write.put;
     }
     await pause(POLL_MS * (0.5 + Math.random()));
   }

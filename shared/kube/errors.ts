@@ -26,6 +26,11 @@ export function isGone(error: unknown, name: string): boolean {
   return hasCode(error, 404) && error.status?.reason === "NotFound" && error.status.details?.name === name;
 }
 
+/** For a list: the API server itself says that it has no such kind. */
+export function isNotServed(error: unknown): boolean {
+  return hasCode(error, 404) && error.status?.reason === "NotFound";
+}
+
 /** The object changed or was replaced: its `resourceVersion` or `uid` is not the one that the write carried. */
 export function isStale(error: unknown): boolean {
   if (!hasCode(error, 409, 422)) return false;

@@ -1,7 +1,7 @@
 // Undoes recorded changes. The caller must know that their Node no longer needs them.
 import { DescribeRouteTablesCommand } from "@aws-sdk/client-ec2";
 import pMap from "p-map";
-import { remove, type Stored, WriteConflict } from "../aws/item.ts";
+import { remove, type Stored } from "../aws/item.ts";
 import type { Table } from "../aws/table.ts";
 import type { Ec2 } from "../ec2/client.ts";
 import { instancesById } from "../ec2/instances.ts";
@@ -20,9 +20,7 @@ async function isCurrent(table: Table, record: Stored<Holder>): Promise<boolean>
 
 /** A record that has been rewritten meanwhile stays. */
 export async function forget(table: Table, record: Stored<Holder>): Promise<void> {
-  await table.write(remove(record)).catch((error: unknown) => {
-    if (!(error instanceof WriteConflict)) throw error;
-  });
+  await table.tryWrite(remove(record));
 }
 
 /**

@@ -91,12 +91,8 @@ class Batch {
     const context = this.#fleet.in(cluster);
     const early = mergeHints(hints.filter((hint) => hint.early)).map(({ key }) => key);
     await Promise.all(EARLY_LOOKS_SECONDS.map((delay) => context.enqueue(early, delay)));
-    const mayStart = () => this.#deployment.brake.check(this.#controller.name, cluster);
-    await settle(
-      this.#controller.name,
-      context,
-      await runTasks(this.#reconciler, context, mergeHints(hints.filter((hint) => !hint.early)), mayStart),
-    );
+    const tasks = mergeHints(hints.filter((hint) => !hint.early));
+    await settle(this.#controller.name, context, await runTasks(this.#reconciler, context, tasks));
   }
 
   async #tick(): Promise<void> {

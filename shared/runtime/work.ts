@@ -38,19 +38,14 @@ export function mergeHints(hints: readonly Hint[]): Task[] {
   return [...tasks.values()];
 }
 
-export async function runTasks(
-  reconciler: Reconciler,
-  context: Context,
-  tasks: Task[],
-  mayStart: () => Promise<void>,
-): Promise<Result[]> {
+export async function runTasks(reconciler: Reconciler, context: Context, tasks: Task[]): Promise<Result[]> {
   const alone = ({ key, attempt }: Task) => key.kind === SWEEP.kind || attempt >= ALONE_FROM_ATTEMPT;
   const groups = [tasks.filter((task) => !alone(task)), ...tasks.filter(alone).map((task) => [task])];
   const overdue = once(context.signal, "abort").then(() => pause(GRACE_MS));
 
   async function run(keys: Key[]): Promise<Outcome[]> {
     if (context.signal.aborted) throw new Waiting("the invocation ran out of time");
-    await mayStart();
+    await context.mayGoOn();
     if (keys[0]?.kind !== SWEEP.kind) return reconciler.reconcile(context, keys);
     await reconciler.sweep(context);
     context.log.debug("swept");

@@ -1,4 +1,5 @@
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { envelope, toHints } from "../../shared/runtime/hint.ts";
 import { pause, timestamp } from "../../shared/time.ts";
 import { ec2Error, ec2Events, startEc2, throttled } from "../support/ec2.ts";
 import { nodesOf, SHUTDOWN, UNINITIALIZED } from "../support/ec2-nodes.ts";
@@ -270,6 +271,24 @@ describe("lifecycle", () => {
     deployed.stack.events.put(deployed.config.name, ec2Events.stateChange(id, "terminated", origin));
     await expect.poll(() => west.get("abroad")).toBeUndefined();
   });
+});
+
+test("a zone that is out holds up no Node of another, and costs none of its own", async () => {
+  const [[lost], [fresh]] = await Promise.all(["us-east-1c", "us-east-1a"].map((zone) => ec2.launch({ zone })));
+  onTestFinished(
+    ec2.inject(({ params }) => ([...params.values()].includes(lost.id) ? ec2Error("Unavailable", 503) : undefined)),
+  );
+  deployed.deliver = () => {};
+  onTestFinished(() => {
+    deployed.deliver = undefined;
+  });
+  await east.create("in-outage", { providerID: lost.providerId, ready: false });
+  await east.create("beside-outage", { providerID: fresh.providerId, taints });
+  const keys = ["in-outage", "beside-outage"].map((name) => ({ kind: "UnreadyNode", name }));
+  const body = JSON.stringify(envelope("Hint", toHints("cloudNodes", "east", keys)[0]));
+  await deployed.stack.invoke("cloud-nodes", { Records: [{ messageId: "1", body }] });
+  expect([await east.taints("beside-outage"), writesTo("in-outage")]).toEqual([[], []]);
+  await east.delete("in-outage");
 });
 
 describe.concurrent("over time", () => {
