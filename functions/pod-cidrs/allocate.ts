@@ -64,7 +64,7 @@ export async function allocate(scope: Scope, nodes: Wanting[]): Promise<Map<stri
       if (typeof chosen === "string") results.set(node.uid, chosen);
       else results.set(node.uid, usable(chosen) ? await assign(scope, node, chosen) : "look");
     };
-    await Promise.all([pMap(plans, carryOut, { concurrency: PATCHES_AT_ONCE }), opened.ledger.saveCursors()]);
+    await pMap(plans, carryOut, { concurrency: PATCHES_AT_ONCE });
     unregistered ||= !memberOf(opened.ledger.network, scope.cluster.name)?.waiting;
   }
 

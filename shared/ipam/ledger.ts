@@ -115,17 +115,15 @@ export class Ledger {
       const blocks = [...this.#freed, ...this.#recentlyFreed()].slice(0, FREED_KEPT);
       writes.push(put(this.#keys.freed, { blocks }, this.#read.get(this.#keys.freed.sk)));
     }
+    // A cursor only says where to look first, so it is left out when nothing else is written or there is no room.
+    for (const { key, after } of this.#cursors.values()) {
+      if (writes.length > 0 && writes.length < MAX_TRANSACTION)
+        writes.push(put(key, { after }, this.#read.get(key.sk)));
+    }
     if (writes.length > 0 || !guesses.has(this.network.sk)) {
       guesses.set(this.network.sk, { epoch: this.network.epoch, keys: [...this.#used.values()].slice(0, MAX_GUESSES) });
     }
     await this.#table.write(...writes);
-  }
-
-  /** A cursor only says where to look first, so it stays out of the transaction and may be lost. */
-  async saveCursors(): Promise<void> {
-    const save = ({ key, after }: { key: ItemKey; after: string }) =>
-      this.#table.write(put(key, { after }, this.#read.get(key.sk)));
-    await Promise.allSettled([...this.#cursors.values()].map(save));
   }
 
   #recentlyFreed(): string[] {

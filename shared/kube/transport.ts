@@ -113,6 +113,8 @@ export class Transport {
       headers: body ? { ...this.#headers, "content-type": contentType ?? "application/json" } : { ...this.#headers },
       body: body ? JSON.stringify(body) : null,
       signal,
+      // Left to itself, undici closes the connection after a DELETE with a body.
+      reset: false,
       headersTimeout: timeoutMs,
       bodyTimeout: timeoutMs,
     });

@@ -23,17 +23,19 @@ export function plainNodes({ random, checker }, cluster, population: number, per
   return {
     cluster,
     async step() {
-      const chosen = [...new Set(Array.from({ length: perStep }, () => random.pick(pool)))].map((name) => [
-        name,
-        random.chance(0.9),
-      ]);
-      const replace = async ([name, returns]) => {
-        if (uids.has(name)) await remove(name);
-        if (returns) uids.set(name, (await addNode(cluster, name)).metadata.uid);
-      };
-      await pMap(chosen, replace, { concurrency: 8 });
-      // Churn that outran the allocator would mostly delete Nodes that never had a CIDR.
-      for (let waited = 0; waited < patience && pool.filter((name) => !isServed(name)).length > perStep / 2; waited++)
+      // Churn that outran the allocator would only delete Nodes that never had a CIDR, so most of those are spared.
+      const chosen = [...new Set(Array.from({ length: perStep }, () => random.pick(pool)))]
+        .filter((name) => random.chance(0.05) || isServed(name))
+        .map((name) => [name, random.chance(0.9)]);
+      const leaving = chosen.map(([name]) => name).filter((name) => uids.has(name));
+      await pMap(leaving, remove, { concurrency: 32 });
+      const add = async ([name]) => uids.set(name, (await addNode(cluster, name)).metadata.uid);
+      await pMap(
+        chosen.filter(([, returns]) => returns),
+        add,
+        { concurrency: 32 },
+      );
+      for (let waited = 0; waited < patience && pool.filter((name) => !isServed(name)).length > perStep / 3; waited++)
         await pause(50);
     },
     /** Leaves room for everyone. */
@@ -42,10 +44,11 @@ export function plainNodes({ random, checker }, cluster, population: number, per
 }
 
 /** Nodes with instances: launched, made unready, stopped, terminated or deleted. */
-export function ec2Nodes({ random, checker, deployed, ec2, faults }, cluster) {
+export function ec2Nodes({ random, checker, deployed, ec2, faults }, cluster, routeTable) {
   const nodes = nodesOf(cluster);
   const running = [];
   const gone = [];
+  const beforeWipe = new Set();
   const announce = (id, state) => deployed.stack.events.put("default", ec2Events.stateChange(id, state));
   const isAnnounced = ({ name }) => noticesOf(deployed, name).length > 0;
 
@@ -85,13 +88,15 @@ export function ec2Nodes({ random, checker, deployed, ec2, faults }, cluster) {
       else {
         await nodes.setReady(node.name, false);
         await ec2.stop(node.id);
+        node.stopped = true;
         // A false or stale event must delete nothing.
         announce(node.id, random.pick(["stopped", "terminated"]));
       }
       await pause(1200);
     },
-    /** Their cache entries went with the table. */
+    /** Their cache entries, and the records of their routes, went with the table. */
     afterWipe() {
+      for (const { id } of [...running, ...gone]) beforeWipe.add(id);
       for (const node of gone) node.excused = true;
     },
     async check() {
@@ -103,6 +108,10 @@ export function ec2Nodes({ random, checker, deployed, ec2, faults }, cluster) {
         gone.filter((node) => !node.excused && !isAnnounced(node)),
         [],
         "lost notices",
+      );
+      await routeTable?.check(
+        running.map((node) => ({ ...node, cidrs: checker.live.get(node.uid).cidrs })),
+        beforeWipe,
       );
     },
   };

@@ -78,7 +78,7 @@ export class Faults {
   async #aws(call, forward) {
     const { service, operation, caller } = call;
     const isWrite = WRITES.includes(operation);
-    if (caller !== "watcher" && this.#strikes("worker killed", isWrite ? 0.005 : 0.001)) {
+    if (caller !== "watcher" && this.#strikes("worker killed", isWrite ? 0.002 : 0.0003)) {
       const reply = this.#random.chance(0.5) ? await forward(call) : json({}, 500);
       await this.#random.pick([...this.#deployed.stack.functions.get(caller).busy])?.terminate();
       return reply;

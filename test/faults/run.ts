@@ -1,5 +1,6 @@
 // One seeded fault run. The seed fixes every choice, but not the interleaving, so a failure may take a few tries to repeat.
 import assert from "node:assert/strict";
+import { CLUSTER_CIDRS } from "../../shared/ipam/cluster-cidr.ts";
 import { pause } from "../../shared/time.ts";
 import type { TestEc2 } from "../support/ec2.ts";
 import { assertConverged } from "../support/ipam.ts";
@@ -9,38 +10,62 @@ import type { World } from "../support/world.ts";
 import { Checker } from "./checker.ts";
 import { balancers, ec2Nodes, plainNodes, slices } from "./churn.ts";
 import { Faults } from "./faults.ts";
+import { newRouteTable } from "./route-table.ts";
 
 export const CLUSTERS = ["east", "west", "north"];
-const SWEEP_EVERY_MS = 10_000;
-const LONGEST_MS = 400_000;
+const SWEEP_EVERY_MS = 15_000;
+/** This only ends a run that is stuck. */
+const NO_PROGRESS_MS = 200_000;
 
-/** Every fifth seed has a range that the clusters can outgrow. North uses another mask in it. */
-function configFor(seed: number) {
+/**
+ * North uses another mask in the range. Odd seeds route east's Nodes, every fourth has north allocate from a pool
+ * that overlaps the range, and every fifth has a range that the clusters can outgrow.
+ */
+function configFor(seed: number, routeTable) {
   const clusterCidrs = [seed % 5 === 0 ? "10.0.0.0/16" : "10.0.0.0/15", "fd00::/48"];
   const podCidrs = (nodeMaskSizeIPv4) => ({ network: "prod", clusterCidrs, nodeMaskSizeIPv4 });
+  const routes = routeTable && { routeTableIds: [routeTable.id] };
   return {
-    concurrency: { clusters: 2, cloudNodes: 2, nodeCache: 2, balancer: 2, multiClusterService: 2 },
+    concurrency: { clusters: 2, cloudNodes: 2, routes: 2, nodeCache: 2, balancer: 2, multiClusterService: 2 },
     clusters: [
-      { name: "east", podCidrs: podCidrs(24), cloudNodes: { deleteGracePeriod: "1h" }, nodeCache: {}, balancer: {} },
+      {
+        name: "east",
+        podCidrs: podCidrs(24),
+        cloudNodes: { deleteGracePeriod: "1h" },
+        routes,
+        nodeCache: {},
+        balancer: {},
+      },
       { name: "west", podCidrs: podCidrs(24) },
-      { name: "north", podCidrs: podCidrs(26) },
+      { name: "north", podCidrs: { ...podCidrs(26), pools: seed % 4 === 0 } },
     ],
     multiClusterService: { hub: "east", healthWindow: "1s" },
   };
 }
 
+const POOL = {
+  apiVersion: CLUSTER_CIDRS.apiVersion,
+  kind: CLUSTER_CIDRS.kind,
+  metadata: { name: "overlapping" },
+  spec: { ipv4: "10.0.128.0/17", perNodeHostBits: 5 },
+};
+
 /** Rejects, naming the seed, on any violation or if two sweeps do not bring convergence. */
 export async function faultRun(world: World, ec2: TestEc2, seed: number, allocations: number) {
   const clusters = CLUSTERS.map((name) => world.clusters[name]);
   const [east, west, north] = clusters;
-  const deployed = await world.deploy(configFor(seed), { ec2: ec2.url });
+  const routeTable = seed % 2 === 1 ? await newRouteTable(ec2) : undefined;
+  const deployed = await world.deploy(configFor(seed, routeTable), { ec2: ec2.url });
+  if (deployed.config.clusters[2].podCidrs.pools)
+    await north.kube.patch(CLUSTER_CIDRS, POOL.metadata, POOL, { type: "apply" });
+  const population = Math.min(190, Math.ceil(allocations / 8));
   const checker = await new Checker().watch(clusters);
   const faults = new Faults(seeded(`${seed}/faults`));
   const stage = (name) => ({ world, deployed, ec2, checker, faults, random: seeded(`${seed}/${name}`) });
   const loads = [
-    plainNodes(stage("west"), west, 190, 150),
-    plainNodes(stage("north"), north, 190, 150),
-    ec2Nodes(stage("ec2"), east),
+    plainNodes(stage("west"), west, population, population),
+    plainNodes(stage("north"), north, population, population),
+    ec2Nodes(stage("ec2"), east, routeTable),
     await balancers(stage("balancer"), east, `balancer-${seed}`),
     await slices(stage("slices"), west, `slices-${seed}`),
   ];
@@ -69,7 +94,7 @@ export async function faultRun(world: World, ec2: TestEc2, seed: number, allocat
 }
 
 async function churn({ world, deployed, checker, faults, random }, loads, allocations: number) {
-  const deadline = Date.now() + LONGEST_MS;
+  let progress = { allocations: 0, at: Date.now() };
   const steps = new Map(loads.map((load) => [load, Promise.resolve()]));
   const down = new Set();
   const upheavals = [
@@ -106,7 +131,8 @@ async function churn({ world, deployed, checker, faults, random }, loads, alloca
     ...loads.map((load) => repeat(() => steps.set(load, down.has(load.cluster) ? pause(100) : load.step()).get(load))),
     repeat(async () => {
       for (let waited = 0; waited < SWEEP_EVERY_MS && goesOn(); waited += 100) await pause(100);
-      assert.ok(Date.now() < deadline, `only ${checker.allocations} allocations were made`);
+      if (checker.allocations > progress.allocations) progress = { allocations: checker.allocations, at: Date.now() };
+      assert.ok(Date.now() - progress.at < NO_PROGRESS_MS, `it is stuck after ${checker.allocations} allocations`);
       deployed.tick();
       world.clusters[random.pick(CLUSTERS)].proxy.cutWatches();
     }),

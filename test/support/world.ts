@@ -1,10 +1,15 @@
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { DeleteTableCommand, DynamoDBClient } from "@aws-sdk/client-dynamodb";
+import { DeleteTableCommand, DynamoDBClient, ListTablesCommand } from "@aws-sdk/client-dynamodb";
 import { stringify } from "yaml";
+import { CONTROLLERS } from "../../infra/controllers.ts";
 import { LOCAL_CREDENTIALS } from "../../infra/local/call.ts";
 import { type DynamoDb, startDynamoDb } from "../../infra/local/dynamodb.ts";
+import { buildBundles } from "../../infra/stack/bundle.ts";
+import { entryOf } from "../../infra/stack/controller.ts";
+import { WATCHER_ENTRY } from "../../infra/stack/watcher.ts";
+import { WEBHOOK_ENTRY } from "../../infra/stack/webhook.ts";
 import { Cluster, startEtcd } from "./cluster.ts";
 import { Deployed, type Faults } from "./deployed.ts";
 
@@ -18,11 +23,15 @@ export interface DeployOptions extends Faults {
   takeOver?: boolean;
 }
 
+/** A JVM is slow to start and to warm, so the worlds of one process share it. It ends with the process. */
+let dynamoDb: Promise<DynamoDb> | undefined;
+
 /** Real API servers and DynamoDB Local, on which stacks are deployed one after another. */
 export class World {
   dir: string;
   clusters: Record<string, Cluster> = {};
   dynamoDb: DynamoDb;
+  dynamoDbClient: DynamoDBClient;
   deployments: Deployed[] = [];
   #etcd;
 
@@ -33,7 +42,12 @@ export class World {
       for (const name of names) this.clusters[name] = new Cluster(name, this.dir, this.#etcd.url);
       await Promise.all(Object.values(this.clusters).map((cluster) => cluster.start()));
     };
-    [this.dynamoDb] = await Promise.all([startDynamoDb(), startClusters()]);
+    dynamoDb ??= startDynamoDb();
+    [this.dynamoDb] = await Promise.all([dynamoDb, startClusters()]);
+    const connection = { endpoint: this.dynamoDb.url, region: "us-east-1", credentials: LOCAL_CREDENTIALS };
+    this.dynamoDbClient = new DynamoDBClient(connection);
+    const { TableNames } = await this.dynamoDbClient.send(new ListTablesCommand());
+    for (const TableName of TableNames) await this.dynamoDbClient.send(new DeleteTableCommand({ TableName }));
     return this;
   }
 
@@ -51,14 +65,12 @@ export class World {
   /** Stops the stack that is running and starts another, as a new deployment would. The table stays. */
   async deploy(config, { direct, intercept, deliver, ...options }: DeployOptions = {}) {
     await this.deployments.at(-1)?.stop();
+    // Once for all is far cheaper than a few for each configuration.
+    buildBundles([...CONTROLLERS.map(entryOf), WATCHER_ENTRY, WEBHOOK_ENTRY]);
     const deployed = new Deployed(this.configure(config, { direct }), { intercept, deliver });
     this.deployments.push(deployed);
     await deployed.start(this.dynamoDb.url, options);
     return deployed;
-  }
-
-  get dynamoDbClient() {
-    return new DynamoDBClient({ endpoint: this.dynamoDb.url, region: "us-east-1", credentials: LOCAL_CREDENTIALS });
   }
 
   /** Stops the stack, drops its table and resets the clusters. Returns whatever went wrong behind the scenes. */
@@ -79,7 +91,7 @@ export class World {
 
   async stop() {
     for (const deployed of this.deployments) await deployed.stop();
-    await Promise.all([...Object.values(this.clusters).map((cluster) => cluster.close()), this.dynamoDb?.stop()]);
+    await Promise.all(Object.values(this.clusters).map((cluster) => cluster.close()));
     await this.#etcd?.stop();
     rmSync(this.dir, { recursive: true, force: true });
   }

@@ -1,6 +1,9 @@
-import { expect, test } from "vitest";
+import { createServer } from "node:http";
+import { expect, onTestFinished, test } from "vitest";
+import { listen } from "../../../infra/local/processes.ts";
 import { KubeClient } from "../../../shared/kube/client.ts";
 import { NODES } from "../../../shared/kube/resources.ts";
+import { Transport } from "../../../shared/kube/transport.ts";
 
 const page = (more) => ({
   metadata: { resourceVersion: "1", continue: more ? "next" : "" },
@@ -20,4 +23,17 @@ test("a cluster beyond the limit is refused by name, and one at it is listed who
 test("a list whose later page fails gives no partial answer", async () => {
   const pages = [page(true), { kind: "Status" }];
   await expect(new KubeClient(async () => pages.shift()).list(NODES)).rejects.toThrow("not a Kubernetes list");
+});
+
+test("deletes keep their connection", async () => {
+  const headers = [];
+  const server = createServer((request, response) => {
+    headers.push(request.headers.connection);
+    request.resume().on("end", () => response.end("{}"));
+  });
+  onTestFinished(() => server.close().closeAllConnections());
+  await new KubeClient(new Transport({ server: `http://127.0.0.1:${await listen(server)}` }).send).delete(NODES, {
+    name: "a",
+  });
+  expect(headers).toEqual(["keep-alive"]);
 });
