@@ -5,7 +5,7 @@ import { pack, unpack } from "./pack.ts";
 import type { Content } from "./slice-content.ts";
 
 /** DynamoDB takes 400 KB in an item, and 100 items or 4 MB in a transaction. */
-export const PART_BYTES = 350_000;
+const PART_BYTES = 350_000;
 const TRANSACTION_ITEMS = 90;
 const TRANSACTION_BYTES = 3_000_000;
 

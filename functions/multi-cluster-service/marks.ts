@@ -26,12 +26,9 @@ export const ANNOTATIONS = {
   digest: "outboard.dev/digest",
 } as const;
 
-export const CLAIMANT = "MultiClusterService";
+const CLAIMANT = "MultiClusterService";
 export const DISPATCHER = "endpointslice-dispatch-controller.karmada.io";
 const KARMADA_IMPORTER = "endpointslice-controller.karmada.io";
-
-/** Narrows a list of Services or slices to those that may be copies. `originOf` and `isSliceCopy` decide. */
-export const MANAGED_SELECTOR = `${LABELS.managed}=true`;
 
 export type Strings = Record<string, string>;
 

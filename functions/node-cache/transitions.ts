@@ -7,14 +7,14 @@ import type { NodeFacts, Owner } from "./facts.ts";
 
 export const HOUR_MS = 3_600_000;
 /** `seen` is this coarse so that a sweep over unchanged Nodes seldom writes. */
-export const SEEN_EVERY_MS = HOUR_MS / 2;
+const SEEN_EVERY_MS = HOUR_MS / 2;
 
 export interface Occasion {
   cluster: Pick<ClusterConfig, "name" | "nodeCache">;
   now: number;
 }
 
-export function destinationsOf({ nodeCache }: Occasion["cluster"]): Destination[] {
+function destinationsOf({ nodeCache }: Occasion["cluster"]): Destination[] {
   return ["bus", ...(["webhook", "dynatrace"] as const).filter((destination) => nodeCache?.[destination])];
 }
 

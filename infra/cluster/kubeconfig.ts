@@ -12,7 +12,7 @@ import { type Endpoint, Transport } from "../../shared/kube/transport.ts";
 type Source = Pick<ClusterConfig, "kubeconfig" | "context">;
 
 /** The files that kubectl would read. */
-export function kubeconfigFiles(named: string | undefined): string[] {
+function kubeconfigFiles(named: string | undefined): string[] {
   if (named) return [named];
   const listed = process.env.KUBECONFIG?.split(delimiter).filter((file) => existsSync(file)) ?? [];
   return listed.length > 0 ? listed : [join(homedir(), ".kube", "config")];

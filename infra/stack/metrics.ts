@@ -5,7 +5,7 @@ import { DEPLOYMENT_DIMENSION, type Metric, NAMESPACE, type Statistic } from "..
 
 const schemaOf = ({ dimensions }: Metric) => [DEPLOYMENT_DIMENSION, ...dimensions];
 
-export function plainMetric(deployment: string, { name }: Metric, statistic: Statistic, period: Duration) {
+function plainMetric(deployment: string, { name }: Metric, statistic: Statistic, period: Duration) {
   const dimensionsMap = { [DEPLOYMENT_DIMENSION]: deployment };
   const label = `${name} ${statistic}`;
   return new cloudwatch.Metric({ namespace: NAMESPACE, metricName: name, dimensionsMap, statistic, period, label });

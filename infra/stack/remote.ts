@@ -1,5 +1,6 @@
 // Both sides of reaching instances in another account or region.
 import { Stack } from "aws-cdk-lib";
+import { Alarm, MathExpression, Metric, TreatMissingData } from "aws-cdk-lib/aws-cloudwatch";
 import { CfnEventBusPolicy, EventBus, type EventPattern, Rule } from "aws-cdk-lib/aws-events";
 import { EventBus as EventBusTarget } from "aws-cdk-lib/aws-events-targets";
 import { AccountPrincipal, Role } from "aws-cdk-lib/aws-iam";
@@ -25,6 +26,8 @@ export interface OutboardRemoteProps {
 /** Goes beside the instances: the roles that the clusters' `roleArn`s name, and forwarding of EC2's events. */
 export class OutboardRemote extends Construct {
   readonly roles: Role[] = [];
+  /** Fires when an event could not be forwarded. Give it an action. Undefined if no controller needs events. */
+  readonly alarm: Alarm | undefined;
 
   constructor(
     scope: Construct,
@@ -56,13 +59,34 @@ export class OutboardRemote extends Construct {
       resourceName: resourceNames(config.name).bus,
     });
     const bus = EventBus.fromEventBusArn(this, "Home", arn);
-    const wanted = deployedControllers({ ...config, clusters });
-    for (const { name, awsEvents = {} } of wanted) {
-      for (const [event, eventPattern] of Object.entries<EventPattern>(awsEvents)) {
-        new Rule(this, `${name}${event}`, { eventPattern, targets: [new EventBusTarget(bus)] });
-      }
-    }
+    const rules = deployedControllers({ ...config, clusters }).flatMap(({ name, awsEvents = {} }) =>
+      Object.entries<EventPattern>(awsEvents).map(
+        ([event, eventPattern]) =>
+          new Rule(this, `${name}${event}`, { eventPattern, targets: [new EventBusTarget(bus)] }),
+      ),
+    );
+    this.alarm = rules.length > 0 ? alarmOnFailures(this, rules) : undefined;
   }
+}
+
+/** EventBridge drops what it may not deliver, without a retry, and no sweep finds a Spot warning again. */
+function alarmOnFailures(scope: Construct, rules: Rule[]): Alarm {
+  const failures = ({ ruleName: RuleName }: Rule) =>
+    new Metric({
+      namespace: "AWS/Events",
+      metricName: "FailedInvocations",
+      dimensionsMap: { RuleName },
+      statistic: "Sum",
+    });
+  const usingMetrics = Object.fromEntries(rules.map((rule, i) => [`rule${i}`, failures(rule)]));
+  return new Alarm(scope, "ForwardingFailed", {
+    alarmDescription:
+      "EC2's events are not reaching Outboard's bus. Check that its stack is deployed with this roleArn.",
+    metric: new MathExpression({ expression: `SUM([${Object.keys(usingMetrics).join(", ")}])`, usingMetrics }),
+    threshold: 1,
+    evaluationPeriods: 1,
+    treatMissingData: TreatMissingData.NOT_BREACHING,
+  });
 }
 
 /** Lets the accounts of the clusters' roles forward AWS's own events, and nothing else, to the bus. */

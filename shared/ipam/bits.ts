@@ -14,7 +14,7 @@ export interface Bits {
 }
 
 export const noBits = (): Bits => ({ taken: 0n, split: 0n, extra: {} });
-export const rootOf = (family: Family): Cidr => ({ family, first: 0n, prefix: 0 });
+const rootOf = (family: Family): Cidr => ({ family, first: 0n, prefix: 0 });
 export const ROOTS = [rootOf(4), rootOf(6)];
 export const bit = (cell: number) => 1n << BigInt(cell);
 

@@ -6,7 +6,7 @@ export const HINT = "Hint";
 /** Sent by the schedule: sweep every cluster. */
 export const TICK = "Tick";
 export const MESSAGE_FORMAT = 1;
-export const MAX_KEYS = 50;
+const MAX_KEYS = 50;
 
 export interface Key {
   /** A Kubernetes kind, or any other word that the controller gives to a piece of work. */

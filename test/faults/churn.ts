@@ -10,10 +10,11 @@ import { nodesOf, noticesOf, UNINITIALIZED } from "../support/ec2-nodes.ts";
 import { addNode, names } from "../support/ipam.ts";
 import { SharedService } from "../support/shared-service.ts";
 
-/** Nodes come and go under a fixed set of names, so that names and blocks are both reused. */
-export function plainNodes({ random, checker }, cluster, population: number, perStep: number, patience = 160) {
+/** Nodes come and go under a fixed set of names, so that names and blocks are both reused. `hasty` hardly waits for CIDRs. */
+export function plainNodes({ random, checker }, cluster, { population, perStep = population, hasty = false }) {
   const pool = names("n", population);
   const uids = new Map<string, string>();
+  const patience = hasty ? 20 : 160;
   const remove = async (name) => {
     checker.doomed.add(uids.get(name));
     await cluster.kube.delete(NODES, { name });
@@ -25,7 +26,7 @@ export function plainNodes({ random, checker }, cluster, population: number, per
     async step() {
       // Churn that outran the allocator would only delete Nodes that never had a CIDR, so most of those are spared.
       const chosen = [...new Set(Array.from({ length: perStep }, () => random.pick(pool)))]
-        .filter((name) => random.chance(0.05) || isServed(name))
+        .filter((name) => random.chance(hasty ? 1 : 0.05) || isServed(name))
         .map((name) => [name, random.chance(0.9)]);
       const leaving = chosen.map(([name]) => name).filter((name) => uids.has(name));
       await pMap(leaving, remove, { concurrency: 32 });

@@ -66,10 +66,8 @@ test.each(Object.entries(SABOTAGE))(
             .catch(() => {})
         );
     }
-    const loads = clusters.map((cluster) =>
-      plainNodes({ random, checker }, cluster, nodes.population, nodes.perStep, 40),
-    );
-    for (let round = 1; round <= 60 && checker.violations.length === 0; round++) {
+    const loads = clusters.map((cluster) => plainNodes({ random, checker }, cluster, { ...nodes, hasty: true }));
+    for (let round = 1; round <= 100 && checker.violations.length === 0; round++) {
       await Promise.all(loads.map((load) => load.step()));
       if (wipes && round % 3 === 0) await wipeTable(world);
     }

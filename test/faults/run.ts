@@ -63,8 +63,8 @@ export async function faultRun(world: World, ec2: TestEc2, seed: number, allocat
   const faults = new Faults(seeded(`${seed}/faults`));
   const stage = (name) => ({ world, deployed, ec2, checker, faults, random: seeded(`${seed}/${name}`) });
   const loads = [
-    plainNodes(stage("west"), west, population, population),
-    plainNodes(stage("north"), north, population, population),
+    plainNodes(stage("west"), west, { population }),
+    plainNodes(stage("north"), north, { population }),
     ec2Nodes(stage("ec2"), east, routeTable),
     await balancers(stage("balancer"), east, `balancer-${seed}`),
     await slices(stage("slices"), west, `slices-${seed}`),

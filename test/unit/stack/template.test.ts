@@ -53,6 +53,13 @@ test("the templates pass CloudFormation's validation and cdk-nag, which can fail
   expect(new AwsSolutionsChecks(app).validateScope(app).success).toBe(false);
 });
 
+test("one alarm covers every rule that forwards events", () => {
+  const [{ Metrics }] = propertiesOf(remote, "CloudWatch::Alarm");
+  const watched = Metrics.flatMap(({ MetricStat }) => MetricStat?.Metric.Dimensions[0].Value.Ref ?? []);
+  const rules = Object.keys(remote.Resources).filter((id) => remote.Resources[id].Type === "AWS::Events::Rule");
+  expect([watched.sort(), watched.length]).toEqual([rules.sort(), 4]);
+});
+
 test("50 clusters fit within the limits of CloudFormation, IAM and Lambda", () => {
   const longest = (values) => Math.max(...values.map((value) => JSON.stringify(value).length));
   expect(Object.keys(large.Resources).length).toBeLessThan(500);
