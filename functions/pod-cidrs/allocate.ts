@@ -52,20 +52,23 @@ export async function allocate(scope: Scope, nodes: Wanting[]): Promise<Map<stri
   // A lone Node is served sooner if the table is read meanwhile, but a turn must not be spent waiting for the cluster.
   if (ready.length >= TURN_FROM) await settled;
   if (scope.dryRun) return rehearse(scope, await open(scope, ready, reads), ready, decide, results);
+  const transactions = inTransactions(scope, ready, (batch) => open(scope, batch, reads), decide);
   let unregistered = false;
-  for await (const { opened, results: plans } of inTransactions(
-    scope,
-    ready,
-    (batch) => open(scope, batch, reads),
-    decide,
-  )) {
-    const usable = await stillUsable(scope, opened, plans);
-    const carryOut = async ([node, chosen]: (typeof plans)[number]) => {
-      if (typeof chosen === "string") results.set(node.uid, chosen);
-      else results.set(node.uid, usable(chosen) ? await assign(scope, node, chosen) : "look");
-    };
-    await pMap(plans, carryOut, { concurrency: PATCHES_AT_ONCE });
-    unregistered ||= !memberOf(opened.ledger.network, scope.cluster.name)?.waiting;
+  // One transaction's patches go out while the next is made.
+  let patching: Promise<unknown> | undefined;
+  try {
+    for await (const { opened, results: plans } of transactions) {
+      await patching;
+      const usable = await stillUsable(scope, opened, plans);
+      const carryOut = async ([node, chosen]: (typeof plans)[number]) => {
+        if (typeof chosen === "string") results.set(node.uid, chosen);
+        else results.set(node.uid, usable(chosen) ? await assign(scope, node, chosen) : "look");
+      };
+      patching = pMap(plans, carryOut, { concurrency: PATCHES_AT_ONCE });
+      unregistered ||= !memberOf(opened.ledger.network, scope.cluster.name)?.waiting;
+    }
+  } finally {
+    await patching;
   }
 
   const full = ready.filter(({ uid }) => results.get(uid) === "full");

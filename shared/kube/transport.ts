@@ -58,15 +58,23 @@ export class Transport {
 
   readonly send: Send = async (request) => {
     const timeoutMs = request.timeoutMs ?? DEFAULT_TIMEOUT_MS;
-    const timeout = AbortSignal.timeout(timeoutMs);
+    // `AbortSignal.timeout` would keep its timer after the answer, which shows in the profile of a burst.
+    const stop = new AbortController();
+    const abort = () => stop.abort();
+    const timer = setTimeout(abort, timeoutMs);
+    const { signal } = request;
     try {
-      const body = await this.#open(request, request.signal ? AbortSignal.any([timeout, request.signal]) : timeout);
-      return await body.json();
+      signal?.throwIfAborted();
+      signal?.addEventListener("abort", abort);
+      return await (await this.#open(request, stop.signal)).json();
     } catch (error) {
       if (error instanceof KubeError) throw error;
-      request.signal?.throwIfAborted();
-      const cause = timeout.aborted ? `no answer in ${timeoutMs / 1000} s` : messageOf(error);
+      signal?.throwIfAborted();
+      const cause = stop.signal.aborted ? `no answer in ${timeoutMs / 1000} s` : messageOf(error);
       throw new NoAnswer(`${request.method} ${request.path}: ${cause}`, { cause: error });
+    } finally {
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", abort);
     }
   };
 
