@@ -4,6 +4,7 @@ import type { Context } from "../../shared/runtime/reconciler.ts";
 import { Cached, pause } from "../../shared/time.ts";
 import { type FleetHealth, isDown } from "./health.ts";
 import { settingsOf } from "./members.ts";
+import { type ListSlices, sharedLists } from "./slice-lists.ts";
 import { readHealth, Store } from "./store.ts";
 
 const LINGER_MS = 25;
@@ -11,6 +12,7 @@ const LINGER_MS = 25;
 export interface Batch extends Context {
   store: Store;
   health: Cached<FleetHealth>;
+  listSlices: ListSlices;
 }
 
 export function batchOf(context: Context, services: number): Batch {
@@ -18,6 +20,7 @@ export function batchOf(context: Context, services: number): Batch {
     ...context,
     store: new Store(context),
     health: new Cached(() => readHealth(context.table)),
+    listSlices: sharedLists(context.kube),
     enqueue: services > 1 ? coalesced(context.enqueue) : context.enqueue,
   };
 }

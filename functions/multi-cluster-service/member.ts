@@ -5,7 +5,6 @@ import { Paused } from "../../shared/fleet/brake.ts";
 import { ClusterUnavailable } from "../../shared/fleet/connection.ts";
 import { hasCode, isGone } from "../../shared/kube/errors.ts";
 import { again, done, failed, type Outcome, terminal } from "../../shared/runtime/outcome.ts";
-import type { Context } from "../../shared/runtime/reconciler.ts";
 import { count } from "../../shared/telemetry/metrics.ts";
 import { applyService } from "./apply-service.ts";
 import { type Batch, healthForMember } from "./batch.ts";
@@ -21,7 +20,7 @@ import { startProbing } from "./probe.ts";
 import type { Report } from "./report.ts";
 import { SERVICES, type ServiceRef } from "./resources.ts";
 import { sceneOf } from "./scene.ts";
-import { listSlices, Refused, Skipped, Visit } from "./visit.ts";
+import { Refused, Skipped, Visit } from "./visit.ts";
 
 /** A refusal is tried again after these many seconds, and from then on by each sweep. */
 const RETRY_DELAYS = [2, 10, 30, 90];
@@ -120,9 +119,9 @@ function worst(outcomes: Outcome[]): Outcome {
 }
 
 /** A missing plan proves nothing, because the table may have been lost. Only the hub can say that copies must go. */
-async function reportStrays({ kube, config, cluster, enqueue }: Context, ref: ServiceRef): Promise<void> {
+async function reportStrays({ kube, config, cluster, enqueue, listSlices }: Batch, ref: ServiceRef): Promise<void> {
   const { hub } = settingsOf(config);
-  const [service, slices] = await Promise.all([kube.get(SERVICES, ref), listSlices(kube, ref)]);
+  const [service, slices] = await Promise.all([kube.get(SERVICES, ref), listSlices(ref)]);
   const live = service && !service.metadata.deletionTimestamp;
   const hasCopy = cluster.name !== hub && live && originOf(service.metadata, cluster.name);
   if (hasCopy || slices.some(({ metadata }) => isOurSlice(metadata))) await enqueue([keyFor("stray", ref, hub)]);

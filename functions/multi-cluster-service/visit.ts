@@ -1,14 +1,12 @@
 import { hasCode, isGone, isNotServed } from "../../shared/kube/errors.ts";
 import { type KubeObject, NAMESPACES, type Resource } from "../../shared/kube/resources.ts";
-import type { Context } from "../../shared/runtime/reconciler.ts";
 import { count } from "../../shared/telemetry/metrics.ts";
 import type { Batch } from "./batch.ts";
 import { isDown } from "./health.ts";
 import { JOBS, type Job } from "./keys.ts";
-import { LABELS } from "./marks.ts";
 import { metrics } from "./metrics.ts";
 import { NO_SLICE_API } from "./report.ts";
-import { idOf, SERVICES, type ServiceRef, SLICES, type Slice } from "./resources.ts";
+import { idOf, SERVICES, type ServiceRef, type Slice } from "./resources.ts";
 import { inConflict, mayConflict, type Scene } from "./scene.ts";
 import type { Store } from "./store.ts";
 
@@ -20,7 +18,7 @@ export class Skipped extends Error {}
 
 /** One pass of the jobs over one Service in one member. */
 export class Visit {
-  readonly context: Context;
+  readonly context: Batch;
   readonly store: Store;
   readonly scene: Scene;
   readonly ref: ServiceRef;
@@ -35,9 +33,13 @@ export class Visit {
   }
 
   get kube() {
+    this.#skipIfDown();
+    return this.context.kube;
+  }
+
+  #skipIfDown(): void {
     const health = this.scene.health.get(this.scene.cluster);
     if (isDown(health)) throw new Skipped(`it is ${health?.probe}`);
-    return this.context.kube;
   }
 
   /** Counts a write. One that the server found to change nothing is left out, or no pass would be the last. */
@@ -55,8 +57,9 @@ export class Visit {
   }
 
   async slices(): Promise<Slice[]> {
+    this.#skipIfDown();
     try {
-      return await listSlices(this.kube, this.ref);
+      return await this.context.listSlices(this.ref);
     } catch (error) {
       throw isNotServed(error) ? new Refused(NO_SLICE_API, { cause: error }) : error;
     }
@@ -76,9 +79,4 @@ export class Visit {
     });
     return this.context.dryRun ? undefined : this.kube.create(resource, body);
   }
-}
-
-/** A Service's name is a DNS label, which `reconcile` has checked, so it is safe in a selector. */
-export function listSlices(kube: Context["kube"], { namespace, name }: ServiceRef): Promise<Slice[]> {
-  return kube.list(SLICES, { namespace, labelSelector: `${LABELS.serviceName}=${name}` });
 }

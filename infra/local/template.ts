@@ -99,8 +99,11 @@ export class Template {
     const entries = Object.entries(value).map(([key, each]) => [key, this.#resolve(each)] as const);
     const [key = "", argument] = entries[0] ?? [];
     if (key === "Ref") return this.#identify(argument as string).ref;
-    if (key === "Fn::GetAtt" && (argument as string[])[1] === "Arn")
-      return this.#identify(`${argument}`.split(",")[0]).arn;
+    if (key === "Fn::GetAtt") {
+      const [id, attribute] = argument as string[];
+      if (attribute === "Arn") return this.#identify(id).arn;
+      if (attribute === "QueueName") return lastName(this.#identify(id).ref);
+    }
     if (key === "Fn::Join") return (argument as [string, string[]])[1].join((argument as [string])[0]);
     if (key.startsWith("Fn::")) throw new Error(`the local stack does not model ${JSON.stringify(value)}`);
     return Object.fromEntries(entries);
