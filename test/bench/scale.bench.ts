@@ -16,8 +16,10 @@ const SIZES = [500, 5000];
 /** Lambda gives a whole vCPU at this much memory, and a share of one below. */
 const MB_PER_VCPU = 1769;
 
+// getrusage's peak would be the parent's, which a child inherits.
 const RUNTIME = `
-const report = () => { console.error(JSON.stringify({ ...process.resourceUsage(), seconds: process.uptime() })); process.exit(); };
+const peak = () => parseInt(require("fs").readFileSync("/proc/self/status", "utf8").split("VmHWM:")[1]);
+const report = () => { console.error(JSON.stringify({ ...process.resourceUsage(), maxRSS: peak(), seconds: process.uptime() })); process.exit(); };
 process.on("SIGTERM", report);
 const deadline = Date.now() + 1000 * process.argv[2];
 require(process.env.LAMBDA_TASK_ROOT + "/index.cjs")
