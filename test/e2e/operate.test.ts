@@ -1,5 +1,9 @@
 // One deployment, broken in one way after another.
-import { beforeAll, expect, test } from "vitest";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { createInterface } from "node:readline";
+import { beforeAll, expect, onTestFinished, test } from "vitest";
+import { packagePath } from "../../infra/root.ts";
 import { Credentials } from "../../shared/fleet/credentials.ts";
 import { LEASE_KEY } from "../../shared/fleet/lease.ts";
 import { envelope } from "../../shared/runtime/hint.ts";
@@ -37,6 +41,18 @@ test("a healthy fleet shows as such, and the doctor finds nothing", async () => 
     /the watcher is running[\s\S]+east +watched +watch +podCidrs[\s\S]+podCidrs +0 +0 +\d+ +0[\s\S]+2 of 256 \/24s/,
   );
   expect(await findings()).toEqual([]);
+});
+
+test("status --watch reports again until it is interrupted", async () => {
+  const args = [packagePath("cli/main.ts"), "status", "--watch", "--local", "--config", deployed.file];
+  const child = spawn(process.execPath, args);
+  onTestFinished(() => child.kill());
+  const exited = once(child, "exit");
+  let reports = 0;
+  for await (const line of createInterface({ input: child.stdout })) {
+    if (line.includes("the watcher is running") && ++reports === 2) child.kill("SIGINT");
+  }
+  expect([reports, (await exited)[1]]).toEqual([2, "SIGINT"]);
 });
 
 test("a pause stops writes where it applies, and resuming adopts what happened meanwhile and catches up", async () => {
