@@ -105,8 +105,9 @@ async function inWorld(clusterNames: string[], measure) {
   const deploy = async () => {
     const deployed = await world.deploy(config, { direct: true });
     await deployed.idle();
-    await ours(deployed, clusters, 2);
-    return deployed;
+    const first = await ours(deployed, clusters, 1);
+    await ours(deployed, clusters, 1);
+    return { deployed, first };
   };
   return measure(clusters, deploy).finally(() => world.stop());
 }
@@ -117,7 +118,7 @@ export default async function (): Promise<Figure[]> {
     const lifted = await upstream(east, REPEATS, { "kube-api-qps": 5000, "kube-api-burst": 5000 });
     const limited = await upstream(east, 1);
     await clear(east);
-    const deployed = await deploy();
+    const { deployed, first } = await deploy();
     const near = await ours(deployed, [east], REPEATS);
     await single(east, 150);
     const latency = await single(east);
@@ -130,6 +131,7 @@ export default async function (): Promise<Figure[]> {
       { measure: "Burst: kube-controller-manager, defaults", value: limited.seconds, unit: "s" },
       { measure: "Burst: kube-controller-manager, limits lifted", value: lifted.seconds, unit: "s" },
       { measure: "Burst: Outboard", value: near.seconds, unit: "s" },
+      { measure: "Burst: Outboard, the first after a start", value: first.seconds, unit: "s" },
       { measure: "Burst: Outboard, simulated AWS latency", value: far.seconds, unit: "s" },
       { measure: "Speed against the defaults", value: limited.seconds / near.seconds, unit: "x", atLeast: 15 },
       { measure: "Time against lifted limits", value: near.seconds / lifted.seconds, unit: "x", atMost: 1.75 },
@@ -142,7 +144,7 @@ export default async function (): Promise<Figure[]> {
     ];
   });
   const shared = await inWorld(["east", "west", "north"], async (clusters, deploy) =>
-    ours(Object.assign(await deploy(), DISTANT), clusters, REPEATS),
+    ours(Object.assign((await deploy()).deployed, DISTANT), clusters, REPEATS),
   );
   return [
     ...alone,
