@@ -112,7 +112,8 @@ export class LocalStack {
     const total = () => reconcilers.reduce((sum, { invocations }) => sum + invocations, 0);
     for (const deadline = Date.now() + timeoutMs; Date.now() < deadline; ) {
       const [before, busy] = [total(), reconcilers.some((each) => each.busy.size > 0)];
-      await pause(busy ? 25 : quietMs);
+      // In steps, so that a stall of this process is not taken for quiet.
+      for (let waited = 0; waited < (busy ? 25 : quietMs); waited += 25) await pause(25);
       if (!busy && total() === before) return true;
     }
     return false;

@@ -102,14 +102,16 @@ describe("at rest", () => {
     const [first] = await shop.pods("app=web");
     expect(Date.parse(nextStartupDeadline)).toBe(Date.parse(first.metadata.creationTimestamp) + 3600_000);
     const timer = { kind: "Deadline", delay: 900, keys: [{ ...shop.ref("web"), version: nextStartupDeadline }] };
-    expect(queued(from)).toMatchObject([timer]);
+    // Pods that keep coming can also have the Balancer itself sent round again.
+    const timers = () => queued(from).filter(({ kind }) => kind === "Deadline");
+    expect(timers()).toMatchObject([timer]);
 
     // The queue cannot delay for an hour, so the timer comes early and goes round again. An outdated one ends.
     for (const version of [nextStartupDeadline, "2020-01-01T00:00:00Z"]) {
       await deployed.hint("balancer", "east", [{ kind: "Deadline", ...shop.ref("web"), version }]);
       await deployed.idle();
     }
-    await expect.poll(() => queued(from)).toMatchObject([timer, timer]);
+    await expect.poll(timers).toMatchObject([timer, timer]);
   });
 });
 

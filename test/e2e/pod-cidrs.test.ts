@@ -93,7 +93,7 @@ test("a full range gives CIDRNotAvailable, takes no family alone, and serves a w
   await removeNode(east, "a");
   await expect.poll(async () => (await cidrsOf(west, "waiting"))?.[1]).toBe("10.0.0.0/24");
   await converged(deployed.table, "prod", [east, west]);
-  expect(deployed.metric("CidrsReleased")).toEqual([1]);
+  await expect.poll(() => deployed.metric("CidrsReleased")).toEqual([1]);
 });
 
 test("a freed block is not the next one out, even where the search would start", async () => {
