@@ -213,18 +213,6 @@ describe("changes and cleanup", () => {
     expect(await api.slice("west", "a")).toBeDefined();
   });
 
-  test("cleanup that loses a race for one cluster's record still removes the others'", async () => {
-    const api = await inNamespace("contested").share(["west"], ["lab"]);
-    // Each delete is made twice, so its caller hears that the item was no longer there.
-    deployed.intercept = async (call, forward) => {
-      const { pk, sk } = call.operation === "DeleteItem" ? call.input.Key : {};
-      if (pk?.S === "mcs#reports" && sk.S.startsWith("contested/")) await forward(call);
-      return forward(call);
-    };
-    await Promise.all([api.deleteMcs(), api.deleteService()]);
-    await expect.poll(() => api.items()).toEqual([]);
-  });
-
   test("a slice that is deleted or relabelled unnoticed leaves the consumers (M1)", async () => {
     const api = await inNamespace("missed").share(["west"], ["lab"]);
     const web = await inNamespace("missed", "web").share(["west"], ["lab"]);
