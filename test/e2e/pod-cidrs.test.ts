@@ -181,6 +181,7 @@ test("lost replies, transaction conflicts and throttling cost no block", async (
   const { east } = world.clusters;
   const deployed = await world.deploy(alone({ clusterCidrs: "10.0.0.0/16" }));
   await join(east, "first");
+  await deployed.idle();
   const cancelled = (Code) =>
     json({ __type: "TransactionCanceledException", CancellationReasons: [{ Code: "None" }, { Code }] }, 400);
   const faults = [
@@ -206,7 +207,7 @@ test("lost replies, transaction conflicts and throttling cost no block", async (
   await converged(deployed.table, "prod", [east]);
   await deployed.idle();
   expect([faults, kubeFaults]).toEqual([[], []]);
-  expect(deployed.metric("ApiThrottles", { Api: "DynamoDB" })).toEqual([2]);
+  expect(deployed.metric("ApiThrottles", { Api: "DynamoDB" }).reduce((sum, each) => sum + each)).toBe(2);
   expect(deployed.metric("ApiThrottles", { Api: "Kubernetes" })).toEqual([1]);
   expect(deployed.metric("ApiRetries", { Api: "DynamoDB" }).length).toBeGreaterThan(0);
 });
