@@ -2,8 +2,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { defineConfig } from "vitest/config";
 import { BaseSequencer } from "vitest/node";
+import { OFFLINE_ENV } from "./infra/testing/offline.ts";
 import { metricCoverageReporter } from "./test/support/metric-coverage.ts";
-import { OFFLINE_ENV } from "./test/support/offline.ts";
 
 const samples = join(tmpdir(), `outboard-samples-${crypto.randomUUID()}`);
 

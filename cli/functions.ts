@@ -1,17 +1,28 @@
 // What the CLI asks of the deployed functions.
-import { GetFunctionUrlConfigCommand, InvokeCommand, LambdaClient } from "@aws-sdk/client-lambda";
-import { rulesFor } from "../infra/cluster/manifests.ts";
+import {
+  GetFunctionConfigurationCommand,
+  GetFunctionUrlConfigCommand,
+  InvokeCommand,
+  LambdaClient,
+} from "@aws-sdk/client-lambda";
+import pMap from "p-map";
 import { withDeadlines } from "../shared/aws/client.ts";
-import type { Config } from "../shared/config/schema.ts";
+import type { DescribeRequest, KnockRequest } from "../shared/clusters/handler.ts";
+import { HEALTH_CONTROLLER, type RbacRule } from "../shared/controller/definition.ts";
 import type { Reply } from "../shared/fleet/address.ts";
-import type { DescribeRequest, KnockRequest, ProbeRequest, ProbeResult, Right } from "../shared/fleet/probe.ts";
-import type { RbacRule } from "../shared/runtime/controller.ts";
+import { type Description, profileIn } from "../shared/fleet/description.ts";
+import type { ProbeRequest, ProbeResult, Right } from "../shared/fleet/probe.ts";
 import type { Target } from "./target.ts";
 
 type Deployment = Pick<Target, "aws" | "names">;
 
-async function ask<Answer>({ aws, names }: Deployment, request: object, timeoutMs = 70_000): Promise<Answer> {
-  const FunctionName = names.function("clusters");
+async function ask<Answer>(
+  { aws, names }: Deployment,
+  name: string,
+  request: object,
+  timeoutMs = 70_000,
+): Promise<Answer> {
+  const FunctionName = names.function(name);
   const command = new InvokeCommand({ FunctionName, Payload: JSON.stringify(request) });
   const { Payload, FunctionError } = await new LambdaClient(withDeadlines(aws, timeoutMs)).send(command);
   const answer = JSON.parse(Payload?.transformToString() || "{}");
@@ -21,19 +32,43 @@ async function ask<Answer>({ aws, names }: Deployment, request: object, timeoutM
   return answer;
 }
 
-export async function deployedConfig(deployment: Deployment): Promise<Config> {
-  return (await ask<{ config: Config }>(deployment, { describe: true } satisfies DescribeRequest, 10_000)).config;
+export function deployedDescription(deployment: Deployment): Promise<Description> {
+  return ask(deployment, HEALTH_CONTROLLER, { describe: true } satisfies DescribeRequest, 10_000);
 }
 
-/** Looks at a cluster from inside a deployed function, and checks each right that the deployed controllers need. */
-export function probe(target: Target, name: string): Promise<ProbeResult> {
-  const cluster = target.config.clusters.find((each) => each.name === name);
-  const rights = cluster ? rulesFor(cluster, target.config).flatMap(rightsIn) : [];
-  return ask(target, { probe: name, rights } satisfies ProbeRequest);
+/** Looks at a cluster from inside one identity's function, and checks these of its rights. */
+export function probeAs(
+  deployment: Deployment,
+  identity: string,
+  cluster: string,
+  rules: RbacRule[] = [],
+): Promise<ProbeResult> {
+  return ask(deployment, identity, { probe: cluster, rights: rules.flatMap(rightsIn) } satisfies ProbeRequest);
+}
+
+/** The same from inside every function that works on the cluster. It gives the first failure, or all that is denied. */
+export async function probe(target: Target, cluster: string): Promise<ProbeResult> {
+  const { [HEALTH_CONTROLLER]: own, ...others } = profileIn(target.description, cluster)?.rules ?? {};
+  const first = await probeAs(target, HEALTH_CONTROLLER, cluster, own);
+  if (first.state !== "reachable") return first;
+  const results = await pMap(Object.entries(others), ([identity, rules]) => probeAs(target, identity, cluster, rules), {
+    concurrency: 4,
+  });
+  const denied = [first, ...results].flatMap((result) => (result.state === "reachable" ? result.denied : []));
+  return results.find(({ state }) => state !== "reachable") ?? { state: "reachable", denied };
 }
 
 export async function knockFromFunction(deployment: Deployment, cluster: string): Promise<Reply[]> {
-  return (await ask<{ replies: Reply[] }>(deployment, { knock: cluster } satisfies KnockRequest)).replies;
+  return (await ask<{ replies: Reply[] }>(deployment, HEALTH_CONTROLLER, { knock: cluster } satisfies KnockRequest))
+    .replies;
+}
+
+/** The ARN of a function's role. */
+export async function roleOf({ aws, names }: Deployment, name: string): Promise<string> {
+  const command = new GetFunctionConfigurationCommand({ FunctionName: names.function(name) });
+  const { Role } = await new LambdaClient(withDeadlines(aws)).send(command);
+  if (!Role) throw new Error(`Lambda names no role for ${names.function(name)}`);
+  return Role;
 }
 
 export function rightsIn({ apiGroups, resources, verbs, resourceNames, namespace }: RbacRule): Right[] {
@@ -49,7 +84,7 @@ export function rightsIn({ apiGroups, resources, verbs, resourceNames, namespace
 export function describeRights(rights: Right[]): string {
   const describe = ({ verb, resource, subresource, namespace }: Right) =>
     `${verb} ${resource}${subresource ? `/${subresource}` : ""}${namespace ? ` in ${namespace}` : ""}`;
-  return rights.map(describe).join(", ");
+  return [...new Set(rights.map(describe))].join(", ");
 }
 
 export async function webhookUrl({ aws, names }: Target): Promise<string> {

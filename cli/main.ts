@@ -1,18 +1,22 @@
+import { existsSync } from "node:fs";
+import { parseArgs } from "node:util";
 import { Command, CommanderError } from "commander";
+import { loadConfig } from "../infra/config.ts";
 import { messageOf, UsageError } from "../shared/errors.ts";
-import { cidrs } from "./commands/cidrs.ts";
+import { warn } from "../shared/terminal.ts";
 import { connect } from "./commands/connect.ts";
+import { controllerCommands } from "./commands/controllers.ts";
 import { disconnect } from "./commands/disconnect.ts";
 import { doctor } from "./commands/doctor.ts";
 import { init } from "./commands/init.ts";
 import { local } from "./commands/local.ts";
 import { manifests } from "./commands/manifests.ts";
-import { nodes } from "./commands/nodes.ts";
+import { newController } from "./commands/new.ts";
 import { pauseAndResume } from "./commands/pause.ts";
 import { redrive } from "./commands/redrive.ts";
 import { resync } from "./commands/resync.ts";
 import { status } from "./commands/status.ts";
-import { warn } from "./output.ts";
+import { test } from "./commands/test.ts";
 
 const COMMANDS = [
   init,
@@ -21,12 +25,12 @@ const COMMANDS = [
   local,
   manifests,
   status,
-  cidrs,
-  nodes,
   doctor,
   pauseAndResume,
   resync,
   redrive,
+  newController,
+  test,
 ];
 
 const program = new Command("outboard")
@@ -39,7 +43,25 @@ for (const register of COMMANDS) register(program);
 // A reader such as `head` may leave early.
 process.stdout.on("error", (error: NodeJS.ErrnoException) => process.exit(error.code === "EPIPE" ? 0 : 1));
 
+/** The configuration says which further commands there are, so it is read before the arguments are. */
+async function addControllerCommands(): Promise<void> {
+  const {
+    values,
+    positionals: [name],
+  } = parseArgs({ options: { config: { type: "string" } }, strict: false });
+  if (program.commands.some((command) => command.name() === name)) return;
+  const file = String(values.config ?? "outboard.yaml");
+  let config = {};
+  try {
+    if (existsSync(file)) config = loadConfig(file);
+  } catch (error) {
+    if (name && name !== "help") throw error;
+  }
+  await controllerCommands(program, config);
+}
+
 try {
+  await addControllerCommands();
   await program.parseAsync();
 } catch (error) {
   if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : 2;

@@ -1,11 +1,11 @@
 // The controllers' queues, as the operating commands use them.
+
 import * as sqs from "@aws-sdk/client-sqs";
-import { deployedControllers } from "../infra/controllers.ts";
 import { withDeadlines } from "../shared/aws/client.ts";
 import { clusterNamed } from "../shared/config/lookup.ts";
-import type { Config } from "../shared/config/schema.ts";
 import { UsageError } from "../shared/errors.ts";
 import type { Scope } from "../shared/fleet/control.ts";
+import { profileIn } from "../shared/fleet/description.ts";
 import { kebab } from "../shared/names.ts";
 import { envelope, HINT, MESSAGE_FORMAT, SWEEP, TICK, toHints } from "../shared/runtime/hint.ts";
 import type { Target } from "./target.ts";
@@ -16,16 +16,24 @@ export const CONTROLLER_OPTION = [
   "only this controller, by its key in the configuration",
 ] as const;
 
+/** The names of those that run in a cluster, or without one anywhere. */
+export function controllersIn({ description }: Target, cluster?: string): string[] {
+  return cluster === undefined
+    ? description.controllers
+    : (profileIn(description, cluster)?.controllers.map(({ name }) => name) ?? []);
+}
+
 /** Checks `--cluster` and `--controller` against the configuration. */
-export function scopeFrom(config: Config, options: Scope): Scope {
-  const cluster = options.cluster === undefined ? undefined : clusterNamed(config, options.cluster);
-  const running = deployedControllers(config).filter((each) => !cluster || each.settings(cluster, config));
-  const controller = running.find(({ name }) => name === options.controller || kebab(name) === options.controller);
+export function scopeFrom(target: Target, options: Scope): Scope {
+  const cluster = options.cluster === undefined ? undefined : clusterNamed(target.config, options.cluster).name;
+  const running = controllersIn(target, cluster);
+  const controller = running.find((name) => name === options.controller || kebab(name) === options.controller);
   if (options.controller !== undefined && !controller) {
-    const names = running.map(({ name }) => name).join(", ");
-    throw new UsageError(`no controller ${JSON.stringify(options.controller)} runs there; choose from ${names}`);
+    throw new UsageError(
+      `no controller ${JSON.stringify(options.controller)} runs there; choose from ${running.join(", ")}`,
+    );
   }
-  return { ...(cluster && { cluster: cluster.name }), ...(controller && { controller: controller.name }) };
+  return { ...(cluster && { cluster }), ...(controller && { controller }) };
 }
 
 export class Queues {
@@ -51,9 +59,9 @@ export class Queues {
   }
 
   depths() {
-    const { config, names } = this.#target;
+    const { description, names } = this.#target;
     return Promise.all(
-      deployedControllers(config).map(async ({ name }) => {
+      description.controllers.map(async (name) => {
         const [queue, dead] = await Promise.all([
           this.describe(names.queue(name)),
           this.describe(names.deadLetters(name)),
@@ -66,17 +74,14 @@ export class Queues {
 
   /** Asks for sweeps now, and returns the controllers that were asked. It skips the bus, which may be what is broken. */
   async resync({ cluster, controller }: Scope): Promise<string[]> {
-    const { config, names } = this.#target;
-    const chosen = deployedControllers(config).filter(
-      (each) =>
-        (controller ?? each.name) === each.name && (!cluster || each.settings(clusterNamed(config, cluster), config)),
-    );
-    for (const { name } of chosen) {
+    const { names } = this.#target;
+    const chosen = controllersIn(this.#target, cluster).filter((name) => (controller ?? name) === name);
+    for (const name of chosen) {
       const [hint] = cluster ? toHints(name, cluster, [SWEEP]) : [];
       const MessageBody = JSON.stringify(hint ? envelope(HINT, hint) : envelope(TICK, { format: MESSAGE_FORMAT }));
       const { QueueUrl } = await this.client.send(new sqs.GetQueueUrlCommand({ QueueName: names.queue(name) }));
       await this.client.send(new sqs.SendMessageCommand({ QueueUrl, MessageBody }));
     }
-    return chosen.map(({ name }) => name);
+    return chosen;
   }
 }

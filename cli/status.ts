@@ -1,25 +1,25 @@
 // The state of a deployment, read from its table and queues alone.
-import { CONTROLLERS } from "../infra/controllers.ts";
+
 import type { ClusterConfig } from "../shared/config/schema.ts";
+import { HEALTH_CONTROLLER } from "../shared/controller/definition.ts";
 import { PAUSES_KEY, type Pauses } from "../shared/fleet/control.ts";
+import { profileIn } from "../shared/fleet/description.ts";
 import { LEASE_KEY, type Lease } from "../shared/fleet/lease.ts";
-import { controllersIn, isWatched } from "../shared/runtime/controller.ts";
-import { readNetworks } from "./networks.ts";
+import { WATCHER } from "../shared/names.ts";
 import { Queues } from "./queues.ts";
 import type { Target } from "./target.ts";
 
 export type Status = Awaited<ReturnType<typeof readStatus>>;
 
 export async function readStatus(target: Target) {
-  const { config, table, credentials } = target;
-  const [lease, pauses, queues, networks] = await Promise.all([
+  const { config, description, table, credentials } = target;
+  const [lease, pauses, queues] = await Promise.all([
     table.get<Lease>(LEASE_KEY),
     table.get<Pauses>(PAUSES_KEY),
     new Queues(target).depths(),
-    readNetworks(target),
   ]);
   const alive = lease !== undefined && lease.expiresAt > Date.now();
-  const watches = (cluster: ClusterConfig) => isWatched(CONTROLLERS, cluster, config);
+  const watches = (cluster: ClusterConfig) => profileIn(description, cluster.name)?.rules[WATCHER] !== undefined;
 
   async function stateOf(cluster: ClusterConfig): Promise<{ state: string; reason?: string | undefined }> {
     const reported = alive && Object.entries(lease.clusters).find(([name]) => name === cluster.name)?.[1];
@@ -34,9 +34,8 @@ export async function readStatus(target: Target) {
     name: cluster.name,
     ...(await stateOf(cluster)),
     events: cluster.events,
-    controllers: controllersIn(CONTROLLERS, cluster, config)
-      .filter(({ name }) => name !== "clusters")
-      .map(({ name, settings }) => ({ name, dryRun: settings(cluster, config)?.dryRun ?? false })),
+    controllers:
+      profileIn(description, cluster.name)?.controllers.filter(({ name }) => name !== HEALTH_CONTROLLER) ?? [],
   }));
   return {
     deployment: config.name,
@@ -44,6 +43,8 @@ export async function readStatus(target: Target) {
     paused: pauses?.scopes ?? [],
     clusters: await Promise.all(clusters),
     queues,
-    networks: networks.map(({ blocks: _, ...network }) => network),
+    stoppedWatches: (alive ? (lease.guests ?? []) : []).flatMap(({ name, failure }) =>
+      failure ? [{ controller: name, reason: failure }] : [],
+    ),
   };
 }

@@ -1,16 +1,18 @@
 // The deployment that a command acts on.
 import { GetCallerIdentityCommand, STSClient } from "@aws-sdk/client-sts";
 import type { Command } from "commander";
+import { describeDeployment } from "../infra/cluster/profile.ts";
+import { loadConfig } from "../infra/config.ts";
 import { findRunning } from "../infra/local/running.ts";
 import { type AwsOptions, errorName, withDeadlines } from "../shared/aws/client.ts";
 import { Table } from "../shared/aws/table.ts";
-import { loadConfig } from "../shared/config/load.ts";
 import type { ClusterConfig, Config } from "../shared/config/schema.ts";
 import { messageOf, UsageError } from "../shared/errors.ts";
 import { Credentials } from "../shared/fleet/credentials.ts";
+import type { Description } from "../shared/fleet/description.ts";
 import { awsOwner, localOwner, resourceNames } from "../shared/names.ts";
-import { deployedConfig } from "./functions.ts";
-import { warn } from "./output.ts";
+import { warn } from "../shared/terminal.ts";
+import { deployedDescription } from "./functions.ts";
 
 export interface TargetOptions {
   config: string;
@@ -21,6 +23,7 @@ export interface TargetOptions {
 export interface Target {
   /** What is deployed. Only if that could not be had is it the file's. */
   config: Config;
+  description: Description;
   /** The operator's file, which may be older or newer. */
   file: Config;
   /** Why the deployment could not be asked for its configuration, if so. */
@@ -74,17 +77,17 @@ async function openTarget({ config: file, local = false }: TargetOptions): Promi
   const aws = local ? await findRunning(file) : {};
   if (!aws) throw new Error(`no outboard local is running with ${file}; start it, or leave out --local`);
   const names = resourceNames(written.name);
-  let [config, unconfirmed]: [Config, string | undefined] = [written, undefined];
-  try {
-    config = await deployedConfig({ aws, names });
-  } catch (error) {
+  let unconfirmed: string | undefined;
+  const description = await deployedDescription({ aws, names }).catch((error: unknown) => {
     if (isMissing(error)) throw notDeployed(written, error);
     // A pause must work even when no function does.
     unconfirmed = messageOf(error);
     warn(`could not ask the deployment for its configuration, so ${file} stands in, and may differ: ${unconfirmed}`);
-  }
+    return describeDeployment(written);
+  });
   return {
-    config,
+    config: description.config,
+    description,
     file: written,
     unconfirmed,
     names,

@@ -1,9 +1,9 @@
 // The CDK app: `cdk deploy -c config=PATH`.
 import { resolve } from "node:path";
 import { App } from "aws-cdk-lib";
-import { loadConfig } from "../shared/config/load.ts";
 import { UsageError } from "../shared/errors.ts";
 import { printable } from "../shared/text.ts";
+import { loadConfig } from "./config.ts";
 import { OutboardStack } from "./stack/stack.ts";
 
 try {

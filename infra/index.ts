@@ -1,6 +1,6 @@
 // The package's public surface.
-export { ConfigError, loadConfig, parseConfig } from "../shared/config/load.ts";
-export type { Config } from "../shared/config/schema.ts";
+export { type Config, ConfigError, loadConfig, parseConfig } from "./config.ts";
+export type { IController } from "./stack/controller.ts";
 export { Outboard, type OutboardProps } from "./stack/outboard.ts";
 export { OutboardRemote, type OutboardRemoteProps } from "./stack/remote.ts";
 export { OutboardStack } from "./stack/stack.ts";

@@ -3,13 +3,26 @@ export function resourceNames(deployment: string) {
   return {
     table: deployment,
     bus: deployment,
-    function: (job: string) => `${deployment}-${kebab(job)}`,
+    function: (name: string) => `${deployment}-${kebab(name)}`,
     queue: (controller: string) => `${deployment}-${kebab(controller)}`,
     deadLetters: (controller: string) => `${deployment}-${kebab(controller)}-dead`,
     /** Roles are global, and one account may hold a deployment of this name in each region. */
     eksRole: (region: string) => `${deployment}-${region}-eks`,
+    /** Holds the credential that all functions share, until `connect` has given each its own. */
     secret: (cluster: string) => `${deployment}/clusters/${cluster}/credential`,
+    /** A parameter's name may not start with "aws" or "ssm", as a deployment's may. */
+    clusterParameter: (cluster: string) => `/outboard/${deployment}/clusters/${cluster}`,
+    identityParameter: (identity: string, cluster: string) =>
+      `/outboard/${deployment}/identities/${kebab(identity)}/${cluster}`,
   };
+}
+
+/** The watcher's name as a function, and as an identity in the clusters. */
+export const WATCHER = "watcher";
+
+/** A role in another account tells the functions that assume it apart by this. The CLI has no identity. */
+export function sessionNameOf(identity: string | undefined): string {
+  return identity ? `outboard-${kebab(identity)}` : "outboard";
 }
 
 export function kebab(name: string): string {

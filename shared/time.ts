@@ -13,8 +13,8 @@ export async function within<T>(ms: number, promise: Promise<T>): Promise<T | un
 }
 
 /** An exponential delay, jittered over its upper half. The first attempt is 0. */
-export function backoff(attempt: number, base: number, cap: number): number {
-  return Math.min(cap, base * 2 ** attempt) * (0.5 + Math.random() / 2);
+export function backoff(attempt: number, base: number, cap: number, jitter = Math.random()): number {
+  return Math.min(cap, base * 2 ** attempt) * (0.5 + jitter / 2);
 }
 
 /** Kubernetes timestamps have whole seconds. */
@@ -24,6 +24,23 @@ export function timestamp(ms = Date.now()): string {
 
 export function secondsSince(time: string | undefined): number {
   return time ? (Date.now() - Date.parse(time)) / 1000 : 0;
+}
+
+/** Gathers the calls that are made in one turn of the event loop into one, which begins after all of them. */
+export function batched<Item, Result>(run: (items: Item[]) => Promise<Result>): (item: Item) => Promise<Result> {
+  let open: { items: Item[]; result: Promise<Result> } | undefined;
+  return (item) => {
+    if (!open) {
+      const items: Item[] = [];
+      const result = new Promise(setImmediate).then(() => {
+        open = undefined;
+        return run(items);
+      });
+      open = { items, result };
+    }
+    open.items.push(item);
+    return open.result;
+  };
 }
 
 /** Shares one load between callers and keeps its result for a while. A failure is not kept. */

@@ -1,24 +1,28 @@
 import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
+import { isDeepStrictEqual } from "node:util";
 import type { Command } from "commander";
-import { apply, install, issueToken, prune, requireOurs } from "../../infra/cluster/install.ts";
+import { apply, install, issueTokens, prune, pruneIdentities, requireOurs } from "../../infra/cluster/install.ts";
 import { endpointOf, loadKubeconfig, withKube } from "../../infra/cluster/kubeconfig.ts";
 import { type Consent, takeOwnership } from "../../infra/cluster/ownership.ts";
+import { profileOf } from "../../infra/cluster/profile.ts";
 import { WEBHOOKS, webhookFor } from "../../infra/cluster/webhook.ts";
 import { describeDifference, differences } from "../../shared/config/drift.ts";
 import { clusterNamed } from "../../shared/config/lookup.ts";
 import type { ClusterConfig } from "../../shared/config/schema.ts";
+import { HEALTH_CONTROLLER } from "../../shared/controller/definition.ts";
 import { messageOf, UsageError } from "../../shared/errors.ts";
 import { addressOf } from "../../shared/fleet/address.ts";
+import { profileIn } from "../../shared/fleet/description.ts";
 import { type Pin, pinKey, secretDigest } from "../../shared/fleet/pin.ts";
-import { requireAdoption } from "../../shared/ipam/membership.ts";
+import { breakTenure } from "../../shared/fleet/tenure.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import type { Endpoint } from "../../shared/kube/transport.ts";
+import { say, warn } from "../../shared/terminal.ts";
 import { pause } from "../../shared/time.ts";
-import { eksAccessOf, setAccessEntry } from "../eks.ts";
-import { describeRights, probe, webhookUrl } from "../functions.ts";
+import { AccessEntries } from "../eks.ts";
+import { describeRights, probe, probeAs, webhookUrl } from "../functions.ts";
 import { lossesIn } from "../losses.ts";
-import { say, warn } from "../output.ts";
 import { CLUSTER_OPTION, Queues } from "../queues.ts";
 import { accessTo, operating, ownerOf, requireConfirmed, type Target, withTarget } from "../target.ts";
 
@@ -76,13 +80,13 @@ interface Joining {
 async function connectOne(target: Target, { cluster, kube, endpoint, owner }: Joining, options: Options) {
   const { config, file, table, credentials } = target;
   const { name } = cluster;
-  if (!config.clusters.some((each) => each.name === name) || !(await credentials.exists(name))) {
+  if (!config.clusters.some((each) => each.name === name)) {
     throw new Error(`the deployment ${owner} does not have it; deploy first`);
   }
   refuseLosses(target, name);
   if (!(cluster.server ?? endpoint.server).startsWith("https:")) throw new Error("its server is not an https:// URL");
-  const previous = await credentials.read(name);
-  const stillReached = async () => (await probe(target, name)).state === "reachable";
+  const previous = await credentials.readAll(name);
+  const stillReached = async () => (await probeAs(target, HEALTH_CONTROLLER, name)).state === "reachable";
   const uid = await takeOwnership({ config, owner, table, stillReached }, name, kube, endpoint, options);
   for (const crd of await install(kube, cluster, file, options)) {
     say(
@@ -90,27 +94,32 @@ async function connectOne(target: Target, { cluster, kube, endpoint, owner }: Jo
     );
   }
 
-  const eks = await eksAccessOf(target, cluster);
-  if (eks) await setAccessEntry(target, cluster, eks, true);
-  const token = eks ? undefined : await issueToken(kube);
-  const isRotation = previous.state === "connected" && previous.uid === uid && !options.takeOver;
-  if (!isRotation) await requireAdoption(table, (member) => member === name);
+  const identities = Object.keys(profileOf(cluster, file).rules);
+  const entries = await AccessEntries.of(target, cluster);
+  const token = entries ? undefined : await issueTokens(kube, identities);
+  // A controller that the file has, and the deployment has not yet, gets its entry from the next connect.
+  const deployed = identities.filter((identity) => profileIn(target.description, name)?.rules[identity]);
+  const proofs = token?.proofs ?? (await entries?.create(deployed)) ?? {};
+  const isRotation = previous.credential.state === "connected" && previous.credential.uid === uid && !options.takeOver;
+  if (!isRotation) await breakTenure(table, target.description.tenured, name);
   // Of the operator's kubeconfig, only the way to the server is kept.
-  const stored = { ...addressOf(endpoint), authorization: token?.authorization };
-  await credentials.write(name, { state: "connected", uid, endpoint: stored, eks, expiresAt: token?.expiresAt });
+  const way = { endpoint: addressOf(endpoint), eks: entries?.access, expiresAt: token?.expiresAt };
+  await credentials.write(name, { state: "connected", uid, ...way, identities: Object.keys(proofs) }, proofs);
 
   const problem = await problemOf(target, cluster).catch(messageOf);
-  if (problem && isRotation) await credentials.write(name, previous);
+  if (problem && isRotation) await credentials.write(name, previous.credential, previous.proofs);
   if (problem) {
-    const blocking = cluster.podCidrs ? " Until it can, or you disconnect it, the cluster blocks its network." : "";
-    throw new Error(
-      `a deployed function cannot use it: ${problem}.${isRotation ? " The old credential stays." : blocking}`,
-    );
+    const aftermath = isRotation
+      ? "The old credential stays."
+      : "Until it can, or you disconnect it, the cluster may block others that depend on it.";
+    throw new Error(`a deployed function cannot use it: ${problem}. ${aftermath}`);
   }
-  // Another operator may have stored an earlier token since.
-  const current = await credentials.read(name);
-  if (current.state === "connected" && current.endpoint.authorization === token?.authorization)
+  // Another operator may have stored earlier tokens since.
+  if (isDeepStrictEqual((await credentials.readAll(name)).proofs, proofs)) {
     await token?.revokeOthers();
+    await entries?.delete(previous, proofs);
+    await pruneIdentities(kube, cluster, file);
+  }
   if (token?.expiresAt && Date.parse(token.expiresAt) - Date.now() < SHORT_LIVED_MS) {
     warn(`${name}: the API server limits tokens, so connect it again before ${token.expiresAt}`);
   }
@@ -118,8 +127,8 @@ async function connectOne(target: Target, { cluster, kube, endpoint, owner }: Jo
   await new Queues(target).resync({ cluster: name });
 }
 
-function refuseLosses({ file, config }: Target, name: string): void {
-  const losses = lossesIn(name, file, config);
+function refuseLosses({ file, config, description }: Target, name: string): void {
+  const losses = lossesIn(name, file, description);
   if (losses.length === 0) return;
   const keys = differences(file, config).filter(({ cluster = name }) => cluster === name);
   throw new Error(

@@ -2,15 +2,17 @@ import { createInterface } from "node:readline";
 import type { Command } from "commander";
 import { inCluster } from "../../infra/cluster/kubeconfig.ts";
 import { clusterNamed } from "../../shared/config/lookup.ts";
+import type { Step } from "../../shared/controller/cli.ts";
 import { UsageError } from "../../shared/errors.ts";
 import { type Whereabouts, whereaboutsKey, whereaboutsOf } from "../../shared/fleet/address.ts";
 import { readClusterUid, readMarker } from "../../shared/fleet/marker.ts";
 import { type Pin, pinKey } from "../../shared/fleet/pin.ts";
-import { requireAdoption } from "../../shared/ipam/membership.ts";
-import { eksAccessOf, setAccessEntry } from "../eks.ts";
-import { clusterSteps, isCarriedOn, runningInstances, type Step, tableSteps } from "../leave.ts";
+import { breakTenure } from "../../shared/fleet/tenure.ts";
+import { say } from "../../shared/terminal.ts";
+import { AccessEntries } from "../eks.ts";
+import { clusterSteps, successorOf, tableSteps } from "../leave.ts";
 import { signsOfLife } from "../liveness.ts";
-import { say } from "../output.ts";
+import { fromEach } from "../plugins.ts";
 import { Queues } from "../queues.ts";
 import { accessTo, operating, ownerOf, requireConfirmed, type Target, withTarget } from "../target.ts";
 
@@ -33,11 +35,11 @@ async function leave(target: Target, options: Options): Promise<void> {
   // One that has been deployed away can still be cleaned, with the file that had it.
   const isDeployed = target.config.clusters.some(({ name }) => name === options.cluster);
   const cluster = clusterNamed(isDeployed ? target.config : target.file, options.cluster);
-  const isHub = target.config.multiClusterService?.hub === cluster.name;
-  const [owner, pin, eks] = await Promise.all([
+  const [owner, pin, entries, stored] = await Promise.all([
     ownerOf(target),
     target.table.get<Pin>(pinKey(cluster.name)),
-    eksAccessOf(target, cluster),
+    AccessEntries.of(target, cluster),
+    target.credentials.readAll(cluster.name),
   ]);
   await inCluster(accessTo(target, cluster.name), async (kube) => {
     const [uid, marker] = await Promise.all([readClusterUid(kube), readMarker(kube)]);
@@ -46,19 +48,16 @@ async function leave(target: Target, options: Options): Promise<void> {
     if (!pin && !marker) throw new Error(`cluster ${cluster.name} is not connected`);
     const isOurs = !marker || (marker.owner === owner && marker.cluster === cluster.name);
     if (!isOurs) say(`The cluster now belongs to ${marker.owner}, as ${marker.cluster}, so nothing in it is touched.`);
-    const entry = eks
-      ? [{ what: "delete our EKS access entry", run: () => setAccessEntry(target, cluster, eks, false) }]
-      : [];
     await carryOut(
       [
+        // The credential says which entries there are, so they go first.
+        ...(entries ? [{ what: "delete our EKS access entries", run: () => entries.delete(stored) }] : []),
         cutOff(target, cluster.name),
-        ...entry,
-        ...(isOurs ? await clusterSteps(kube, cluster.name, isHub, marker) : []),
+        ...(isOurs ? await clusterSteps(target, kube, cluster, marker) : []),
       ],
       options,
     );
   });
-  if (isHub) say("It was the hub: the members keep their copies until they are disconnected too.");
   say("Its Nodes keep their CIDRs, so its claims and routes stay. Once it is destroyed, release them with --gone.");
 }
 
@@ -70,10 +69,13 @@ async function forget(target: Target, options: Options): Promise<void> {
     throw new UsageError(`the deployment knows no cluster named ${JSON.stringify(name)}`);
   }
 
-  const successor = await isCarriedOn(target, name);
+  const successor = await successorOf(target, name);
   if (successor) say(`It goes on as ${successor}, which holds its own claims on the same blocks.`);
   else {
-    const replies = [...(await signsOfLife(target, name)), ...(await runningInstances(target, name))];
+    const replies = [
+      ...(await signsOfLife(target, name)),
+      ...(await fromEach(target, (plugin, context) => plugin.signsOfLife?.(context, name))),
+    ];
     const list = (some: typeof replies) => some.map(({ detail }) => `\n  - ${detail}`).join("");
     const answers = replies.filter(({ answered }) => answered);
     if (answers.length > 0) {
@@ -92,7 +94,7 @@ async function forget(target: Target, options: Options): Promise<void> {
   await new Queues(target).resync({});
 }
 
-function cutOff({ credentials, table, config }: Target, name: string): Step {
+function cutOff({ credentials, table, config, description }: Target, name: string): Step {
   return {
     what: "erase its stored credential",
     async run() {
@@ -103,9 +105,9 @@ function cutOff({ credentials, table, config }: Target, name: string): Step {
         const whereabouts = whereaboutsOf(credential.endpoint, cluster);
         await table.update<Whereabouts>(whereaboutsKey(name), (known) => (known ? undefined : whereabouts));
       }
-      if (await credentials.exists(name)) await credentials.write(name, { state: "disconnected" });
+      await credentials.write(name, { state: "disconnected" });
       await table.update<Pin>(pinKey(name), (pin) => (pin?.webhookDigest ? { uid: pin.uid } : undefined));
-      await requireAdoption(table, (member) => member === name);
+      await breakTenure(table, description.tenured, name);
     },
   };
 }

@@ -2,11 +2,13 @@ import type { Command } from "commander";
 import pMap from "p-map";
 import { clusterNamed } from "../../shared/config/lookup.ts";
 import type { ClusterConfig } from "../../shared/config/schema.ts";
+import type { Finding } from "../../shared/controller/cli.ts";
 import { messageOf } from "../../shared/errors.ts";
+import { FLEET } from "../../shared/runtime/hint.ts";
+import { report } from "../../shared/terminal.ts";
 import { checkCluster } from "../doctor/cluster.ts";
-import { checkDeployment, checkDrift } from "../doctor/deployment.ts";
-import type { Finding } from "../doctor/finding.ts";
-import { report } from "../output.ts";
+import { checkDeployment, checkDrift, checkedByControllers } from "../doctor/deployment.ts";
+import { checkProblems } from "../doctor/problems.ts";
 import { CLUSTER_OPTION } from "../queues.ts";
 import { readStatus } from "../status.ts";
 import { JSON_OPTION, operating, type Target, withTarget } from "../target.ts";
@@ -19,9 +21,12 @@ export function doctor(program: Command): void {
       withTarget<{ cluster?: string }>(async (target, options) => {
         const only = options.cluster;
         const clusters = only ? [clusterNamed(target.config, only)] : target.config.clusters;
-        const general = [...checkDrift(target), ...checkDeployment(await readStatus(target))].filter(
-          ({ cluster = only }) => !only || cluster === only,
-        );
+        const general = [
+          ...checkDrift(target),
+          ...checkDeployment(await readStatus(target)),
+          ...(await checkProblems(target, FLEET)),
+          ...(await checkedByControllers(target, (plugin, context) => plugin.doctor?.(context))),
+        ].filter(({ cluster = only }) => !only || cluster === only);
         const findings = [
           ...general,
           ...(await pMap(clusters, (each) => examine(target, each), { concurrency: 4 })).flat(),

@@ -3,16 +3,15 @@ import { dirname, relative, resolve } from "node:path";
 import type { Command } from "commander";
 import { stringify } from "yaml";
 import { endpointOf, loadKubeconfig, withKube } from "../../infra/cluster/kubeconfig.ts";
-import { parseConfig } from "../../shared/config/load.ts";
-import { messageOf, UsageError } from "../../shared/errors.ts";
-import { type Discovery, discoverRanges } from "../discover.ts";
-import { say, warn } from "../output.ts";
+import { parseConfig } from "../../infra/config.ts";
+import { UsageError } from "../../shared/errors.ts";
+import { KubeClient } from "../../shared/kube/client.ts";
+import { say, warn } from "../../shared/terminal.ts";
+import { pluginsOf } from "../plugins.ts";
 
 const HEADER = `# Every key is described in docs/configuration.md of the outboard-k8s package.
-# dryRun keeps Outboard from allocating beside the cluster's own allocator. To switch over, see docs/migration.md.
+# dryRun keeps a controller from acting beside the one that the cluster has now. To switch over, see docs/migration.md.
 `;
-
-const RANGE_UNKNOWN = "so its pod range is unknown; put that right and run init --force, or add podCidrs by hand";
 
 interface Options {
   kubeconfig?: string;
@@ -57,27 +56,17 @@ async function describe(file: string | undefined, wanted: string | undefined) {
     .slice(0, 44)
     .match(/[a-z0-9]+/g);
   const entry = { name: words?.join("-") ?? "cluster", context, eks, region };
+  const suggest = async (kube: KubeClient) => {
+    const suggested: Record<string, object | undefined> = {};
+    for (const { controller, init } of await pluginsOf({}))
+      suggested[controller] = await init?.(kube, (text) => warn(`${entry.name}: ${text}`));
+    return { ...entry, ...suggested };
+  };
   try {
-    const discovery = await withKube(await endpointOf(kubeconfig), discoverRanges);
-    for (const warning of warningsAbout(discovery)) warn(`${entry.name}: ${warning}`);
-    const { ranges } = discovery;
-    if (ranges.clusterCidrs.length > 0) return { ...entry, podCidrs: { ...ranges, dryRun: true } };
+    return await withKube(await endpointOf(kubeconfig), suggest);
   } catch (error) {
     if (error instanceof UsageError) throw error;
-    for (const warning of unreadable(messageOf(error))) warn(`${entry.name}: ${warning}`);
+    // Each controller says what it could not find out.
+    return suggest(new KubeClient(() => Promise.reject(error)));
   }
-  return entry;
-}
-
-function warningsAbout({ ranges, unread, readNothing }: Discovery): string[] {
-  const [first] = unread;
-  const found = ranges.clusterCidrs.length > 0;
-  if (!first) return found ? [] : ["found no pod range; add podCidrs.clusterCidrs if Outboard should allocate them"];
-  if (readNothing) return unreadable(first.cause);
-  const warnings = unread.map(({ place, cause }) => `could not read ${place}: ${cause}`);
-  return [...warnings, found ? "so check podCidrs: its service ranges or mask sizes may be missing" : RANGE_UNKNOWN];
-}
-
-function unreadable(cause: string): string[] {
-  return [`could not read the cluster: ${cause}`, RANGE_UNKNOWN];
 }

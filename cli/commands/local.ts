@@ -3,11 +3,11 @@ import { resolve } from "node:path";
 import type { Command } from "commander";
 import { loadKubeconfig } from "../../infra/cluster/kubeconfig.ts";
 import type { Consent } from "../../infra/cluster/ownership.ts";
+import { loadConfig } from "../../infra/config.ts";
 import { startDynamoDb } from "../../infra/local/dynamodb.ts";
 import { announce, findRunning } from "../../infra/local/running.ts";
-import { loadConfig } from "../../shared/config/load.ts";
 import type { Credential } from "../../shared/fleet/credentials.ts";
-import { say, warn } from "../output.ts";
+import { say, warn } from "../../shared/terminal.ts";
 
 interface Options extends Consent {
   install?: boolean;
@@ -51,8 +51,8 @@ async function run(file: string, options: Options): Promise<void> {
     region: process.env.AWS_REGION ?? process.env.AWS_DEFAULT_REGION ?? "us-east-1",
     dynamoDbUrl: dynamoDb.url,
     ec2Url: process.env.AWS_ENDPOINT_URL_EC2,
-    log(job, line) {
-      if (!line.startsWith("{")) warn(`${job}: ${line}`);
+    log(name, line) {
+      if (!line.startsWith("{")) warn(`${name}: ${line}`);
       else if (options.metrics || !line.startsWith('{"_aws"')) say(line);
     },
   });

@@ -1,9 +1,9 @@
 import type { Command } from "commander";
 import { stringify } from "yaml";
 import { manifestsFor } from "../../infra/cluster/manifests.ts";
-import { loadConfig } from "../../shared/config/load.ts";
+import { loadConfig } from "../../infra/config.ts";
 import { clusterNamed } from "../../shared/config/lookup.ts";
-import { say } from "../output.ts";
+import { say } from "../../shared/terminal.ts";
 
 export function manifests(program: Command): void {
   program

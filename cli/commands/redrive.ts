@@ -4,10 +4,9 @@ import {
   StartMessageMoveTaskCommand,
 } from "@aws-sdk/client-sqs";
 import type { Command } from "commander";
-import { deployedControllers } from "../../infra/controllers.ts";
 import type { Scope } from "../../shared/fleet/control.ts";
+import { report } from "../../shared/terminal.ts";
 import { plural } from "../../shared/text.ts";
-import { report } from "../output.ts";
 import { CONTROLLER_OPTION, Queues, scopeFrom } from "../queues.ts";
 import { JSON_OPTION, operating, type Target, withTarget } from "../target.ts";
 
@@ -24,11 +23,11 @@ export function redrive(program: Command): void {
 }
 
 async function run(target: Target, options: Options) {
-  const { config, names } = target;
-  const { controller } = scopeFrom(config, options);
+  const { description, names } = target;
+  const { controller } = scopeFrom(target, options);
   const queues = new Queues(target);
   const results = [];
-  for (const { name } of deployedControllers(config).filter((each) => (controller ?? each.name) === each.name)) {
+  for (const name of description.controllers.filter((each) => (controller ?? each) === each)) {
     const [dead, live] = await Promise.all([
       queues.describe(names.deadLetters(name)),
       queues.describe(names.queue(name)),

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import type { Scope } from "../../shared/fleet/control.ts";
-import { say } from "../output.ts";
+import { say } from "../../shared/terminal.ts";
 import { CLUSTER_OPTION, CONTROLLER_OPTION, Queues, scopeFrom } from "../queues.ts";
 import { operating, withTarget } from "../target.ts";
 
@@ -10,7 +10,7 @@ export function resync(program: Command): void {
     .option(...CONTROLLER_OPTION)
     .action(
       withTarget<Scope>(async (target, options) => {
-        const asked = await new Queues(target).resync(scopeFrom(target.config, options));
+        const asked = await new Queues(target).resync(scopeFrom(target, options));
         say(`Asked for a sweep by ${asked.join(", ")}.`);
       }),
     );

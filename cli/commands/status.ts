@@ -1,9 +1,9 @@
 import type { Command } from "commander";
 import { messageOf } from "../../shared/errors.ts";
 import { describeScope } from "../../shared/fleet/control.ts";
+import { report, table, warn } from "../../shared/terminal.ts";
 import { pause } from "../../shared/time.ts";
-import { renderRanges } from "../networks.ts";
-import { report, table, warn } from "../output.ts";
+import { withSections } from "../plugins.ts";
 import { readStatus, type Status } from "../status.ts";
 import { JSON_OPTION, operating, withTarget } from "../target.ts";
 
@@ -15,23 +15,26 @@ export function status(program: Command): void {
     .option(...JSON_OPTION)
     .action(
       withTarget<{ watch?: boolean }>(async (target, options) => {
-        const show = (data: Status) => {
+        const show = async () => {
+          const status = await readStatus(target);
+          const { data, text } = await withSections(target, "status", {}, { data: status, text: render(status) });
           if (options.watch && !options.json) console.clear();
-          report(options, data, render);
+          report(options, data, () => text);
         };
-        show(await readStatus(target));
+        await show();
         while (options.watch) {
           await pause(REFRESH_MS);
-          await readStatus(target).then(show, (error: unknown) => warn(messageOf(error)));
+          await show().catch((error: unknown) => warn(messageOf(error)));
         }
       }),
     );
 }
 
-function render({ deployment, watcher, paused, clusters, queues, networks }: Status): string {
+function render({ deployment, watcher, paused, clusters, queues, stoppedWatches }: Status): string {
   const headline = [
     `${deployment}: the watcher is ${watcher}`,
     ...paused.map((scope) => `! PAUSED: ${describeScope(scope)}`),
+    ...stoppedWatches.map(({ controller, reason }) => `! the watches of ${controller} have stopped: ${reason}`),
   ];
   const clusterRows = clusters.map(({ name, state, reason, events, controllers }) => {
     const running = controllers.map((each) => each.name + (each.dryRun ? " (dry run)" : "")).join(", ");
@@ -48,6 +51,5 @@ function render({ deployment, watcher, paused, clusters, queues, networks }: Sta
     headline.join("\n"),
     table(["CLUSTER", "STATE", "EVENTS", "CONTROLLERS"], clusterRows),
     table(["QUEUE", "WAITING", "RUNNING", "DELAYED", "DEAD"], queueRows),
-    ...(networks.length > 0 ? [renderRanges(networks)] : []),
   ].join("\n\n");
 }

@@ -1,15 +1,16 @@
 // Findings about one cluster: as a deployed function sees it, and as the operator does.
 import { inCluster } from "../../infra/cluster/kubeconfig.ts";
-import { crdsFor, resourceOf } from "../../infra/cluster/manifests.ts";
+import { CRDS } from "../../infra/cluster/manifests.ts";
 import { WEBHOOK, WEBHOOKS } from "../../infra/cluster/webhook.ts";
 import type { ClusterConfig } from "../../shared/config/schema.ts";
+import type { Finding } from "../../shared/controller/cli.ts";
 import { messageOf } from "../../shared/errors.ts";
+import { profileIn } from "../../shared/fleet/description.ts";
 import { readClusterUid } from "../../shared/fleet/marker.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import { describeRights, probe } from "../functions.ts";
 import { accessTo, type Target } from "../target.ts";
-import type { Finding } from "./finding.ts";
-import { checkLedger } from "./ledger.ts";
+import { checkedByControllers } from "./deployment.ts";
 import { checkProblems } from "./problems.ts";
 
 const EXPIRY_WARNING_MS = 30 * 24 * 3600_000;
@@ -28,7 +29,14 @@ export async function* checkCluster(target: Target, cluster: ClusterConfig): Asy
     yield { check: "rbac", problem: `the functions may not ${describeRights(result.denied)}`, fix: connect };
   }
   if (credential.state !== "connected") return;
-  yield* await checkProblems(target, cluster);
+  if (!credential.identities) {
+    yield {
+      check: "access",
+      problem: "its functions share one credential, which has the rights of them all",
+      fix: connect,
+    };
+  }
+  yield* await checkProblems(target, cluster.name);
   if (credential.expiresAt && Date.parse(credential.expiresAt) - Date.now() < EXPIRY_WARNING_MS) {
     yield { check: "access", problem: `its token ends at ${credential.expiresAt}`, fix: connect };
   }
@@ -36,14 +44,17 @@ export async function* checkCluster(target: Target, cluster: ClusterConfig): Asy
   async function inspect(kube: KubeClient, uid: string): Promise<Finding[]> {
     if ((await readClusterUid(kube)) !== uid) throw new Error("the kubeconfig leads to another cluster");
     const findings: Finding[] = [];
-    for (const crd of crdsFor(cluster, target.config)) {
-      if (await kube.get(resourceOf(crd), crd.metadata)) continue;
-      findings.push({ check: "crds", problem: `the CRD ${crd.metadata.name} is not installed`, fix: connect });
+    for (const name of profileIn(target.description, cluster.name)?.crds ?? []) {
+      if (await kube.get(CRDS, { name })) continue;
+      findings.push({ check: "crds", problem: `the CRD ${name} is not installed`, fix: connect });
     }
     if (cluster.events !== "watch" && !(await kube.get(WEBHOOKS, WEBHOOK))) {
       findings.push({ check: "webhook", problem: "its webhook configuration is missing", fix: connect });
     }
-    return [...findings, ...(await checkLedger(target, cluster, kube))];
+    return [
+      ...findings,
+      ...(await checkedByControllers(target, (plugin, context) => plugin.doctorCluster?.(context, cluster, kube))),
+    ];
   }
 
   try {

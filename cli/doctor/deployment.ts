@@ -1,11 +1,13 @@
-// Findings that follow from the deployment's status. All of this is pure.
+// Findings about the deployment as a whole.
 
 import { describeDifference, differences } from "../../shared/config/drift.ts";
+import type { Finding } from "../../shared/controller/cli.ts";
+import { messageOf } from "../../shared/errors.ts";
 import { describeScope } from "../../shared/fleet/control.ts";
 import { plural } from "../../shared/text.ts";
+import { fromEach } from "../plugins.ts";
 import type { Status } from "../status.ts";
 import type { Target } from "../target.ts";
-import type { Finding } from "./finding.ts";
 
 export function* checkDrift({ file, config, unconfirmed }: Target): Generator<Finding> {
   if (unconfirmed) {
@@ -18,7 +20,7 @@ export function* checkDrift({ file, config, unconfirmed }: Target): Generator<Fi
   }
 }
 
-export function* checkDeployment({ watcher, paused, queues, networks, clusters }: Status): Generator<Finding> {
+export function* checkDeployment({ watcher, paused, queues, stoppedWatches }: Status): Generator<Finding> {
   if (watcher === "silent") {
     const fix = "look at the watcher function's log and its schedule; sweeps carry on meanwhile";
     yield { check: "watcher", problem: "no watcher holds the lease", fix };
@@ -35,22 +37,28 @@ export function* checkDeployment({ watcher, paused, queues, networks, clusters }
     const fix = "see why with outboard redrive --show, mend that, and run outboard redrive";
     yield { check: "dead-letters", problem: `${controller} has ${plural(dead, "dead letter")}`, fix };
   }
-  const hasJoined = (name: string) => clusters.some((each) => each.name === name && each.state !== "not connected");
-  for (const { name, unadopted, overlaps, orphans } of networks) {
-    for (const cluster of unadopted.filter(hasJoined)) {
-      const fix = `make it reachable and run outboard resync, or run outboard disconnect --cluster ${cluster}`;
-      yield { check: "adoption", cluster, problem: `it is not adopted, so network ${name} allocates nothing`, fix };
-    }
-    for (const problem of overlaps) {
-      yield {
-        check: "overlaps",
-        problem,
-        fix: "drain and delete the Node, or the newer of the two, and let it register again",
-      };
-    }
-    for (const [cluster, claims] of Object.entries(orphans)) {
-      const fix = `if it is destroyed, run outboard disconnect --gone --cluster ${cluster}`;
-      yield { check: "orphans", cluster, problem: `it left network ${name} and keeps ${plural(claims, "claim")}`, fix };
-    }
+  for (const { controller, reason } of stoppedWatches) {
+    const fix = "correct that controller's watches, and deploy; its sweeps carry on meanwhile";
+    yield { check: "watcher", problem: `the watches of ${controller} have stopped: ${reason}`, fix };
   }
+}
+
+/** One controller's check that fails is a finding, and hides no other's. */
+export function checkedByControllers(
+  target: Target,
+  check: Parameters<typeof fromEach<Finding>>[1],
+): Promise<Finding[]> {
+  return fromEach(target, async (plugin, context) => {
+    try {
+      return (await check(plugin, context)) ?? [];
+    } catch (error) {
+      return [
+        {
+          check: "access",
+          problem: `the checks of ${plugin.controller} failed: ${messageOf(error)}`,
+          fix: "remove that cause, and run doctor again",
+        },
+      ];
+    }
+  });
 }

@@ -1,19 +1,20 @@
 // The objects that controllers have declined or failed to act on.
-import { CONTROLLERS } from "../../infra/controllers.ts";
-import type { ClusterConfig } from "../../shared/config/schema.ts";
-import { controllersIn } from "../../shared/runtime/controller.ts";
+import type { Finding } from "../../shared/controller/cli.ts";
+import { FLEET } from "../../shared/runtime/hint.ts";
 import { type Problem, problemsOf } from "../../shared/runtime/problems.ts";
-import { warn } from "../output.ts";
+import { warn } from "../../shared/terminal.ts";
+import { some } from "../../shared/text.ts";
+import { controllersIn } from "../queues.ts";
 import type { Target } from "../target.ts";
-import { type Finding, some } from "./finding.ts";
 
 /** For each reason. Any further objects are only named. */
 const TOLD_IN_FULL = 3;
 
-export async function checkProblems({ table, config }: Target, cluster: ClusterConfig): Promise<Finding[]> {
+/** In one cluster, or with `FLEET` of the keys that belong to none. */
+export async function checkProblems(target: Target, cluster: string): Promise<Finding[]> {
   const findings: Finding[] = [];
-  for (const { name: controller } of controllersIn(CONTROLLERS, cluster, config)) {
-    const problems = await table.query<Problem>(problemsOf(controller, cluster.name), "", ({ message }) =>
+  for (const controller of controllersIn(target, cluster === FLEET ? undefined : cluster)) {
+    const problems = await target.table.query<Problem>(problemsOf(controller, cluster), "", ({ message }) =>
       warn(message),
     );
     const all = problems.flatMap(({ kind, namespace, name, warnings }) =>

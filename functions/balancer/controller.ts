@@ -1,25 +1,28 @@
-import { allow, type Controller } from "../../shared/runtime/controller.ts";
+import { allow, defineController } from "../../shared/sdk.ts";
 import { BALANCERS } from "./api.ts";
 import { balancerMetrics } from "./metrics.ts";
+import { reconcile } from "./reconcile.ts";
+import { settings } from "./settings.ts";
+import { sweep } from "./sweep.ts";
 import { watchedKinds, watchesOf } from "./watches.ts";
 
 const SCALE = ["get", "update"];
 
-export const balancer: Controller = {
+export default defineController({
   name: "balancer",
   title: "Balancer",
-  settings: (cluster) => cluster.balancer,
-  watches: watchesOf,
-  rbac: (cluster) => [
-    allow(BALANCERS, ["get"]),
-    allow(BALANCERS, ["update"], "status"),
-    // The wildcard is the HorizontalPodAutoscaler's own rule. It reaches replica counts and nothing else.
-    ...(cluster.balancer?.scaleAnyKind
+  settings,
+  crds: ["balancer.crd.yaml"],
+  for: BALANCERS,
+  watches: ({ settings }) => watchesOf(settings),
+  reconcile,
+  sweep,
+  // The wildcard is the HorizontalPodAutoscaler's own rule. It reaches replica counts and nothing else.
+  rbac: ({ settings }) =>
+    settings.scaleAnyKind
       ? [{ apiGroups: ["*"], resources: ["*/scale"], verbs: SCALE }]
-      : watchedKinds(cluster).map((kind) => allow(kind, SCALE, "scale"))),
-  ],
-  crds: () => ["balancer.yaml"],
-  dashboard: [
+      : watchedKinds(settings).map((kind) => allow(kind, SCALE, "scale")),
+  panels: [
     { title: "Targets scaled", series: [[balancerMetrics.scaled, "Sum"]] },
     {
       title: "Fallback",
@@ -47,4 +50,4 @@ export const balancer: Controller = {
       periods: 2,
     },
   ],
-};
+});

@@ -1,9 +1,6 @@
 // Finds the resources behind a `scaleTargetRef`.
 import type { V1APIGroupList, V1APIResourceList } from "@kubernetes/client-node";
-import { getOrCreate } from "../../shared/collections.ts";
-import type { KubeClient } from "../../shared/kube/client.ts";
-import { groupOf, type Resource, resource } from "../../shared/kube/resources.ts";
-import type { Context } from "../../shared/runtime/reconciler.ts";
+import { type Context, getOrCreate, groupOf, type KubeClient, type Resource, resource } from "../../shared/sdk.ts";
 import type { TargetRef } from "./api.ts";
 
 // Only finds are kept, and only until they stop answering, so a new CRD or version is seen at once.

@@ -1,7 +1,6 @@
-import { messageOf, Waiting } from "../../shared/errors.ts";
-import { hasCode, KubeError, NoAnswer } from "../../shared/kube/errors.ts";
+import { hasCode, KubeError, messageOf, NoAnswer, ReconcileError, Waiting } from "../../shared/sdk.ts";
 
-/** The steps of a pass. The one that fails becomes the reason of the `Balancing` condition. */
+/** The steps of a reconcile. The one that fails becomes the reason of the `Balancing` condition. */
 export type Phase =
   "ScaleSubresourcePolling" | "PodLabelsChecking" | "PodListing" | "ApplyingBalancerPolicy" | "ReplicaCountSetting";
 
@@ -11,12 +10,12 @@ export type Phase =
  */
 export type Remedy = "change" | "recheck" | "retry";
 
-export class Failure extends Error {
+export class Failure extends ReconcileError {
   readonly phase: Phase;
   readonly remedy: Remedy;
 
   constructor(phase: Phase, detail: string, remedy: Remedy, options?: ErrorOptions) {
-    super(`${phase}: ${detail}`, options);
+    super(`${phase}: ${detail}`, { ...options, reason: phase });
     this.phase = phase;
     this.remedy = remedy;
   }

@@ -1,4 +1,4 @@
-import { metric } from "../../shared/telemetry/metric.ts";
+import { metric } from "../../shared/sdk.ts";
 
 export const balancerMetrics = {
   scaled: metric("BalancerTargetsScaled", "Count", ["Cluster"]),

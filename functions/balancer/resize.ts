@@ -1,6 +1,5 @@
-// The writing half of a pass.
-import type { Context } from "../../shared/runtime/reconciler.ts";
-import { count } from "../../shared/telemetry/metrics.ts";
+// The writing half of a reconcile.
+import { type Context, count } from "../../shared/sdk.ts";
 import { BALANCERS, type Balancer, describeTarget } from "./api.ts";
 import { Failure, failIn } from "./failure.ts";
 import { balancerMetrics } from "./metrics.ts";
@@ -26,7 +25,6 @@ export function movesFor(workloads: readonly Workload[], placement: ReadonlyMap<
 /** Grows targets, and shrinks others only once all have grown. Returns false if the decision is out of date. */
 export async function resize(context: Context, balancer: Balancer, moves: readonly Move[]): Promise<boolean> {
   const { namespace, uid, generation } = balancer.metadata;
-  // Read after the scales, so a pass for a later spec that has written by now makes our writes conflict.
   const neighbours = await context.kube
     .list(BALANCERS, { namespace })
     .catch(failIn("ReplicaCountSetting", "the Balancers of the namespace"));

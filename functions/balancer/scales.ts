@@ -1,11 +1,10 @@
 // Reads and writes the `/scale` of targets.
 import type { V1Scale } from "@kubernetes/client-node";
-import { hasCode, isStale } from "../../shared/kube/errors.ts";
-import type { KubeObject, Resource } from "../../shared/kube/resources.ts";
-import type { Context } from "../../shared/runtime/reconciler.ts";
+import { type Context, hasCode, isStale, type KubeObject, type Resource } from "../../shared/sdk.ts";
 import { describeTarget, type Target, type TargetRef, workloadId } from "./api.ts";
 import { forget, scalableResources } from "./discovery.ts";
 import { Failure, failIn } from "./failure.ts";
+import type { Settings } from "./settings.ts";
 import { watchedKinds } from "./watches.ts";
 
 const WRITE_ATTEMPTS = 5;
@@ -23,7 +22,11 @@ export function replicasOf(scale: Scale): number {
   return scale.spec?.replicas ?? 0;
 }
 
-export async function readWorkload(context: Context, namespace: string | undefined, target: Target): Promise<Workload> {
+export async function readWorkload(
+  context: Context<Settings>,
+  namespace: string | undefined,
+  target: Target,
+): Promise<Workload> {
   const ref = target.scaleTargetRef;
   const found = await findScale(context, namespace, ref)
     .catch((error: unknown) => {
@@ -34,7 +37,7 @@ export async function readWorkload(context: Context, namespace: string | undefin
     })
     .catch(failIn("ScaleSubresourcePolling", describeTarget(target)));
   if (found) return { target, ...found };
-  const watched = watchedKinds(context.cluster).some(
+  const watched = watchedKinds(context.settings).some(
     (kind) => workloadId({ ...kind, name: ref.name }) === workloadId(ref),
   );
   throw new Failure(

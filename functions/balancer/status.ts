@@ -1,18 +1,23 @@
-// Turns what a pass found into the Balancer's status, and changes of status into Events.
-import type { KubeEvent } from "../../shared/kube/events.ts";
-import { formatSelector, labelRequirements } from "../../shared/kube/selector.ts";
-import type { Warning } from "../../shared/runtime/problems.ts";
-import { timestamp } from "../../shared/time.ts";
+// Turns what a reconcile found into the Balancer's status, and changes of status into Events.
+
+import { isDeepStrictEqual } from "node:util";
+import {
+  formatSelector,
+  type KubeEvent,
+  labelRequirements,
+  type NewCondition,
+  timestamp,
+  type Warning,
+} from "../../shared/sdk.ts";
 import { type Balancer, type Condition, conditionOf, type Spec, type Status, sum } from "./api.ts";
 import type { Failure } from "./failure.ts";
 import type { Placement } from "./placement.ts";
 import type { Surveyed } from "./survey.ts";
 import { warningsOf } from "./warnings.ts";
 
-const OUR_CONDITIONS = ["Balancing", "ReplicasPlaced", "Misconfigured"];
-const MAX_MESSAGE = 2048;
+export const MISCONFIGURED = "Misconfigured";
 
-/** As far as a pass got. */
+/** As far as a reconcile got. */
 export interface Findings {
   targets?: Surveyed[];
   placement?: Placement;
@@ -21,31 +26,38 @@ export interface Findings {
   failure?: Failure;
 }
 
-type Verdict = Pick<Condition, "type" | "status" | "reason" | "message">;
+type Verdict = NewCondition;
+type Fields = Omit<Status, "conditions">;
 
-export function statusOf(balancer: Balancer, findings: Findings, now: number): Status {
+/** A field that is undefined has to go. */
+export function statusOf(balancer: Balancer, findings: Findings) {
   const { metadata, spec, status: before } = balancer;
   const { targets, placement, failure } = findings;
-  const verdicts = [balancing(failure), placed(findings), ...misconfigured(balancer, findings)];
-  const ours = verdicts.map((verdict) => {
-    const previous = conditionOf(before, verdict.type);
-    return {
-      ...verdict,
-      message: verdict.message.slice(0, MAX_MESSAGE).toWellFormed(),
-      observedGeneration: metadata.generation,
-      lastTransitionTime: previous?.status === verdict.status ? previous.lastTransitionTime : timestamp(now),
-    };
-  });
-  return {
+  const fields: Fields = {
     replicas: targets ? sum(targets.map(({ pods }) => pods.total)) : (before?.replicas ?? 0),
     selector: publishedSelector(spec),
     observedGeneration: metadata.generation,
-    conditions: [...ours, ...(before?.conditions ?? []).filter(({ type }) => !OUR_CONDITIONS.includes(type))],
+    ...{ targets: undefined, fallbackReplicas: undefined, unplacedReplicas: undefined, nextStartupDeadline: undefined },
     ...(targets && placement && details(targets, placement)),
   };
+  return { fields, conditions: [balancing(failure), placed(findings), ...misconfigured(balancer, findings)] };
 }
 
-function details(targets: Surveyed[], { replicas, fallback, overflow }: Placement): Partial<Status> {
+/** Whether the Balancer is Ready, and its stored status says all of this already. */
+export function isReported({ status }: Balancer, { fields, conditions }: ReturnType<typeof statusOf>): boolean {
+  const says = ({ type, ...verdict }: Verdict) => {
+    const { status: value, reason, message } = conditionOf(status, type) ?? {};
+    return isDeepStrictEqual({ status: value, reason, message }, verdict);
+  };
+  return (
+    Object.entries(fields).every(([field, value]) => isDeepStrictEqual(status?.[field as keyof Fields], value)) &&
+    conditions.every(says) &&
+    conditionOf(status, "Ready")?.status === "True" &&
+    (!conditionOf(status, MISCONFIGURED) || conditions.some(({ type }) => type === MISCONFIGURED))
+  );
+}
+
+function details(targets: Surveyed[], { replicas, fallback, overflow }: Placement): Partial<Fields> {
   const deadline = Math.min(...targets.map(({ pods }) => pods.deadline));
   return {
     targets: targets.map(({ target: { name }, pods }) => ({
@@ -96,10 +108,10 @@ function placed({ placement, failure }: Findings): Verdict {
 function misconfigured(balancer: Balancer, { targets = [], unowned }: Findings): Verdict[] {
   const warnings = warningsOf(balancer, targets, unowned);
   const message = warnings.map((warning) => warning.message).join("; ");
-  return warnings.slice(0, 1).map(({ reason }) => ({ type: "Misconfigured", status: "True", reason, message }));
+  return warnings.slice(0, 1).map(({ reason }) => ({ type: MISCONFIGURED, status: "True", reason, message }));
 }
 
-export const SOURCE = "balancer-controller";
+const SOURCE = "balancer-controller";
 
 const FIXES: Record<string, string> = {
   ScaleSubresourcePolling: "create the target, or correct its scaleTargetRef",
@@ -116,10 +128,10 @@ const FIXES: Record<string, string> = {
 };
 
 /** One for each condition that is not as it should be. */
-export function warningsIn(status: Status): Warning[] {
+export function warningsIn(conditions: Pick<Condition, keyof Verdict>[]): Warning[] {
   return Object.entries({ Balancing: "False", ReplicasPlaced: "False", Misconfigured: "True" }).flatMap(
     ([type, bad]) => {
-      const { status: now, reason = "", message = "" } = conditionOf(status, type) ?? {};
+      const { status: now, reason = "", message = "" } = conditions.find((each) => each.type === type) ?? {};
       const told = type === "Balancing" ? "UnableToBalance" : reason;
       return now === bad ? [{ source: SOURCE, reason: told, message, fix: FIXES[reason] ?? "see its conditions" }] : [];
     },

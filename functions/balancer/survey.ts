@@ -1,18 +1,20 @@
-// The reading half of a pass: each target's scale and pods.
+// The reading half of a reconcile: each target's scale and pods.
+
 import pMap from "p-map";
-import { messageOf } from "../../shared/errors.ts";
 import {
+  type Context,
   formatSelector,
   labelRequirements,
   matches,
+  messageOf,
   parseSelector,
   type Requirement,
-} from "../../shared/kube/selector.ts";
-import type { Context } from "../../shared/runtime/reconciler.ts";
-import { type Balancer, describeTarget, PODS, type Target } from "./api.ts";
+} from "../../shared/sdk.ts";
+import { type Balancer, describeTarget, PODS, type Pod, type Target } from "./api.ts";
 import { Failure, failIn } from "./failure.ts";
 import { fallbackRuleOf, type PodState, stateOf, type Tally, tally } from "./pods.ts";
 import { readWorkload, type Workload } from "./scales.ts";
+import type { Settings } from "./settings.ts";
 
 export interface Surveyed extends Workload {
   pods: Tally;
@@ -26,11 +28,25 @@ interface Listed {
   stray?: string;
 }
 
-export async function survey(context: Context, balancer: Balancer): Promise<Surveyed[]> {
-  const { namespace } = balancer.metadata;
-  const workloads = await all(balancer.spec.targets, (target) => readWorkload(context, namespace, target));
+/** Reads in one Balancer's namespace. */
+export interface Reader {
+  workload(target: Target): Promise<Workload>;
+  pods(labelSelector: string, visit: (pod: Pod) => void): Promise<unknown>;
+}
+
+export function liveReader(context: Context<Settings>, { metadata: { namespace } }: Balancer): Reader {
+  return {
+    workload: (target) => readWorkload(context, namespace, target),
+    pods: (labelSelector, visit) => context.kube.scan(PODS, { namespace, labelSelector }, visit),
+  };
+}
+
+export const podCounts = (targets: Surveyed[]) => new Map(targets.map(({ target, pods }) => [target.name, pods]));
+
+export async function survey(reader: Reader, balancer: Balancer): Promise<Surveyed[]> {
+  const workloads = await all(balancer.spec.targets, reader.workload);
   const selector = selectorOf(balancer);
-  const listed = await all(workloads, (workload) => listPods(context, namespace, workload, selector));
+  const listed = await all(workloads, (workload) => listPods(reader, workload, selector));
   const now = Date.now();
   return listed.map(({ workload, counted, stray }) => {
     if (stray) throw strayPod(workload.target, stray);
@@ -43,7 +59,7 @@ export async function survey(context: Context, balancer: Balancer): Promise<Surv
 }
 
 /** A pod that the Balancer selects but no target does. An autoscaler counts it, and no placement can change it. */
-export async function findUnowned({ kube }: Context, balancer: Balancer, targets: readonly Surveyed[]) {
+export async function findUnowned(reader: Reader, balancer: Balancer, targets: readonly Surveyed[]) {
   const labelSelector = formatSelector(selectorOf(balancer));
   // An empty selector is reported by itself.
   if (!labelSelector) return undefined;
@@ -55,8 +71,8 @@ export async function findUnowned({ kube }: Context, balancer: Balancer, targets
     return undefined;
   }
   let unowned: string | undefined;
-  await kube
-    .scan(PODS, { namespace: balancer.metadata.namespace, labelSelector }, (pod) => {
+  await reader
+    .pods(labelSelector, (pod) => {
       if (stateOf(pod) && !owners.some((owner) => matches(owner, pod.metadata.labels))) unowned ??= pod.metadata.name;
     })
     .catch(failIn("PodListing", "spec.selector"));
@@ -65,7 +81,7 @@ export async function findUnowned({ kube }: Context, balancer: Balancer, targets
 
 /**
  * Runs side by side and to the end, then throws the error of the first item that has one. The same fault thus always
- * gives the same message, and no request outlives its pass.
+ * gives the same message, and no request outlives its reconcile.
  */
 export async function all<T, R>(items: readonly T[], work: (item: T) => Promise<R>): Promise<R[]> {
   const results = await pMap(items, (item) => Promise.allSettled([work(item)]), { concurrency: 8 });
@@ -83,7 +99,7 @@ function selectorOf({ spec }: Balancer): Requirement[] {
   }
 }
 
-async function listPods({ kube }: Context, namespace: string | undefined, workload: Workload, selector: Requirement[]) {
+async function listPods(reader: Reader, workload: Workload, selector: Requirement[]) {
   const subject = describeTarget(workload.target);
   const labelSelector = workload.scale.status?.selector?.trim();
   if (!labelSelector) {
@@ -94,8 +110,8 @@ async function listPods({ kube }: Context, namespace: string | undefined, worklo
     );
   }
   const listed: Listed = { workload, counted: new Map() };
-  await kube
-    .scan(PODS, { namespace, labelSelector }, (pod) => {
+  await reader
+    .pods(labelSelector, (pod) => {
       if (!matches(selector, pod.metadata.labels)) listed.stray ??= pod.metadata.name;
       const state = stateOf(pod);
       if (state) listed.counted.set(pod.metadata.name, state);

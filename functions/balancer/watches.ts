@@ -1,14 +1,22 @@
-// Which changes in a cluster are worth a pass, and over which Balancers.
-import type { ClusterConfig } from "../../shared/config/schema.ts";
-import { type Resource, resource } from "../../shared/kube/resources.ts";
-import { labelRequirements, matches, type Requirement } from "../../shared/kube/selector.ts";
-import { type Seen, type Watch, watch } from "../../shared/runtime/controller.ts";
-import type { Key } from "../../shared/runtime/hint.ts";
-import { asWorkload, BALANCERS, type Balancer, PODS, UNREADY_ANNOTATION, workloadId, workloadsOf } from "./api.ts";
+// Which changes in a cluster are worth a reconcile, and of which Balancers. A Balancer's own need no watch here.
+
+import {
+  type Key,
+  labelRequirements,
+  matches,
+  type Requirement,
+  type Resource,
+  resource,
+  type Seen,
+  type Watch,
+  watch,
+} from "../../shared/sdk.ts";
+import { asWorkload, BALANCERS, type Balancer, PODS, workloadId, workloadsOf } from "./api.ts";
 import { deadlineOf, type FallbackRule, fallbackRuleOf, stateOf } from "./pods.ts";
 import { contends } from "./rivals.ts";
+import type { Settings } from "./settings.ts";
 
-const APPS = [
+export const APPS = [
   resource("apps/v1", "Deployment", "deployments"),
   resource("apps/v1", "StatefulSet", "statefulsets"),
   resource("apps/v1", "ReplicaSet", "replicasets"),
@@ -16,7 +24,6 @@ const APPS = [
 
 interface BalancerView {
   generation: number | undefined;
-  annotation: string | undefined;
   /** Undefined if it is invalid. */
   selector: Requirement[] | undefined;
   rule: FallbackRule;
@@ -30,7 +37,6 @@ const balancers: Watch<unknown, BalancerView> = watch({
   resource: BALANCERS,
   view: (balancer): BalancerView => ({
     generation: balancer.metadata.generation,
-    annotation: balancer.metadata.annotations?.[UNREADY_ANNOTATION],
     selector: validSelector(balancer),
     rule: fallbackRuleOf(balancer),
     workloads: workloadsOf(balancer),
@@ -38,14 +44,12 @@ const balancers: Watch<unknown, BalancerView> = watch({
     contends: contends(balancer),
   }),
   keys({ namespace, name, before, after }, seen) {
-    const edited = before?.generation !== after?.generation || before?.annotation !== after?.annotation;
     // Others care if they scale this Balancer, are scaled by it, or want one of its targets.
     const related = new Set([asWorkload(name), ...(before?.workloads ?? []), ...(after?.workloads ?? [])]);
     const rewired = String(before?.workloads) !== String(after?.workloads);
-    const others = keysWhere(seen, namespace, ({ workloads }, other) => {
+    return keysWhere(seen, namespace, ({ workloads }, other) => {
       return other !== name && (workloads.some((id) => related.has(id)) || (rewired && related.has(asWorkload(other))));
     });
-    return edited ? [{ kind: BALANCERS.kind, namespace, name }, ...others] : others;
   },
 });
 
@@ -79,14 +83,14 @@ function targets(kind: Resource): Watch {
 }
 
 /** The kinds of target whose changes the watcher reports. */
-export function watchedKinds({ balancer }: ClusterConfig): Resource[] {
-  const kinds: Resource[] = [BALANCERS, ...APPS, ...(balancer?.targetKinds ?? [])];
+export function watchedKinds({ targetKinds }: Settings): Resource[] {
+  const kinds: Resource[] = [BALANCERS, ...APPS, ...targetKinds];
   const id = (kind: Resource) => workloadId({ ...kind, name: "" });
   return kinds.filter((kind, i) => kinds.findIndex((other) => id(other) === id(kind)) === i);
 }
 
-export function watchesOf(cluster: ClusterConfig): Watch[] {
-  return [pods, ...watchedKinds(cluster).map((kind) => (kind === BALANCERS ? balancers : targets(kind)))];
+export function watchesOf(settings: Settings): Watch[] {
+  return [pods, ...watchedKinds(settings).map((kind) => (kind === BALANCERS ? balancers : targets(kind)))];
 }
 
 function keysWhere(seen: Seen, namespace: string | undefined, cares: (view: BalancerView, name: string) => boolean) {

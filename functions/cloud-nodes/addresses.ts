@@ -1,17 +1,15 @@
 // A Node's addresses, in the order that cloud-controller-manager gives them: the first is the Node's primary IP.
 import { isIP } from "node:net";
-import type { CloudNodesConfig } from "../../shared/config/sections/cloud-nodes.ts";
-import type { Instance } from "../../shared/ec2/instances.ts";
-import type { Node } from "../../shared/kube/resources.ts";
-import { type Cidr, tryParseCidr } from "../../shared/net/cidr.ts";
+import { type Cidr, type Instance, type Node, tryParseCidr } from "../../shared/sdk.ts";
 import { PROVIDED_IP } from "./node-state.ts";
+import type { Settings } from "./settings.ts";
 
 export interface Address {
   type: string;
   address: string;
 }
 
-export type Families = CloudNodesConfig["ipFamilies"];
+export type Families = Settings["ipFamilies"];
 
 export function addressesFor(node: Node, instance: Instance, families: Families): Address[] | { problem: string } {
   const addresses = families.flatMap((family) => (family === "ipv4" ? ipv4Of(instance) : ipv6Of(instance)));

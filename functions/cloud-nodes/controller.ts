@@ -1,10 +1,11 @@
-import { describing, ec2Access } from "../../shared/ec2/access.ts";
-import { stateChangesTo } from "../../shared/ec2/events.ts";
-import { NODES } from "../../shared/kube/resources.ts";
-import { allow, type Controller, clustersOf, watch } from "../../shared/runtime/controller.ts";
-import { labelChanges } from "./labels.ts";
+import { allow, defineController, describing, NODES, stateChangesTo, watch } from "../../shared/sdk.ts";
 import { metrics } from "./metrics.ts";
 import { hasShutdownTaint, isManaged, isReady, isUninitialised, NODE, PROVIDED_IP, UNREADY } from "./node-state.ts";
+import { labelChanges } from "./plan.ts";
+import { onEvent, reconcileBatch } from "./reconcile.ts";
+import { partitionOf } from "./records.ts";
+import { settings } from "./settings.ts";
+import { sweep } from "./sweep.ts";
 
 export const nodeWatch = watch({
   resource: NODES,
@@ -27,20 +28,22 @@ export const nodeWatch = watch({
   },
 });
 
-export const cloudNodes: Controller = {
+export default defineController({
   name: "cloudNodes",
   title: "Nodes on EC2",
-  settings: (cluster) => cluster.cloudNodes,
-  watches: () => [nodeWatch],
-  rbac: () => [allow(NODES, ["get", "patch", "delete"]), allow(NODES, ["patch"], "status")],
-  table: { write: ["cloud-nodes#*"] },
-  iam: (config) =>
-    ec2Access(
-      clustersOf(cloudNodes, config),
-      describing("DescribeInstances", "DescribeAvailabilityZones", "DescribeInstanceTopology"),
-    ),
+  settings,
+  watches: [nodeWatch],
+  // One look at EC2 serves a whole batch.
+  reconcileBatch,
+  resourceOf: ({ kind }) => (kind === UNREADY ? NODES : undefined),
+  sweep,
   awsEvents: { InstanceState: stateChangesTo(["stopped", "terminated"]) },
-  dashboard: [
+  onEvent,
+  rbac: [allow(NODES, ["get", "patch", "delete"]), allow(NODES, ["patch"], "status")],
+  table: { write: [partitionOf("*")] },
+  clusterIam: () => [describing("DescribeInstances", "DescribeAvailabilityZones", "DescribeInstanceTopology")],
+  cli: "cli.ts",
+  panels: [
     {
       title: "Nodes initialised, shut down and deleted",
       series: [
@@ -73,4 +76,4 @@ export const cloudNodes: Controller = {
       threshold: 0,
     },
   ],
-};
+});

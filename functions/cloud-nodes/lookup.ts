@@ -1,11 +1,17 @@
 // Finds the instances of many Nodes in few calls.
-import { clusterIdOf, hasClusterTag } from "../../shared/ec2/access.ts";
-import { ec2For } from "../../shared/ec2/client.ts";
-import { type InstanceRef, instancesById, instancesWith } from "../../shared/ec2/instances.ts";
-import { locate } from "../../shared/ec2/provider-id.ts";
-import type { Node } from "../../shared/kube/resources.ts";
-import type { Context } from "../../shared/runtime/reconciler.ts";
+
+import {
+  type Context,
+  ec2For,
+  hasClusterTag,
+  type InstanceRef,
+  instancesById,
+  instancesWith,
+  locate,
+  type Node,
+} from "../../shared/sdk.ts";
 import { addressesToTry, choose, type Finding, GIVE_PROVIDER_ID } from "./match.ts";
+import type { Settings } from "./settings.ts";
 
 export interface Sought {
   node: Node;
@@ -14,7 +20,7 @@ export interface Sought {
 
 /** `knownId` gives the instance that a Node without a provider id was last matched to. */
 export async function lookUp(
-  context: Context,
+  context: Context<Settings>,
   nodes: readonly Node[],
   knownId: (node: Node) => string | undefined = () => undefined,
 ): Promise<Sought[]> {
@@ -46,9 +52,13 @@ async function findById({ cluster, signal }: Context, refs: readonly InstanceRef
   };
 }
 
-async function findByName(context: Context, nodes: readonly Node[], knownId: (node: Node) => string | undefined) {
+async function findByName(
+  context: Context<Settings>,
+  nodes: readonly Node[],
+  knownId: (node: Node) => string | undefined,
+) {
   const { cluster, signal } = context;
-  const [ec2, clusterId] = [ec2For(cluster), clusterIdOf(cluster)];
+  const [ec2, clusterId] = [ec2For(cluster), context.settings.clusterId ?? cluster.name];
   try {
     const names = nodes.map(({ metadata }) => metadata.name);
     const byName = Map.groupBy(await instancesWith(ec2, "private-dns-name", names, signal), (i) => i.PrivateDnsName);

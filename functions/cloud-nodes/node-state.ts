@@ -1,9 +1,13 @@
 // What a Node says about itself.
-import { locate } from "../../shared/ec2/provider-id.ts";
-import { isUnmanaged, taintOf, UNINITIALIZED_TAINT } from "../../shared/kube/nodes.ts";
-import type { Node } from "../../shared/kube/resources.ts";
-import type { Key } from "../../shared/runtime/hint.ts";
-import { secondsSince } from "../../shared/time.ts";
+import {
+  isUnmanaged,
+  type Key,
+  locate,
+  type Node,
+  secondsSince,
+  taintOf,
+  UNINITIALIZED_TAINT,
+} from "../../shared/sdk.ts";
 
 export const SHUTDOWN_TAINT = { key: "node.cloudprovider.kubernetes.io/shutdown", effect: "NoSchedule" };
 export const PROVIDED_IP = "alpha.kubernetes.io/provided-node-ip";

@@ -1,21 +1,29 @@
 // One look at EC2 for a set of Nodes, and whatever follows from it for each.
-import type { CloudNodesConfig } from "../../shared/config/sections/cloud-nodes.ts";
-import { ec2For } from "../../shared/ec2/client.ts";
-import type { Instance } from "../../shared/ec2/instances.ts";
-import { instanceIdOf } from "../../shared/ec2/provider-id.ts";
-import { messageOf, Waiting } from "../../shared/errors.ts";
-import { listNodes } from "../../shared/kube/nodes.ts";
-import type { Node } from "../../shared/kube/resources.ts";
-import { fixFor } from "../../shared/runtime/diagnosis.ts";
-import { again, done, failed, type Outcome, terminal } from "../../shared/runtime/outcome.ts";
-import { type Context, eachKey } from "../../shared/runtime/reconciler.ts";
-import { observe } from "../../shared/telemetry/metrics.ts";
-import { judgeAbsence } from "./grace.ts";
-import { type Labels, networkLayer, ZONE_ID } from "./labels.ts";
+
+import {
+  again,
+  type Context,
+  done,
+  eachKey,
+  ec2For,
+  failed,
+  fixFor,
+  type Instance,
+  instanceIdOf,
+  listNodes,
+  messageOf,
+  type Node,
+  type Outcome,
+  observe,
+  terminal,
+  Waiting,
+} from "../../shared/sdk.ts";
 import { lookUp, provesPlace, type Sought } from "./lookup.ts";
 import { metrics } from "./metrics.ts";
 import { isManaged, isReady, isUninitialised } from "./node-state.ts";
+import { judgeAbsence, type Labels, networkLayer, ZONE_ID } from "./plan.ts";
 import { type Absence, type Pair, Records, type Sighting } from "./records.ts";
+import type { Settings } from "./settings.ts";
 import { topologyOf } from "./topology.ts";
 import { FIXES, warnOf } from "./warnings.ts";
 import { deleteNode, update } from "./writes.ts";
@@ -29,8 +37,8 @@ const isEnding = (instance: Instance) => ["shutting-down", "terminated"].include
 
 export class Pass {
   readonly sought: Sought[];
-  readonly #context: Context;
-  readonly #settings: CloudNodesConfig;
+  readonly #context: Context<Settings>;
+  readonly #settings: Settings;
   readonly #records: Records;
   /** By UID, as they were before this look. */
   readonly #sightings: ReadonlyMap<string, Sighting>;
@@ -40,7 +48,7 @@ export class Pass {
   #layers: Promise<(instance: Instance) => Labels> | undefined;
   #trusted: Promise<boolean> | undefined;
 
-  static async begin(context: Context, nodes: readonly Node[], whole = false): Promise<Pass> {
+  static async begin(context: Context<Settings>, nodes: readonly Node[], whole = false): Promise<Pass> {
     const records = new Records(context);
     const unready = (node: Node, instanceId?: string) => (instanceId && !isReady(node) ? { node, instanceId } : []);
     // Before the lookup, so that a change of state is either seen by it or finds its Node.
@@ -60,12 +68,16 @@ export class Pass {
     return new Pass(context, sought, sightings, whole);
   }
 
-  private constructor(context: Context, sought: Sought[], sightings: ReadonlyMap<string, Sighting>, whole: boolean) {
-    if (!context.cluster.cloudNodes) throw new Error(`cloudNodes is off in cluster ${context.cluster.name}`);
+  private constructor(
+    context: Context<Settings>,
+    sought: Sought[],
+    sightings: ReadonlyMap<string, Sighting>,
+    whole: boolean,
+  ) {
     this.sought = sought;
     this.#sightings = sightings;
     this.#context = context;
-    this.#settings = context.cluster.cloudNodes;
+    this.#settings = context.settings;
     this.#records = new Records(context);
     this.#whole = whole;
   }

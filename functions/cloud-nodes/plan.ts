@@ -1,12 +1,15 @@
 // What to write to a Node, given what EC2 says. Pure.
 import { isDeepStrictEqual } from "node:util";
-import type { Instance } from "../../shared/ec2/instances.ts";
-import { formatProviderId } from "../../shared/ec2/provider-id.ts";
-import { UNINITIALIZED_TAINT } from "../../shared/kube/nodes.ts";
-import type { Node } from "../../shared/kube/resources.ts";
+import { formatProviderId, type Instance, type Node, UNINITIALIZED_TAINT } from "../../shared/sdk.ts";
 import { type Address, addressesFor, type Families } from "./addresses.ts";
-import { type Labels, labelChanges } from "./labels.ts";
-import { hasShutdownTaint, isReady, isShutdownTaint, isUninitialised, SHUTDOWN_TAINT } from "./node-state.ts";
+import {
+  hasShutdownTaint,
+  isReady,
+  isShutdownTaint,
+  isUninitialised,
+  readyCondition,
+  SHUTDOWN_TAINT,
+} from "./node-state.ts";
 
 export interface Cloud {
   instance: Instance;
@@ -53,4 +56,50 @@ export function planFor(node: Node, cloud?: Cloud): Plan {
     shutsDown,
     problem: wanted && "problem" in wanted ? wanted.problem : undefined,
   };
+}
+
+export type Labels = Record<string, string>;
+
+export const ZONE_ID = "topology.k8s.aws/zone-id";
+export const networkLayer = (layer: number) => `topology.k8s.aws/network-node-layer-${layer}`;
+
+const PAIRS = [
+  ["type", "node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"],
+  ["zone", "topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"],
+  ["region", "topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"],
+] as const;
+
+export type Placement = Partial<Record<(typeof PAIRS)[number][0], string>>;
+
+/**
+ * The labels to write. What EC2 says overwrites both labels of a pair; without its word, the stable label follows
+ * the beta one. `extra` labels never replace what is there.
+ */
+export function labelChanges(node: Node, placement: Placement = {}, extra: Labels = {}): Labels {
+  const current = node.metadata.labels ?? {};
+  const wanted = Object.entries(extra).filter(([key]) => current[key] === undefined);
+  for (const [fact, stable, beta] of PAIRS) {
+    const value = placement[fact] || current[beta];
+    if (value !== undefined) wanted.push([stable, value], [beta, value]);
+  }
+  return Object.fromEntries(wanted.filter(([key, value]) => current[key] !== value));
+}
+
+// What to do about a Node whose instance EC2 does not know. Pure.
+
+/** EC2 learns of a new instance within minutes. After that the sweep is often enough to ask. */
+const EAGER_SECONDS = 600;
+
+export type Verdict = { do: "delete" | "leave" } | { do: "wait"; seconds: number };
+
+export function judgeAbsence(node: Node, absentSince: number, graceSeconds: number, now: number): Verdict {
+  const absentFor = (now - absentSince) / 1000;
+  const eager = isUninitialised(node) && absentFor < EAGER_SECONDS;
+  const soon = eager ? Math.min(30, Math.max(1, absentFor / 4)) : Infinity;
+  if (isReady(node)) return eager ? { do: "wait", seconds: soon } : { do: "leave" };
+
+  // A Node that was ready in between was alive, whatever EC2 said before that.
+  const unreadySince = Date.parse(readyCondition(node)?.lastTransitionTime ?? "") || 0;
+  const left = graceSeconds - (now - Math.max(absentSince, unreadySince)) / 1000;
+  return left > 0 ? { do: "wait", seconds: Math.min(left, soon) } : { do: "delete" };
 }

@@ -1,12 +1,17 @@
 // The little that this controller stores. Losing any of it delays a deletion, and never causes one.
 import { isDeepStrictEqual } from "node:util";
-import { put, remove, type Stored } from "../../shared/aws/item.ts";
-import { MAX_TRANSACTION, retryConflicts } from "../../shared/aws/table.ts";
-import { chunks } from "../../shared/collections.ts";
-import { ec2For } from "../../shared/ec2/client.ts";
-import { messageOf } from "../../shared/errors.ts";
-import type { Node } from "../../shared/kube/resources.ts";
-import type { Context } from "../../shared/runtime/reconciler.ts";
+import {
+  type Context,
+  chunks,
+  ec2For,
+  MAX_TRANSACTION,
+  messageOf,
+  type Node,
+  put,
+  remove,
+  retryConflicts,
+  type Stored,
+} from "../../shared/sdk.ts";
 
 interface NodeRef {
   name: string;
@@ -33,13 +38,15 @@ const SEEN = "seen#";
 const instancePrefix = (id: string) => `instance#${id}#`;
 const refOf = ({ metadata: { name, uid } }: Node): NodeRef => ({ name, uid });
 
+export const partitionOf = (cluster: string) => `cloud-nodes#${cluster}`;
+
 export class Records {
   readonly #context: Context;
   readonly #pk: string;
 
   constructor(context: Context) {
     this.#context = context;
-    this.#pk = `cloud-nodes#${context.cluster.name}`;
+    this.#pk = partitionOf(context.cluster.name);
   }
 
   /**

@@ -1,22 +1,26 @@
 import pMap from "p-map";
-import { messageOf } from "../../shared/errors.ts";
-import { listNodes } from "../../shared/kube/nodes.ts";
-import type { Node } from "../../shared/kube/resources.ts";
-import { fixFor } from "../../shared/runtime/diagnosis.ts";
-import { done, type Outcome } from "../../shared/runtime/outcome.ts";
-import type { Context } from "../../shared/runtime/reconciler.ts";
-import { observe } from "../../shared/telemetry/metrics.ts";
-import { secondsSince } from "../../shared/time.ts";
+import {
+  type Context,
+  done,
+  fixFor,
+  listNodes,
+  messageOf,
+  type Node,
+  type Outcome,
+  observe,
+  secondsSince,
+} from "../../shared/sdk.ts";
 import { metrics } from "./metrics.ts";
 import { isManaged, isReady, isUninitialised, keyOf, waitedSeconds } from "./node-state.ts";
 import { Pass } from "./pass.ts";
 import { Records } from "./records.ts";
+import type { Settings } from "./settings.ts";
 import { warnOf } from "./warnings.ts";
 
 /** A cluster's first Node may be ahead of EC2. That is no cause for alarm. */
 const YOUNG_SECONDS = 60;
 
-export async function sweep(context: Context): Promise<void> {
+export async function sweep(context: Context<Settings>): Promise<void> {
   const records = new Records(context);
   // Read before the list, so that every record's Node is either in the list or gone.
   const stored = await records.all();
@@ -33,7 +37,7 @@ export async function sweep(context: Context): Promise<void> {
     outcomes.map((outcome, i) => (pass.sought[i]?.finding.is === "error" ? done : outcome)),
   );
 
-  const young = Math.min(YOUNG_SECONDS, context.cluster.cloudNodes?.deleteGracePeriod ?? YOUNG_SECONDS);
+  const young = Math.min(YOUNG_SECONDS, context.settings.deleteGracePeriod);
   if (nodes.some(({ metadata }) => secondsSince(metadata.creationTimestamp) >= young)) await pass.trustsEc2();
   // For Nodes that EC2 gave no answer about, the sweep is repeated as a whole, which keeps them in one batch.
   if (errors.length > 0) throw errors[0];

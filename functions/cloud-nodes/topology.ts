@@ -1,10 +1,6 @@
 // The labels that `DescribeInstances` does not give: the zone's id, and the instance's place in the network.
-import { DescribeAvailabilityZonesCommand, DescribeInstanceTopologyCommand } from "@aws-sdk/client-ec2";
-import { chunks, getOrCreate } from "../../shared/collections.ts";
-import { type Ec2, hasEc2Code } from "../../shared/ec2/client.ts";
-import type { Instance } from "../../shared/ec2/instances.ts";
-import { Cached } from "../../shared/time.ts";
-import { type Labels, networkLayer } from "./labels.ts";
+import { Cached, chunks, type Ec2, getOrCreate, hasEc2Code, type Instance } from "../../shared/sdk.ts";
+import { type Labels, networkLayer } from "./plan.ts";
 
 /** Types that are scheduled by topology, and so must not start without it. */
 const NEEDS_TOPOLOGY = /^(hpc|trn|p)\d+[a-z]*(-[a-z0-9]+)?\.[a-z0-9-]+$/;
@@ -30,8 +26,7 @@ export class Topology {
   constructor(ec2: Ec2) {
     this.#ec2 = ec2;
     this.#zones = new Cached(async () => {
-      const command = new DescribeAvailabilityZonesCommand({});
-      const { AvailabilityZones = [] } = await ec2.call("DescribeAvailabilityZones", (client) => client.send(command));
+      const { AvailabilityZones = [] } = await ec2.call("DescribeAvailabilityZones", {});
       return new Map(AvailabilityZones.map(({ ZoneName, ZoneId }) => [ZoneName, ZoneId]));
     });
   }
@@ -74,13 +69,13 @@ export class Topology {
 
   async #describe(batch: Instance[], found: Map<string | undefined, string[] | undefined>, abortSignal: AbortSignal) {
     const InstanceIds = [...new Set(batch.map(({ InstanceId }) => InstanceId))];
-    let NextToken: string | undefined;
-    do {
-      const command = new DescribeInstanceTopologyCommand({ InstanceIds, NextToken });
-      const page = await this.#ec2.call("DescribeInstanceTopology", (client) => client.send(command, { abortSignal }));
-      for (const { InstanceId, NetworkNodes } of page.Instances ?? []) found.set(InstanceId, NetworkNodes);
-      NextToken = page.NextToken;
-    } while (NextToken);
+    const places = await this.#ec2.list(
+      "DescribeInstanceTopology",
+      { InstanceIds },
+      (page) => page.Instances ?? [],
+      abortSignal,
+    );
+    for (const { InstanceId, NetworkNodes } of places) found.set(InstanceId, NetworkNodes);
   }
 
   /** Only a running instance has a place, so only its silence says anything. */

@@ -1,8 +1,6 @@
 // What a Node is told when it cannot be initialised, kept up to date or deleted.
 
-import { UNMANAGED } from "../../shared/kube/nodes.ts";
-import { NODES, type Node } from "../../shared/kube/resources.ts";
-import type { Context } from "../../shared/runtime/reconciler.ts";
+import { type Context, NODES, type Node, UNMANAGED } from "../../shared/sdk.ts";
 import { isUninitialised } from "./node-state.ts";
 
 export const NODE_CONTROLLER = "cloud-node-controller";

@@ -1,13 +1,21 @@
 // Every write carries the Node's UID and version, so none lands on a Node that has changed since it was judged.
 import { isDeepStrictEqual } from "node:util";
-import { locate } from "../../shared/ec2/provider-id.ts";
-import { messageOf, Waiting } from "../../shared/errors.ts";
-import { isGone, isStale } from "../../shared/kube/errors.ts";
-import { NODES, type Node } from "../../shared/kube/resources.ts";
-import { fixFor } from "../../shared/runtime/diagnosis.ts";
-import { again, done, type Outcome } from "../../shared/runtime/outcome.ts";
-import type { Context } from "../../shared/runtime/reconciler.ts";
-import { count, observe } from "../../shared/telemetry/metrics.ts";
+import {
+  again,
+  type Context,
+  count,
+  done,
+  fixFor,
+  isGone,
+  isStale,
+  locate,
+  messageOf,
+  NODES,
+  type Node,
+  type Outcome,
+  observe,
+  Waiting,
+} from "../../shared/sdk.ts";
 import { metrics } from "./metrics.ts";
 import { isManaged, waitedSeconds } from "./node-state.ts";
 import { type Cloud, type Plan, planFor } from "./plan.ts";

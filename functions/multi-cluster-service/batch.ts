@@ -1,7 +1,5 @@
 // What the keys of one batch share, so that a burst costs fewer reads and messages.
-import type { RoutedKey } from "../../shared/runtime/hint.ts";
-import type { Context } from "../../shared/runtime/reconciler.ts";
-import { Cached, pause } from "../../shared/time.ts";
+import { Cached, type Context, pause, type RoutedKey } from "../../shared/sdk.ts";
 import { type FleetHealth, isDown } from "./health.ts";
 import { settingsOf } from "./members.ts";
 import { type ListSlices, sharedLists } from "./slice-lists.ts";

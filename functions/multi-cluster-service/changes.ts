@@ -1,8 +1,6 @@
 // Writing only differences, and making sure of them.
 import { isDeepStrictEqual } from "node:util";
-import { WriteConflict } from "../../shared/aws/item.ts";
-import { isAlreadyExists, isStale } from "../../shared/kube/errors.ts";
-import { again, type Outcome } from "../../shared/runtime/outcome.ts";
+import { again, isAlreadyExists, isStale, type Outcome, WriteConflict } from "../../shared/sdk.ts";
 
 const MAX_PASSES = 5;
 

@@ -1,5 +1,5 @@
 // The Collect job: from a provider's slices to the table.
-import type { ItemKey } from "../../shared/aws/item.ts";
+import type { ItemKey } from "../../shared/sdk.ts";
 import { type CollectedItem, collectWrites } from "./collected.ts";
 import { keyFor } from "./keys.ts";
 import { isSourceSlice } from "./marks.ts";

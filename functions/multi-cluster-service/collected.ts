@@ -1,6 +1,5 @@
 // One provider's slices for one Service, as table items: a head, and one or more parts for each slice.
-import { type ItemKey, put, remove, type Stored, type Write } from "../../shared/aws/item.ts";
-import { digest } from "../../shared/ids.ts";
+import { digest, type ItemKey, put, remove, type Stored, type Write } from "../../shared/sdk.ts";
 import { pack, unpack } from "./pack.ts";
 import type { Content } from "./slice-content.ts";
 

@@ -1,6 +1,5 @@
 // The two conditions, from what the members report.
-import type { KubeEvent } from "../../shared/kube/events.ts";
-import { timestamp } from "../../shared/time.ts";
+import { type KubeEvent, timestamp } from "../../shared/sdk.ts";
 import { JOBS, type Job } from "./keys.ts";
 import { select } from "./members.ts";
 import { behind, type HubState, isApiService, isLeaving, joinedMembers, type Plan, providersFor } from "./plan.ts";

@@ -1,25 +1,33 @@
-import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
-import { NAMESPACES } from "../../shared/kube/resources.ts";
-import { allow, type Controller } from "../../shared/runtime/controller.ts";
+import { allow, type ClusterConfig, type Config, defineController, NAMESPACES } from "../../shared/sdk.ts";
 import { membersOf, settingsOf } from "./members.ts";
 import { metrics } from "./metrics.ts";
+import { reconcileBatch } from "./reconciler.ts";
 import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "./resources.ts";
+import { checkMembers, settings } from "./settings.ts";
+import { sweep } from "./sweep.ts";
+import { sweepFleet } from "./sweep-fleet.ts";
 import { watchesFor } from "./watches.ts";
 
 const isHub = ({ name }: ClusterConfig, config: Config) => settingsOf(config).hub === name;
 const isMember = ({ name }: ClusterConfig, config: Config) => membersOf(config).includes(name);
 
-export const multiClusterService: Controller = {
+export default defineController({
   name: "multiClusterService",
   title: "MultiClusterService",
   // It runs in every cluster, because one that has left `members` still has copies to remove.
-  settings: (_cluster, config) => config.multiClusterService,
-  watches(cluster, config) {
+  scope: "fleet",
+  settings,
+  validate: checkMembers,
+  reconcileBatch,
+  sweep,
+  sweepFleet,
+  cli: "cli.ts",
+  watches({ cluster, config }) {
     const { multiClusterServices, services, slices } = watchesFor(settingsOf(config).hub);
     const [hub, member] = [isHub(cluster, config), isMember(cluster, config)];
     return [...(hub ? [multiClusterServices] : []), ...(hub || member ? [services] : []), ...(member ? [slices] : [])];
   },
-  rbac(cluster, config) {
+  rbac({ cluster, config }) {
     const writes = isMember(cluster, config) ? ["create", "update"] : [];
     const slices = allow(SLICES, ["get", "list", "delete", ...writes]);
     if (isHub(cluster, config)) {
@@ -33,9 +41,9 @@ export const multiClusterService: Controller = {
     const namespaces = isMember(cluster, config) ? [allow(NAMESPACES, ["create"])] : [];
     return [allow(SERVICES, ["get", "list", "patch", "delete", ...writes]), slices, ...namespaces];
   },
-  crds: (cluster, config) => (isHub(cluster, config) ? ["multiclusterservices.yaml"] : []),
+  crds: ({ cluster, config }) => (isHub(cluster, config) ? ["multiclusterservice.crd.yaml"] : []),
   table: { write: ["mcs#*"] },
-  dashboard: [
+  panels: [
     {
       title: "MultiClusterServices",
       series: [
@@ -71,4 +79,4 @@ export const multiClusterService: Controller = {
       threshold: 0,
     },
   ],
-};
+});

@@ -1,8 +1,7 @@
 // The Dispatch job: from the table to a consumer's slice copies.
+
 import pMap from "p-map";
-import { WriteConflict } from "../../shared/aws/item.ts";
-import { Waiting } from "../../shared/errors.ts";
-import { isAlreadyExists } from "../../shared/kube/errors.ts";
+import { isAlreadyExists, Waiting, WriteConflict } from "../../shared/sdk.ts";
 import { type CollectedItem, readCollected } from "./collected.ts";
 import { isSliceCopy, LABELS } from "./marks.ts";
 import { providersFor } from "./plan.ts";

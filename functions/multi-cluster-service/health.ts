@@ -1,6 +1,7 @@
 // A cluster's health, which changes only after a whole window of probes that agree.
-import type { MultiClusterServiceConfig } from "../../shared/config/sections/multi-cluster-service.ts";
-import type { Unavailability } from "../../shared/fleet/connection.ts";
+
+import type { Unavailability } from "../../shared/sdk.ts";
+import type { MultiClusterServiceConfig } from "./settings.ts";
 
 export type Probe = "answering" | Unavailability;
 

@@ -1,6 +1,5 @@
 // Decides one pass on the hub. The sweep uses it too, to find what is out of date.
-import { digest } from "../../shared/ids.ts";
-import type { KubeEvent } from "../../shared/kube/events.ts";
+import { digest, type KubeEvent } from "../../shared/sdk.ts";
 import { holds } from "./changes.ts";
 import { conditionChanges } from "./conditions.ts";
 import { CLAIM_KEYS, claim, FINALIZER, isClaimed, LABELS, removing } from "./marks.ts";

@@ -1,9 +1,14 @@
 // The hub's half of the Service job: finalizer, plan, marks, conditions and Events. It never calls a member.
-import { put, remove, type Stored } from "../../shared/aws/item.ts";
-import { isGone } from "../../shared/kube/errors.ts";
-import type { KubeObject } from "../../shared/kube/resources.ts";
-import { done, type Outcome } from "../../shared/runtime/outcome.ts";
-import type { Context } from "../../shared/runtime/reconciler.ts";
+import {
+  type Context,
+  done,
+  isGone,
+  type KubeObject,
+  type Outcome,
+  put,
+  remove,
+  type Stored,
+} from "../../shared/sdk.ts";
 import type { Batch } from "./batch.ts";
 import { untilSettled } from "./changes.ts";
 import { type HubSteps, hasWork, hubSteps } from "./hub-steps.ts";

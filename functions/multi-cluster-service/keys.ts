@@ -1,5 +1,5 @@
 // The pieces of work. Each touches one cluster and is queued under it, so a dead cluster holds up only its own.
-import type { RoutedKey } from "../../shared/runtime/hint.ts";
+import type { RoutedKey } from "../../shared/sdk.ts";
 import type { ServiceRef } from "./resources.ts";
 
 export const KINDS = {

@@ -1,11 +1,19 @@
 // Runs the jobs for one Service in one member, and reports to the hub how they went.
-import { put } from "../../shared/aws/item.ts";
-import { messageOf, Waiting } from "../../shared/errors.ts";
-import { ClusterUnavailable } from "../../shared/fleet/connection.ts";
-import { Paused } from "../../shared/fleet/control.ts";
-import { hasCode, isGone } from "../../shared/kube/errors.ts";
-import { again, done, failed, type Outcome, terminal } from "../../shared/runtime/outcome.ts";
-import { count } from "../../shared/telemetry/metrics.ts";
+import {
+  again,
+  ClusterUnavailable,
+  count,
+  done,
+  failed,
+  hasCode,
+  isGone,
+  messageOf,
+  type Outcome,
+  Paused,
+  put,
+  terminal,
+  Waiting,
+} from "../../shared/sdk.ts";
 import { applyService } from "./apply-service.ts";
 import { type Batch, healthForMember } from "./batch.ts";
 import { holds, lostRace, untilSettled } from "./changes.ts";

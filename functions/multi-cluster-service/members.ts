@@ -1,11 +1,12 @@
 // Which clusters take part, in the fleet and in one MultiClusterService.
-import type { Config } from "../../shared/config/schema.ts";
-import type { MultiClusterServiceConfig } from "../../shared/config/sections/multi-cluster-service.ts";
+import type { Config } from "../../shared/sdk.ts";
 import type { Spec } from "./resources.ts";
+import { type MultiClusterServiceConfig, settingsIn } from "./settings.ts";
 
 export function settingsOf(config: Config): MultiClusterServiceConfig {
-  if (!config.multiClusterService) throw new Error("the configuration has no multiClusterService");
-  return config.multiClusterService;
+  const settings = settingsIn(config);
+  if (!settings) throw new Error("the configuration has no multiClusterService");
+  return settings;
 }
 
 export function membersOf(config: Config): string[] {

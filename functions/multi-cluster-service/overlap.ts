@@ -1,6 +1,5 @@
-import { networkOf } from "../../shared/config/lookup.ts";
-import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
-import { overlaps, parseCidr } from "../../shared/net/cidr.ts";
+import { type ClusterConfig, type Config, overlaps, parseCidr } from "../../shared/sdk.ts";
+import { networkOf, podCidrSettingsOf } from "../pod-cidrs/public.ts";
 
 /** The pairs among these clusters that can give two pods one address. Clusters of one network never do. */
 export function overlappingRanges(config: Config, names: readonly string[]): string[] {
@@ -14,7 +13,7 @@ export function overlappingRanges(config: Config, names: readonly string[]): str
 }
 
 function rangesOf(cluster: ClusterConfig) {
-  return (cluster.podCidrs?.clusterCidrs ?? []).map((range) => ({
+  return (podCidrSettingsOf(cluster)?.clusterCidrs ?? []).map((range) => ({
     label: `${cluster.name} (${range})`,
     network: networkOf(cluster),
     cidr: parseCidr(range),

@@ -1,6 +1,5 @@
 // The hub's word on one Service, stored so that members can act on it while the hub is down or the objects are gone.
-import type { Config } from "../../shared/config/schema.ts";
-import { digest, randomId } from "../../shared/ids.ts";
+import { type Config, digest, randomId } from "../../shared/sdk.ts";
 import { holds } from "./changes.ts";
 import type { FleetHealth } from "./health.ts";
 import { LABELS } from "./marks.ts";

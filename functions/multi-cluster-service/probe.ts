@@ -1,7 +1,5 @@
 // Keeps the stored health up to date. Nothing probes a healthy cluster between sweeps, unless endpoints can expire.
-import { ClusterUnavailable } from "../../shared/fleet/connection.ts";
-import { SWEEP } from "../../shared/runtime/hint.ts";
-import type { Context, FleetContext } from "../../shared/runtime/reconciler.ts";
+import { ClusterUnavailable, type Context, type FleetContext, SWEEP } from "../../shared/sdk.ts";
 import { holds } from "./changes.ts";
 import { type FleetHealth, type Health, isDown, nextHealth, type Probe } from "./health.ts";
 import { healthKey } from "./keys.ts";

@@ -1,36 +1,27 @@
-import { getOrCreate } from "../../shared/collections.ts";
-import type { Key } from "../../shared/runtime/hint.ts";
-import { done, type Outcome, terminal } from "../../shared/runtime/outcome.ts";
-import { eachKey, type Reconciler } from "../../shared/runtime/reconciler.ts";
+import { type Context, done, eachKey, getOrCreate, type Key, type Outcome, terminal } from "../../shared/sdk.ts";
 import { type Batch, batchOf } from "./batch.ts";
 import { syncHub } from "./hub.ts";
 import { KINDS } from "./keys.ts";
 import { syncMember } from "./member.ts";
 import { settingsOf } from "./members.ts";
 import { probe } from "./probe.ts";
-import { sweep } from "./sweep.ts";
-import { sweepFleet } from "./sweep-fleet.ts";
 
 const HUB_KINDS: string[] = [KINDS.plan, KINDS.status, KINDS.stray];
 const MEMBER_KINDS: string[] = [KINDS.member, KINDS.collect, KINDS.dispatch];
 const DNS_LABEL = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
 
-export const reconciler: Reconciler = {
-  async reconcile(context, keys) {
-    // Keys for one Service share a pass, instead of racing each other.
-    const taskOf = ({ kind, namespace, name }: Key) =>
-      JSON.stringify([HUB_KINDS.includes(kind), MEMBER_KINDS.includes(kind), namespace, name]);
-    const groups = Map.groupBy(keys, taskOf);
-    const batch = batchOf(context, groups.size);
-    const running = new Map<string, Promise<Outcome>>();
-    return eachKey(context, keys, (key) => {
-      const kinds = new Set(groups.get(taskOf(key))?.map(({ kind }) => kind));
-      return getOrCreate(running, taskOf(key), () => run(batch, key, kinds));
-    });
-  },
-  sweep,
-  sweepFleet,
-};
+export async function reconcileBatch(keys: Key[], context: Context): Promise<Outcome[]> {
+  // Keys for one Service share a pass, instead of racing each other.
+  const taskOf = ({ kind, namespace, name }: Key) =>
+    JSON.stringify([HUB_KINDS.includes(kind), MEMBER_KINDS.includes(kind), namespace, name]);
+  const groups = Map.groupBy(keys, taskOf);
+  const batch = batchOf(context, groups.size);
+  const running = new Map<string, Promise<Outcome>>();
+  return eachKey(context, keys, (key) => {
+    const kinds = new Set(groups.get(taskOf(key))?.map(({ kind }) => kind));
+    return getOrCreate(running, taskOf(key), () => run(batch, key, kinds));
+  });
+}
 
 async function run(context: Batch, { kind, namespace = "", name }: Key, kinds: ReadonlySet<string>): Promise<Outcome> {
   if (kind === KINDS.health) return probe(context).then(() => done);

@@ -1,5 +1,5 @@
 import type { V1Condition, V1EndpointSlice, V1Service } from "@kubernetes/client-node";
-import { type KubeObject, type Raw, resource } from "../../shared/kube/resources.ts";
+import { type KubeObject, type Raw, resource } from "../../shared/sdk.ts";
 
 export type Condition = Raw<V1Condition>;
 

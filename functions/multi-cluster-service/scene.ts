@@ -1,4 +1,4 @@
-import type { Context } from "../../shared/runtime/reconciler.ts";
+import type { Context } from "../../shared/sdk.ts";
 import type { FleetHealth } from "./health.ts";
 import { type Origin, originOf } from "./marks.ts";
 import { settingsOf } from "./members.ts";

@@ -1,4 +1,4 @@
-import { digest } from "../../shared/ids.ts";
+import { digest } from "../../shared/sdk.ts";
 import { ANNOTATIONS, DISPATCHER, LABELS } from "./marks.ts";
 import type { Slice } from "./resources.ts";
 

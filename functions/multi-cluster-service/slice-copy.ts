@@ -1,5 +1,5 @@
 // What a consumer's copies of the providers' slices should be.
-import { digest } from "../../shared/ids.ts";
+import { digest } from "../../shared/sdk.ts";
 import type { CollectedSlice } from "./collected.ts";
 import { ANNOTATIONS, DISPATCHER, LABELS } from "./marks.ts";
 import type { ServiceRef, Slice } from "./resources.ts";

@@ -1,6 +1,5 @@
 // A label selector makes the API server go through every slice of the namespace, so Services share their lists.
-import { getOrCreate } from "../../shared/collections.ts";
-import type { KubeClient } from "../../shared/kube/client.ts";
+import { getOrCreate, type KubeClient } from "../../shared/sdk.ts";
 import { LABELS } from "./marks.ts";
 import { type ServiceRef, SLICES, type Slice } from "./resources.ts";
 

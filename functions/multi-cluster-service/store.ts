@@ -1,7 +1,13 @@
 // The table items. The hub writes plans; each member writes its own reports and collected slices.
-import { type ItemKey, remove, type Stored, type UnknownFormat, WriteConflict } from "../../shared/aws/item.ts";
-import type { Table } from "../../shared/aws/table.ts";
-import type { FleetContext } from "../../shared/runtime/reconciler.ts";
+import {
+  type FleetContext,
+  type ItemKey,
+  remove,
+  type Stored,
+  type Table,
+  type UnknownFormat,
+  WriteConflict,
+} from "../../shared/sdk.ts";
 import type { CollectedItem } from "./collected.ts";
 import type { FleetHealth, Health } from "./health.ts";
 import { settingsOf } from "./members.ts";

@@ -1,7 +1,5 @@
 // What belongs to no one cluster: routine probes, the health metrics, and items that a crash left behind.
-import { WriteConflict } from "../../shared/aws/item.ts";
-import type { FleetContext } from "../../shared/runtime/reconciler.ts";
-import { observe } from "../../shared/telemetry/metrics.ts";
+import { type FleetContext, observe, WriteConflict } from "../../shared/sdk.ts";
 import type { FleetHealth } from "./health.ts";
 import { membersOf, settingsOf } from "./members.ts";
 import { metrics } from "./metrics.ts";

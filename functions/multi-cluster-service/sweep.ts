@@ -1,10 +1,13 @@
 // Each sweep reads everything in a few lists, makes the decisions that the jobs would, and enqueues what differs.
-import type { UnknownFormat } from "../../shared/aws/item.ts";
-import { getOrCreate } from "../../shared/collections.ts";
-import { KubeError } from "../../shared/kube/errors.ts";
-import type { RoutedKey } from "../../shared/runtime/hint.ts";
-import type { Context, FleetContext } from "../../shared/runtime/reconciler.ts";
-import { observe } from "../../shared/telemetry/metrics.ts";
+import {
+  type Context,
+  type FleetContext,
+  getOrCreate,
+  KubeError,
+  observe,
+  type RoutedKey,
+  type UnknownFormat,
+} from "../../shared/sdk.ts";
 import { decideService } from "./apply-service.ts";
 import { holds } from "./changes.ts";
 import { decideCollect } from "./collect.ts";

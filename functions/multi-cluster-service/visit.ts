@@ -1,6 +1,4 @@
-import { hasCode, isGone, isNotServed } from "../../shared/kube/errors.ts";
-import { type KubeObject, NAMESPACES, type Resource } from "../../shared/kube/resources.ts";
-import { count } from "../../shared/telemetry/metrics.ts";
+import { count, hasCode, isGone, isNotServed, type KubeObject, NAMESPACES, type Resource } from "../../shared/sdk.ts";
 import type { Batch } from "./batch.ts";
 import { isDown } from "./health.ts";
 import { JOBS, type Job } from "./keys.ts";

@@ -1,4 +1,4 @@
-import type { KubeEvent } from "../../shared/kube/events.ts";
+import type { KubeEvent } from "../../shared/sdk.ts";
 import { JOBS } from "./keys.ts";
 import { select } from "./members.ts";
 import { overlappingRanges } from "./overlap.ts";

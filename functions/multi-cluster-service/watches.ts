@@ -1,5 +1,4 @@
-import { digest } from "../../shared/ids.ts";
-import { type Seen, watch } from "../../shared/runtime/controller.ts";
+import { digest, type Seen, watch } from "../../shared/sdk.ts";
 import { keyFor } from "./keys.ts";
 import { FINALIZER, isClaimed, isSliceCopy, isSourceSlice, LABELS, originOf } from "./marks.ts";
 import { isCrossCluster, MULTI_CLUSTER_SERVICES, SERVICES, type ServiceRef, SLICES } from "./resources.ts";

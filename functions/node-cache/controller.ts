@@ -1,16 +1,24 @@
-import type { DynatraceConfig } from "../../shared/config/sections/node-cache.ts";
-import { autoScalingTerminations, spotInterruptions, stateChangesTo } from "../../shared/ec2/events.ts";
-import { taintOf, UNINITIALIZED_TAINT } from "../../shared/kube/nodes.ts";
-import { CONFIG_MAPS, NODES, SECRETS } from "../../shared/kube/resources.ts";
-import { PARTITIONS } from "../../shared/node-cache/entry.ts";
-import { allow, type Controller, type RbacRule, watch } from "../../shared/runtime/controller.ts";
+import {
+  allow,
+  autoScalingTerminations,
+  CONFIG_MAPS,
+  defineController,
+  NODES,
+  type RbacRule,
+  SECRETS,
+  spotInterruptions,
+  stateChangesTo,
+  taintOf,
+  UNINITIALIZED_TAINT,
+  watch,
+} from "../../shared/sdk.ts";
+import { NODE, PARTITIONS } from "./entry.ts";
+import { onEvent } from "./event.ts";
 import { dynaKubes, factsOf, hostsOf } from "./facts.ts";
 import { metrics } from "./metrics.ts";
-
-/** Look at the Node, then send what is owed. */
-export const NODE = "Node";
-/** Only send what is owed, which needs no answer from the cluster. */
-export const NOTICE = "Notice";
+import { reconcileBatch } from "./reconcile.ts";
+import { type DynatraceConfig, settings } from "./settings.ts";
+import { sweep, sweepFleet } from "./sweep.ts";
 
 const SHUTDOWN_STATES = ["stopping", "stopped", "shutting-down", "terminated"];
 
@@ -43,12 +51,19 @@ const dynaKubeWatch = (settings: DynatraceConfig) =>
 
 const NODE_NAME = /^[a-z0-9][a-z0-9.-]{0,252}$/;
 
-export const nodeCache: Controller = {
+export default defineController({
   name: "nodeCache",
   title: "Termination notices",
-  settings: (cluster) => cluster.nodeCache,
-  watches: ({ nodeCache }) => [nodeWatch, ...(nodeCache?.dynatrace ? [dynaKubeWatch(nodeCache.dynatrace)] : [])],
-  rbac({ nodeCache: { webhook, dynatrace } = { dryRun: false } }) {
+  settings,
+  watches: ({ settings: { dynatrace } }) => [nodeWatch, ...(dynatrace ? [dynaKubeWatch(dynatrace)] : [])],
+  // Each entry has a lease of its own, and a batch shares one list of DynaKubes.
+  reconcileBatch,
+  resourceOf: () => NODES,
+  sweep,
+  sweepFleet,
+  onEvent,
+  cli: "cli.ts",
+  rbac({ settings: { webhook, dynatrace } }) {
     const rules: RbacRule[] = [allow(NODES, ["get"])];
     if (webhook?.signingSecret) {
       const { namespace, name } = webhook.signingSecret;
@@ -69,7 +84,7 @@ export const nodeCache: Controller = {
     SpotInterruption: spotInterruptions,
     AutoScalingTermination: autoScalingTerminations,
   },
-  dashboard: [
+  panels: [
     { title: "Notices sent", series: [[metrics.sent, "Sum"]] },
     { title: "Failed attempts to send a notice", series: [[metrics.failed, "Sum"]] },
     { title: "Age of the oldest undelivered notice", series: [[metrics.undelivered, "Maximum"]] },
@@ -82,4 +97,4 @@ export const nodeCache: Controller = {
       threshold: 900,
     },
   ],
-};
+});

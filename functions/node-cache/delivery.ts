@@ -1,24 +1,16 @@
 // Sends a batch's notices, each destination by itself, so that one that is slow or down holds up no other.
 import { once } from "node:events";
 import pMap from "p-map";
-import { Bus } from "../../shared/aws/bus.ts";
-import { getOrCreate } from "../../shared/collections.ts";
-import { messageOf, Waiting } from "../../shared/errors.ts";
-import { Paused } from "../../shared/fleet/control.ts";
-import { resourceNames } from "../../shared/names.ts";
-import type { Destination, Entry, Notice } from "../../shared/node-cache/entry.ts";
-import { MESSAGE_FORMAT } from "../../shared/runtime/hint.ts";
-import type { Context } from "../../shared/runtime/reconciler.ts";
-import { count } from "../../shared/telemetry/metrics.ts";
+import { type Context, count, messageOf, Paused, Waiting } from "../../shared/sdk.ts";
 import { dynatraceSender, type Monitoring } from "./dynatrace.ts";
+import type { Destination, Entry, Notice } from "./entry.ts";
 import { metrics } from "./metrics.ts";
-import { payloadOf, type Sender } from "./sender.ts";
+import { NOTICE_FORMAT, payloadOf, type Sender } from "./sender.ts";
+import { settingsOf } from "./settings.ts";
 import { webhookSender } from "./webhook.ts";
 
 const DETAIL_TYPE = "Node Marked For Termination";
 const CONCURRENCY = 16;
-
-const buses = new Map<string, Bus>();
 
 export interface Delivery {
   /** Whether a destination is done with a notice. */
@@ -71,13 +63,12 @@ export async function deliver(
 }
 
 function sendersFor(context: Context, monitoring: Monitoring): Record<Destination, Sender | undefined> {
-  const { webhook, dynatrace } = context.cluster.nodeCache ?? {};
-  const busName = resourceNames(context.config.name).bus;
+  const { webhook, dynatrace } = settingsOf(context.cluster) ?? {};
   return {
     // One event a call: after a partial failure there would be no telling which notices had gone out.
     async bus(entry, notice) {
-      const detail = { format: MESSAGE_FORMAT, ...payloadOf(context.cluster.name, entry, notice) };
-      await getOrCreate(buses, busName, () => new Bus(busName)).publish(DETAIL_TYPE, [detail]);
+      const detail = { format: NOTICE_FORMAT, ...payloadOf(context.cluster.name, entry, notice) };
+      await context.publish(DETAIL_TYPE, detail);
       return true;
     },
     webhook: webhook && webhookSender(context, webhook),

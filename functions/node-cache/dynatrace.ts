@@ -1,12 +1,9 @@
 // Tells Dynatrace that a monitored host is going away on purpose.
-import { getOrCreate } from "../../shared/collections.ts";
-import { messageOf } from "../../shared/errors.ts";
-import type { KubeClient } from "../../shared/kube/client.ts";
-import { CONFIG_MAPS } from "../../shared/kube/resources.ts";
-import type { Context } from "../../shared/runtime/reconciler.ts";
+import { CONFIG_MAPS, type Context, getOrCreate, type KubeClient, messageOf } from "../../shared/sdk.ts";
 import { type Access, baseUrl, entityOf, type Host, listHosts, markForTermination } from "./dynatrace-api.ts";
 import { type DynaKube, dynaKubes, type Owner, ownersIn } from "./facts.ts";
 import { once, readSecret, type Sender } from "./sender.ts";
+import { settingsOf } from "./settings.ts";
 
 /** This API does not take platform tokens. */
 const PLATFORM_TOKEN = "dt0s16";
@@ -19,7 +16,7 @@ export class Monitoring {
   readonly ownersIfKnown: () => Promise<Map<string, Owner>>;
 
   constructor({ kube, cluster, log }: Context) {
-    const settings = cluster.nodeCache?.dynatrace;
+    const settings = settingsOf(cluster)?.dynatrace;
     this.all = once(async () => (settings ? kube.list(dynaKubes(settings), { namespace: settings.namespace }) : []));
     this.owners = once(async () => ownersIn(await this.all()));
     this.ownersIfKnown = once(() =>

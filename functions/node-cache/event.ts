@@ -1,10 +1,14 @@
-import { instanceIn } from "../../shared/ec2/event-instance.ts";
-import { AUTO_SCALING_TERMINATION, mayConcern, SPOT_INTERRUPTION, STATE_CHANGE } from "../../shared/ec2/events.ts";
-import type { Reason } from "../../shared/node-cache/entry.ts";
-import { clustersOf } from "../../shared/runtime/controller.ts";
-import { type AwsEvent, MalformedMessage } from "../../shared/runtime/message.ts";
-import type { FleetContext } from "../../shared/runtime/reconciler.ts";
-import { NOTICE, nodeCache } from "./controller.ts";
+import {
+  AUTO_SCALING_TERMINATION,
+  type AwsEvent,
+  type FleetContext,
+  instanceIn,
+  MalformedMessage,
+  mayConcern,
+  SPOT_INTERRUPTION,
+  STATE_CHANGE,
+} from "../../shared/sdk.ts";
+import { NOTICE, type Reason } from "./entry.ts";
 import { Store } from "./store.ts";
 import { announced } from "./transitions.ts";
 
@@ -15,12 +19,12 @@ const REASONS = new Map<string, Reason>([
 ]);
 
 /** No sweep could find this news again, so the notice is stored before the event is acknowledged. */
-export async function event(fleet: FleetContext, event: AwsEvent): Promise<void> {
+export async function onEvent(event: AwsEvent, fleet: FleetContext): Promise<void> {
   const reason = REASONS.get(event["detail-type"]);
   if (!reason) throw new MalformedMessage(`unknown detail-type ${JSON.stringify(event["detail-type"])}`);
   const store = new Store(fleet);
   for (const ref of await store.entriesOfInstance(instanceIn(event))) {
-    const cluster = clustersOf(nodeCache, fleet.config).find(({ name }) => name === ref.cluster);
+    const cluster = fleet.clusters.find(({ name }) => name === ref.cluster);
     if (!cluster || !mayConcern(cluster, event)) continue;
     const entry = await store.update(ref, (entry) => entry && announced(entry, reason, { cluster, now: Date.now() }));
     if (entry?.notices.length) await fleet.in(cluster.name).enqueue([{ kind: NOTICE, name: ref.name, uid: ref.uid }]);

@@ -1,9 +1,8 @@
 // What the cache takes from a Node and from a DynaKube.
-import type { DynatraceConfig } from "../../shared/config/sections/node-cache.ts";
-import { instanceIdOf } from "../../shared/ec2/provider-id.ts";
-import { taintOf } from "../../shared/kube/nodes.ts";
-import { type KubeObject, type Node, resource } from "../../shared/kube/resources.ts";
-import type { Reason } from "../../shared/node-cache/entry.ts";
+
+import { instanceIdOf, type KubeObject, type Node, resource, taintOf } from "../../shared/sdk.ts";
+import type { Reason } from "./entry.ts";
+import type { DynatraceConfig } from "./settings.ts";
 
 export interface NodeFacts {
   instanceId: string | undefined;

@@ -2,16 +2,22 @@
 // order, so a crash can repeat one but cannot lose it.
 
 import pMap from "p-map";
-import { Waiting } from "../../shared/errors.ts";
-import { randomId } from "../../shared/ids.ts";
-import { NODES } from "../../shared/kube/resources.ts";
-import type { Entry } from "../../shared/node-cache/entry.ts";
-import type { Key } from "../../shared/runtime/hint.ts";
-import { again, done, failed, type Outcome, terminal } from "../../shared/runtime/outcome.ts";
-import { type Context, eachKey } from "../../shared/runtime/reconciler.ts";
-import { NOTICE } from "./controller.ts";
+import {
+  again,
+  type Context,
+  done,
+  eachKey,
+  failed,
+  type Key,
+  NODES,
+  type Outcome,
+  randomId,
+  terminal,
+  Waiting,
+} from "../../shared/sdk.ts";
 import { deliver } from "./delivery.ts";
 import { Monitoring } from "./dynatrace.ts";
+import { type Entry, NOTICE } from "./entry.ts";
 import { factsOf } from "./facts.ts";
 import { type EntryRef, Store } from "./store.ts";
 import { deleted, delivered, leased, missed, sighted } from "./transitions.ts";
@@ -20,7 +26,7 @@ import { deleted, delivered, leased, missed, sighted } from "./transitions.ts";
 const SENDING_MS = 20_000;
 const LEASE_MS = 30_000;
 
-export async function reconcile(context: Context, keys: Key[]): Promise<Outcome[]> {
+export async function reconcileBatch(keys: Key[], context: Context): Promise<Outcome[]> {
   const store = new Store(context);
   const monitoring = new Monitoring(context);
   const owing = new Map<string, { ref: EntryRef; positions: number[] }>();

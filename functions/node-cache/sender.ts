@@ -1,6 +1,8 @@
-import type { KubeClient } from "../../shared/kube/client.ts";
-import { type Ref, SECRETS } from "../../shared/kube/resources.ts";
-import type { Entry, Notice } from "../../shared/node-cache/entry.ts";
+import { type KubeClient, type Ref, SECRETS } from "../../shared/sdk.ts";
+import type { Entry, Notice } from "./entry.ts";
+
+/** Of a notice as it is published. */
+export const NOTICE_FORMAT = 1;
 
 /** Resolves once the destination has the notice, to false if it has no use for it. One is made for each batch. */
 export type Sender = (entry: Entry, notice: Notice, signal: AbortSignal) => Promise<boolean>;

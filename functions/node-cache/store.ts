@@ -1,8 +1,14 @@
 // The cache's items: an entry for each Node, a pointer to it from its instance id, and a list of clusters.
-import { type ItemKey, put, remove, type Stored, type Write } from "../../shared/aws/item.ts";
-import { retryConflicts } from "../../shared/aws/table.ts";
-import { type Entry, entriesOf, entryKey } from "../../shared/node-cache/entry.ts";
-import type { FleetContext } from "../../shared/runtime/reconciler.ts";
+import {
+  type FleetContext,
+  type ItemKey,
+  put,
+  remove,
+  retryConflicts,
+  type Stored,
+  type Write,
+} from "../../shared/sdk.ts";
+import { type Entry, entriesOf, entryKey } from "./entry.ts";
 import { isSame } from "./transitions.ts";
 
 export interface EntryRef {

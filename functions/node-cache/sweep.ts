@@ -1,11 +1,7 @@
 import pMap from "p-map";
-import { listNodes } from "../../shared/kube/nodes.ts";
-import type { Entry } from "../../shared/node-cache/entry.ts";
-import { clustersOf } from "../../shared/runtime/controller.ts";
-import type { Context, FleetContext } from "../../shared/runtime/reconciler.ts";
-import { observe } from "../../shared/telemetry/metrics.ts";
-import { NODE, NOTICE, nodeCache } from "./controller.ts";
+import { type Context, type FleetContext, listNodes, observe } from "../../shared/sdk.ts";
 import { Monitoring } from "./dynatrace.ts";
+import { type Entry, NODE, NOTICE } from "./entry.ts";
 import { factsOf } from "./facts.ts";
 import { metrics } from "./metrics.ts";
 import { Store } from "./store.ts";
@@ -51,7 +47,7 @@ export async function sweep(context: Context): Promise<void> {
 /** Drops the entries of clusters that no longer have a node cache. Their Nodes are not announced. */
 export async function sweepFleet(fleet: FleetContext): Promise<void> {
   const store = new Store(fleet);
-  const configured = new Set(clustersOf(nodeCache, fleet.config).map(({ name }) => name));
+  const configured = new Set(fleet.clusters.map(({ name }) => name));
   for (const cluster of await store.registered()) {
     if (configured.has(cluster.sk)) continue;
     const entries = await store.entries(cluster.sk);

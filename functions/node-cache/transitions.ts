@@ -1,22 +1,21 @@
 // How an entry changes. Pure. Each function returns a new entry, which is written only if it differs.
 import { isDeepStrictEqual } from "node:util";
-import type { ClusterConfig } from "../../shared/config/schema.ts";
-import { digest } from "../../shared/ids.ts";
-import type { Destination, Entry, Reason } from "../../shared/node-cache/entry.ts";
-import type { Key } from "../../shared/runtime/hint.ts";
+import { type ClusterConfig, digest, type Key } from "../../shared/sdk.ts";
+import type { Destination, Entry, Reason } from "./entry.ts";
 import type { NodeFacts, Owner } from "./facts.ts";
+import { settingsOf } from "./settings.ts";
 
 export const HOUR_MS = 3_600_000;
 /** `seen` is this coarse so that a sweep over unchanged Nodes seldom writes. */
 const SEEN_EVERY_MS = HOUR_MS / 2;
 
 export interface Occasion {
-  cluster: Pick<ClusterConfig, "name" | "nodeCache">;
+  cluster: ClusterConfig;
   now: number;
 }
 
-function destinationsOf({ nodeCache }: Occasion["cluster"]): Destination[] {
-  return ["bus", ...(["webhook", "dynatrace"] as const).filter((destination) => nodeCache?.[destination])];
+function destinationsOf(cluster: Occasion["cluster"]): Destination[] {
+  return ["bus", ...(["webhook", "dynatrace"] as const).filter((destination) => settingsOf(cluster)?.[destination])];
 }
 
 /** Nothing that was known is forgotten: a Node loses its IP and its DynaKube just when they are needed. */

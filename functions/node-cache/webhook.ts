@@ -1,9 +1,8 @@
 import { createHmac } from "node:crypto";
 import { Agent, request } from "undici";
-import type { WebhookConfig } from "../../shared/config/sections/node-cache.ts";
-import { MESSAGE_FORMAT } from "../../shared/runtime/hint.ts";
-import type { Context } from "../../shared/runtime/reconciler.ts";
-import { once, payloadOf, readSecret, type Sender } from "./sender.ts";
+import type { Context } from "../../shared/sdk.ts";
+import { NOTICE_FORMAT, once, payloadOf, readSecret, type Sender } from "./sender.ts";
+import type { WebhookConfig } from "./settings.ts";
 
 const TIMEOUT_MS = 5000;
 
@@ -16,7 +15,7 @@ export function webhookSender({ kube, cluster }: Context, { url, signingSecret }
     const headers = {
       "content-type": "application/json",
       "user-agent": "outboard",
-      "outboard-format": String(MESSAGE_FORMAT),
+      "outboard-format": String(NOTICE_FORMAT),
       ...(secret && signature(await secret(), body)),
     };
     const answer = await request(url, { method: "POST", headers, body, signal, dispatcher });

@@ -1,13 +1,26 @@
 // Adopt before allocating: the ledger may be trusted for a cluster only once it holds all that cluster's CIDRs.
+
 import pMap from "p-map";
-import { put } from "../../shared/aws/item.ts";
-import { retryConflicts } from "../../shared/aws/table.ts";
-import { clustersOfNetwork } from "../../shared/config/lookup.ts";
-import { Waiting } from "../../shared/errors.ts";
-import type { Verified } from "../../shared/fleet/connection.ts";
-import { MARKER, type Marker } from "../../shared/fleet/marker.ts";
-import { Ledger } from "../../shared/ipam/ledger.ts";
 import {
+  ClusterUnavailable,
+  CONFIG_MAPS,
+  type FleetContext,
+  isGone,
+  isStale,
+  MARKER,
+  type Marker,
+  NODES,
+  pause,
+  put,
+  retryConflicts,
+  type Verified,
+  Waiting,
+} from "../../shared/sdk.ts";
+import { type Observation, observeCluster, syncClaims } from "./claims.ts";
+import { type NetworkContext, RANGES } from "./context.ts";
+import { Ledger } from "./ledger/ledger.ts";
+import {
+  afterBreaks,
   beginAdoption,
   isAdopted,
   memberOf,
@@ -16,20 +29,14 @@ import {
   newEpoch,
   voided,
   withMember,
-} from "../../shared/ipam/network.ts";
-import { ADOPTED, factsOf } from "../../shared/ipam/node.ts";
-import { isGone, isStale } from "../../shared/kube/errors.ts";
-import { CONFIG_MAPS, NODES } from "../../shared/kube/resources.ts";
-import { pause } from "../../shared/time.ts";
-import { RANGES } from "./keys.ts";
-import { type Observation, observeCluster } from "./observe.ts";
+} from "./ledger/network.ts";
+import { ADOPTED, factsOf } from "./node.ts";
 import { readOffer, storedForm } from "./offer.ts";
-import type { Scope } from "./scope.ts";
-import { settle } from "./settle.ts";
+import { clustersOfNetwork } from "./settings.ts";
 
 /** Restoring a table under the same name takes longer than this. */
 const TABLE_ID_FOR_MS = 60_000;
-const MAX_ROUNDS = 5;
+const MAX_ROUNDS = 6;
 /** Joining in at once would only repeat the first worker's patches. After this, it may be dead. */
 const PATIENCE_MS = 4000;
 
@@ -39,22 +46,24 @@ const PATIENCE_MS = 4000;
  * `verified` stands in for the read of the marker, and must have begun after those versions were seen too.
  */
 export async function openAdopted(
-  scope: Scope,
+  context: NetworkContext,
   uids: readonly string[] = [],
   verified?: Promise<Verified>,
 ): Promise<Ledger> {
-  const { table, network: name, cluster } = scope;
+  const { table, network: name, cluster } = context;
   for (let round = 0; round < MAX_ROUNDS; round++) {
-    const [ledger, { marker }, tableId] = await Promise.all([
+    const [ledger, { marker }, tableId, tenures] = await Promise.all([
       Ledger.open(table, name, cluster.name, uids),
-      (round === 0 && verified) || scope.connection.verify(0),
+      (round === 0 && verified) || context.connection.verify(0),
       table.id(TABLE_ID_FOR_MS),
-      scope.mayGoOn(),
+      // In this order, a pause that is seen to be over is seen among the tenures too.
+      context.throwIfStopped().then(context.tenures),
     ]);
-    if (ledger?.network.tableId !== tableId) await createLedger(scope);
-    else if (!scope.dryRun) {
+    if (ledger?.network.tableId !== tableId) await createLedger(context);
+    else if (afterBreaks(ledger.network, tenures)) await voidAfterBreaks(context, name);
+    else if (!context.dryRun) {
       if (isAdopted(ledger.network, cluster.name, marker.epoch)) return ledger;
-      await adopt(scope);
+      await adopt(context);
     } else {
       // Another allocator is at work, so leaving the dry run has to adopt afresh.
       const left = (network: Network | undefined) => voided(network, () => true);
@@ -65,7 +74,23 @@ export async function openAdopted(
   throw new Waiting("the cluster's adoption keeps being superseded");
 }
 
-function createLedger({ table, network: name, cluster, log }: Scope): Promise<void> {
+/** The clusters that this makes due are woken, since the network waits for them. */
+export async function voidAfterBreaks(fleet: FleetContext, name: string): Promise<Network | undefined> {
+  const tenures = await fleet.tenures();
+  let changed = false;
+  const network = await fleet.table.update<Network>(networkKey(name), (stored) => {
+    const next = afterBreaks(stored, tenures);
+    changed ||= next !== undefined;
+    return next;
+  });
+  const due = clustersOfNetwork(fleet.config, name).filter(
+    (peer) => changed && memberOf(network, peer.name)?.state === "due",
+  );
+  await fleet.enqueue(due.map((peer) => ({ ...RANGES, cluster: peer.name })));
+  return network;
+}
+
+function createLedger({ table, network: name, cluster, log }: NetworkContext): Promise<void> {
   return retryConflicts(async () => {
     const [previous, tableId] = await Promise.all([table.get<Network>(networkKey(name)), table.id(0)]);
     if ((await Ledger.open(table, name, cluster.name, []))?.network.tableId === tableId) return;
@@ -75,40 +100,46 @@ function createLedger({ table, network: name, cluster, log }: Scope): Promise<vo
 }
 
 /** Any number of workers may run this at once, and one that is cut short leaves its progress to the next. */
-async function adopt(scope: Scope): Promise<void> {
-  const { table, network: name, cluster } = scope;
-  let begun = await begin(scope);
+async function adopt(context: NetworkContext): Promise<void> {
+  const { table, network: name, cluster } = context;
+  let begun = await begin(context);
   for (
     const patience = Date.now() + PATIENCE_MS;
     begun?.byAnother && Date.now() < patience;
-    begun = await begin(scope)
+    begun = await begin(context)
   ) {
-    await pause(200, scope.signal);
+    await pause(200, context.signal);
   }
   const member = memberOf(begun?.network, cluster.name);
-  if (!begun || member?.state !== "adopting" || !(await stamp(scope, begun.marker, member.epoch))) return;
+  if (!begun || member?.state !== "adopting" || !(await stamp(context, begun.marker, member.epoch))) return;
 
-  const listed = await observeCluster(scope, begun.network);
-  const observations = await pMap(listed, (seen) => fence(scope, seen, member.epoch), { concurrency: 16 });
-  if ((await settle(scope, begun.network, observations)).some(({ node }) => node)) return;
-  const ranges = storedForm(await readOffer(scope));
+  const listed = await observeCluster(context, begun.network);
+  const observations = await pMap(listed, (seen) => fence(context, seen, member.epoch), { concurrency: 16 });
+  if ((await syncClaims(context, begun.network, observations)).some(({ node }) => node)) return;
+  const ranges = storedForm(await readOffer(context));
 
   await table.update<Network>(networkKey(name), (network) => {
     const now = memberOf(network, cluster.name);
     if (!network || now?.state !== "adopting" || now.epoch !== member.epoch) return undefined;
-    return withMember(network, cluster.name, { ...now, ...ranges, state: "adopted", replaces: undefined });
+    return withMember(network, cluster.name, {
+      ...now,
+      ...ranges,
+      state: "adopted",
+      replaces: undefined,
+      rechecking: undefined,
+    });
   });
-  scope.log.info("adopted", { network: name, nodes: observations.filter(({ node }) => node).length });
-  await scope.enqueue(clustersOfNetwork(scope.config, name).map((peer) => ({ ...RANGES, cluster: peer.name })));
+  context.log.info("adopted", { network: name, nodes: observations.filter(({ node }) => node).length });
+  await context.enqueue(clustersOfNetwork(context.config, name).map((peer) => ({ ...RANGES, cluster: peer.name })));
 }
 
-function begin({ table, network: name, cluster, connection }: Scope) {
+function begin({ table, network: name, cluster, connection, tenures }: NetworkContext) {
   return retryConflicts(async () => {
     // In this order, a marker that is newer than the item makes the write below fail.
     const stored = await table.get<Network>(networkKey(name));
     const { marker } = await connection.verify(0);
     if (!stored) return undefined;
-    const next = beginAdoption(stored, cluster.name, marker.epoch, newEpoch());
+    const next = beginAdoption(stored, cluster.name, marker.epoch, newEpoch(), (await tenures()).get(cluster.name));
     if (next) await table.write(put(stored, next, stored));
     return {
       network: next ?? stored,
@@ -119,7 +150,11 @@ function begin({ table, network: name, cluster, connection }: Scope) {
 }
 
 /** False if someone else changed the marker first. */
-async function stamp({ kube }: Scope, { resourceVersion, ...marker }: Marker, epoch: string): Promise<boolean> {
+async function stamp(
+  { kube }: NetworkContext,
+  { resourceVersion, ...marker }: Marker,
+  epoch: string,
+): Promise<boolean> {
   try {
     if (marker.epoch !== epoch)
       await kube.patch(CONFIG_MAPS, MARKER, { metadata: { resourceVersion }, data: { epoch } });
@@ -131,7 +166,7 @@ async function stamp({ kube }: Scope, { resourceVersion, ...marker }: Marker, ep
 }
 
 /** Moves a bare Node's version on, which voids patches in flight. The reply shows whether one landed first. */
-async function fence({ kube }: Scope, seen: Observation, epoch: string): Promise<Observation> {
+async function fence({ kube }: NetworkContext, seen: Observation, epoch: string): Promise<Observation> {
   const { node, uid } = seen;
   if (!node || node.cidrs.length > 0 || node.adoptedIn === epoch) return seen;
   try {
@@ -145,4 +180,24 @@ async function fence({ kube }: Scope, seen: Observation, epoch: string): Promise
     if ((await kube.get(NODES, node))?.metadata.uid === uid) throw error;
     return seen;
   }
+}
+
+/** The clusters whose CIDRs the ledger may lack. While there is one, the network allocates nothing. */
+export async function blockersOf(fleet: FleetContext, name: string, network: Network | undefined): Promise<string[]> {
+  // During a deployment, a function with the old configuration does not know a new member.
+  const members = Object.entries(network?.members ?? {});
+  const blockers = new Set(
+    members.filter(([, each]) => each.state === "adopting" && !each.rechecking).map(([cluster]) => cluster),
+  );
+  const due = clustersOfNetwork(fleet.config, name).filter((peer) => memberOf(network, peer.name)?.state !== "adopted");
+  await Promise.all(
+    due.map(async (peer) => {
+      const { connection } = fleet.in(peer.name);
+      // An adopted cluster that is down blocks nothing, and a pause that was lifted meanwhile does not change that.
+      const isDown = (error: unknown) => error instanceof ClusterUnavailable && error.state === "unreachable";
+      if (memberOf(network, peer.name)?.rechecking && (await connection.verify().then(() => false, isDown))) return;
+      if (await connection.hasJoined()) blockers.add(peer.name);
+    }),
+  );
+  return [...blockers].sort();
 }

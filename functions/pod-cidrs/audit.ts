@@ -1,29 +1,17 @@
 // Looks over a whole network: its bitmap, its usage, and what the operator has to hear of.
+
 import pMap from "p-map";
-import { remove, type Stored } from "../../shared/aws/item.ts";
-import { chunks } from "../../shared/collections.ts";
-import { clustersOfNetwork, networkOf } from "../../shared/config/lookup.ts";
-import type { Claim } from "../../shared/ipam/items.ts";
-import { NETWORKS, type Network, networkKey } from "../../shared/ipam/network.ts";
-import { podCidrsOf } from "../../shared/ipam/node.ts";
-import { readSnapshot } from "../../shared/ipam/snapshot.ts";
-import {
-  clashes,
-  describeHolding,
-  type Holding,
-  inNeedOfRoom,
-  orphans,
-  rangeUsage,
-  serviceRanges,
-} from "../../shared/ipam/usage.ts";
-import { NODES } from "../../shared/kube/resources.ts";
-import { SWEEP } from "../../shared/runtime/hint.ts";
-import type { FleetContext } from "../../shared/runtime/reconciler.ts";
-import { count, observe } from "../../shared/telemetry/metrics.ts";
-import { blockersOf } from "./blockers.ts";
+import { chunks, count, type FleetContext, NODES, observe, remove, type Stored, SWEEP } from "../../shared/sdk.ts";
+import { blockersOf, voidAfterBreaks } from "./adoption.ts";
+import { eventSource, networkContext } from "./context.ts";
+import type { Claim } from "./ledger/items.ts";
+import { NETWORKS, type Network, networkKey, voided } from "./ledger/network.ts";
+import { readSnapshot } from "./ledger/snapshot.ts";
 import { metrics } from "./metrics.ts";
+import { podCidrsOf } from "./node.ts";
 import { repair } from "./repair.ts";
-import { eventSource, scopeOf } from "./scope.ts";
+import { clustersOfNetwork, networkOf } from "./settings.ts";
+import { clashes, describeHolding, type Holding, inNeedOfRoom, orphans, rangeUsage, serviceRanges } from "./usage.ts";
 
 /** Each costs reads and Events. The metric counts the rest unconfirmed. */
 const MAX_REPORTED = 50;
@@ -41,7 +29,10 @@ export async function auditFleet(fleet: FleetContext): Promise<void> {
 export async function audit(fleet: FleetContext, name: string): Promise<void> {
   const { config, table, log } = fleet;
   const members = clustersOfNetwork(config, name);
-  const network = await table.get<Network>(networkKey(name));
+  await voidAfterBreaks(fleet, name);
+  // One that has moved to another network has to be adopted again if it returns.
+  const hasLeft = (cluster: string) => !members.some((member) => member.name === cluster);
+  const network = await table.update<Network>(networkKey(name), (stored) => voided(stored, hasLeft));
   const allocates = members.some(({ podCidrs }) => !podCidrs?.dryRun);
   for (const cluster of allocates ? await blockersOf(fleet, name, network) : []) {
     observe(metrics.blocking, 1, { Cluster: cluster });
@@ -94,11 +85,11 @@ async function reportClashes(fleet: FleetContext, network: Stored<Network>, clai
     const message = pair.map(describeHolding).join(" overlaps ");
     for (const { claim } of pair) {
       if (!claim || !members.has(claim.cluster)) continue;
-      const scope = scopeOf(fleet.in(claim.cluster));
-      scope.log.error("CIDRs overlap", { object: claim.node, error: message });
+      const context = networkContext(fleet.in(claim.cluster));
+      context.log.error("CIDRs overlap", { object: claim.node, error: message });
       const text = `${message}. To fix: drain and delete the newer Node, and let it register again`;
-      const event = { source: eventSource(scope), type: "Warning", reason: "CIDROverlap", message: text } as const;
-      await scope.record(NODES, { name: claim.node, uid: claim.uid }, event);
+      const event = { source: eventSource(context), type: "Warning", reason: "CIDROverlap", message: text } as const;
+      await context.record(NODES, { name: claim.node, uid: claim.uid }, event);
     }
     return true;
   }

@@ -1,14 +1,20 @@
 // With `allocator: cloud`, each Node's mask sizes come from its instance's tags.
-import { ec2For } from "../../shared/ec2/client.ts";
-import { instancesById } from "../../shared/ec2/instances.ts";
-import { parseProviderId } from "../../shared/ec2/provider-id.ts";
-import { Waiting } from "../../shared/errors.ts";
-import { ADDRESS_BITS, formatCidr } from "../../shared/net/cidr.ts";
-import { again, failed, type Outcome, terminal } from "../../shared/runtime/outcome.ts";
-import { secondsSince } from "../../shared/time.ts";
-import type { Wanting } from "./allocate.ts";
+import {
+  ADDRESS_BITS,
+  again,
+  ec2For,
+  failed,
+  formatCidr,
+  instancesById,
+  type Outcome,
+  parseProviderId,
+  secondsSince,
+  terminal,
+  Waiting,
+} from "../../shared/sdk.ts";
+import type { PendingNode } from "./allocate.ts";
+import type { NetworkContext } from "./context.ts";
 import type { Cut } from "./plan.ts";
-import type { Scope } from "./scope.ts";
 
 /** A new Node may not have its provider id yet. */
 const YOUNG_SECONDS = 120;
@@ -21,20 +27,20 @@ export interface Unsized {
 
 /** For each Node by UID, its cuts, or why it has none now. */
 export async function cloudCuts(
-  scope: Scope,
-  nodes: Wanting[],
+  context: NetworkContext,
+  nodes: PendingNode[],
   defaults: Cut[],
 ): Promise<Map<string, Cut[] | Unsized>> {
-  const ec2 = ec2For(scope.cluster);
-  const refOf = ({ providerId }: Wanting) => {
+  const ec2 = ec2For(context.cluster);
+  const refOf = ({ providerId }: PendingNode) => {
     const locator = parseProviderId(providerId ?? "");
     return locator.by === "id" ? locator : undefined;
   };
   const refs = nodes.flatMap((node) => refOf(node) ?? []);
-  const instances = await instancesById(ec2, refs, scope.signal);
+  const instances = await instancesById(ec2, refs, context.signal);
   const refused = (cause: string, fix: string) => ({ outcome: terminal(new Error(cause)), warning: { cause, fix } });
 
-  function cutsOf(node: Wanting): Cut[] | Unsized {
+  function cutsOf(node: PendingNode): Cut[] | Unsized {
     if (!node.providerId) {
       // The provider id's arrival is a hint of its own.
       const left = YOUNG_SECONDS - secondsSince(node.created);

@@ -1,17 +1,26 @@
-import type { PodCidrsConfig } from "../../shared/config/sections/pod-cidrs.ts";
-import { describing, ec2Access } from "../../shared/ec2/access.ts";
-import { MARKER } from "../../shared/fleet/marker.ts";
-import { CLUSTER_CIDRS } from "../../shared/ipam/cluster-cidr.ts";
-import { LEDGERS } from "../../shared/ipam/items.ts";
-import { NETWORKS } from "../../shared/ipam/network.ts";
-import { factsOf } from "../../shared/ipam/node.ts";
-import { NEARLY_FULL_PERCENT } from "../../shared/ipam/usage.ts";
-import { CONFIG_MAPS, NODES, SERVICE_CIDRS } from "../../shared/kube/resources.ts";
-import { allow, type Controller, watch } from "../../shared/runtime/controller.ts";
-import { NODE, RANGES } from "./keys.ts";
+import {
+  allow,
+  CONFIG_MAPS,
+  defineController,
+  describing,
+  MARKER,
+  NODES,
+  SERVICE_CIDRS,
+  watch,
+} from "../../shared/sdk.ts";
+import { auditFleet } from "./audit.ts";
+import { AUDIT, NODE, networkContext, RANGES } from "./context.ts";
+import { LEDGERS } from "./ledger/items.ts";
+import { NETWORKS } from "./ledger/network.ts";
 import { metrics } from "./metrics.ts";
+import { factsOf } from "./node.ts";
+import { CLUSTER_CIDRS } from "./pools.ts";
+import { reconcileBatch } from "./reconcile.ts";
+import { checkDryRuns, type Settings, settings } from "./settings.ts";
+import { sweep } from "./sweep.ts";
+import { NEARLY_FULL_PERCENT } from "./usage.ts";
 
-const nodeWatch = ({ pools, allocator }: PodCidrsConfig) =>
+const nodeWatch = ({ pools, allocator }: Settings) =>
   watch({
     resource: NODES,
     view(node) {
@@ -40,25 +49,29 @@ const poolWatch = watch({
   keys: () => [RANGES],
 });
 
-export const podCidrs: Controller = {
+export default defineController({
   name: "podCidrs",
   title: "Pod CIDRs",
-  settings: (cluster) => cluster.podCidrs,
-  watches: ({ podCidrs: settings }) =>
-    settings ? [nodeWatch(settings), serviceCidrWatch, ...(settings.pools ? [poolWatch] : [])] : [],
-  rbac: ({ podCidrs: settings }) => [
+  settings,
+  validate: checkDryRuns,
+  crds: ({ settings }) => (settings.pools ? ["clustercidr.crd.yaml"] : []),
+  watches: ({ settings }) => [nodeWatch(settings), serviceCidrWatch, ...(settings.pools ? [poolWatch] : [])],
+  // Conditional writes keep the ledger right, so a burst needs no lease for each Node.
+  reconcileBatch: (keys, context) => reconcileBatch(keys, networkContext(context)),
+  heavyKinds: [RANGES.kind, AUDIT.kind],
+  sweep: (context) => sweep(networkContext(context)),
+  sweepFleet: auditFleet,
+  tracksTenure: true,
+  rbac: ({ settings }) => [
     allow(NODES, ["get", "patch"]),
     { ...allow(CONFIG_MAPS, ["patch"]), resourceNames: [MARKER.name], namespace: MARKER.namespace },
-    ...(settings?.pools ? [allow(CLUSTER_CIDRS, ["patch"])] : []),
+    ...(settings.pools ? [allow(CLUSTER_CIDRS, ["patch"])] : []),
   ],
-  crds: ({ podCidrs: settings }) => (settings?.pools ? ["clustercidrs.yaml"] : []),
-  table: { write: [NETWORKS, LEDGERS] },
-  iam: ({ clusters }) =>
-    ec2Access(
-      clusters.filter((cluster) => cluster.podCidrs?.allocator === "cloud"),
-      describing("DescribeInstances"),
-    ),
-  dashboard: [
+  table: { write: [NETWORKS, LEDGERS], shared: [NETWORKS, LEDGERS] },
+  clusterIam: (clusters) =>
+    clusters.some(({ settings }) => settings.allocator === "cloud") ? [describing("DescribeInstances")] : [],
+  cli: "cli/index.ts",
+  panels: [
     { title: "Range and pool usage (%)", overview: true, series: [[metrics.usage, "Maximum"]] },
     {
       title: "Nodes allocated and released",
@@ -107,4 +120,4 @@ export const podCidrs: Controller = {
       threshold: 300,
     },
   ],
-};
+});

@@ -1,12 +1,17 @@
 // What a cluster's own objects say about ranges: its pools, and its service ranges.
-import { CLUSTER_CIDRS, type ClusterCidr, POOL_FINALIZER } from "../../shared/ipam/cluster-cidr.ts";
-import type { Ranges } from "../../shared/ipam/network.ts";
-import { isGone } from "../../shared/kube/errors.ts";
-import { SERVICE_CIDRS } from "../../shared/kube/resources.ts";
-import { formatSelector } from "../../shared/kube/selector.ts";
-import { formatCidr, tryParseCidr } from "../../shared/net/cidr.ts";
-import { byPreference, type InvalidPool, type Pool, parsePool } from "./pools.ts";
-import type { Scope } from "./scope.ts";
+
+import { formatCidr, formatSelector, isGone, SERVICE_CIDRS, tryParseCidr } from "../../shared/sdk.ts";
+import type { NetworkContext } from "./context.ts";
+import type { Ranges } from "./ledger/network.ts";
+import {
+  byPreference,
+  CLUSTER_CIDRS,
+  type ClusterCidr,
+  type InvalidPool,
+  POOL_FINALIZER,
+  type Pool,
+  parsePool,
+} from "./pools.ts";
 
 export interface Offer {
   serviceCidrs: string[];
@@ -15,12 +20,12 @@ export interface Offer {
   invalid: InvalidPool[];
 }
 
-export async function readOffer(scope: Scope): Promise<Offer> {
-  const [serviceCidrs, pools] = await Promise.all([readServiceCidrs(scope), readPools(scope)]);
+export async function readOffer(context: NetworkContext): Promise<Offer> {
+  const [serviceCidrs, pools] = await Promise.all([readServiceCidrs(context), readPools(context)]);
   return { serviceCidrs, ...pools };
 }
 
-export async function readPools({ kube, settings }: Scope): Promise<Omit<Offer, "serviceCidrs">> {
+export async function readPools({ kube, settings }: NetworkContext): Promise<Omit<Offer, "serviceCidrs">> {
   const parsed = settings.pools ? (await kube.list(CLUSTER_CIDRS)).map(parsePool) : [];
   return {
     pools: byPreference(parsed.filter((pool) => "cuts" in pool)),
@@ -28,7 +33,7 @@ export async function readPools({ kube, settings }: Scope): Promise<Omit<Offer, 
   };
 }
 
-async function readServiceCidrs({ kube }: Scope): Promise<string[]> {
+async function readServiceCidrs({ kube }: NetworkContext): Promise<string[]> {
   // Kubernetes before 1.33 has no such kind.
   const texts = (await kube.listIfServed(SERVICE_CIDRS)).flatMap(({ spec }) => spec?.cidrs ?? []);
   return texts.flatMap((text) => tryParseCidr(text) ?? []).map(formatCidr);
@@ -42,7 +47,11 @@ export function storedForm({ serviceCidrs, pools }: Offer): Required<Ranges> {
   return { serviceCidrs, pools: pools.map(summary) };
 }
 
-export async function setFinalizer({ kube }: Scope, { metadata }: ClusterCidr, present: boolean): Promise<void> {
+export async function setFinalizer(
+  { kube }: NetworkContext,
+  { metadata }: ClusterCidr,
+  present: boolean,
+): Promise<void> {
   const { name, uid, resourceVersion, finalizers: current = [] } = metadata;
   if (current.includes(POOL_FINALIZER) === present) return;
   const finalizers = present ? [...current, POOL_FINALIZER] : current.filter((each) => each !== POOL_FINALIZER);

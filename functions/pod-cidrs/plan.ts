@@ -1,7 +1,8 @@
 // Chooses a Node's blocks, in a ledger that has not been committed.
-import type { Claim } from "../../shared/ipam/items.ts";
-import type { Ledger } from "../../shared/ipam/ledger.ts";
-import { type Cidr, contains, formatCidr, overlaps, parseCidr } from "../../shared/net/cidr.ts";
+
+import { type Cidr, contains, formatCidr, overlaps, parseCidr } from "../../shared/sdk.ts";
+import type { Claim } from "./ledger/items.ts";
+import type { Ledger } from "./ledger/ledger.ts";
 import type { FullRange } from "./shortage.ts";
 
 /** A range, and the size of the blocks to cut from it. */

@@ -1,9 +1,20 @@
 // ClusterCIDR objects: which are valid, which match a Node, and in what order. All of this is pure.
-import { messageOf } from "../../shared/errors.ts";
-import type { ClusterCidr } from "../../shared/ipam/cluster-cidr.ts";
-import type { NodeFacts } from "../../shared/ipam/node.ts";
-import { formatSelector, matches, nodeRequirements, type Requirement } from "../../shared/kube/selector.ts";
-import { ADDRESS_BITS, contains, type Family, parseCidr } from "../../shared/net/cidr.ts";
+
+import type { V1NodeSelector } from "@kubernetes/client-node";
+import {
+  ADDRESS_BITS,
+  contains,
+  type Family,
+  formatSelector,
+  type KubeObject,
+  matches,
+  messageOf,
+  nodeRequirements,
+  parseCidr,
+  type Requirement,
+  resource,
+} from "../../shared/sdk.ts";
+import type { NodeFacts } from "./node.ts";
 import type { Cut } from "./plan.ts";
 
 export interface Pool {
@@ -75,3 +86,12 @@ export function poolOf(node: NodeFacts, preferred: readonly Pool[]): string | un
   );
   return (holding.find((pool) => selects(pool, node)) ?? holding[0])?.name;
 }
+
+interface Fields {
+  spec?: { ipv4?: string; ipv6?: string; perNodeHostBits?: number; nodeSelector?: V1NodeSelector };
+}
+
+export type ClusterCidr = KubeObject<Fields>;
+
+export const CLUSTER_CIDRS = resource<Fields>("networking.x-k8s.io/v1", "ClusterCIDR", "clustercidrs");
+export const POOL_FINALIZER = "networking.x-k8s.io/cluster-cidr-finalizer";

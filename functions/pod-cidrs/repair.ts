@@ -1,15 +1,12 @@
 // Makes the bitmap equal to the claims. The allocator never breaks that, but a hand in the table can.
-import { put, remove, type Stored } from "../../shared/aws/item.ts";
-import { pathTo, ROOTS, type StoredBits } from "../../shared/ipam/bits.ts";
-import { type Claim, ledgerKeys } from "../../shared/ipam/items.ts";
-import { type Network, networkKey, voided } from "../../shared/ipam/network.ts";
-import { bitsUnder, type Snapshot, wrongItems } from "../../shared/ipam/snapshot.ts";
-import { formatCidr } from "../../shared/net/cidr.ts";
-import type { FleetContext } from "../../shared/runtime/reconciler.ts";
-import { pause } from "../../shared/time.ts";
+import { type FleetContext, formatCidr, pause, put, remove, type Stored } from "../../shared/sdk.ts";
+import { pathTo, ROOTS, type StoredBits } from "./ledger/bits.ts";
+import { type Claim, ledgerKeys } from "./ledger/items.ts";
+import { type Network, networkKey, voided } from "./ledger/network.ts";
+import { bitsUnder, type Snapshot, wrongItems } from "./ledger/snapshot.ts";
 
 /** A transaction that the snapshot saw half of has long finished by then. */
-const SETTLE_MS = 1000;
+const IN_FLIGHT_MS = 1000;
 
 /**
  * Returns how many items it repaired. The claims are read again after the bits, and each write is on the version in the
@@ -21,7 +18,7 @@ export async function repair(fleet: FleetContext, network: Stored<Network>, snap
   // Without its roots the ledger is rebuilt, not repaired.
   if (!ROOTS.every((root) => actual.has(formatCidr(root)))) return 0;
   if (wrongItems(actual, await bitsUnder(snapshot.claims)).length === 0) return 0;
-  await pause(SETTLE_MS, signal);
+  await pause(IN_FLIGHT_MS, signal);
   const keys = ledgerKeys(network.sk, network.epoch);
   const expected = await bitsUnder(await table.query<Claim>(keys.pk, keys.claimsOf()));
 

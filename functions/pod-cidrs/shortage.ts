@@ -1,8 +1,9 @@
 // Says why a Node got no block. All of this is pure.
-import type { Claim } from "../../shared/ipam/items.ts";
-import { describeHolding, type Holding } from "../../shared/ipam/usage.ts";
-import { compareCidrs, formatCidr, overlaps, parseCidr } from "../../shared/net/cidr.ts";
+
+import { compareCidrs, formatCidr, overlaps, parseCidr } from "../../shared/sdk.ts";
+import type { Claim } from "./ledger/items.ts";
 import type { Cut } from "./plan.ts";
+import { describeHolding, type Holding } from "./usage.ts";
 
 /** A range that has no free block of the size that was asked for. */
 export interface FullRange extends Cut {

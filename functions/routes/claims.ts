@@ -1,11 +1,10 @@
 // What the allocator's ledger says about who holds a block.
-import { clustersOfNetwork } from "../../shared/config/lookup.ts";
-import { type Claim, ledgerKeys } from "../../shared/ipam/items.ts";
-import { memberOf, type Network, networkKey } from "../../shared/ipam/network.ts";
-import { NODES } from "../../shared/kube/resources.ts";
-import { type Holder, type RouteRecord, routingNetworkOf } from "../../shared/routes/records.ts";
+
+import { NODES } from "../../shared/sdk.ts";
+import { type Claim, clustersOfNetwork, ledgerKeys, memberOf, type Network, networkKey } from "../pod-cidrs/public.ts";
+import type { RoutesContext } from "./context.ts";
 import type { RoutedNode } from "./node.ts";
-import type { Scope } from "./scope.ts";
+import { type Holder, type RouteRecord, routingNetworkOf } from "./records.ts";
 
 const TABLE_ID_FOR_MS = 60_000;
 
@@ -13,10 +12,10 @@ const TABLE_ID_FOR_MS = 60_000;
  * Whether a block has passed from the Node of a record to this one. A peer may be down, so the ledger speaks for
  * it, but a missing claim proves nothing while the ledger is being rebuilt or the peer is not adopted into it.
  */
-export async function hasPassed(scope: Scope, record: RouteRecord, node: RoutedNode): Promise<boolean> {
-  const { table, network: name, cluster, config } = scope;
+export async function hasPassed(context: RoutesContext, record: RouteRecord, node: RoutedNode): Promise<boolean> {
+  const { table, network: name, cluster, config } = context;
   if (record.cluster === cluster.name) {
-    return (await scope.kube.get(NODES, { name: record.node }))?.metadata.uid !== record.uid;
+    return (await context.kube.get(NODES, { name: record.node }))?.metadata.uid !== record.uid;
   }
   const network = await table.get<Network>(networkKey(name));
   if (network?.tableId !== (await table.id(TABLE_ID_FOR_MS))) return false;
@@ -37,7 +36,7 @@ export async function heldInNetwork({
   network: name,
   cluster,
   config,
-}: Scope): Promise<Set<string> | undefined> {
+}: RoutesContext): Promise<Set<string> | undefined> {
   const peers = clustersOfNetwork(config, name).filter((peer) => peer.name !== cluster.name);
   const network = await table.get<Network>(networkKey(name));
   if (network?.tableId !== (await table.id(TABLE_ID_FOR_MS))) return peers.length > 0 ? undefined : new Set();
@@ -48,7 +47,7 @@ export async function heldInNetwork({
 }
 
 /** The Nodes that have a claim on any of these blocks. There may be others that the ledger does not know yet. */
-export async function claimants({ table, network: name }: Scope, cidrs: readonly string[]): Promise<Holder[]> {
+export async function claimants({ table, network: name }: RoutesContext, cidrs: readonly string[]): Promise<Holder[]> {
   const network = cidrs.length > 0 ? await table.get<Network>(networkKey(name)) : undefined;
   if (!network) return [];
   const keys = ledgerKeys(name, network.epoch);

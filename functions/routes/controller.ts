@@ -1,13 +1,12 @@
-import type { Config } from "../../shared/config/schema.ts";
-import { describing, ec2Access } from "../../shared/ec2/access.ts";
-import { CLUSTER_CIDRS } from "../../shared/ipam/cluster-cidr.ts";
-import { LEDGERS } from "../../shared/ipam/items.ts";
-import { NETWORKS } from "../../shared/ipam/network.ts";
-import { NODES } from "../../shared/kube/resources.ts";
-import { ROUTE_PARTITIONS } from "../../shared/routes/records.ts";
-import { allow, type Controller, clustersOf, watch } from "../../shared/runtime/controller.ts";
+import { allow, defineController, describing, type Enabled, NODES, watch } from "../../shared/sdk.ts";
+import { CLUSTER_CIDRS, LEDGERS, NETWORKS, podCidrSettingsOf } from "../pod-cidrs/public.ts";
+import { routesContext } from "./context.ts";
 import { metrics } from "./metrics.ts";
 import { keyOf, routedNode } from "./node.ts";
+import { reconcileBatch } from "./reconcile.ts";
+import { ROUTE_PARTITIONS } from "./records.ts";
+import { type Settings, settings } from "./settings.ts";
+import { sweep } from "./sweep.ts";
 
 export const nodeWatch = watch({
   resource: NODES,
@@ -24,13 +23,11 @@ export const nodeWatch = watch({
   },
 });
 
-function iam(config: Config) {
-  const clusters = clustersOf(routes, config);
+function clusterIam(clusters: Enabled<Settings>[]) {
   const arn = (resource: string) => `arn:*:ec2:*:*:${resource}`;
-  const lists = clusters.filter(({ roleArn }) => !roleArn).map((cluster) => cluster.routes?.routeTableIds ?? []);
+  const lists = clusters.map(({ settings }) => settings.routeTableIds);
   const tables = lists.some((ids) => ids.length === 0) ? ["*"] : [...new Set(lists.flat())];
-  return ec2Access(
-    clusters,
+  return [
     describing("DescribeInstances", "DescribeNetworkInterfaces", "DescribeRouteTables"),
     {
       actions: ["ec2:CreateRoute", "ec2:ReplaceRoute", "ec2:DeleteRoute"],
@@ -42,22 +39,26 @@ function iam(config: Config) {
       resources: [arn("instance/*"), arn("network-interface/*")],
       whyWildcard: "Nodes' instances are not known in advance.",
     },
-  );
+  ];
 }
 
-export const routes: Controller = {
+export default defineController({
   name: "routes",
   title: "VPC routes",
-  settings: (cluster) => cluster.routes,
-  watches: () => [nodeWatch],
-  rbac: ({ podCidrs }) => [
+  settings,
+  watches: [nodeWatch],
+  // One look at EC2 serves a whole batch.
+  reconcileBatch: (keys, context) => reconcileBatch(keys, routesContext(context)),
+  sweep: (context) => sweep(routesContext(context)),
+  rbac: ({ cluster }) => [
     allow(NODES, ["get"]),
     allow(NODES, ["patch"], "status"),
-    ...(podCidrs?.pools ? [allow(CLUSTER_CIDRS, ["list"])] : []),
+    ...(podCidrSettingsOf(cluster)?.pools ? [allow(CLUSTER_CIDRS, ["list"])] : []),
   ],
   table: { read: [NETWORKS, LEDGERS], write: [ROUTE_PARTITIONS] },
-  iam,
-  dashboard: [
+  clusterIam,
+  cli: "cli.ts",
+  panels: [
     {
       title: "Routes created and deleted",
       series: [
@@ -83,4 +84,4 @@ export const routes: Controller = {
       threshold: 300,
     },
   ],
-};
+});

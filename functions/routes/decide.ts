@@ -1,10 +1,9 @@
 // What to do about one Node's route in one table. All of this is pure.
-import { clusterTagsOf } from "../../shared/ec2/access.ts";
-import type { Instance } from "../../shared/ec2/instances.ts";
-import type { Verdict } from "../../shared/routes/ranges.ts";
-import type { Place, RouteRecord } from "../../shared/routes/records.ts";
-import { isOurs, type Route } from "../../shared/routes/tables.ts";
-import { primaryInterface } from "../../shared/routes/vpc.ts";
+import { clusterTagsOf, type Instance } from "../../shared/sdk.ts";
+import type { Verdict } from "./ranges.ts";
+import type { Place, RouteRecord } from "./records.ts";
+import { isOurs, type Route } from "./tables.ts";
+import { primaryInterface } from "./vpc.ts";
 
 export type Step =
   /** It is as it should be, and recorded. */

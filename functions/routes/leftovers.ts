@@ -1,15 +1,11 @@
 // Routes that have no record and lead to an instance that has ended, as a lost table or another controller leaves them.
-import { DescribeNetworkInterfacesCommand } from "@aws-sdk/client-ec2";
-import { put } from "../../shared/aws/item.ts";
-import { chunks } from "../../shared/collections.ts";
-import { instancesById } from "../../shared/ec2/instances.ts";
-import { messageOf } from "../../shared/errors.ts";
-import { judge } from "../../shared/routes/ranges.ts";
-import { type Records, type RouteRecord, routeKey } from "../../shared/routes/records.ts";
-import type { Route } from "../../shared/routes/tables.ts";
+import { chunks, instancesById, messageOf, put } from "../../shared/sdk.ts";
 import { heldInNetwork } from "./claims.ts";
-import type { Scope } from "./scope.ts";
+import type { RoutesContext } from "./context.ts";
+import { judge } from "./ranges.ts";
+import { type Records, type RouteRecord, routeKey } from "./records.ts";
 import type { Survey } from "./survey.ts";
+import type { Route } from "./tables.ts";
 
 /** Stands in a leftover's record for the Node that it never had. No Node has this UID. */
 export const NOBODY = { node: "leftover.outboard.dev", uid: "leftover" };
@@ -20,12 +16,12 @@ const targetLike = ({ targets }: Route, prefix: string) => targets.find((id) => 
  * Those of the routes whose instance has ended. A blackhole alone does not show that, since a stopped instance leaves
  * one too: EC2 has to call the instance terminated, or no longer have the blackhole's interface.
  */
-export async function leadingNowhere(scope: Scope, routes: readonly Route[]): Promise<Set<Route>> {
-  const { ec2, signal, log } = scope;
+export async function leadingNowhere(context: RoutesContext, routes: readonly Route[]): Promise<Set<Route>> {
+  const { ec2, signal, log } = context;
   const interfaceOf = (route: Route) => (route.blackhole ? targetLike(route, "eni-") : undefined);
   try {
     const attached = await attachments(
-      scope,
+      context,
       routes.flatMap((route) => interfaceOf(route) ?? []),
     );
     const instanceOf = (route: Route) => targetLike(route, "i-") ?? attached.get(interfaceOf(route) ?? "");
@@ -44,21 +40,16 @@ export async function leadingNowhere(scope: Scope, routes: readonly Route[]): Pr
 }
 
 /** The instance of each interface that exists. */
-async function attachments({ ec2, signal }: Scope, ids: readonly string[]): Promise<Map<string, string | undefined>> {
+async function attachments(
+  { ec2, signal }: RoutesContext,
+  ids: readonly string[],
+): Promise<Map<string, string | undefined>> {
   const found = new Map<string, string | undefined>();
   for (const Values of chunks([...new Set(ids)], 190)) {
-    let NextToken: string | undefined;
-    do {
-      const input = { Filters: [{ Name: "network-interface-id", Values }], NextToken };
-      const page = await ec2.call("DescribeNetworkInterfaces", (client) =>
-        client.send(new DescribeNetworkInterfacesCommand(input), { abortSignal: signal }),
-      );
-      if (!page.NetworkInterfaces) throw new Error("EC2's answer holds no list of interfaces");
-      for (const { NetworkInterfaceId = "", Attachment } of page.NetworkInterfaces) {
-        found.set(NetworkInterfaceId, Attachment?.InstanceId);
-      }
-      NextToken = page.NextToken;
-    } while (NextToken);
+    const input = { Filters: [{ Name: "network-interface-id", Values }] };
+    const interfaces = await ec2.list("DescribeNetworkInterfaces", input, (page) => page.NetworkInterfaces, signal);
+    for (const { NetworkInterfaceId = "", Attachment } of interfaces)
+      found.set(NetworkInterfaceId, Attachment?.InstanceId);
   }
   return found;
 }
@@ -67,28 +58,33 @@ async function attachments({ ec2, signal }: Scope, ids: readonly string[]): Prom
  * Records the leftovers inside the pod ranges that no Node holds, and says whether there were any. They are then
  * withdrawn like any route whose Node has gone, with the same care for a block's next holder.
  */
-export async function claimLeftovers(scope: Scope, seen: Survey, records: Records, held: ReadonlySet<string>) {
+export async function claimLeftovers(
+  context: RoutesContext,
+  seen: Survey,
+  records: Records,
+  held: ReadonlySet<string>,
+) {
   const recorded = new Set(records.routes.map(({ sk }) => sk));
   const unowned = seen.tables.flatMap(({ id: tableId, routes, local }) =>
     [...routes].flatMap(([cidr, route]) => {
-      const key = routeKey(scope.network, { tableId, cidr });
+      const key = routeKey(context.network, { tableId, cidr });
       if (held.has(cidr) || recorded.has(key.sk)) return [];
       const { range, pool } = judge(cidr, seen.ranges, local);
       return range ? [{ key, route, place: { tableId, cidr, range, pool } }] : [];
     }),
   );
   const dead = await leadingNowhere(
-    scope,
+    context,
     unowned.map(({ route }) => route),
   );
-  const elsewhere = dead.size > 0 ? await heldInNetwork(scope) : undefined;
+  const elsewhere = dead.size > 0 ? await heldInNetwork(context) : undefined;
   const leftovers = unowned.filter(({ route, place }) => dead.has(route) && elsewhere?.has(place.cidr) === false);
   for (const { key, route, place } of leftovers) {
-    if (!(await scope.mayWrite("delete a leftover route", { cidr: place.cidr, routeTable: place.tableId }))) continue;
-    const holder = { ...NOBODY, cluster: scope.cluster.name, instanceId: targetLike(route, "i-") ?? "" };
+    if (!(await context.mayWrite("delete a leftover route", { cidr: place.cidr, routeTable: place.tableId }))) continue;
+    const holder = { ...NOBODY, cluster: context.cluster.name, instanceId: targetLike(route, "i-") ?? "" };
     // No call of ours can still be on its way for it, so it is as old as can be.
     const record: RouteRecord = { ...holder, ...place, targets: route.targets, state: "created", at: 0 };
-    await scope.table.tryWrite(put(key, record, undefined));
+    await context.table.tryWrite(put(key, record, undefined));
   }
   return leftovers.length > 0;
 }

@@ -1,10 +1,6 @@
 // The little of a Node that routing needs.
-import type { InstanceRef } from "../../shared/ec2/instances.ts";
-import { locate } from "../../shared/ec2/provider-id.ts";
-import { podCidrsOf } from "../../shared/ipam/node.ts";
-import { isUnmanaged } from "../../shared/kube/nodes.ts";
-import type { Node } from "../../shared/kube/resources.ts";
-import type { Key } from "../../shared/runtime/hint.ts";
+import { type InstanceRef, isUnmanaged, type Key, locate, type Node } from "../../shared/sdk.ts";
+import { podCidrsOf } from "../pod-cidrs/public.ts";
 
 export const NODE = "Node";
 export const CONDITION = "NetworkUnavailable";

@@ -1,34 +1,44 @@
 // Gives Nodes their routes, and says in their condition whether they have them all.
-import { WriteConflict } from "../../shared/aws/item.ts";
-import { Ec2Error, hasEc2Code } from "../../shared/ec2/client.ts";
-import type { Instance } from "../../shared/ec2/instances.ts";
-import { messageOf, Waiting } from "../../shared/errors.ts";
-import { isGone, isStale } from "../../shared/kube/errors.ts";
-import { NODES } from "../../shared/kube/resources.ts";
-import { fixFor } from "../../shared/runtime/diagnosis.ts";
-import { again, done, failed, type Outcome, terminal } from "../../shared/runtime/outcome.ts";
-import { observe } from "../../shared/telemetry/metrics.ts";
-import { secondsSince, timestamp } from "../../shared/time.ts";
+import {
+  again,
+  done,
+  Ec2Error,
+  failed,
+  fixFor,
+  hasEc2Code,
+  type Instance,
+  isGone,
+  isStale,
+  messageOf,
+  NODES,
+  type Outcome,
+  observe,
+  secondsSince,
+  terminal,
+  timestamp,
+  Waiting,
+  WriteConflict,
+} from "../../shared/sdk.ts";
 import { hasPassed } from "./claims.ts";
+import type { RoutesContext } from "./context.ts";
 import { isRunning, leadsTo, quotaOf } from "./decide.ts";
 import { adoptRoute, disableCheck, installRoute, note, Outdated } from "./install.ts";
 import { metrics } from "./metrics.ts";
 import { CONDITION, conditionFor, type RoutedNode, says } from "./node.ts";
-import type { Scope } from "./scope.ts";
-import { isCheckSettled, type Slot, type Standing, type Survey } from "./survey.ts";
+import { isCheckSettled, type NodeRoutes, type Slot, type Survey } from "./survey.ts";
 import type { Withdrawal } from "./withdraw.ts";
 
 /** Why a Node lacks something. */
-interface Lack {
+interface Gap {
   outcome: Outcome;
   /** Known to be missing, and not about to come. Only that takes a working Node out of service. */
   lasting: boolean;
   warning?: { message: string; fix: string };
 }
 
-const soon: Lack = { outcome: again(), lasting: false };
+const soon: Gap = { outcome: again(), lasting: false };
 /** The sweep tries again, and so does a change to the Node or a deletion in the table. */
-function refused(message: string, fix: string, lasting = true): Lack {
+function refused(message: string, fix: string, lasting = true): Gap {
   return { outcome: terminal(new Error(message)), lasting, warning: { message, fix } };
 }
 
@@ -38,40 +48,40 @@ const NOT_OURS = "if the machine is not in that account and region, annotate the
 const URGENCY: Outcome["is"][] = ["retry", "again", "terminal"];
 
 export class Provision {
-  readonly #scope: Scope;
+  readonly #context: RoutesContext;
   readonly #survey: Survey;
   readonly #withdrawal: Withdrawal;
   /** Tables and families in which EC2 has just refused a route. Asking for each Node would use up its rate. */
   readonly #full = new Set<string>();
 
-  constructor(scope: Scope, survey: Survey, withdrawal: Withdrawal) {
-    this.#scope = scope;
+  constructor(context: RoutesContext, survey: Survey, withdrawal: Withdrawal) {
+    this.#context = context;
     this.#survey = survey;
     this.#withdrawal = withdrawal;
   }
 
   async node(node: RoutedNode): Promise<Outcome> {
-    const scope = this.#scope;
-    const standing = this.#survey.of(node);
-    const lacks = standing ? await this.#provide(node, standing) : [this.#unknown(node)];
-    const warnings = lacks.flatMap(({ warning }) => warning ?? []);
+    const context = this.#context;
+    const observed = this.#survey.of(node);
+    const gaps = observed ? await this.#provide(node, observed) : [this.#unknown(node)];
+    const warnings = gaps.flatMap(({ warning }) => warning ?? []);
     if (warnings.length > 0) {
       const all = (part: "message" | "fix") => [...new Set(warnings.map((each) => each[part]))].join("; ");
       const source = "route_controller";
-      scope.warn(NODES, node, { source, reason: "FailedToCreateRoute", message: all("message"), fix: all("fix") });
+      context.warn(NODES, node, { source, reason: "FailedToCreateRoute", message: all("message"), fix: all("fix") });
     }
-    const routed = lacks.length === 0;
+    const routed = gaps.length === 0;
     // A machine that is not known to be ours, or whose route works without us, is not taken out of service.
-    const isOurs = standing && !(standing.slots.length > 0 && standing.slots.every((slot) => works(standing, slot)));
-    const isKnown = routed || (isOurs && (!node.available || lacks.some(({ lasting }) => lasting)));
+    const isOurs = observed && !(observed.slots.length > 0 && observed.slots.every((slot) => works(observed, slot)));
+    const isKnown = routed || (isOurs && (!node.available || gaps.some(({ lasting }) => lasting)));
     // A Node that went while its routes were being made may have been cleaned up after too early.
-    if (isKnown && !(await setCondition(scope, node, routed))) return again(0);
-    const outcomes = lacks.map(({ outcome }) => outcome);
+    if (isKnown && !(await setCondition(context, node, routed))) return again(0);
+    const outcomes = gaps.map(({ outcome }) => outcome);
     return URGENCY.flatMap((is) => outcomes.filter((outcome) => outcome.is === is))[0] ?? done;
   }
 
-  #unknown({ instance, created, unmanaged }: RoutedNode): Lack {
-    const { region } = this.#scope.ec2;
+  #unknown({ instance, created, unmanaged }: RoutedNode): Gap {
+    const { region } = this.#context.ec2;
     const age = secondsSince(created);
     if (unmanaged && (!instance || age >= YOUNG_SECONDS)) return { outcome: done, lasting: false };
     const fix = instance
@@ -84,34 +94,34 @@ export class Provision {
     return { outcome: instance ? failed(new Waiting(message, { fix })) : again(YOUNG_SECONDS - age), lasting: false };
   }
 
-  async #provide(node: RoutedNode, standing: Standing): Promise<Lack[]> {
+  async #provide(node: RoutedNode, observed: NodeRoutes): Promise<Gap[]> {
     const { problem } = this.#survey;
-    const { instance, slots } = standing;
+    const { instance, slots } = observed;
     const fix = "tag the tables, or correct routeTableIds, clusterId, region or roleArn";
     // A mistake in the configuration is no reason to take every Node out of service.
-    const lacks = problem ? [refused(`Could not create routes: ${problem}`, fix, false)] : [];
-    const attempt = async (doing: string, work: () => Promise<Lack | undefined>) => {
-      const lack = await work().catch((error: unknown) => this.#lackFrom(doing, error));
-      if (lack) lacks.push(lack);
+    const gaps = problem ? [refused(`Could not create routes: ${problem}`, fix, false)] : [];
+    const attempt = async (doing: string, work: () => Promise<Gap | undefined>) => {
+      const gap = await work().catch((error: unknown) => this.#gapFrom(doing, error));
+      if (gap) gaps.push(gap);
     };
-    if (slots.some(({ step }) => step !== "refuse") && isRunning(instance) && !isCheckSettled(node, standing)) {
+    if (slots.some(({ step }) => step !== "refuse") && isRunning(instance) && !isCheckSettled(node, observed)) {
       await attempt(`switch off the source/destination check of ${instance.InstanceId}`, () =>
-        disableCheck(this.#scope, node, standing).then(() => undefined),
+        disableCheck(this.#context, node, observed).then(() => undefined),
       );
     }
     for (const slot of slots) await attempt(creating(slot), () => this.#route(node, instance, slot));
-    return lacks;
+    return gaps;
   }
 
-  async #route(node: RoutedNode, instance: Instance, slot: Slot): Promise<Lack | undefined> {
-    const scope = this.#scope;
+  async #route(node: RoutedNode, instance: Instance, slot: Slot): Promise<Gap | undefined> {
+    const context = this.#context;
     const { step, record, route, objection } = slot;
     if (objection) {
       const verb = works({ instance }, slot) ? "Left a working route as it is" : "Refused to create a route";
       return refused(`${verb}: ${objection.why}`, objection.fix, false);
     }
     if (step === "keep") return undefined;
-    if (step === "adopt") return adoptRoute(scope, node, instance, slot).then(() => undefined);
+    if (step === "adopt") return adoptRoute(context, node, instance, slot).then(() => undefined);
     if (step === "foreign") {
       const what = route?.blackhole ? "a blackhole route" : `a route to ${route?.targets.join(", ")}`;
       return refused(
@@ -126,7 +136,7 @@ export class Provision {
       const ahead = failed(new Waiting(why, { fix: "start the instance, or correct the Node's provider id" }));
       return { outcome: node.alive ? ahead : done, lasting: instance.State?.Name !== "pending" };
     }
-    if (record && record.uid !== node.uid && !(await hasPassed(scope, record, node))) {
+    if (record && record.uid !== node.uid && !(await hasPassed(context, record, node))) {
       const message = `Could not ${creating(slot)}: Node ${record.node} of cluster ${record.cluster} may still hold it`;
       const fix = "see outboard cidrs for an overlap, or for a cluster that is not adopted";
       return { outcome: again(), lasting: true, warning: { message, fix } };
@@ -134,14 +144,14 @@ export class Provision {
     return this.#install(node, instance, slot);
   }
 
-  async #install(node: RoutedNode, instance: Instance, slot: Slot): Promise<Lack | undefined> {
+  async #install(node: RoutedNode, instance: Instance, slot: Slot): Promise<Gap | undefined> {
     const quota = quotaOf(slot.place);
     if (slot.step === "create" && this.#full.has(quota)) {
       // A pending record is how a deletion finds those who wait.
-      await note(this.#scope, node, instance, slot, "pending");
+      await note(this.#context, node, instance, slot, "pending");
     } else {
       try {
-        await installRoute(this.#scope, node, instance, slot);
+        await installRoute(this.#context, node, instance, slot);
         return undefined;
       } catch (error) {
         if (!hasEc2Code(error, "RouteLimitExceeded")) throw error;
@@ -155,8 +165,8 @@ export class Provision {
     );
   }
 
-  #lackFrom(doing: string, error: unknown): Lack {
-    if (this.#scope.signal.aborted) return { outcome: again(0), lasting: false };
+  #gapFrom(doing: string, error: unknown): Gap {
+    if (this.#context.signal.aborted) return { outcome: again(0), lasting: false };
     const isRace =
       error instanceof WriteConflict || error instanceof Outdated || hasEc2Code(error, "RouteAlreadyExists");
     if (isRace) return soon;
@@ -167,14 +177,14 @@ export class Provision {
 }
 
 /** Whether a route that we refuse to touch carries the Node's traffic all the same. */
-function works({ instance }: Pick<Standing, "instance">, { step, route }: Slot): boolean {
+function works({ instance }: Pick<NodeRoutes, "instance">, { step, route }: Slot): boolean {
   return step === "refuse" && route !== undefined && !route.blackhole && leadsTo(instance, route);
 }
 
 const creating = ({ place }: Slot) => `create the route for ${place.cidr} in ${place.tableId}`;
 
 /** False if the Node turns out to be gone. */
-async function setCondition({ kube }: Scope, node: RoutedNode, routed: boolean): Promise<boolean> {
+async function setCondition({ kube }: RoutesContext, node: RoutedNode, routed: boolean): Promise<boolean> {
   if (says(node, routed)) return true;
   const [wanted, now] = [conditionFor(routed), timestamp()];
   const lastTransitionTime = node.condition?.status === wanted.status ? node.since : now;

@@ -1,16 +1,12 @@
 // Takes back routes, and what else we changed for Nodes that are gone.
-import type { Stored } from "../../shared/aws/item.ts";
-import { NODES } from "../../shared/kube/resources.ts";
-import type { PodRanges } from "../../shared/routes/ranges.ts";
-import type { CheckRecord, Holder, Records, RouteRecord } from "../../shared/routes/records.ts";
-import { forget, removeRoute, restoreCheck } from "../../shared/routes/removal.ts";
-import { again, done, type Outcome } from "../../shared/runtime/outcome.ts";
-import { count } from "../../shared/telemetry/metrics.ts";
-import { Cached } from "../../shared/time.ts";
+import { again, Cached, count, done, NODES, type Outcome, type Stored } from "../../shared/sdk.ts";
 import { claimants } from "./claims.ts";
+import { type RoutesContext, readPodRanges, wake } from "./context.ts";
 import { quotaOf } from "./decide.ts";
 import { metrics } from "./metrics.ts";
-import { readPodRanges, type Scope, wake } from "./scope.ts";
+import type { PodRanges } from "./ranges.ts";
+import type { CheckRecord, Holder, Records, RouteRecord } from "./records.ts";
+import { forget, removeRoute, restoreCheck } from "./removal.ts";
 
 /** By then the invocation that wrote a record has ended, and EC2 shows the route that it made. */
 const SETTLED_AFTER_MS = 120_000;
@@ -18,16 +14,16 @@ const SETTLED_AFTER_MS = 120_000;
 const SPARE_WAKES = 20;
 
 export class Withdrawal {
-  readonly #scope: Scope;
+  readonly #context: RoutesContext;
   /** Routes that a delete was sent for, or may have been. */
   readonly #hit: RouteRecord[] = [];
   readonly #deleted: RouteRecord[] = [];
   readonly #kept = new Set<RouteRecord>();
   readonly #ranges: Cached<PodRanges>;
 
-  constructor(scope: Scope) {
-    this.#scope = scope;
-    this.#ranges = new Cached(() => readPodRanges(scope));
+  constructor(context: RoutesContext) {
+    this.#context = context;
+    this.#ranges = new Cached(() => readPodRanges(context));
   }
 
   /** These are the records of one Node, which a read begun after theirs has shown to be gone. */
@@ -42,25 +38,25 @@ export class Withdrawal {
 
   /** False if the record has to stay, because its route may yet appear. */
   async route(record: Stored<RouteRecord>): Promise<boolean> {
-    const scope = this.#scope;
+    const context = this.#context;
     const fields = { object: record.node, cidr: record.cidr, routeTable: record.tableId };
-    if (!(await scope.mayWrite("delete a route", fields))) return true;
-    const { routeTableIds } = scope.settings;
+    if (!(await context.mayWrite("delete a route", fields))) return true;
+    const { routeTableIds } = context.settings;
     if (routeTableIds.length > 0 && !routeTableIds.includes(record.tableId)) {
       this.#keep(record, "the table is no longer configured");
-      await forget(scope.table, record);
+      await forget(context.table, record);
       return true;
     }
     this.#hit.push(record);
     try {
-      const { deleted, kept } = await removeRoute(scope, record, await this.#ranges.get(Infinity));
+      const { deleted, kept } = await removeRoute(context, record, await this.#ranges.get(Infinity));
       if (kept) this.#keep(record, kept);
       else if (deleted) {
         this.#deleted.push(record);
         count(metrics.deleted, 1);
-        scope.log.info("deleted a route", fields);
+        context.log.info("deleted a route", fields);
       } else if (Date.now() - record.at < SETTLED_AFTER_MS) return false;
-      await forget(scope.table, record);
+      await forget(context.table, record);
       return true;
     } finally {
       await this.#wakeSuccessor(record);
@@ -74,26 +70,27 @@ export class Withdrawal {
     const [uids, roomy] = [new Set(hit.map(({ uid }) => uid)), new Set(deleted.map(quotaOf))];
     const waiting = routes.filter((record) => record.state === "pending" && roomy.has(quotaOf(record)));
     const served = waiting.slice(0, deleted.length + SPARE_WAKES);
-    const holders = [...(await claimants(this.#scope, cidrs)), ...served].filter(({ uid }) => !uids.has(uid));
-    await wake(this.#scope, [...new Map(holders.map((holder) => [holder.uid, holder])).values()]);
+    const holders = [...(await claimants(this.#context, cidrs)), ...served].filter(({ uid }) => !uids.has(uid));
+    await wake(this.#context, [...new Map(holders.map((holder) => [holder.uid, holder])).values()]);
   }
 
   #keep(record: RouteRecord, why: string): void {
     const { node: name, uid, cidr, tableId } = record;
     this.#kept.add(record);
-    this.#scope.log.warn("left a route in place", { object: name, cidr, routeTable: tableId, error: why });
+    this.#context.log.warn("left a route in place", { object: name, cidr, routeTable: tableId, error: why });
     const message = `The route for ${cidr} in ${tableId} outlives its Node, because ${why}`;
     const fix = "delete it by hand if nothing needs it";
-    this.#scope.warn(NODES, { name, uid }, { source: "route_controller", reason: "RouteLeftInPlace", message, fix });
+    this.#context.warn(NODES, { name, uid }, { source: "route_controller", reason: "RouteLeftInPlace", message, fix });
   }
 
   async #check(record: Stored<CheckRecord>, removed: RouteRecord[]): Promise<void> {
-    const scope = this.#scope;
+    const context = this.#context;
     const fields = { object: record.node, instance: record.instanceId };
-    if (!(await scope.mayWrite("restore the source/destination check", fields))) return;
+    if (!(await context.mayWrite("restore the source/destination check", fields))) return;
     try {
-      if (await restoreCheck(scope, record, removed)) scope.log.info("restored the source/destination check", fields);
-      await forget(scope.table, record);
+      if (await restoreCheck(context, record, removed))
+        context.log.info("restored the source/destination check", fields);
+      await forget(context.table, record);
     } finally {
       await this.#wakeSuccessor(record);
     }
@@ -101,7 +98,7 @@ export class Withdrawal {
 
   /** A new holder takes the record over before it changes anything, so this finds it even without a ledger. */
   async #wakeSuccessor(record: Stored<Holder>): Promise<void> {
-    const now = await this.#scope.table.get<Holder>(record);
-    if (now && now.version !== record.version) await wake(this.#scope, [now]);
+    const now = await this.#context.table.get<Holder>(record);
+    if (now && now.version !== record.version) await wake(this.#context, [now]);
   }
 }

@@ -1,24 +1,30 @@
-// Puts CRDs, RBAC and a ServiceAccount token into a cluster, with the operator's own access.
+// Puts CRDs and RBAC into a cluster and issues tokens, with the operator's own access.
+
 import type { AuthenticationV1TokenRequest } from "@kubernetes/client-node";
+import pMap from "p-map";
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
+import type { Proof } from "../../shared/fleet/credentials.ts";
+import { SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
 import { randomId } from "../../shared/ids.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import { hasCode } from "../../shared/kube/errors.ts";
 import { isManagedByUs } from "../../shared/kube/ownership.ts";
-import { pathOf, type Raw, type Resource, SECRETS } from "../../shared/kube/resources.ts";
+import { type Metadata, pathOf, type Raw, type Resource, SECRETS } from "../../shared/kube/resources.ts";
 import { pause } from "../../shared/time.ts";
+import { CRD_LABELS } from "./crds.ts";
 import {
   ACCESS_LABELS,
-  CRD_LABELS,
   crdsFor,
+  IDENTITY_LABEL,
   type Manifest,
   NAME,
   rbacFor,
   rbacKind,
   resourceOf,
-  SERVICE_ACCOUNT,
+  serviceAccountOf,
 } from "./manifests.ts";
 
+const AT_ONCE = { concurrency: 8 };
 const TOKEN_SECONDS = 10 * 365 * 24 * 3600;
 const ACCESS_SELECTOR = Object.entries(ACCESS_LABELS).map((label) => label.join("="))[0];
 const SERVICE_ACCOUNTS = resourceOf({ apiVersion: "v1", kind: "ServiceAccount" });
@@ -28,19 +34,28 @@ export const RBAC_RESOURCES = [
   SERVICE_ACCOUNTS,
 ];
 
-/** Returns the CRDs that were left as they are, because someone else installed them. */
+/** Adds and updates. It returns the CRDs that were left as they are, because someone else installed them. */
 export async function install(kube: KubeClient, cluster: ClusterConfig, config: Config, { replaceCrds = false } = {}) {
   const [crds, rbac] = [crdsFor(cluster, config), rbacFor(cluster, config)];
-  for (const manifest of rbac) await requireOurs(kube, manifest);
+  await pMap(rbac, (manifest) => requireOurs(kube, manifest), AT_ONCE);
   const foreign: string[] = [];
   for (const crd of crds) {
     if (replaceCrds || (await isOursToWrite(kube, crd))) await apply(kube, crd);
     else foreign.push(crd.metadata.name);
   }
-  for (const manifest of rbac) await apply(kube, manifest);
-  for (const resource of RBAC_RESOURCES) await prune(kube, resource, rbac);
+  // Someone who may not bind any role can bind only one that exists.
+  const isBinding = ({ kind }: Manifest) => kind.endsWith("Binding");
+  for (const wave of [rbac.filter((each) => !isBinding(each)), rbac.filter(isBinding)]) {
+    await pMap(wave, (manifest) => apply(kube, manifest), AT_ONCE);
+  }
   for (const crd of crds) await untilEstablished(kube, crd);
   return foreign;
+}
+
+/** Removes the identities that the cluster no longer needs. Functions may use them until they have new credentials. */
+export async function pruneIdentities(kube: KubeClient, cluster: ClusterConfig, config: Config): Promise<void> {
+  const rbac = rbacFor(cluster, config);
+  for (const resource of RBAC_RESOURCES) await prune(kube, resource, rbac);
 }
 
 async function isOursToWrite(kube: KubeClient, manifest: Manifest): Promise<boolean> {
@@ -65,40 +80,49 @@ export async function apply(kube: KubeClient, manifest: Manifest): Promise<void>
 }
 
 /** A copy that someone has made of one of ours has the label too, but another name. */
-const OUR_NAMES = new RegExp(`^${NAME}(-token-[0-9a-f]{16})?$`);
+function hasOurName({ name, labels }: Metadata): boolean {
+  const identity = labels?.[IDENTITY_LABEL];
+  return identity ? name === serviceAccountOf(identity).name : new RegExp(`^${NAME}(-token-[0-9a-f]{16})?$`).test(name);
+}
 
 /** Deletes our objects of one kind, except those to keep. */
 export async function prune(kube: KubeClient, resource: Resource, keep: Pick<Manifest, "kind" | "metadata">[] = []) {
-  const namespace = resource === SECRETS ? SERVICE_ACCOUNT.namespace : undefined;
+  const namespace = resource === SECRETS ? SYSTEM_NAMESPACE : undefined;
   for (const { metadata } of await kube.list(resource, { namespace, labelSelector: ACCESS_SELECTOR })) {
     const kept = keep.some(
       ({ kind, metadata: ref }) =>
         kind === resource.kind && ref.name === metadata.name && ref.namespace === metadata.namespace,
     );
-    if (!kept && OUR_NAMES.test(metadata.name))
-      await kube.delete(resource, { ...metadata, resourceVersion: undefined });
+    if (!kept && hasOurName(metadata)) await kube.delete(resource, { ...metadata, resourceVersion: undefined });
   }
 }
 
-/** The token is bound to an empty Secret, so that deleting the Secret revokes it. */
-export async function issueToken(kube: KubeClient) {
-  const { namespace, name } = SERVICE_ACCOUNT;
-  const metadata = { namespace, name: `${name}-token-${randomId()}`, labels: ACCESS_LABELS };
-  // Tokens that are issued after this are another operator's, who may be about to store one.
+/** A token for each identity. They are bound to one empty Secret, so that deleting the Secret revokes them. */
+export async function issueTokens(kube: KubeClient, identities: readonly string[]) {
+  const namespace = SYSTEM_NAMESPACE;
+  const metadata = { namespace, name: `${NAME}-token-${randomId()}`, labels: ACCESS_LABELS };
+  // Tokens that are issued after this are another operator's, who may be about to store them.
   const earlier = await kube.list(SECRETS, { namespace, labelSelector: ACCESS_SELECTOR });
   const { uid } = (await kube.create(SECRETS, { metadata })).metadata;
   const boundObjectRef = { apiVersion: "v1", kind: "Secret", name: metadata.name, uid };
-  const { status } = await kube.request<Raw<AuthenticationV1TokenRequest>>({
-    method: "POST",
-    path: pathOf(SERVICE_ACCOUNTS, SERVICE_ACCOUNT, "token"),
-    body: { spec: { expirationSeconds: TOKEN_SECONDS, boundObjectRef } },
-  });
-  if (!status?.token) throw new Error("the API server issued no token");
+  const proofs: Record<string, Proof> = {};
+  let expiresAt: string | undefined;
+  async function issue(identity: string) {
+    const { status } = await kube.request<Raw<AuthenticationV1TokenRequest>>({
+      method: "POST",
+      path: pathOf(SERVICE_ACCOUNTS, serviceAccountOf(identity), "token"),
+      body: { spec: { expirationSeconds: TOKEN_SECONDS, boundObjectRef } },
+    });
+    if (!status?.token) throw new Error("the API server issued no token");
+    proofs[identity] = { authorization: `Bearer ${status.token}` };
+    expiresAt ??= status.expirationTimestamp;
+  }
+  await pMap(identities, issue, AT_ONCE);
   return {
-    authorization: `Bearer ${status.token}`,
-    expiresAt: status.expirationTimestamp,
+    proofs,
+    expiresAt,
     async revokeOthers() {
-      for (const { metadata } of earlier.filter(({ metadata }) => OUR_NAMES.test(metadata.name))) {
+      for (const { metadata } of earlier.filter((secret) => hasOurName(secret.metadata))) {
         await kube.delete(SECRETS, { ...metadata, resourceVersion: undefined });
       }
     },

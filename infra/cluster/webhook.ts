@@ -1,9 +1,8 @@
 // The webhook configuration that makes an API server tell us of changes.
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
 import { groupOf } from "../../shared/kube/resources.ts";
-import { subscriptions } from "../../shared/runtime/controller.ts";
-import { CONTROLLERS } from "../controllers.ts";
 import { ACCESS_LABELS, type Manifest, resourceOf } from "./manifests.ts";
+import { runningIn, watchesIn } from "./profile.ts";
 
 const KIND = { apiVersion: "admissionregistration.k8s.io/v1", kind: "ValidatingWebhookConfiguration" };
 export const WEBHOOKS = resourceOf(KIND);
@@ -17,8 +16,9 @@ const NOT_A_HEARTBEAT =
   `${substance("object")} != ${substance("oldObject")}`;
 
 export function webhookFor(cluster: ClusterConfig, config: Config, url: string, ca?: string): Manifest {
-  const resources = new Set(subscriptions(CONTROLLERS, cluster, config).map(({ watch }) => watch.resource));
-  const rules = [...resources].map((resource) => ({
+  const watched = runningIn(cluster, config).flatMap(watchesIn);
+  const resources = new Map(watched.map(({ resource }) => [`${resource.apiVersion} ${resource.plural}`, resource]));
+  const rules = [...resources.values()].map((resource) => ({
     apiGroups: [groupOf(resource)],
     apiVersions: resource.apiVersion.split("/").slice(-1),
     operations: ["CREATE", "UPDATE", "DELETE"],

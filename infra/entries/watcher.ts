@@ -1,5 +1,4 @@
-// The watcher needs every controller's filters. They meet here, because functions never import each other.
-import { watcherHandler } from "../../functions/watcher/handler.ts";
-import { CONTROLLERS } from "../controllers.ts";
+import * as builtIn from "../../functions/index.ts";
+import { watcherHandler } from "../../shared/watcher/handler.ts";
 
-export const handler = watcherHandler(CONTROLLERS);
+export const handler = watcherHandler(Object.values(builtIn));

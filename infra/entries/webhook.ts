@@ -1,4 +1,4 @@
-import { webhookHandler } from "../../functions/webhook/handler.ts";
-import { CONTROLLERS } from "../controllers.ts";
+import * as builtIn from "../../functions/index.ts";
+import { webhookHandler } from "../../shared/webhook/handler.ts";
 
-export const handler = webhookHandler(CONTROLLERS);
+export const handler = webhookHandler(Object.values(builtIn));

@@ -1,7 +1,7 @@
 // One AWS request as the gateway sees it.
 
 export interface Call {
-  /** A function's job, such as `pod-cidrs`, or `operator`. */
+  /** A function's name without the deployment's, such as `watcher`, or `operator`. */
   caller: string;
   /** As in an IAM action: `dynamodb`, `sqs`, `events`, `secretsmanager`, `lambda`, `ec2`, `sts`. */
   service: string;
@@ -10,6 +10,7 @@ export interface Call {
   input: Record<string, unknown>;
   /** Signed with the credentials of an assumed role instead of the function's own. */
   assumed: boolean;
+  method: string;
   path: string;
   headers: Record<string, string>;
   body: string;
@@ -32,7 +33,7 @@ export function json(value: object, status = 200): Reply {
 
 /** An error in the protocol of the call's service. */
 export function refusal({ service }: Pick<Call, "service">, code: string, message: string, status = 400): Reply {
-  if (service !== "ec2" && service !== "sts") return json({ __type: code, message }, status);
+  if (!["ec2", "sts", "autoscaling"].includes(service)) return json({ __type: code, message }, status);
   const error = `<Error><Code>${code}</Code><Message>${message.replace(/[<&]/g, " ")}</Message></Error>`;
   const body =
     service === "ec2" ? `<Response><Errors>${error}</Errors></Response>` : `<ErrorResponse>${error}</ErrorResponse>`;

@@ -82,9 +82,17 @@ export function matches(pattern: object, event: unknown): boolean {
   return Object.entries(pattern).every(([field, wanted]: [string, object]) => {
     const value = (event as Record<string, unknown> | undefined)?.[field];
     if (!Array.isArray(wanted)) return matches(wanted, value);
-    if (wanted.some((each) => typeof each === "object")) {
-      throw new Error(`the local stack does not model the pattern ${JSON.stringify(wanted)}`);
-    }
-    return [value].flat().some((each) => wanted.includes(each));
+    return wanted.some((test) => [value].flat().some((each) => passes(test, each)));
   });
+}
+
+function passes(test: unknown, value: unknown): boolean {
+  if (typeof test !== "object" || test === null) return test === value;
+  const [operator, operand] = Object.entries(test)[0] ?? [];
+  if (operator === "exists") return operand === (value !== undefined);
+  if (operator === "prefix" && typeof operand === "string")
+    return typeof value === "string" && value.startsWith(operand);
+  if (operator === "suffix" && typeof operand === "string") return typeof value === "string" && value.endsWith(operand);
+  if (operator === "anything-but") return value !== undefined && ![operand].flat().some((each) => passes(each, value));
+  throw new Error(`the local stack does not model the pattern ${JSON.stringify(test)}`);
 }

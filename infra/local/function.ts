@@ -13,6 +13,7 @@ export interface FunctionSpec {
   timeoutSeconds: number;
   memorySize: number;
   environment: NodeJS.ProcessEnv;
+  role: string;
   policy: Statement[];
 }
 

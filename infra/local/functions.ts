@@ -14,17 +14,21 @@ interface FunctionProperties {
   Environment: { Variables: Record<string, string> };
 }
 
-const LOCAL_SERVICES = ["DYNAMODB", "SQS", "EVENTBRIDGE", "SECRETS_MANAGER"];
+const LOCAL_SERVICES = ["DYNAMODB", "SQS", "EVENTBRIDGE", "SECRETS_MANAGER", "SSM"];
+/** Rights that no call beyond this machine uses. The last few are only there for Lambda to attach to a VPC. */
+const STAYS_HERE =
+  /^(dynamodb|sqs|events|secretsmanager|ssm|logs):|^ec2:(\w+NetworkInterfaces?|DescribeSubnets|\w+PrivateIpAddresses)$/;
 
-/** With `emulatedEc2` every call goes to the gateway. Without, EC2 and STS are reached as the operator would. */
+/** With `emulatedEc2` every call goes to the gateway. Without, the other services are reached as the operator would. */
 export function functionSpecs(template: Template, endpointOf: (name: string) => string, emulatedEc2: boolean) {
   const policies = template.all<{ Roles: string[]; PolicyDocument: { Statement: Statement[] } }>("AWS::IAM::Policy");
   return template.all<FunctionProperties>("AWS::Lambda::Function").map((properties): FunctionSpec => {
     const { FunctionName: name, Code, Handler, Timeout, MemorySize, Role, Environment } = properties;
     const own = policies.filter(({ Roles }) => Roles.includes(lastName(Role)));
     const policy = own.flatMap(({ PolicyDocument }) => PolicyDocument.Statement);
+    const granted = policy.filter(({ Effect, Resource }) => Effect === "Allow" && !String(Resource).endsWith("-eks"));
     const leavesTheMachine =
-      !emulatedEc2 && policy.some(({ Action }) => /\b(sts:|ec2:Describe(Instances|RouteTables))/.test(String(Action)));
+      !emulatedEc2 && granted.flatMap(({ Action }) => Action).some((action) => !STAYS_HERE.test(action));
     const endpoint = endpointOf(name);
     const access = leavesTheMachine
       ? { ...process.env, ...Object.fromEntries(LOCAL_SERVICES.map((each) => [`AWS_ENDPOINT_URL_${each}`, endpoint])) }
@@ -43,6 +47,7 @@ export function functionSpecs(template: Template, endpointOf: (name: string) => 
       timeoutSeconds: Timeout,
       memorySize: MemorySize,
       environment: { ...access, ...runtime, ...Environment.Variables },
+      role: Role,
       policy,
     };
   });

@@ -41,20 +41,41 @@ export class Gateway {
     const [, accessKey, service = ""] =
       /Credential=([^/]+)\/\d+\/[^/]+\/([^/]+)/.exec(headers.authorization ?? "") ?? [];
     const isForm = headers["content-type"]?.includes("urlencoded");
-    const input: Call["input"] = isForm ? Object.fromEntries(new URLSearchParams(body)) : JSON.parse(body || "{}");
+    const isJson = headers["content-type"]?.includes("json") || service === "lambda";
+    const input: Call["input"] = isForm
+      ? Object.fromEntries(new URLSearchParams(body))
+      : isJson
+        ? JSON.parse(body || "{}")
+        : {};
     const operation = headers["x-amz-target"]?.split(".")[1] ?? String(input.Action ?? rest.at(-1));
     const assumed = accessKey !== LOCAL_CREDENTIALS.accessKeyId;
-    return serve({ caller, service, operation, input, assumed, path: `/${rest.join("/")}`, headers, body });
+    return serve({
+      caller,
+      service,
+      operation,
+      input,
+      assumed,
+      method: request.method ?? "POST",
+      path: `/${rest.join("/")}`,
+      headers,
+      body,
+    });
   }
 }
 
 /** A service that another process provides. */
 export function proxyTo(url: string): Service & { close(): Promise<void> } {
   const pool = new Pool(new URL(url).origin);
-  const forward: Service = async ({ path, headers, body }) => {
-    const answer = await pool.request({ method: "POST", path, headers, body });
-    const type = String(answer.headers["content-type"] ?? "text/xml");
-    return { status: answer.statusCode, headers: { "content-type": type }, body: await answer.body.text() };
+  const forward: Service = async ({ method, path, headers: { expect: _, ...headers }, body }) => {
+    const answer = await pool.request({ method, path, headers, body });
+    const kept = Object.entries(answer.headers).filter(([name]) =>
+      /^(content-type|etag|x-amzn?-(?!crc32).*)$/.test(name),
+    );
+    const passed = {
+      "content-type": "text/xml",
+      ...Object.fromEntries(kept.map(([name, value]) => [name, String(value)])),
+    };
+    return { status: answer.statusCode, headers: passed, body: await answer.body.text() };
   };
   return Object.assign(forward, { close: () => pool.destroy() });
 }

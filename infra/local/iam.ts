@@ -14,7 +14,8 @@ export interface Statement {
 /** One permission that a call needs. */
 export interface Need {
   action: string;
-  resource: string;
+  /** Undefined where it cannot be read from the call. Only the action is checked then. */
+  resource: string | undefined;
   context?: Record<string, string[]>;
 }
 
@@ -39,7 +40,16 @@ export function needsOf(
     case "dynamodb":
       return dynamoDbNeeds(operation, input, arn);
     case "sqs":
-      return [{ action: action.replace(/Batch$/, ""), resource: arn(service, lastName(String(input.QueueUrl))) }];
+      return [
+        {
+          action: action.replace(/Batch$/, ""),
+          resource: arn(service, lastName(String(input.QueueUrl ?? input.QueueName))),
+        },
+      ];
+    case "ssm":
+      return [input.Names ?? input.Name ?? input.Path]
+        .flat()
+        .map((name) => ({ action, resource: arn(service, `parameter${name}`) }));
     case "events":
       return ((input.Entries ?? [{ EventBusName: input.Name }]) as Record<string, string>[]).map((entry) => ({
         action,
@@ -51,7 +61,15 @@ export function needsOf(
       return [{ action, resource: id.startsWith("arn:") ? id : arn(service, `secret:${id}-AbCdEf`) }];
     }
     case "sts":
-      return operation === "GetCallerIdentity" ? [] : [{ action, resource: String(input.RoleArn) }];
+      return operation === "GetCallerIdentity"
+        ? []
+        : [
+            {
+              action,
+              resource: String(input.RoleArn),
+              context: { "sts:RoleSessionName": [String(input.RoleSessionName)] },
+            },
+          ];
     case "ec2": {
       // Describe calls have no resource of their own.
       if (operation.startsWith("Describe")) return [{ action, resource: "*" }];
@@ -59,7 +77,8 @@ export function needsOf(
       return [{ action, resource: arn(service, target) }];
     }
     default:
-      return [{ action, resource: "*" }];
+      // A REST API does not name its action.
+      return /^[A-Z][A-Za-z]+$/.test(operation) ? [{ action, resource: undefined }] : [];
   }
 }
 
@@ -88,11 +107,12 @@ function dynamoDbNeeds(operation: string, input: DynamoDbInput, arn: Arn): Need[
 
 export function allows(statements: Statement[], { action, resource, context = {} }: Need): boolean {
   const applying = statements.filter(
-    ({ Action, Resource, Condition = {} }) =>
+    ({ Effect, Action, Resource, Condition = {} }) =>
       like(Action, action) &&
-      like(Resource, resource) &&
+      (resource === undefined ? Effect === "Allow" : like(Resource, resource)) &&
       Object.entries(Condition).every(([operator, tests]) =>
-        Object.entries(tests).every(([key, wanted]) => holds(operator, wanted, context[key] ?? [])),
+        // A key that the call does not show cannot be held against it.
+        Object.entries(tests).every(([key, wanted]) => !context[key] || holds(operator, wanted, context[key])),
       ),
   );
   return applying.length > 0 && applying.every(({ Effect }) => Effect === "Allow");
@@ -101,6 +121,8 @@ export function allows(statements: Statement[], { action, resource, context = {}
 function holds(operator: string, wanted: Many, values: string[]): boolean {
   if (operator === "ForAllValues:StringLike") return values.every((value) => like(wanted, value));
   if (operator === "ForAllValues:StringEquals") return values.every((value) => [wanted].flat().includes(value));
+  if (operator === "StringLike") return values.some((value) => like(wanted, value));
+  if (operator === "StringEquals") return values.some((value) => [wanted].flat().includes(value));
   throw new Error(`the local stack does not model the IAM condition ${operator}`);
 }
 

@@ -1,20 +1,27 @@
 // Connects the configured clusters to a local stack, and keeps trying those that do not answer.
 import { isDeepStrictEqual } from "node:util";
+import pMap from "p-map";
+import { remove } from "../../shared/aws/item.ts";
 import { Table } from "../../shared/aws/table.ts";
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
 import { messageOf } from "../../shared/errors.ts";
-import { type Credential, Credentials } from "../../shared/fleet/credentials.ts";
+import { addressOf } from "../../shared/fleet/address.ts";
+import { type Credential, Credentials, type Stored } from "../../shared/fleet/credentials.ts";
 import { hasStarted, LEASE_KEY, type Lease } from "../../shared/fleet/lease.ts";
 import { readClusterUid } from "../../shared/fleet/marker.ts";
-import { requireAdoption } from "../../shared/ipam/membership.ts";
+import { breakTenure } from "../../shared/fleet/tenure.ts";
 import { hasCode } from "../../shared/kube/errors.ts";
 import type { Endpoint } from "../../shared/kube/transport.ts";
 import { localOwner, resourceNames } from "../../shared/names.ts";
+import { FLEET } from "../../shared/runtime/hint.ts";
+import { keysOf } from "../../shared/runtime/keys.ts";
 import { pause } from "../../shared/time.ts";
-import { install, issueToken } from "../cluster/install.ts";
+import { install, issueTokens, pruneIdentities } from "../cluster/install.ts";
 import { proxyTo } from "../cluster/kubeconfig/cluster.ts";
 import { endpointOf, loadKubeconfig, type OperatorEndpoint, withKube } from "../cluster/kubeconfig.ts";
 import { type Claimant, type Consent, NotOurs, takeOwnership } from "../cluster/ownership.ts";
+import { profileOf } from "../cluster/profile.ts";
+import { controllersOf, deployedControllers } from "../controllers/registry.ts";
 import type { LocalStack } from "./stack.ts";
 
 const RETRY_MS = 5000;
@@ -35,6 +42,7 @@ export async function joinAndStart(stack: LocalStack, config: Config, options: J
   // The last run's watcher is gone, and so are the queues that its checkpoints vouched for.
   const lease = await table.get<Lease>(LEASE_KEY);
   if (lease) await table.write({ remove: LEASE_KEY, expected: lease.version });
+  await forgetRetries(table, config);
   await Promise.all(links.map((refresh) => refresh()));
   stack.start();
   for (const refresh of links) void repeat(refresh, options.signal);
@@ -46,6 +54,17 @@ export async function joinAndStart(stack: LocalStack, config: Config, options: J
   }
 }
 
+/** Leases and pending retries speak of invocations and messages that ended with the last run. */
+async function forgetRetries(table: Table, config: Config): Promise<void> {
+  const clusters = [FLEET, ...config.clusters.map(({ name }) => name)];
+  const partitions = deployedControllers(config).flatMap(({ controller }) =>
+    clusters.map((cluster) => keysOf(controller.name, cluster)),
+  );
+  const forget = async (pk: string) =>
+    pMap(await table.query<object>(pk), (item) => table.tryWrite(remove(item)), { concurrency: 4 });
+  await pMap(partitions, forget, { concurrency: 8 });
+}
+
 async function repeat(refresh: () => Promise<void>, signal: AbortSignal): Promise<void> {
   for (await pause(RETRY_MS, signal); !signal.aborted; await pause(RETRY_MS, signal)) await refresh().catch(() => {});
 }
@@ -53,48 +72,57 @@ async function repeat(refresh: () => Promise<void>, signal: AbortSignal): Promis
 /** Returns a step that joins the cluster if it has not joined yet, and renews the operator's credential if it has. */
 function link(claimant: Claimant, cluster: ClusterConfig, credentials: Credentials, options: JoinOptions) {
   const kubeconfig = loadKubeconfig(cluster);
-  let stored: Credential | undefined;
+  const { config, table } = claimant;
+  const identities = Object.keys(profileOf(cluster, config).rules);
+  const tenured = controllersOf(config).flatMap(({ controller }) => (controller.tracksTenure ? controller.name : []));
+  let stored: Stored | undefined;
   let reported: string | undefined;
 
-  /** Functions may be given another address, and NO_PROXY may treat that differently. */
-  function forFunctions({ renew: _, ...endpoint }: OperatorEndpoint): Endpoint {
-    return { ...endpoint, proxy: proxyTo(kubeconfig.cluster(), cluster.server ?? endpoint.server) };
+  /** Without tokens of their own, all identities get the operator's proof. */
+  function connected(uid: string, own: OperatorEndpoint, tokens?: Stored["proofs"]): Stored {
+    const { authorization, cert, key, impersonation, systemCa, server } = own;
+    // The functions run on this machine, so they need its proxy. NO_PROXY may treat their address differently.
+    const proxy = proxyTo(kubeconfig.cluster(), cluster.server ?? server);
+    const proofs = identities.map((identity) => [
+      identity,
+      { proxy, ...(tokens?.[identity] ?? { authorization, cert, key, impersonation }) },
+    ]);
+    return {
+      credential: { state: "connected", uid, endpoint: { ...addressOf(own), systemCa }, identities },
+      proofs: Object.fromEntries(proofs),
+    };
   }
 
-  async function next(): Promise<Credential> {
-    if (stored?.state === "connected" && options.install) return stored;
+  async function next(): Promise<Stored> {
+    if (stored?.credential.state === "connected" && options.install) return stored;
     const own = await endpointOf(kubeconfig);
-    if (stored?.state === "connected") {
-      const latest = own.renew && (await isRefused(own)) ? await own.renew() : own;
-      return { ...stored, endpoint: forFunctions(latest) };
+    if (stored?.credential.state === "connected") {
+      return connected(stored.credential.uid, own.renew && (await isRefused(own)) ? await own.renew() : own);
     }
     return withKube(own, async (kube) => {
       const uid = await takeOwnership(claimant, cluster.name, kube, own, options);
       // Anything may have happened since the last run, and a state folder may be an old copy.
-      await requireAdoption(claimant.table, (name) => name === cluster.name);
-      if (!options.install) return { state: "connected", uid, endpoint: forFunctions(own) };
-      await install(kube, cluster, claimant.config);
-      const { authorization, revokeOthers } = await issueToken(kube);
-      await revokeOthers();
-      // Only the way to the server is kept. The functions run on this machine, so that includes the proxy.
-      const { server, tlsServerName, ca, systemCa, insecure, proxy } = forFunctions(own);
-      const endpoint = { server, tlsServerName, ca, systemCa, insecure, proxy, authorization };
-      return { state: "connected", uid, endpoint };
+      await breakTenure(table, tenured, cluster.name);
+      if (!options.install) return connected(uid, own);
+      await install(kube, cluster, config);
+      const { proofs, revokeOthers } = await issueTokens(kube, identities);
+      await Promise.all([revokeOthers(), pruneIdentities(kube, cluster, config)]);
+      return connected(uid, own, proofs);
     });
   }
 
   return async () => {
-    const outcome = await next().catch(
-      (error: unknown): Credential => ({
-        state: "refused",
-        reason: messageOf(error),
-        mismatched: error instanceof NotOurs,
-      }),
-    );
+    const found = await next().catch((error: unknown): Stored => {
+      return {
+        credential: { state: "refused", reason: messageOf(error), mismatched: error instanceof NotOurs },
+        proofs: {},
+      };
+    });
+    const outcome = found.credential;
     // A credential that could not be renewed may work for a while yet.
-    const credential = stored?.state === "connected" && outcome.state !== "connected" ? stored : outcome;
-    if (!isDeepStrictEqual(credential, stored)) await credentials.write(cluster.name, credential);
-    stored = credential;
+    const latest = stored?.credential.state === "connected" && outcome.state !== "connected" ? stored : found;
+    if (!isDeepStrictEqual(latest, stored)) await credentials.write(cluster.name, latest.credential, latest.proofs);
+    stored = latest;
     const news = outcome.state === "refused" ? outcome.reason : outcome.state;
     if (news !== reported) options.report(cluster.name, outcome);
     reported = news;

@@ -12,6 +12,7 @@ import { LocalFunction } from "./function.ts";
 import { functionSpecs } from "./functions.ts";
 import { Gateway, proxyTo } from "./gateway.ts";
 import { allows, needsOf } from "./iam.ts";
+import { parametersService } from "./parameters.ts";
 import { type MappingProperties, poll } from "./poller.ts";
 import { Queues } from "./queues.ts";
 import { secretsService } from "./secrets.ts";
@@ -24,9 +25,9 @@ export interface LocalOptions {
   config: Config;
   region: string;
   dynamoDbUrl: string;
-  /** An emulator of EC2 and STS. Without one, functions reach them with the operator's credentials. */
+  /** An emulator of EC2, STS and whatever else does not run here. Without one, functions reach those as the operator. */
   ec2Url?: string | undefined;
-  log(job: string, line: string): void;
+  log(name: string, line: string): void;
   /** Stands between every AWS call and its service. */
   intercept?(call: Call, forward: Service): Promise<Reply>;
   /** Stands between a rule and its queue. */
@@ -38,9 +39,10 @@ export class LocalStack {
   readonly template: Template;
   readonly queues: Queues;
   readonly events: Events;
-  /** By job, which is the function's name without the deployment's. */
+  /** By name without the deployment's, such as `watcher`. */
   readonly functions = new Map<string, LocalFunction>();
   readonly secrets = new Map<string, string | undefined>();
+  readonly parameters = new Map<string, string>();
   readonly #options: LocalOptions;
   readonly #assemblyDir = mkdtempSync(join(tmpdir(), "outboard-local-"));
   readonly #gateway = new Gateway((call) => this.#serve(call));
@@ -57,7 +59,7 @@ export class LocalStack {
     this.#proxies = { dynamodb: proxyTo(options.dynamoDbUrl), ec2 };
     this.#services = {
       ...this.#proxies,
-      sts: ec2,
+      ssm: parametersService(this.parameters),
       sqs: this.queues.serve,
       events: this.events.serve,
       secretsmanager: secretsService(this.secrets),
@@ -83,7 +85,7 @@ export class LocalStack {
   start(): void {
     const { signal } = this.#stopped;
     for (const mapping of this.template.all<MappingProperties>("AWS::Lambda::EventSourceMapping")) {
-      const invoke = (event: object) => this.invoke(this.#jobOf(mapping.FunctionName), event);
+      const invoke = (event: object) => this.invoke(this.#shortName(mapping.FunctionName), event);
       for (let i = 0; i < mapping.ScalingConfig.MaximumConcurrency; i++)
         void poll(mapping, this.queues, invoke, signal);
     }
@@ -97,21 +99,21 @@ export class LocalStack {
   }
 
   /** Gives undefined, and logs why, if the invocation fails. */
-  async invoke(job: string, event: unknown): Promise<{ result: unknown } | undefined> {
-    const target = this.functions.get(job);
-    if (!target) throw new Error(`the stack has no function ${job}`);
+  async invoke(name: string, event: unknown): Promise<{ result: unknown } | undefined> {
+    const target = this.functions.get(name);
+    if (!target) throw new Error(`the stack has no function ${name}`);
     try {
       this.#stopped.signal.throwIfAborted();
       return { result: await target.invoke(event) };
     } catch (error) {
-      if (!this.#stopped.signal.aborted) this.#options.log(job, `the invocation failed: ${messageOf(error)}`);
+      if (!this.#stopped.signal.aborted) this.#options.log(name, `the invocation failed: ${messageOf(error)}`);
       return undefined;
     }
   }
 
   /** Waits until no reconciler has run for a moment, and says whether that came. Only short delays count. */
   async idle(quietMs: number, timeoutMs: number): Promise<boolean> {
-    const reconcilers = [...this.functions].filter(([job]) => job !== "watcher").map(([, each]) => each);
+    const reconcilers = [...this.functions].filter(([name]) => name !== "watcher").map(([, each]) => each);
     const total = () => reconcilers.reduce((sum, { invocations }) => sum + invocations, 0);
     for (const deadline = Date.now() + timeoutMs; Date.now() < deadline; ) {
       const [before, busy] = [total(), reconcilers.some((each) => each.busy.size > 0)];
@@ -140,20 +142,20 @@ export class LocalStack {
         if (errorName(error) !== "ResourceInUseException") throw error;
       });
     }
-    const endpointOf = (name: string) => this.#gateway.endpoint(this.#jobOf(name));
+    const endpointOf = (name: string) => this.#gateway.endpoint(this.#shortName(name));
     for (const spec of functionSpecs(template, endpointOf, this.#proxies.ec2 !== undefined)) {
-      const job = this.#jobOf(spec.name);
-      this.functions.set(job, new LocalFunction(spec, (line) => this.#options.log(job, line)));
+      const name = this.#shortName(spec.name);
+      this.functions.set(name, new LocalFunction(spec, (line) => this.#options.log(name, line)));
     }
   }
 
-  #jobOf(functionName: string): string {
+  #shortName(functionName: string): string {
     return lastName(functionName).slice(this.#options.config.name.length + 1);
   }
 
   async #serve(call: Call): Promise<Reply> {
     // An assumed role's policy is not in this template.
-    const isOwnRole = call.caller !== OPERATOR && !(call.assumed && call.service === "ec2");
+    const isOwnRole = call.caller !== OPERATOR && !call.assumed;
     const policy = this.functions.get(call.caller)?.spec.policy ?? [];
     const needs = isOwnRole ? needsOf(call, (service, resource) => this.template.arn(service, resource)) : [];
     const denied = needs.find((need) => !allows(policy, need));
@@ -161,13 +163,13 @@ export class LocalStack {
       this.#options.log(call.caller, `IAM denied ${JSON.stringify(denied)}`);
       return refusal(call, "AccessDeniedException", `not authorized to perform ${denied.action}`, 403);
     }
-    const forward = this.#services[call.service] ?? unmodelled;
+    const forward = this.#services[call.service] ?? (call.service ? this.#proxies.ec2 : undefined) ?? unmodelled;
     return this.#options.intercept ? this.#options.intercept(call, forward) : forward(call);
   }
 
   #deliver(arn: string, body: string): void {
     if (arn.includes(":lambda:")) {
-      void this.invoke(this.#jobOf(arn), JSON.parse(body));
+      void this.invoke(this.#shortName(arn), JSON.parse(body));
       return;
     }
     const send = () => void this.queues.call(lastName(arn), "SendMessage", { MessageBody: body });
@@ -176,9 +178,10 @@ export class LocalStack {
   }
 
   async #invokeForOperator(call: Call): Promise<Reply> {
-    const [, name] = /\/functions\/([^/]+)\/invocations$/.exec(call.path) ?? [];
+    const [, name, what] = /\/functions\/([^/]+)\/(invocations|configuration)$/.exec(call.path) ?? [];
     if (!name) return unmodelled(call);
-    const outcome = await this.invoke(this.#jobOf(name), call.input);
+    if (what === "configuration") return json({ Role: this.functions.get(this.#shortName(name))?.spec.role });
+    const outcome = await this.invoke(this.#shortName(name), call.input);
     if (outcome) return json(outcome.result ?? {});
     return { ...json({ errorMessage: "see the log" }), headers: { "x-amz-function-error": "Unhandled" } };
   }

@@ -9,7 +9,7 @@ export const ACCOUNT = "000000000000";
 
 /** For each type, the properties that are either acted on or cannot matter on one machine. */
 const MODELLED: Record<string, string[] | "inert"> = {
-  "AWS::DynamoDB::Table": ["TableName", "AttributeDefinitions", "KeySchema", "BillingMode"],
+  "AWS::DynamoDB::Table": ["TableName", "AttributeDefinitions", "KeySchema", "BillingMode", "TimeToLiveSpecification"],
   "AWS::Events::EventBus": ["Name"],
   "AWS::Events::Rule": ["EventBusName", "EventPattern", "ScheduleExpression", "State", "Targets"],
   "AWS::IAM::Policy": ["PolicyDocument", "PolicyName", "Roles"],

@@ -1,3 +1,4 @@
+// Turns entry points into the functions' assets.
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { basename, join } from "node:path";
@@ -5,51 +6,102 @@ import { buildSync } from "esbuild";
 import { CONFIG_FILE } from "../../shared/config/deployed.ts";
 import { deployedForm } from "../../shared/config/drift.ts";
 import type { Config } from "../../shared/config/schema.ts";
+import { type Controller, HEALTH_CONTROLLER } from "../../shared/controller/definition.ts";
 import { digest } from "../../shared/ids.ts";
+import { BadController, BUILD_OPTIONS, describeFailure, SDK } from "../controllers/module.ts";
+import type { Registered } from "../controllers/registry.ts";
 import { packagePath } from "../root.ts";
 
 export const HANDLER = "index.handler";
 
-const built = new Map<string, string>();
+export interface Entry {
+  name: string;
+  /** The entry point's code. */
+  source: string;
+  /** The operator's controller in it, if any. Its code may have changed whenever that was loaded again. */
+  guest?: Controller | undefined;
+}
+
+const from = (path: string) => `from ${JSON.stringify(path)};`;
+const inPackage = (name: string, path: string): Entry => ({
+  name,
+  source: `export { handler } ${from(packagePath(path))}`,
+});
+
+export const WATCHER_ENTRY = inPackage("watcher", "infra/entries/watcher.ts");
+export const WEBHOOK_ENTRY = inPackage("webhook", "infra/entries/webhook.ts");
+
+export function entryOf({ controller, file, builtIn }: Registered): Entry {
+  if (controller.name === HEALTH_CONTROLLER) return inPackage(controller.name, "shared/clusters/handler.ts");
+  const source = `import controller ${from(file)}
+import { controllerHandler } ${from(packagePath("shared/runtime/handler.ts"))}
+export const handler = controllerHandler(controller);`;
+  return { name: controller.name, source, guest: builtIn ? undefined : controller };
+}
+
+/** For the watcher and the webhook, which load the operator's watches apart from their own. */
+export function watchesEntryOf({ controller, file }: Registered): Entry {
+  const source = `export { default as controller } ${from(file)}
+export { watchInThread } ${from(packagePath("shared/watcher/thread.ts"))}`;
+  return { name: `${controller.name}-watches`, source, guest: controller };
+}
+
+const ours = new Map<string, string>();
+const guests = new WeakMap<Controller, Map<string, string>>();
 let workDir: string | undefined;
+
+function cacheFor({ guest }: Entry): Map<string, string> {
+  if (guest && !guests.has(guest)) guests.set(guest, new Map());
+  return (guest && guests.get(guest)) ?? ours;
+}
 
 /**
  * Each entry becomes one CommonJS file with the SDK inside, so that what was tested is what runs. Entries that are
  * built together share the reading of the SDK, which is most of the work.
  */
-export function buildBundles(entries: string[]): void {
-  const missing = entries.filter((entry) => !built.has(entry));
+export function buildBundles(entries: Entry[]): void {
+  const missing = entries.filter((entry) => !cacheFor(entry).has(entry.name));
   if (missing.length === 0) return;
-  const { outputFiles } = buildSync({
-    absWorkingDir: packagePath(),
-    entryPoints: missing.map((entry, i) => ({ in: entry, out: String(i) })),
-    outdir: "unwritten",
-    bundle: true,
-    write: false,
-    platform: "node",
-    target: "node24",
-    format: "cjs",
-    // The ES module builds are the ones that can be shaken.
-    mainFields: ["module", "main"],
-    // Otherwise the first request would wait for the ES module loader to start.
-    supported: { "dynamic-import": false },
-    minifyWhitespace: true,
-    minifySyntax: true,
-    legalComments: "none",
-    logLevel: "error",
-    tsconfigRaw: {},
+  const entryPoints = missing.map(({ name, source }, i) => {
+    const file = join(temporaryDir(), `${name}.js`);
+    writeFileSync(file, source);
+    return { in: file, out: String(i) };
   });
-  for (const { path, text } of outputFiles) built.set(missing[Number(basename(path, ".js"))] ?? "", text);
+  for (const { path, text } of build(entryPoints)) {
+    const entry = missing[Number(basename(path, ".js"))];
+    if (entry) cacheFor(entry).set(entry.name, text);
+  }
 }
 
-export function bundle(entry: string): string {
+function build(entryPoints: { in: string; out: string }[]) {
+  try {
+    return buildSync({
+      ...BUILD_OPTIONS,
+      absWorkingDir: packagePath(),
+      entryPoints,
+      outdir: "unwritten",
+      // The SDK has to be the copy that the runtime uses, whichever one a controller's package has installed.
+      alias: { [SDK]: packagePath("shared/sdk.ts") },
+      // Otherwise the first request would wait for the ES module loader to start.
+      supported: { "dynamic-import": false },
+      minifyWhitespace: true,
+      minifySyntax: true,
+      legalComments: "none",
+      tsconfigRaw: {},
+    }).outputFiles;
+  } catch (error) {
+    throw new BadController(`a function could not be built: ${describeFailure(error)}`);
+  }
+}
+
+export function bundle(entry: Entry): string {
   buildBundles([entry]);
-  return built.get(entry) ?? "";
+  return cacheFor(entry).get(entry.name) ?? "";
 }
 
 /** Writes a function's asset. Its revision changes whenever its code or the configuration does. */
-export function writeAsset(entry: string, config: Config): { dir: string; revision: string } {
-  const files = { "index.cjs": bundle(entry), [CONFIG_FILE]: JSON.stringify(deployedForm(config)) };
+export function writeAsset(entry: Entry, config: Config, others: Record<string, string> = {}) {
+  const files = { "index.cjs": bundle(entry), [CONFIG_FILE]: JSON.stringify(deployedForm(config)), ...others };
   const revision = digest(files);
   const dir = join(temporaryDir(), revision);
   mkdirSync(dir, { recursive: true });

@@ -1,38 +1,69 @@
 import { Duration, Stack } from "aws-cdk-lib";
 import { type EventPattern, type IEventBus, Rule, RuleTargetInput, Schedule } from "aws-cdk-lib/aws-events";
 import { SqsQueue } from "aws-cdk-lib/aws-events-targets";
-import { RecursiveLoop } from "aws-cdk-lib/aws-lambda";
+import type { IGrantable, IPrincipal } from "aws-cdk-lib/aws-iam";
+import { type Function as LambdaFunction, RecursiveLoop } from "aws-cdk-lib/aws-lambda";
 import { SqsEventSource } from "aws-cdk-lib/aws-lambda-event-sources";
 import { Queue, QueueEncryption } from "aws-cdk-lib/aws-sqs";
 import { Construct } from "constructs";
-import { kebab, resourceNames } from "../../shared/names.ts";
-import { type Controller, clustersOf } from "../../shared/runtime/controller.ts";
+import { type Controller, whereEnabled } from "../../shared/controller/definition.ts";
+import { resourceNames } from "../../shared/names.ts";
 import { EVENT_SOURCE, envelope, HINT, MESSAGE_FORMAT, TICK } from "../../shared/runtime/hint.ts";
+import { keysOf } from "../../shared/runtime/keys.ts";
 import { problemsOf } from "../../shared/runtime/problems.ts";
-import { accessRules } from "./access.ts";
-import { Job, type Site } from "./job.ts";
+import { stateOf } from "../../shared/runtime/state.ts";
+import { ownCrd } from "../cluster/crds.ts";
+import type { Registered } from "../controllers/registry.ts";
+import { accessRules, declaredRules } from "./access.ts";
+import { entryOf } from "./bundle.ts";
+import { type DeploymentProps, OutboardFunction } from "./function.ts";
 
-const TIMEOUT_SECONDS = 60;
 const DEFAULT_CONCURRENCY = 4;
 
-export const entryOf = ({ name }: Controller) => `functions/${kebab(name)}/handler.ts`;
+/** A deployed controller, for granting it rights, as in `bucket.grantRead(outboard.controller("greetings"))`. */
+export interface IController extends IGrantable {
+  readonly function: LambdaFunction;
+  readonly queue: Queue;
+  readonly deadLetters: Queue;
+  addEnvironment(name: string, value: string): this;
+}
 
 /** Everything that one controller's declaration asks for: queue, function, rules and schedule. */
-export class ControllerResources extends Construct {
+export class ControllerResources extends Construct implements IController {
   readonly controller: Controller;
-  readonly job: Job;
+  readonly builtIn: boolean;
+  readonly lambda: OutboardFunction;
+  readonly function: LambdaFunction;
+  readonly grantPrincipal: IPrincipal;
   readonly queue: Queue;
   readonly deadLetters: Queue;
 
-  constructor(scope: Construct, controller: Controller, site: Site, bus: IEventBus) {
-    super(scope, controller.name);
-    const { config } = site;
-    const { name } = controller;
+  constructor(
+    scope: Construct,
+    registered: Registered,
+    deployment: DeploymentProps,
+    bus: IEventBus,
+    files?: Record<string, string>,
+  ) {
+    super(scope, registered.controller.name);
+    const { config } = deployment;
+    const { controller } = registered;
+    const {
+      name,
+      title = name,
+      memorySize = 1024,
+      timeoutSeconds = 60,
+      redeliverySeconds = 6 * timeoutSeconds,
+    } = controller;
     const names = resourceNames(config.name);
-    const clusters = clustersOf(controller, config);
+    const enabled = whereEnabled(controller, config);
+    const clusters = enabled.map(({ cluster }) => cluster);
+    const hasStatus = enabled.some((each) => ownCrd({ ...registered, enabled: each })?.hasStatus);
+    const ownPartitions = [problemsOf, keysOf, stateOf].map((partition) => partition(name, "*"));
     const secure = { encryption: QueueEncryption.SQS_MANAGED, enforceSSL: true };
 
     this.controller = controller;
+    this.builtIn = registered.builtIn;
     this.deadLetters = new Queue(this, "DeadLetters", {
       ...secure,
       queueName: names.deadLetters(name),
@@ -41,28 +72,36 @@ export class ControllerResources extends Construct {
     this.queue = new Queue(this, "Queue", {
       ...secure,
       queueName: names.queue(name),
-      visibilityTimeout: Duration.seconds(6 * TIMEOUT_SECONDS),
+      visibilityTimeout: Duration.seconds(redeliverySeconds),
       deadLetterQueue: { queue: this.deadLetters, maxReceiveCount: 5 },
     });
-    this.job = new Job(this, name, site, {
-      entry: entryOf(controller),
-      description: `Outboard: ${controller.title}`,
-      memorySize: 1024,
-      timeoutSeconds: TIMEOUT_SECONDS,
-      environment: { QUEUE_URL: this.queue.queueUrl, DEAD_LETTER_QUEUE_URL: this.deadLetters.queueUrl },
+    this.lambda = new OutboardFunction(this, name, deployment, {
+      entry: entryOf(registered),
+      files,
+      credential: registered.builtIn ? "own or shared" : "own",
+      description: `Outboard: ${title}`,
+      memorySize,
+      timeoutSeconds,
+      environment: {
+        QUEUE_URL: this.queue.queueUrl,
+        DEAD_LETTER_QUEUE_URL: this.deadLetters.queueUrl,
+        ...(hasStatus && { OUTBOARD_READY_CONDITION: "true" }),
+      },
       rules: [
         ...accessRules(Stack.of(this), config.name, {
           ...controller,
-          table: { ...controller.table, write: [...(controller.table?.write ?? []), problemsOf(name, "*")] },
+          table: { ...controller.table, write: [...(controller.table?.write ?? []), ...ownPartitions] },
         }),
         { actions: ["sqs:SendMessage"], resources: [this.queue.queueArn, this.deadLetters.queueArn] },
-        ...(controller.iam?.(config) ?? []),
+        ...declaredRules(Stack.of(this), registered, config),
       ],
       // A requeue is a deliberate loop, which Lambda would cut at 16 hops. The runtime bounds it instead.
       overrides: { recursiveLoop: RecursiveLoop.ALLOW },
     });
+    this.function = this.lambda.function;
+    this.grantPrincipal = this.lambda.role;
     // No batching window: with any, a quiet queue can wait 20 s.
-    this.job.function.addEventSource(
+    this.function.addEventSource(
       new SqsEventSource(this.queue, {
         batchSize: 10,
         reportBatchItemFailures: true,
@@ -80,6 +119,11 @@ export class ControllerResources extends Construct {
       if (forwarded) new Rule(this, `${id}Forwarded`, { eventBus: bus, eventPattern, targets });
     }
     this.tickOn("Sweep", { schedule: Schedule.rate(Duration.seconds(config.sweepInterval)) });
+  }
+
+  addEnvironment(name: string, value: string): this {
+    this.function.addEnvironment(name, value);
+    return this;
   }
 
   tickOn(id: string, trigger: { schedule: Schedule } | { eventPattern: EventPattern }): void {

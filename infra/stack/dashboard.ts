@@ -2,11 +2,11 @@ import { Duration } from "aws-cdk-lib";
 import * as cloudwatch from "aws-cdk-lib/aws-cloudwatch";
 import type { Construct } from "constructs";
 import type { Config } from "../../shared/config/schema.ts";
-import { runtimePanels, watcherPanels } from "../../shared/telemetry/catalog.ts";
+import { keysPanel, runtimePanels, watcherPanels } from "../../shared/telemetry/catalog.ts";
 import type { Panel } from "../../shared/telemetry/metric.ts";
 import type { ControllerResources } from "./controller.ts";
-import type { Job } from "./job.ts";
-import { graphed } from "./metrics.ts";
+import type { OutboardFunction } from "./function.ts";
+import { graphed, withDimensions } from "./metrics.ts";
 
 const PANEL = { width: 8, height: 6 };
 /** The dashboard's two input boxes replace these in the log queries. Each is a pattern that matches anything. */
@@ -14,13 +14,13 @@ const ANY = { cluster: "(?:.*|cluster)", object: "(?:.*|object)" };
 
 export interface Parts {
   controllers: ControllerResources[];
-  watcher: Job | undefined;
-  jobs: Job[];
+  watcher: OutboardFunction | undefined;
+  functions: OutboardFunction[];
   alarms: cloudwatch.IAlarm[];
 }
 
 /** One dashboard, since each is billed: an overview, then a section for each controller. */
-export function addDashboard(scope: Construct, config: Config, { controllers, watcher, jobs, alarms }: Parts) {
+export function addDashboard(scope: Construct, config: Config, { controllers, watcher, functions, alarms }: Parts) {
   const period = Duration.seconds(config.sweepInterval);
   const graph = (title: string, left: cloudwatch.IMetric[]) =>
     new cloudwatch.GraphWidget({ ...PANEL, title, left, leftYAxis: { min: 0 } });
@@ -34,7 +34,7 @@ export function addDashboard(scope: Construct, config: Config, { controllers, wa
       title,
       controllers.map((each) => of(each).with({ label: each.controller.name })),
     );
-  const panels = controllers.flatMap(({ controller }) => controller.dashboard);
+  const panels = controllers.flatMap(({ controller }) => controller.panels ?? []);
 
   const dashboard = new cloudwatch.Dashboard(scope, "Dashboard", {
     defaultInterval: Duration.hours(3),
@@ -51,22 +51,26 @@ export function addDashboard(scope: Construct, config: Config, { controllers, wa
     perQueue("Dead letters", ({ deadLetters }) => deadLetters.metricApproximateNumberOfMessagesVisible()),
     graph(
       "Function errors and throttles",
-      jobs.flatMap(({ function: fn, node }) => [
+      functions.flatMap(({ function: fn, node }) => [
         fn.metricErrors({ label: `${node.id} errors` }),
         fn.metricThrottles({ label: `${node.id} throttles` }),
       ]),
     ),
     ...runtimePanels.map(panel),
   );
-  dashboard.addWidgets(logQuery("Warnings and errors", jobs, 'level in ["WARN", "ERROR"]'));
+  dashboard.addWidgets(logQuery("Warnings and errors", functions, 'level in ["WARN", "ERROR"]'));
 
-  for (const { controller, job } of controllers) {
-    dashboard.addWidgets(heading(controller.title));
-    dashboard.addWidgets(
-      ...controller.dashboard.filter(({ overview }) => !overview).map(panel),
-      graph("Invocation time (ms)", [job.function.metricDuration({ statistic: "p99" })]),
+  for (const { controller, lambda } of controllers) {
+    const { name, title = name, panels: own } = controller;
+    const ofKeys = keysPanel.series.map(([metric, statistic]) =>
+      withDimensions(config.name, metric, statistic, period, { Controller: name }),
     );
-    dashboard.addWidgets(logQuery(`${controller.title}: log`, [job], "ispresent(level)"));
+    dashboard.addWidgets(heading(title));
+    dashboard.addWidgets(
+      ...(own?.filter(({ overview }) => !overview).map(panel) ?? [graph(keysPanel.title, ofKeys)]),
+      graph("Invocation time (ms)", [lambda.function.metricDuration({ statistic: "p99" })]),
+    );
+    dashboard.addWidgets(logQuery(`${title}: log`, [lambda], "ispresent(level)"));
   }
   return dashboard;
 }
@@ -87,12 +91,13 @@ function inputBox(id: string, pattern: string) {
   });
 }
 
-function logQuery(title: string, jobs: Job[], condition: string) {
+function logQuery(title: string, functions: OutboardFunction[], condition: string) {
   return new cloudwatch.LogQueryWidget({
     title,
     width: 24,
     height: 6,
-    logGroupNames: jobs.map(({ logs }) => logs.logGroupName),
+    // A query takes 50 log groups at most.
+    logGroupNames: functions.slice(0, 50).map(({ logs }) => logs.logGroupName),
     queryLines: [
       "fields @timestamp, level, controller, cluster, object, message, error",
       `filter ${condition}`,

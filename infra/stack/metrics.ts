@@ -5,15 +5,22 @@ import { DEPLOYMENT_DIMENSION, type Metric, NAMESPACE, type Statistic } from "..
 
 const schemaOf = ({ dimensions }: Metric) => [DEPLOYMENT_DIMENSION, ...dimensions];
 
-function plainMetric(deployment: string, { name }: Metric, statistic: Statistic, period: Duration) {
-  const dimensionsMap = { [DEPLOYMENT_DIMENSION]: deployment };
+/** One series. `values` has one for each of the metric's dimensions. */
+export function withDimensions(
+  deployment: string,
+  { name }: Metric,
+  statistic: Statistic,
+  period: Duration,
+  values = {},
+) {
+  const dimensionsMap = { [DEPLOYMENT_DIMENSION]: deployment, ...values };
   const label = `${name} ${statistic}`;
   return new cloudwatch.Metric({ namespace: NAMESPACE, metricName: name, dimensionsMap, statistic, period, label });
 }
 
 /** For a graph: one line for each set of dimension values that has data. */
 export function graphed(deployment: string, metric: Metric, statistic: Statistic, period: Duration) {
-  if (metric.dimensions.length === 0) return plainMetric(deployment, metric, statistic, period);
+  if (metric.dimensions.length === 0) return withDimensions(deployment, metric, statistic, period);
   const terms = `{${[NAMESPACE, ...schemaOf(metric)].join(",")}} MetricName="${metric.name}" ${DEPLOYMENT_DIMENSION}="${deployment}"`;
   const dimensions = metric.dimensions.map((dimension) => `\${PROP('Dim.${dimension}')}`);
   const label = [metric.name, statistic, ...dimensions].join(" ");
@@ -22,7 +29,7 @@ export function graphed(deployment: string, metric: Metric, statistic: Statistic
 
 /** For an alarm. Each series of a grouped query fires on its own and is named, so one alarm serves any fleet. */
 export function alarmed(deployment: string, metric: Metric, period: Duration) {
-  if (metric.dimensions.length === 0) return plainMetric(deployment, metric, "Maximum", period);
+  if (metric.dimensions.length === 0) return withDimensions(deployment, metric, "Maximum", period);
   const quoted = (names: readonly string[]) => names.map((name) => `"${name}"`).join(", ");
   const expression =
     `SELECT MAX("${metric.name}") FROM SCHEMA(${quoted([NAMESPACE, ...schemaOf(metric)])}) ` +

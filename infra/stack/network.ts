@@ -2,8 +2,8 @@ import { Stack } from "aws-cdk-lib";
 import { CfnSecurityGroup, CfnSecurityGroupIngress, CfnVPCEndpoint } from "aws-cdk-lib/aws-ec2";
 import type { CfnFunction } from "aws-cdk-lib/aws-lambda";
 import { Construct } from "constructs";
-import type { VpcConfig } from "../../shared/config/sections/vpc.ts";
-import { grant, type Job } from "./job.ts";
+import type { VpcConfig } from "../../shared/config/vpc.ts";
+import { grant, type OutboardFunction } from "./function.ts";
 import { acknowledge } from "./nag.ts";
 
 const INTERFACE_ACTIONS = [
@@ -12,23 +12,23 @@ const INTERFACE_ACTIONS = [
 ];
 
 /** Puts the functions in a VPC, where they have no way to AWS's APIs but a NAT or these endpoints. */
-export function placeInVpc(parent: Construct, vpc: VpcConfig, jobs: Job[]): void {
+export function placeInVpc(parent: Construct, vpc: VpcConfig, functions: OutboardFunction[]): void {
   const scope = new Construct(parent, "Vpc");
   const { id: vpcId, subnetIds, routeTableIds } = vpc;
   const own = new CfnSecurityGroup(scope, "Functions", { vpcId, groupDescription: "Outboard functions" });
-  const services = new Set(["sqs", "events", "secretsmanager"]);
+  const services = new Set(["sqs", "events", "secretsmanager", "ssm"]);
 
-  for (const job of jobs) {
-    const resource = job.function.node.defaultChild as CfnFunction;
+  for (const each of functions) {
+    const resource = each.function.node.defaultChild as CfnFunction;
     resource.vpcConfig = { subnetIds, securityGroupIds: [own.ref, ...vpc.securityGroupIds] };
-    grant(job.role, {
+    grant(each.role, {
       actions: INTERFACE_ACTIONS.map((action) => `ec2:${action}`),
       resources: ["*"],
       whyWildcard: "Lambda requires these on every resource to attach a function to a VPC.",
     });
     // A role is assumed in order to call EC2, or to sign a token.
-    if (job.calls("sts")) services.add("sts");
-    if (job.calls("sts") || job.calls("ec2")) services.add("ec2");
+    if (each.calls("sts")) services.add("sts");
+    if (each.calls("sts") || each.calls("ec2")) services.add("ec2");
   }
   if (!vpc.endpoints) return;
 

@@ -6,21 +6,24 @@ import { CfnSecret } from "aws-cdk-lib/aws-secretsmanager";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
 import { Construct } from "constructs";
 import type { Config } from "../../shared/config/schema.ts";
-import { awsOwner, resourceNames } from "../../shared/names.ts";
-import { isWatched } from "../../shared/runtime/controller.ts";
-import { CONTROLLERS, deployedControllers } from "../controllers.ts";
-import { busArn } from "./access.ts";
+import { HEALTH_CONTROLLER } from "../../shared/controller/definition.ts";
+import { UsageError } from "../../shared/errors.ts";
+import { DESCRIPTION_FILE } from "../../shared/fleet/description.ts";
+import { awsOwner, resourceNames, WATCHER } from "../../shared/names.ts";
+import { describeDeployment } from "../cluster/profile.ts";
+import { deployedControllers } from "../controllers/registry.ts";
+import { busArn, denyOtherCredentials } from "./access.ts";
 import { Alarms } from "./alarms.ts";
-import { buildBundles } from "./bundle.ts";
-import { ControllerResources, entryOf } from "./controller.ts";
+import { buildBundles, entryOf, WATCHER_ENTRY, WEBHOOK_ENTRY } from "./bundle.ts";
+import { ControllerResources, type IController } from "./controller.ts";
 import { addDashboard } from "./dashboard.ts";
-import { addEksRole } from "./eks.ts";
-import type { Site } from "./job.ts";
+import { addSharedEksRole } from "./eks.ts";
+import type { DeploymentProps } from "./function.ts";
 import { acknowledge } from "./nag.ts";
 import { placeInVpc } from "./network.ts";
 import { acceptForwardedEvents } from "./remote.ts";
-import { addWatcher, WATCHER_ENTRY } from "./watcher.ts";
-import { addWebhook, WEBHOOK_ENTRY } from "./webhook.ts";
+import { addWatcher } from "./watcher.ts";
+import { addWebhook } from "./webhook.ts";
 
 export interface OutboardProps {
   /** From `loadConfig` or `parseConfig`. */
@@ -37,18 +40,20 @@ export class Outboard extends Construct {
   readonly alarmTopic: ITopic;
   readonly table: Table;
   readonly dashboard: Dashboard;
+  readonly #controllers: ControllerResources[];
 
   constructor(scope: Construct, id: string, { config, owner }: OutboardProps) {
     super(scope, id);
     const stack = Stack.of(this);
     const names = resourceNames(config.name);
-    const site: Site = { config, owner: owner ?? awsOwner(stack.account, stack.region, config.name) };
+    const deployment: DeploymentProps = { config, owner: owner ?? awsOwner(stack.account, stack.region, config.name) };
 
     this.table = new Table(this, "Table", {
       tableName: names.table,
       partitionKey: { name: "pk", type: AttributeType.STRING },
       sortKey: { name: "sk", type: AttributeType.STRING },
       billingMode: BillingMode.PAY_PER_REQUEST,
+      timeToLiveAttribute: "ttl",
       removalPolicy: RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE,
     });
     acknowledge(this.table, "DDB3", "The table is rebuilt from the clusters. A restored copy would be stale.");
@@ -71,31 +76,52 @@ export class Outboard extends Construct {
     }
 
     const deployed = deployedControllers(config);
-    const watches = config.clusters.some((each) => isWatched(CONTROLLERS, each, config));
+    const description = describeDeployment(config);
+    const watches = description.profiles.some(({ rules }) => WATCHER in rules);
     const listens = config.clusters.some(({ events }) => events !== "watch");
     buildBundles([...deployed.map(entryOf), ...(watches ? [WATCHER_ENTRY] : []), ...(listens ? [WEBHOOK_ENTRY] : [])]);
 
-    const controllers = deployed.map((controller) => new ControllerResources(this, controller, site, busByName));
+    const controllers = deployed.map((registered) => {
+      const describes = registered.controller.name === HEALTH_CONTROLLER;
+      const files = describes ? { [DESCRIPTION_FILE]: JSON.stringify(description) } : undefined;
+      return new ControllerResources(this, registered, deployment, busByName, files);
+    });
+    this.#controllers = controllers;
+    for (const { controller, lambda, builtIn } of controllers) {
+      const others = [WATCHER, ...description.controllers.filter((name) => name !== controller.name)];
+      for (const denial of builtIn ? [] : denyOtherCredentials(stack, config.name, others))
+        lambda.role.addToPolicy(denial);
+    }
     // A deployment may have switched a controller off, which the table has to learn before it is switched on again.
-    controllers
-      .find(({ controller }) => controller.name === "clusters")
-      ?.tickOn("Deployed", {
-        eventPattern: {
-          source: ["aws.cloudformation"],
-          detailType: ["CloudFormation Stack Status Change"],
-          resources: [stack.stackId],
-        },
-      });
-    const watcher = watches ? addWatcher(this, site) : undefined;
-    const webhook = listens ? addWebhook(this, site) : undefined;
-    const sources = [watcher, webhook].filter((job) => job !== undefined);
+    const eventPattern = {
+      source: ["aws.cloudformation"],
+      detailType: ["CloudFormation Stack Status Change"],
+      resources: [stack.stackId],
+    };
+    for (const each of controllers) {
+      if (each.controller.name === HEALTH_CONTROLLER || each.controller.tracksTenure)
+        each.tickOn("Deployed", { eventPattern });
+    }
+    const watcher = watches ? addWatcher(this, deployment) : undefined;
+    const webhook = listens ? addWebhook(this, deployment) : undefined;
+    const sources = [watcher, webhook].filter((each) => each !== undefined);
     for (const user of [...controllers, ...sources]) user.node.addDependency(bus, this.table);
 
     const alarms = new Alarms(this, config, controllers, watcher !== undefined);
     this.alarmTopic = alarms.topic;
-    const jobs = [...sources, ...controllers.map(({ job }) => job)];
-    if (config.clusters.some(({ eks }) => eks)) addEksRole(this, config.name, jobs);
-    if (config.vpc) placeInVpc(this, config.vpc, jobs);
-    this.dashboard = addDashboard(this, config, { controllers, watcher, jobs, alarms: alarms.all });
+    const functions = [...sources, ...controllers.map(({ lambda }) => lambda)];
+    if (config.clusters.some(({ eks }) => eks)) addSharedEksRole(this, config.name, functions);
+    if (config.vpc) placeInVpc(this, config.vpc, functions);
+    this.dashboard = addDashboard(this, config, { controllers, watcher, functions, alarms: alarms.all });
+  }
+
+  /** A controller that runs in some cluster, by its key in the configuration. */
+  controller(name: string): IController {
+    const found = this.#controllers.find(({ controller }) => controller.name === name);
+    if (found) return found;
+    const names = this.#controllers.map(({ controller }) => controller.name).join(", ");
+    throw new UsageError(
+      `no cluster has the controller ${JSON.stringify(name)} switched on; those that run are ${names}`,
+    );
   }
 }

@@ -5,13 +5,16 @@ import { CfnEventBusPolicy, EventBus, type EventPattern, Rule } from "aws-cdk-li
 import { EventBus as EventBusTarget } from "aws-cdk-lib/aws-events-targets";
 import { AccountPrincipal, Role } from "aws-cdk-lib/aws-iam";
 import { Construct } from "constructs";
+import { chunks } from "../../shared/collections.ts";
 import { clusterNamed } from "../../shared/config/lookup.ts";
 import type { Config } from "../../shared/config/schema.ts";
+import { whereEnabled } from "../../shared/controller/definition.ts";
 import { UsageError } from "../../shared/errors.ts";
-import { accountOf, resourceNames } from "../../shared/names.ts";
-import { CONTROLLERS, deployedControllers } from "../controllers.ts";
-import { busArn } from "./access.ts";
-import { DEPLOYMENT_TAG, grant } from "./job.ts";
+import { accountOf, resourceNames, sessionNameOf } from "../../shared/names.ts";
+import { controllersOf, deployedControllers } from "../controllers/registry.ts";
+import { busArn, clusterRules } from "./access.ts";
+import { MAX_METRICS } from "./alarms.ts";
+import { DEPLOYMENT_TAG, grant } from "./function.ts";
 
 export interface OutboardRemoteProps {
   config: Config;
@@ -28,6 +31,8 @@ export class OutboardRemote extends Construct {
   readonly roles: Role[] = [];
   /** Fires when an event could not be forwarded. Give it an action. Undefined if no controller needs events. */
   readonly alarm: Alarm | undefined;
+  /** That alarm, and one more for every further ten patterns of events. */
+  readonly alarms: Alarm[];
 
   constructor(
     scope: Construct,
@@ -45,10 +50,20 @@ export class OutboardRemote extends Construct {
       const isOurs = { StringEquals: { [`aws:PrincipalTag/${DEPLOYMENT_TAG}`]: config.name } };
       const assumedBy = new AccountPrincipal(home.account).withConditions(isOurs);
       const role = new Role(this, roleName, { roleName, path, assumedBy });
-      // What the functions would need themselves if these instances were beside them.
-      const users = config.clusters.filter((cluster) => cluster.roleArn === roleArn);
-      const asLocal = { ...config, clusters: users.map((cluster) => ({ ...cluster, roleArn: undefined })) };
-      for (const rule of CONTROLLERS.flatMap((controller) => controller.iam?.(asLocal) ?? [])) grant(role, rule);
+      for (const registered of controllersOf(config)) {
+        const { controller, builtIn } = registered;
+        const users = whereEnabled(controller, config).filter(({ cluster }) => cluster.roleArn === roleArn);
+        // A function may take only its own session name. Those of a deployment that is not upgraded yet share one.
+        const sessions = [controller.name, ...(builtIn ? [undefined] : [])].map(
+          (identity) => `*:${sessionNameOf(identity)}`,
+        );
+        for (const { conditions, ...rule } of clusterRules(registered, users)) {
+          grant(role, {
+            ...rule,
+            conditions: { ...conditions, StringLike: { ...conditions?.StringLike, "aws:userid": sessions } },
+          });
+        }
+      }
       this.roles.push(role);
     }
 
@@ -59,18 +74,21 @@ export class OutboardRemote extends Construct {
       resourceName: resourceNames(config.name).bus,
     });
     const bus = EventBus.fromEventBusArn(this, "Home", arn);
-    const rules = deployedControllers({ ...config, clusters }).flatMap(({ name, awsEvents = {} }) =>
+    const rules = deployedControllers({ ...config, clusters }).flatMap(({ controller: { name, awsEvents = {} } }) =>
       Object.entries<EventPattern>(awsEvents).map(
         ([event, eventPattern]) =>
           new Rule(this, `${name}${event}`, { eventPattern, targets: [new EventBusTarget(bus)] }),
       ),
     );
-    this.alarm = rules.length > 0 ? alarmOnFailures(this, rules) : undefined;
+    this.alarms = chunks(rules, MAX_METRICS).map((some, i) =>
+      alarmOnFailures(this, `ForwardingFailed${i || ""}`, some),
+    );
+    [this.alarm] = this.alarms;
   }
 }
 
 /** EventBridge drops what it may not deliver, without a retry, and no sweep finds a Spot warning again. */
-function alarmOnFailures(scope: Construct, rules: Rule[]): Alarm {
+function alarmOnFailures(scope: Construct, id: string, rules: Rule[]): Alarm {
   const failures = ({ ruleName: RuleName }: Rule) =>
     new Metric({
       namespace: "AWS/Events",
@@ -79,7 +97,7 @@ function alarmOnFailures(scope: Construct, rules: Rule[]): Alarm {
       statistic: "Sum",
     });
   const usingMetrics = Object.fromEntries(rules.map((rule, i) => [`rule${i}`, failures(rule)]));
-  return new Alarm(scope, "ForwardingFailed", {
+  return new Alarm(scope, id, {
     alarmDescription:
       "EC2's events are not reaching Outboard's bus. Check that its stack is deployed with this roleArn.",
     metric: new MathExpression({ expression: `SUM([${Object.keys(usingMetrics).join(", ")}])`, usingMetrics }),
@@ -94,7 +112,9 @@ export function acceptForwardedEvents(bus: EventBus, config: Config): void {
   const accounts = new Set(config.clusters.flatMap(({ roleArn }) => accountOf(roleArn) ?? []));
   if (accounts.size === 0) return;
   const stack = Stack.of(bus);
-  const patterns = CONTROLLERS.flatMap(({ awsEvents = {} }) => Object.values<EventPattern>(awsEvents));
+  const patterns = controllersOf(config).flatMap(({ controller: { awsEvents = {} } }) =>
+    Object.values<EventPattern>(awsEvents),
+  );
   const statement = {
     Effect: "Allow",
     Principal: { AWS: [...accounts].map((account) => `arn:${stack.partition}:iam::${account}:root`) },

@@ -3,15 +3,18 @@ import { Rule, Schedule } from "aws-cdk-lib/aws-events";
 import { LambdaFunction } from "aws-cdk-lib/aws-events-targets";
 import type { Construct } from "constructs";
 import { LEASE_KEY } from "../../shared/fleet/lease.ts";
+import { WATCHER } from "../../shared/names.ts";
 import { accessRules } from "./access.ts";
-import { Job, type Site } from "./job.ts";
+import { WATCHER_ENTRY } from "./bundle.ts";
+import { type DeploymentProps, OutboardFunction } from "./function.ts";
+import { guestFiles } from "./guests.ts";
 
-export const WATCHER_ENTRY = "infra/entries/watcher.ts";
-
-export function addWatcher(scope: Construct, site: Site): Job {
-  const { config } = site;
-  const job = new Job(scope, "watcher", site, {
+export function addWatcher(scope: Construct, deployment: DeploymentProps): OutboardFunction {
+  const { config } = deployment;
+  const watcher = new OutboardFunction(scope, WATCHER, deployment, {
     entry: WATCHER_ENTRY,
+    files: guestFiles(config),
+    credential: "own or shared",
     description: "Outboard: turns Kubernetes watches into hints",
     // It never stops, so its memory is most of an idle deployment's bill.
     memorySize: config.watcher.memorySize ?? (config.clusters.length > 10 ? 1024 : 384),
@@ -20,9 +23,9 @@ export function addWatcher(scope: Construct, site: Site): Job {
     // The next start is the retry.
     overrides: { retryAttempts: 0, maxEventAge: Duration.minutes(1) },
   });
-  new Rule(job, "Start", {
+  new Rule(watcher, "Start", {
     schedule: Schedule.rate(Duration.minutes(1)),
-    targets: [new LambdaFunction(job.function, { maxEventAge: Duration.minutes(1) })],
+    targets: [new LambdaFunction(watcher.function, { maxEventAge: Duration.minutes(1) })],
   });
-  return job;
+  return watcher;
 }

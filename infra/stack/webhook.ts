@@ -3,14 +3,16 @@ import { FunctionUrlAuthType } from "aws-cdk-lib/aws-lambda";
 import type { Construct } from "constructs";
 import { PINS } from "../../shared/fleet/pin.ts";
 import { accessRules } from "./access.ts";
-import { Job, type Site } from "./job.ts";
+import { WEBHOOK_ENTRY } from "./bundle.ts";
+import { type DeploymentProps, OutboardFunction } from "./function.ts";
+import { guestFiles } from "./guests.ts";
 
-export const WEBHOOK_ENTRY = "infra/entries/webhook.ts";
-
-export function addWebhook(scope: Construct, site: Site): Job {
-  const { config } = site;
-  const job = new Job(scope, "webhook", site, {
+export function addWebhook(scope: Construct, deployment: DeploymentProps): OutboardFunction {
+  const { config } = deployment;
+  const webhook = new OutboardFunction(scope, "webhook", deployment, {
     entry: WEBHOOK_ENTRY,
+    files: guestFiles(config),
+    credential: "none",
     description: "Outboard: turns admission reviews into hints",
     memorySize: 1024,
     timeoutSeconds: 10,
@@ -18,6 +20,6 @@ export function addWebhook(scope: Construct, site: Site): Job {
     overrides: { reservedConcurrentExecutions: config.webhook.reservedConcurrency },
   });
   // An API server cannot sign requests for IAM. The function checks a secret in the path instead.
-  job.function.addFunctionUrl({ authType: FunctionUrlAuthType.NONE });
-  return job;
+  webhook.function.addFunctionUrl({ authType: FunctionUrlAuthType.NONE });
+  return webhook;
 }

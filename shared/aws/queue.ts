@@ -4,7 +4,7 @@ import { chunks } from "../collections.ts";
 import { backoff, pause } from "../time.ts";
 import { measured, withDeadlines } from "./client.ts";
 
-const MAX_DELAY_SECONDS = 900;
+export const MAX_DELAY_SECONDS = 900;
 const MAX_ATTEMPTS = 4;
 
 export interface Outgoing {

@@ -7,7 +7,13 @@ import type { Config } from "./schema.ts";
 export const CONFIG_FILE = "config.json";
 
 export function deployedConfig(): Config {
-  return JSON.parse(readFileSync(join(requireEnv("LAMBDA_TASK_ROOT"), CONFIG_FILE), "utf8"));
+  return readDeployedFile(CONFIG_FILE);
+}
+
+export const deployedPath = (name: string) => join(requireEnv("LAMBDA_TASK_ROOT"), name);
+
+export function readDeployedFile<T>(name: string): T {
+  return JSON.parse(readFileSync(deployedPath(name), "utf8"));
 }
 
 export function requireEnv(name: string): string {

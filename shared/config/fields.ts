@@ -1,5 +1,6 @@
 // Field types that accept what people really write. Each message says how to put the mistake right.
-import { z } from "zod";
+
+import * as z from "zod/mini";
 import { formatCidr, parseCidr, tryParseCidr } from "../net/cidr.ts";
 
 export const quote = (value: unknown) => String(JSON.stringify(value)).slice(0, 80);
@@ -12,18 +13,27 @@ export function expecting(what: string) {
   };
 }
 
+/** Begins the message for an unknown key. The loader suggests the nearest of those that follow. */
+export const KNOWN_KEYS = "the keys here are ";
+
 /** A mapping that refuses unknown keys. A bare `key:` means `{}`. */
-export function section<Shape extends z.ZodRawShape>(shape: Shape) {
-  const keys = Object.keys(shape);
+export function section<Shape extends z.core.$ZodLooseShape>(shape: Shape) {
+  const known = KNOWN_KEYS + Object.keys(shape).join(", ");
   const object = z.strictObject(shape, {
-    // The loader suggests the nearest of these.
-    error: (issue) => (issue.code === "unrecognized_keys" ? keys.join(",") : expecting("a mapping").error(issue)),
+    error: (issue) => (issue.code === "unrecognized_keys" ? known : expecting("a mapping").error(issue)),
   });
-  return z.preprocess((value) => (value === null ? {} : value), object);
+  return preprocess((value) => (value === null ? {} : value), object);
 }
 
+function preprocess<Schema extends z.ZodMiniType>(adapt: (value: unknown) => unknown, schema: Schema) {
+  return z.pipe(z.transform(adapt), schema);
+}
+
+export const optional = z.optional;
+export const withDefault = z._default;
+
 export function text(what: string, pattern = /^\S(.*\S)?$/) {
-  return z.string(expecting(what)).regex(pattern, expecting(what));
+  return z.string(expecting(what)).check(z.regex(pattern, expecting(what)));
 }
 
 export function label(max: number) {
@@ -39,14 +49,14 @@ export function choice<const Values extends readonly [string, ...string[]]>(valu
 
 export function integer(min: number, max: number) {
   const what = expecting(`a whole number from ${min} to ${max}`);
-  return z.preprocess(
+  return preprocess(
     (value) => (typeof value === "string" && /^\d+$/.test(value) ? Number(value) : value),
-    z.number(what).int(what).min(min, what).max(max, what),
+    z.int(what).check(z.gte(min, what), z.lte(max, what)),
   );
 }
 
 export function flag() {
-  return z.preprocess(
+  return preprocess(
     (value) => (value === "true" || value === "false" ? value === "true" : value),
     z.boolean(expecting("true or false")),
   );
@@ -55,12 +65,15 @@ export function flag() {
 /** A duration such as `90s` or `1h30m`, as seconds. */
 export function duration(minSeconds: number, maxSeconds: number) {
   const what = `a duration such as 90s, 5m or 1h30m, from ${formatDuration(minSeconds)} to ${formatDuration(maxSeconds)}`;
-  return text(what, /^(?=\d)(\d{1,9}h)?(\d{1,9}m)?(\d{1,9}s)?$/).transform((value, context) => {
+  const toSeconds = z.transform((value: string, { issues }) => {
     const part = (unit: string) => Number(new RegExp(`(\\d+)${unit}`).exec(value)?.[1] ?? 0);
     const seconds = part("h") * 3600 + part("m") * 60 + part("s");
-    if (seconds < minSeconds || seconds > maxSeconds) context.addIssue(`must be ${what}, not ${quote(value)}`);
+    if (seconds < minSeconds || seconds > maxSeconds) {
+      issues.push({ code: "custom", input: value, message: `must be ${what}, not ${quote(value)}` });
+    }
     return seconds;
   });
+  return z.pipe(text(what, /^(?=\d)(\d{1,9}h)?(\d{1,9}m)?(\d{1,9}s)?$/), toSeconds);
 }
 
 function formatDuration(seconds: number): string {
@@ -69,37 +82,42 @@ function formatDuration(seconds: number): string {
 }
 
 /** A list, or the comma-joined string that a Kubernetes flag would take. */
-export function list<Item extends z.ZodType>(item: Item) {
+export function list<Item extends z.ZodMiniType>(item: Item) {
   const split = (value: unknown) => (typeof value === "string" ? value.split(",").map((part) => part.trim()) : [value]);
-  return z.preprocess(
+  return preprocess(
     (value) => (typeof value === "string" ? split(value) : Array.isArray(value) ? value.flatMap(split) : value),
     z.array(item, expecting("a list")),
   );
 }
 
+/** Checks for a list, as in `list(label(48)).check(notEmpty("name a cluster"))`. */
+export const notEmpty = (advice: string) => z.refine<unknown[]>((items) => items.length > 0, `is empty; ${advice}`);
+export const distinct = (item: string) =>
+  z.refine<unknown[]>((items) => new Set(items).size === items.length, `names ${item} twice; keep one of each`);
+
 /** A CIDR, in canonical form. */
 export function cidr() {
   const what = expecting("a CIDR such as 10.244.0.0/16 or fd00:10::/56");
-  return z
-    .string(what)
-    .refine((value) => tryParseCidr(value) !== undefined && !/(^|\.)0\d+[./]/.test(value), what)
-    .transform((value) => formatCidr(parseCidr(value)));
-}
-
-export function url(protocols: RegExp, what: string) {
-  return z.string(expecting(what)).refine(
-    (value) => {
-      const parsed = URL.parse(value);
-      return parsed !== null && protocols.test(parsed.protocol) && !parsed.username && !parsed.password;
-    },
-    // The value is not repeated, because it may hold a password.
-    { error: `must be ${what}, with no user name or password in it` },
+  const isCidr = (value: string) => tryParseCidr(value) !== undefined && !/(^|\.)0\d+[./]/.test(value);
+  return z.pipe(
+    z.string(what).check(z.refine(isCidr, what)),
+    z.transform((value: string) => formatCidr(parseCidr(value))),
   );
 }
 
-export const dryRun = () => flag().default(false);
+export function url(protocols: RegExp, what: string) {
+  const isUrl = (value: string) => {
+    const parsed = URL.parse(value);
+    return parsed !== null && protocols.test(parsed.protocol) && !parsed.username && !parsed.password;
+  };
+  // The value is not repeated, because it may hold a password.
+  return z.string(expecting(what)).check(z.refine(isUrl, `must be ${what}, with no user name or password in it`));
+}
 
 export type Path = readonly PropertyKey[];
+
+/** What a schema gives. */
+export type Output<Schema> = z.output<Schema>;
 
 /**
  * A check across fields. zod skips those once any field is wrong, but all mistakes should be reported at once, so

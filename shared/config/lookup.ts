@@ -7,12 +7,3 @@ export function clusterNamed(config: Config, name: string): ClusterConfig {
   const names = config.clusters.map((each) => each.name).join(", ");
   throw new UsageError(`no cluster is named ${JSON.stringify(name)}; the configuration has ${names}`);
 }
-
-/** The network that a cluster allocates from. The "@" keeps a cluster's own apart from any that has a name. */
-export function networkOf(cluster: ClusterConfig): string | undefined {
-  return cluster.podCidrs && (cluster.podCidrs.network ?? `@${cluster.name}`);
-}
-
-export function clustersOfNetwork(config: Config, network: string): ClusterConfig[] {
-  return config.clusters.filter((cluster) => networkOf(cluster) === network);
-}

@@ -1,97 +1,129 @@
-import { z } from "zod";
-import { choice, crossCheck, duration, expecting, integer, label, quote, section, text, url } from "./fields.ts";
-import { balancer } from "./sections/balancer.ts";
-import { cloudNodes } from "./sections/cloud-nodes.ts";
-import { checkMembers, multiClusterService } from "./sections/multi-cluster-service.ts";
-import { nodeCache } from "./sections/node-cache.ts";
-import { podCidrs } from "./sections/pod-cidrs.ts";
-import { routes } from "./sections/routes.ts";
-import { vpc } from "./sections/vpc.ts";
+// The configuration's own keys. Each controller adds one more, whose content it checks itself.
+
+import * as z from "zod/mini";
+import { type Controller, HEALTH_CONTROLLER } from "../controller/definition.ts";
+import { settingsSchema } from "../controller/settings.ts";
+import { messageOf } from "../errors.ts";
+import {
+  choice,
+  crossCheck,
+  duration,
+  expecting,
+  integer,
+  label,
+  type Output,
+  optional,
+  quote,
+  section,
+  text,
+  url,
+  withDefault,
+} from "./fields.ts";
+import { vpc } from "./vpc.ts";
 
 /** One watcher holds up to nine connections to each, and Lambda allows 1,024 open files. */
 const MAX_CLUSTERS = 100;
 
-const cluster = section({
+const clusterFields = {
   name: label(48),
-  kubeconfig: text("the path of a kubeconfig file").optional(),
-  context: text("the name of a kubeconfig context").optional(),
-  eks: text("the name of an EKS cluster", /^[0-9A-Za-z][\w-]{0,99}$/).optional(),
-  server: url(/^https:$/, "an https:// URL").optional(),
-  tlsServerName: text("a host name", /^[A-Za-z0-9.-]+$/).optional(),
+  kubeconfig: optional(text("the path of a kubeconfig file")),
+  context: optional(text("the name of a kubeconfig context")),
+  eks: optional(text("the name of an EKS cluster", /^[0-9A-Za-z][\w-]{0,99}$/)),
+  server: optional(url(/^https:$/, "an https:// URL")),
+  tlsServerName: optional(text("a host name", /^[A-Za-z0-9.-]+$/)),
   /** A PEM file when written, and its content once loaded. */
-  serverCa: text("the path of a PEM file, or its content", /\S/).optional(),
-  region: text("an AWS region such as eu-west-1", /^[a-z]{2,4}(-[a-z]+)+-\d+$/).optional(),
-  roleArn: text("the ARN of an IAM role", /^arn:aws[a-z-]*:iam::\d{12}:role\/[\w+=,.@/-]+$/).optional(),
-  events: choice(["watch", "webhook", "both"]).default("watch"),
-  podCidrs: podCidrs.optional(),
-  cloudNodes: cloudNodes.optional(),
-  routes: routes.optional(),
-  nodeCache: nodeCache.optional(),
-  balancer: balancer.optional(),
-});
+  serverCa: optional(text("the path of a PEM file, or its content", /\S/)),
+  region: optional(text("an AWS region such as eu-west-1", /^[a-z]{2,4}(-[a-z]+)+-\d+$/)),
+  roleArn: optional(text("the ARN of an IAM role", /^arn:aws[a-z-]*:iam::\d{12}:role\/[\w+=,.@/-]+$/)),
+  events: withDefault(choice(["watch", "webhook", "both"]), "watch"),
+};
 
-// An SQS event source mapping takes no maximum below 2.
-const concurrency = () => integer(2, 1000).optional();
+const name = text(
+  "a name of up to 32 letters, digits and inner hyphens that starts with a letter (at least 3)",
+  /^[A-Za-z][A-Za-z0-9-]{1,30}[A-Za-z0-9]$/,
+).check(z.refine((value) => value !== "default", "is the name of the account's own event bus; choose another"));
 
-const fields = section({
-  name: text(
-    "a name of up to 32 letters, digits and inner hyphens that starts with a letter (at least 3)",
-    /^[A-Za-z][A-Za-z0-9-]{1,30}[A-Za-z0-9]$/,
-  )
-    .refine((name) => name !== "default", "is the name of the account's own event bus; choose another")
-    .default("outboard"),
-  // Alarms span up to three intervals, and CloudWatch evaluates a query over three hours at most.
-  sweepInterval: duration(60, 3600)
-    .refine((seconds) => seconds % 60 === 0, "must be whole minutes, because schedules are")
-    .default(300),
-  concurrency: section({
-    clusters: concurrency(),
-    podCidrs: concurrency(),
-    cloudNodes: concurrency(),
-    routes: concurrency(),
-    nodeCache: concurrency(),
-    balancer: concurrency(),
-    multiClusterService: concurrency(),
-  }).default({}),
-  watcher: section({ memorySize: integer(256, 10_240).optional() }).default({}),
-  webhook: section({ reservedConcurrency: integer(1, 1000).optional() }).default({}),
-  vpc: vpc.optional(),
-  clusters: z
-    .array(cluster, expecting("a list of clusters"))
-    .min(1, "is empty; add a cluster")
-    .max(
-      MAX_CLUSTERS,
-      `has more than ${MAX_CLUSTERS}, which is all that one watcher can serve; split the fleet between deployments`,
-    ),
-  multiClusterService: multiClusterService.optional(),
-});
+// Alarms span up to three intervals, and CloudWatch evaluates a query over three hours at most.
+const sweepInterval = duration(60, 3600).check(
+  z.refine((seconds) => seconds % 60 === 0, "must be whole minutes, because schedules are"),
+);
+
+const fleetFields = {
+  name: withDefault(name, "outboard"),
+  sweepInterval: withDefault(sweepInterval, 300),
+  watcher: withDefault(section({ memorySize: optional(integer(256, 10_240)) }), {}),
+  webhook: withDefault(section({ reservedConcurrency: optional(integer(1, 1000)) }), {}),
+  vpc: optional(vpc),
+};
+
+export const controllerSources = optional(
+  z.array(text("the path of a file, or the name of a package"), expecting("a list")),
+);
+
+/** No controller may have one of these names. */
+export const OWN_KEYS = [
+  ...Object.keys({ ...clusterFields, ...fleetFields }),
+  "concurrency",
+  "controllers",
+  "clusters",
+];
+
+/** Controllers' settings, by their names. `enabledIn` gives them with their types. */
+type ByController = { [controller: string]: unknown };
+
+export type ClusterConfig = Output<z.ZodMiniObject<typeof clusterFields>> & ByController;
 
 /** Plain JSON, with defaults filled in. Durations are in seconds and CIDRs are canonical. */
-export type Config = z.output<typeof fields>;
-export type ClusterConfig = z.output<typeof cluster>;
+export type Config = Output<z.ZodMiniObject<typeof fleetFields>> & {
+  clusters: ClusterConfig[];
+  concurrency: Record<string, number | undefined>;
+  /** The files of the operator's own controllers, as absolute paths. A function does not get them. */
+  controllers?: string[] | undefined;
+} & ByController;
 
-export const configSchema = fields.check(
-  crossCheck<Config>((config, report, valid) => {
-    if (!Array.isArray(config.clusters)) return;
-    const names = new Set<string>();
-    const dryNetworks = new Map<string, boolean>();
-    for (const [i, each] of config.clusters.entries()) {
-      const at = ["clusters", i];
-      if (!valid(...at, "name")) continue;
-      if (names.has(each.name)) report([...at, "name"], `${quote(each.name)} is used twice; rename one cluster`);
-      names.add(each.name);
+export function configSchema(controllers: readonly Controller[]) {
+  const keysFor = (scope: string) =>
+    Object.fromEntries(
+      controllers
+        .filter((each) => (each.scope ?? "cluster") === scope)
+        .map((each) => [each.name, optional(settingsSchema(each))]),
+    );
+  // An SQS event source mapping takes no maximum below 2.
+  const concurrency = [HEALTH_CONTROLLER, ...controllers.map((each) => each.name)].map((key) => [
+    key,
+    optional(integer(2, 1000)),
+  ]);
+  const tooMany = `has more than ${MAX_CLUSTERS}, which is all that one watcher can serve; split the fleet between deployments`;
+  const schema = section({
+    ...fleetFields,
+    concurrency: withDefault(section(Object.fromEntries(concurrency)), {}),
+    controllers: controllerSources,
+    clusters: z
+      .array(section({ ...clusterFields, ...keysFor("cluster") }), expecting("a list of clusters"))
+      .check(z.minLength(1, "is empty; add a cluster"), z.maxLength(MAX_CLUSTERS, tooMany)),
+    ...keysFor("fleet"),
+  }) as z.ZodMiniType<Config>;
+  return schema.check(crossCheck<Config>((...args) => checkAcross(controllers, ...args)));
+}
 
-      if (!valid(...at, "podCidrs") || !each.podCidrs?.network) continue;
-      const { network, dryRun } = each.podCidrs;
-      if (dryNetworks.get(network) === !dryRun) {
-        report([...at, "podCidrs", "dryRun"], `covers a whole network; set it alike in every cluster of ${network}`);
-      }
-      dryNetworks.set(network, dryRun);
+function checkAcross(
+  controllers: readonly Controller[],
+  ...[config, report, valid]: Parameters<Parameters<typeof crossCheck<Config>>[0]>
+) {
+  if (!Array.isArray(config.clusters)) return;
+  const names = new Set<string>();
+  for (const [i, each] of config.clusters.entries()) {
+    if (!valid("clusters", i, "name")) continue;
+    if (names.has(each.name)) report(["clusters", i, "name"], `${quote(each.name)} is used twice; rename one cluster`);
+    names.add(each.name);
+  }
+  if (names.size < config.clusters.length) return;
+  for (const { name, validate } of controllers) {
+    if (!valid(name) || !config.clusters.every((_, i) => valid("clusters", i, name))) continue;
+    try {
+      validate?.(config, report);
+    } catch (error) {
+      report([], `the validate function of ${name} threw: ${messageOf(error)}`);
     }
-    if (config.multiClusterService && valid("multiClusterService") && names.size === config.clusters.length) {
-      checkMembers(config.multiClusterService, names, (path, message) =>
-        report(["multiClusterService", ...path], message),
-      );
-    }
-  }),
-);
+  }
+}

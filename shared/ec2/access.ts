@@ -1,8 +1,6 @@
 // What a controller's declaration needs to say about EC2. Nothing here loads the SDK.
 import type { Tag } from "@aws-sdk/client-ec2";
-import { isDefined } from "../collections.ts";
-import type { ClusterConfig } from "../config/schema.ts";
-import type { IamRule } from "../runtime/controller.ts";
+import type { IamRule } from "../controller/definition.ts";
 
 export function describing(...actions: string[]): IamRule {
   return {
@@ -10,20 +8,6 @@ export function describing(...actions: string[]): IamRule {
     resources: ["*"],
     whyWildcard: "EC2's Describe actions cannot be limited to resources",
   };
-}
-
-/** The rules themselves if some cluster's instances are in this account, and the right to assume the others' roles. */
-export function ec2Access(clusters: readonly ClusterConfig[], ...rules: IamRule[]): IamRule[] {
-  const roles = [...new Set(clusters.map(({ roleArn }) => roleArn).filter(isDefined))];
-  return [
-    ...(clusters.some(({ roleArn }) => !roleArn) ? rules : []),
-    ...(roles.length > 0 ? [{ actions: ["sts:AssumeRole"], resources: roles }] : []),
-  ];
-}
-
-/** The id in the EC2 tags of the cluster's resources. */
-export function clusterIdOf(cluster: ClusterConfig): string {
-  return cluster.cloudNodes?.clusterId ?? cluster.name;
 }
 
 export function clusterTagKey(clusterId: string): string {

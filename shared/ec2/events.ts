@@ -1,8 +1,8 @@
 // AWS's own events about instances. They name no cluster, and may be forwarded from any account and region.
-
 import type { ClusterConfig } from "../config/schema.ts";
 import { accountOf } from "../names.ts";
-import type { AwsEvent } from "../runtime/message.ts";
+import { type AwsEvent, MalformedMessage } from "../runtime/message.ts";
+import { isInstanceId } from "./provider-id.ts";
 
 export const STATE_CHANGE = "EC2 Instance State-change Notification";
 export const SPOT_INTERRUPTION = "EC2 Spot Instance Interruption Warning";
@@ -25,4 +25,12 @@ export const autoScalingTerminations = {
 export function mayConcern({ region, roleArn }: ClusterConfig, event: AwsEvent): boolean {
   const differ = (ours?: string, theirs?: string) => ours !== undefined && theirs !== undefined && ours !== theirs;
   return !differ(region, event.region) && !differ(accountOf(roleArn), event.account);
+}
+
+/** The instance that an EC2 or Auto Scaling event is about. */
+export function instanceIn({ source, detail }: AwsEvent): string {
+  const field = source === "aws.autoscaling" ? "EC2InstanceId" : "instance-id";
+  const id = detail[field];
+  if (!isInstanceId(id)) throw new MalformedMessage(`missing or invalid: detail.${field}`);
+  return id;
 }

@@ -1,9 +1,5 @@
 // Batched lookups. Each gives a whole answer or throws, so that absence always means that EC2 said so.
-import {
-  DescribeInstancesCommand,
-  type DescribeInstancesRequest,
-  type Instance as SdkInstance,
-} from "@aws-sdk/client-ec2";
+import type { DescribeInstancesRequest, Instance as SdkInstance } from "@aws-sdk/client-ec2";
 import pMap from "p-map";
 import { chunks } from "../collections.ts";
 import { type Ec2, Ec2Error, hasEc2Code } from "./client.ts";
@@ -83,19 +79,8 @@ async function inBatches(values: readonly string[], lookUp: (batch: string[]) =>
   return (await pMap(chunks([...new Set(values)], BATCH_SIZE), lookUp, { concurrency: 2 })).flat();
 }
 
-async function describe(ec2: Ec2, request: DescribeInstancesRequest, abortSignal?: AbortSignal): Promise<Instance[]> {
-  const instances: SdkInstance[] = [];
-  let NextToken: string | undefined;
-  do {
-    const command = new DescribeInstancesCommand({ ...request, NextToken });
-    const page = await ec2.call("DescribeInstances", async (client) => {
-      const answer = await client.send(command, { abortSignal });
-      // The SDK reads any 200, even a proxy's empty one, as an answer without instances.
-      if (!answer.Reservations) throw new Error("the answer holds no list of instances");
-      return answer;
-    });
-    instances.push(...(page.Reservations ?? []).flatMap(({ Instances = [] }) => Instances));
-    NextToken = page.NextToken;
-  } while (NextToken);
+async function describe(ec2: Ec2, request: DescribeInstancesRequest, signal?: AbortSignal): Promise<Instance[]> {
+  const reservations = await ec2.list("DescribeInstances", request, (page) => page.Reservations, signal);
+  const instances = reservations.flatMap(({ Instances = [] }) => Instances);
   return instances.filter((instance): instance is Instance => instance.InstanceId !== undefined);
 }

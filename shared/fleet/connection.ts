@@ -35,10 +35,17 @@ export class ClusterUnavailable extends Waiting {
   }
 }
 
+/** A failure, not a wait: the controller was switched on after the cluster was last connected. */
+export class NoIdentity extends Error {
+  readonly fix = "run outboard connect";
+}
+
 export interface Verified {
   transport: Transport;
   uid: string;
   marker: Marker;
+  /** Whether the credential is the one that all functions share. */
+  isShared: boolean;
   /** Aborts when the credential is replaced or erased. */
   superseded: AbortSignal;
 }
@@ -47,6 +54,7 @@ export interface Verified {
 export class Connection {
   readonly #cluster: ClusterConfig;
   readonly #owner: string;
+  readonly #identity: string;
   readonly #credential: Cached<Credential>;
   readonly #verified = new Cached(() => this.#verifyOrHoldOff());
   readonly #control: Control;
@@ -54,11 +62,12 @@ export class Connection {
   #open: { way: unknown; transport: Transport; superseded: AbortController } | undefined;
   #down: { error: ClusterUnavailable; until: number } | undefined;
 
-  constructor(cluster: ClusterConfig, owner: string, credentials: Credentials, control: Control) {
+  constructor(cluster: ClusterConfig, owner: string, identity: string, credentials: Credentials, control: Control) {
+    this.#identity = identity;
     this.#control = control;
     this.#cluster = cluster;
     this.#owner = owner;
-    this.#credential = new Cached(() => credentials.read(cluster.name));
+    this.#credential = new Cached(() => credentials.read(cluster.name, identity));
   }
 
   /** Checks the pin and the marker. With a `maxAgeMs` of 0 both are read after this call begins. */
@@ -89,14 +98,16 @@ export class Connection {
   }
 
   readonly send: Send = async (request) => {
-    const { transport } = await this.verify();
+    const { transport, isShared } = await this.verify();
     try {
       return await transport.send(request);
     } catch (error) {
-      if (!(error instanceof NoAnswer || hasCode(error, 401, 502, 503, 504))) throw error;
+      // The shared credential loses its rights when `connect` replaces it, a moment before it stops being accepted.
+      const isRefused = hasCode(error, 401) || (isShared && hasCode(error, 403));
+      if (!(isRefused || error instanceof NoAnswer || hasCode(error, 502, 503, 504))) throw error;
       // One request can fail alone. Only a failed probe says that the cluster is down.
-      const current = await this.verify(hasCode(error, 401) ? 0 : 100);
-      if (hasCode(error, 401) && current.transport !== transport) return current.transport.send(request);
+      const current = await this.verify(isRefused ? 0 : 100);
+      if (isRefused && current.transport !== transport) return current.transport.send(request);
       throw error;
     }
   };
@@ -123,13 +134,14 @@ export class Connection {
     const started = Date.now();
     try {
       const verified = await this.#probe(credential).catch(async (error: unknown) => {
-        const latest = this.#down ? credential : await this.#credential.get(0);
+        const latest = this.#down || error instanceof NoIdentity ? credential : await this.#credential.get(0);
         if (isDeepStrictEqual(latest, credential)) throw error;
         return this.#probe(latest);
       });
       this.#down = undefined;
       return verified;
     } catch (cause) {
+      if (cause instanceof NoIdentity) throw cause;
       const error = cause instanceof ClusterUnavailable ? cause : this.#unavailable("unreachable", messageOf(cause));
       // A refusal costs little to ask again. A cluster that makes us wait is left alone for longer.
       this.#down = { error, until: Date.now() + Math.min(20_000, Math.max(500, 5 * (Date.now() - started))) };
@@ -143,6 +155,9 @@ export class Connection {
     if (credential.state === "refused") {
       throw this.#unavailable(credential.mismatched ? "mismatched" : "unreachable", credential.reason);
     }
+    if (credential.identities && !credential.identities.includes(this.#identity)) {
+      throw new NoIdentity(`${this.#identity} has no identity in cluster ${this.#cluster.name} yet`);
+    }
     const { transport, superseded } = this.#transport(credential.endpoint, credential.eks);
     const kube = new KubeClient((request) => transport.send({ ...request, timeoutMs: PROBE_TIMEOUT_MS }));
     const [uid, marker] = await Promise.all([readClusterUid(kube), readMarker(kube)]);
@@ -153,7 +168,7 @@ export class Connection {
     if (marker.owner !== this.#owner || marker.cluster !== this.#cluster.name) {
       throw this.#unavailable("mismatched", `its marker gives it to ${marker.owner}, as ${marker.cluster}`);
     }
-    return { transport, uid, marker, superseded: superseded.signal };
+    return { transport, uid, marker, isShared: !credential.identities, superseded: superseded.signal };
   }
 
   #transport(stored: Endpoint, eks: EksAccess | undefined) {

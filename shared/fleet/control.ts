@@ -1,7 +1,11 @@
-// What the operator tells running functions through the table: pauses, and that a credential has changed.
+// What the operator tells running functions through the table: pauses, new credentials and breaks in tenure.
+
+import type { ItemKey, Stored } from "../aws/item.ts";
 import type { Table } from "../aws/table.ts";
+import { HEALTH_CONTROLLER } from "../controller/definition.ts";
 import { Waiting } from "../errors.ts";
 import { Cached } from "../time.ts";
+import { type StoredTenures, type Tenures, tenureKey } from "./tenure.ts";
 
 export const PAUSES_KEY = { pk: "control", sk: "pause" };
 export const REVISIONS_KEY = { pk: "control", sk: "credentials" };
@@ -33,23 +37,31 @@ export function describeScope({ controller = "everything", cluster }: Scope): st
 export class Paused extends Waiting {}
 
 export class Control {
-  readonly #items: Cached<Partial<Pauses & Revisions>>;
+  readonly #items: Cached<Stored<object>[]>;
 
   constructor(table: Table) {
-    this.#items = new Cached(async () => Object.assign({}, ...(await table.query<object>(PAUSES_KEY.pk))));
+    this.#items = new Cached(() => table.query<object>(PAUSES_KEY.pk));
   }
 
   /** Undefined if the table cannot say, which is no reason to stop using a cluster. */
   async credentialRevision(cluster: string): Promise<string | undefined> {
-    const { revisions = {} } = await this.#items.get(KNOWN_FOR_MS).catch((): Partial<Revisions> => ({}));
+    const { revisions = {} } = (await this.#item<Revisions>(REVISIONS_KEY).catch(() => undefined)) ?? {};
     return Object.hasOwn(revisions, cluster) ? revisions[cluster] : undefined;
+  }
+
+  async tenures(controller: string): Promise<Tenures> {
+    return new Map((await this.#item<StoredTenures>(tenureKey(controller)))?.tenures);
+  }
+
+  async #item<T>(key: ItemKey): Promise<T | undefined> {
+    return (await this.#items.get(KNOWN_FOR_MS)).find(({ sk }) => sk === key.sk) as T | undefined;
   }
 
   /** Throws if the operator has paused this work, or if that cannot be known. */
   async checkPause(controller: string, cluster?: string): Promise<void> {
     // It changes nothing outside the table, and its alarms matter most while the rest is paused.
-    if (controller === "clusters") return;
-    const { scopes = [] } = await this.#items.get(KNOWN_FOR_MS);
+    if (controller === HEALTH_CONTROLLER) return;
+    const { scopes = [] } = (await this.#item<Pauses>(PAUSES_KEY)) ?? {};
     const pause = scopes.find((scope) => covers(scope, { controller, cluster }));
     if (pause) throw new Paused(`${describeScope(pause)} is paused`);
   }

@@ -1,3 +1,4 @@
+import { Bus } from "../aws/bus.ts";
 import { Table } from "../aws/table.ts";
 import { getOrCreate } from "../collections.ts";
 import { deployedConfig, requireEnv } from "../config/deployed.ts";
@@ -14,8 +15,15 @@ export class Deployment {
   readonly table = new Table(this.names.table);
   readonly control = new Control(this.table);
   readonly #owner = requireEnv("OUTBOARD_OWNER");
-  readonly #credentials = new Credentials(this.config.name);
+  readonly #identity = process.env.OUTBOARD_IDENTITY ?? "";
+  readonly #credentials = new Credentials(this.config.name, undefined, Boolean(process.env.OUTBOARD_SHARED_CREDENTIAL));
+  #bus: Bus | undefined;
   readonly #connections = new Map<string, Connection>();
+
+  bus(): Bus {
+    this.#bus ??= new Bus(this.names.bus);
+    return this.#bus;
+  }
 
   connection(cluster: string): Connection {
     return getOrCreate(this.#connections, cluster, () => this.connect(cluster));
@@ -23,6 +31,12 @@ export class Deployment {
 
   /** A connection that nobody else shares. */
   connect(cluster: string): Connection {
-    return new Connection(clusterNamed(this.config, cluster), this.#owner, this.#credentials, this.control);
+    return new Connection(
+      clusterNamed(this.config, cluster),
+      this.#owner,
+      this.#identity,
+      this.#credentials,
+      this.control,
+    );
   }
 }

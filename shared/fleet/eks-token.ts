@@ -6,9 +6,8 @@ import type { EksAccess } from "./credentials.ts";
 /** An EKS bearer token: a presigned `GetCallerIdentity` URL, which the cluster calls. It lasts 15 minutes. */
 export async function eksToken({ cluster, region, roleArn }: EksAccess): Promise<string> {
   const hostname = `sts.${region}.amazonaws.com${region.startsWith("cn-") ? ".cn" : ""}`;
-  // Assumed anew each time, because a token dies with the session that signed it.
-  const credentials = await assuming(roleArn)();
-  const { sha256 } = new STSClient({ region, credentials }).config;
+  // A shared role is assumed anew each time, because a token dies with the session that signed it.
+  const { sha256, credentials } = new STSClient({ region, ...(roleArn && { credentials: assuming(roleArn) }) }).config;
   const { query } = await new SignatureV4({ service: "sts", region, credentials, sha256 }).presign(
     {
       method: "GET",

@@ -20,9 +20,14 @@ export interface Lease {
   /** For each stream, the `resourceVersion` up to which the bus has accepted every hint. */
   checkpoints: Record<string, string>;
   clusters: Record<string, WatchState>;
+  /** The operator's controllers whose watches have a thread of their own. */
+  guests?: { name: string; started: boolean; failure?: string | undefined }[];
 }
 
-export function hasStarted({ clusters }: Lease): boolean {
-  const states = Object.values(clusters);
-  return states.length > 0 && states.every(({ state }) => state !== "starting");
+export function hasStarted({ clusters, guests = [] }: Lease): boolean {
+  const started = [
+    ...Object.values(clusters).map(({ state }) => state !== "starting"),
+    ...guests.map((guest) => guest.started),
+  ];
+  return started.length > 0 && started.every(Boolean);
 }

@@ -1,5 +1,11 @@
-// What the CLI asks the `clusters` function, whose view of a cluster is the one that counts.
-import type { Unavailability } from "./connection.ts";
+// How the CLI learns what a function sees of a cluster. Each function answers for its own identity.
+
+import pMap from "p-map";
+import { messageOf } from "../errors.ts";
+import { KubeClient } from "../kube/client.ts";
+import { resource } from "../kube/resources.ts";
+import { ClusterUnavailable, NoIdentity, type Unavailability } from "./connection.ts";
+import type { Deployment } from "./deployment.ts";
 
 /** The `resourceAttributes` of a SelfSubjectAccessReview. */
 export interface Right {
@@ -16,14 +22,31 @@ export interface ProbeRequest {
   rights: Right[];
 }
 
-/** Answered with the deployed configuration. */
-export interface DescribeRequest {
-  describe: true;
-}
-
-/** Answered with a `Reply` from each address that is known for the cluster, which need not be configured any more. */
-export interface KnockRequest {
-  knock: string;
-}
-
 export type ProbeResult = { state: "reachable"; denied: Right[] } | { state: Unavailability; reason: string };
+
+const REVIEWS = resource<{ status?: { allowed?: boolean } }>(
+  "authorization.k8s.io/v1",
+  "SelfSubjectAccessReview",
+  "selfsubjectaccessreviews",
+);
+
+export async function probe(deployment: Deployment, { probe: cluster, rights }: ProbeRequest): Promise<ProbeResult> {
+  if (!deployment.config.clusters.some(({ name }) => name === cluster)) {
+    return { state: "disconnected", reason: "the deployed configuration does not have it; deploy first" };
+  }
+  // A connection that remembers no earlier credential or failure.
+  const connection = deployment.connect(cluster);
+  try {
+    const { transport } = await connection.verify(0);
+    const kube = new KubeClient(transport.send);
+    const isDenied = async (resourceAttributes: Right) =>
+      !(await kube.create(REVIEWS, { metadata: {}, spec: { resourceAttributes } })).status?.allowed;
+    const denied = await pMap(rights, isDenied, { concurrency: 4 });
+    return { state: "reachable", denied: rights.filter((_, i) => denied[i]) };
+  } catch (error) {
+    if (error instanceof ClusterUnavailable) return { state: error.state, reason: error.reason };
+    return { state: error instanceof NoIdentity ? "disconnected" : "unreachable", reason: messageOf(error) };
+  } finally {
+    connection.close();
+  }
+}

@@ -22,6 +22,13 @@ export interface ListOptions {
   at?: string | undefined;
 }
 
+export interface PatchOptions {
+  type?: keyof typeof PATCH_TYPES;
+  subresource?: string;
+  /** The field manager of an apply. */
+  manager?: string;
+}
+
 interface Page<T> {
   metadata?: { resourceVersion?: string; continue?: string };
   items?: KubeObject<T>[] | null;
@@ -123,10 +130,10 @@ export class KubeClient {
     resource: Resource<T>,
     ref: Ref,
     body: object,
-    { type = "merge", subresource }: { type?: keyof typeof PATCH_TYPES; subresource?: string } = {},
+    { type = "merge", subresource, manager = FIELD_MANAGER }: PatchOptions = {},
   ): Promise<KubeObject<T>> {
     const path = pathOf(resource, ref, subresource);
-    const query = type === "apply" ? { fieldManager: FIELD_MANAGER, force: true } : {};
+    const query = type === "apply" ? { fieldManager: manager, force: true } : {};
     return this.request({ method: "PATCH", path, query, body, contentType: PATCH_TYPES[type] });
   }
 

@@ -1,11 +1,12 @@
 import { isIP } from "node:net";
 import { type ConnectionOptions, checkServerIdentity, getCACertificates } from "node:tls";
-import { type Dispatcher, Pool, ProxyAgent } from "undici";
+import { type Dispatcher, ProxyAgent } from "undici";
 import { messageOf } from "../errors.ts";
 import { runtimeMetrics } from "../telemetry/catalog.ts";
 import { count } from "../telemetry/metrics.ts";
 import { pause } from "../time.ts";
 import { KubeError, NoAnswer } from "./errors.ts";
+import { SocketPool } from "./sockets.ts";
 
 const DEFAULT_TIMEOUT_MS = 10_000;
 const CONNECT_TIMEOUT_MS = 3000;
@@ -43,7 +44,7 @@ export type Send = (request: KubeRequest) => Promise<unknown>;
 
 /** Kept-alive connections to one API server. client-node's own calls would pay a TLS handshake each. */
 export class Transport {
-  readonly #pool: Dispatcher;
+  readonly #pool: SocketPool | ProxyAgent;
   readonly #origin: string;
   readonly #basePath: string;
   readonly #via: string;
@@ -93,7 +94,7 @@ export class Transport {
 
   /** The lines of a streamed answer, which fails when the server is silent for `timeoutMs`. */
   async stream(request: KubeRequest): Promise<AsyncIterable<string>> {
-    return lines((await this.#open(request, request.signal)).setEncoding("utf8"));
+    return lines((await this.#open(request, request.signal, true)).setEncoding("utf8"));
   }
 
   /** Lets requests in flight finish. */
@@ -101,10 +102,10 @@ export class Transport {
     return this.#pool.close();
   }
 
-  async #open(request: KubeRequest, signal: AbortSignal | undefined) {
+  async #open(request: KubeRequest, signal: AbortSignal | undefined, longLived = false) {
     for (let attempt = 1; ; attempt++) {
       const last = attempt === MAX_ATTEMPTS;
-      const answer = await this.#request(request, signal).catch((error: NodeJS.ErrnoException) => {
+      const answer = await this.#request(request, signal, longLived).catch((error: NodeJS.ErrnoException) => {
         // Lambda drops idle sockets. Reads, and writes that name their object, are safe to send again.
         const dropped = /^(UND_ERR_SOCKET|ECONNRESET|EPIPE)$/.test(String(error.code));
         if (!dropped || last || request.method === "POST") throw error;
@@ -124,11 +125,12 @@ export class Transport {
   async #request(
     { method, path, query = {}, body, contentType, timeoutMs }: KubeRequest,
     signal: AbortSignal | undefined,
+    longLived: boolean,
   ) {
     if (this.#token) this.#headers.authorization = `Bearer ${await this.#token()}`;
     const search = new URLSearchParams();
     for (const [name, value] of Object.entries(query)) if (value !== undefined) search.set(name, String(value));
-    return this.#pool.request({
+    const options: Dispatcher.RequestOptions = {
       origin: this.#origin,
       method,
       path: `${this.#basePath}${path}${search.size > 0 ? `?${search}` : ""}`,
@@ -139,14 +141,26 @@ export class Transport {
       reset: false,
       headersTimeout: timeoutMs,
       bodyTimeout: timeoutMs,
-    });
+    };
+    const pool = this.#pool;
+    if (!(pool instanceof SocketPool)) return pool.request(options);
+    const client = await pool.acquire(signal, longLived);
+    try {
+      const answer = await client.request(options);
+      answer.body.once("close", () => pool.release(client));
+      return answer;
+    } catch (error) {
+      pool.release(client);
+      throw error;
+    }
   }
 }
 
-function poolFor(server: URL, endpoint: Endpoint): Dispatcher {
+function poolFor(server: URL, endpoint: Endpoint): SocketPool | ProxyAgent {
   const options = { connections: 48, allowH2: false, keepAliveTimeout: 30_000 };
   const tls = tlsFor(server, endpoint);
-  if (!endpoint.proxy) return new Pool(server.origin, { ...options, connect: tls });
+  if (!endpoint.proxy) return new SocketPool(server.origin, tls);
+  // Only the operator's machine uses a proxy, and no limit of Lambda's holds there.
   const proxy = new URL(endpoint.proxy);
   // Without a name, undici would send an IP address as one in these two cases, which Node deprecates.
   const named = (given: typeof tls) => ({ ...given, servername: given.servername ?? "kubernetes" });

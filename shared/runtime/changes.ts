@@ -1,7 +1,12 @@
 // From two sightings of an object to hints, alike for the watcher and the webhook.
 import { isDeepStrictEqual } from "node:util";
+import pMap from "p-map";
+import type { Context } from "../controller/context.ts";
+import type { Controller } from "../controller/definition.ts";
+import { type Change, type Seen, type Watch, watchesOf } from "../controller/watch.ts";
+import { messageOf } from "../errors.ts";
 import type { KubeObject } from "../kube/resources.ts";
-import type { Change } from "./controller.ts";
+import type { RoutedKey, UnmappedChange } from "./hint.ts";
 
 /** What is remembered of an object that a watch cares about. */
 export interface Sighting {
@@ -26,4 +31,65 @@ export function changesBetween(
 
 export function sighting({ metadata }: KubeObject, view: unknown): Sighting | undefined {
   return view === undefined ? undefined : { uid: metadata.uid, view };
+}
+
+/** Maps the webhook's changes with the controller's own rights. One that cannot be mapped is left to the sweep. */
+export async function mapChanges(
+  controller: Controller,
+  context: Context,
+  changes: UnmappedChange[],
+): Promise<RoutedKey[]> {
+  const cluster = context.cluster.name;
+  const watchesIn = (name: string) =>
+    context.clusters.some((each) => each.name === name) ? watchesOf(controller, context.in(name)) : [];
+
+  async function viewsIn(
+    where: string,
+    watch: Watch,
+    namespace: string | undefined,
+    fieldSelector = watch.fieldSelector,
+  ) {
+    const views = new Map<string, unknown>();
+    if (!watchesIn(where).some(({ resource }) => resource.plural === watch.resource.plural)) return views;
+    const options = { namespace, labelSelector: watch.labelSelector, fieldSelector };
+    await context.in(where).kube.scan(watch.resource, options, (object) => {
+      const view = watch.view(object, where);
+      if (view !== undefined) views.set(object.metadata.name, view);
+    });
+    return views;
+  }
+
+  async function keysOf({ watch: index, plural, namespace, name, uid, before, after }: UnmappedChange) {
+    const watch = watchesIn(cluster)[index];
+    // A deployment has changed the watches since.
+    if (watch?.resource.plural !== plural) return [];
+    const byName = `metadata.name=${name.replace(/[\\,=]/g, "\\$&")}`;
+    const current =
+      before === undefined && after === undefined
+        ? (await viewsIn(cluster, watch, namespace, byName)).get(name)
+        : after;
+    if (before === undefined && current === undefined) return [];
+    const change = { cluster, namespace, name, uid, version: undefined, before, after: current };
+    // With no memory of other kinds, the mapping is run until it asks for nothing that has not been listed for it.
+    for (const listed = new Map<string, Map<string, unknown>>(); ; ) {
+      const missing: Promise<unknown>[] = [];
+      const seen = (other: Watch, namespace: string | undefined, where = cluster) => {
+        const id = JSON.stringify([where, other.resource.plural, namespace]);
+        if (!listed.has(id))
+          missing.push(context.once(id, () => viewsIn(where, other, namespace)).then((views) => listed.set(id, views)));
+        return listed.get(id) ?? new Map();
+      };
+      const keys = watch.keys(change, seen as Seen);
+      if (missing.length === 0) return keys;
+      await Promise.all(missing);
+    }
+  }
+
+  const unmapped = ({ name }: UnmappedChange, error: unknown) => {
+    context.log.warn("could not route a change; left to the sweep", { object: name, error: messageOf(error) });
+    return [];
+  };
+  return (
+    await pMap(changes, (change) => keysOf(change).catch((error) => unmapped(change, error)), { concurrency: 8 })
+  ).flat();
 }

@@ -1,23 +1,40 @@
-// The Warning for a key whose reconciler gave only an error. All of this is pure.
-import { messageOf } from "../errors.ts";
+// How an error reads in a Warning Event or a condition. All of this is pure.
+import { type Outcome, ReconcileError } from "../controller/outcome.ts";
+import { messageOf, Waiting } from "../errors.ts";
 import { ClusterUnavailable } from "../fleet/connection.ts";
 import { Paused } from "../fleet/control.ts";
 import { hasCode } from "../kube/errors.ts";
-import type { Outcome, Progress } from "./outcome.ts";
 import type { Warning } from "./problems.ts";
+import type { Progress } from "./retry.ts";
 
 /** What passes within a few seconds is not worth anyone's attention. */
 const WARN_FROM = { attempt: 2, waits: 4 };
+const DEFAULT_FIX = "remove that cause; each sweep tries again, and outboard resync does so at once";
+
+/** The cluster can take no Event or status then, and `doctor` reports these by themselves. */
+export function concernsWholeCluster(error: unknown): boolean {
+  return error instanceof Paused || error instanceof ClusterUnavailable;
+}
 
 export function warningFor(outcome: Outcome, { attempt, waits }: Progress): Warning | undefined {
-  if (!("error" in outcome) || outcome.error === undefined) return undefined;
+  if (!("error" in outcome) || outcome.error === undefined || concernsWholeCluster(outcome.error)) return undefined;
   const { error } = outcome;
-  // These concern the whole cluster, which can take no Event anyway. `doctor` reports them by themselves.
-  if (error instanceof Paused || error instanceof ClusterUnavailable) return undefined;
-  if (outcome.is === "retry" && attempt < WARN_FROM.attempt) return undefined;
-  if (outcome.is === "again" && waits < WARN_FROM.waits) return undefined;
-  const reason = outcome.is === "again" ? "ReconcileDelayed" : "ReconcileFailed";
-  return { reason, message: messageOf(error), fix: fixFor(error) };
+  // An error with a reason of its own was foreseen, and is no passing fault.
+  const isPassing =
+    outcome.is === "retry" ? attempt < WARN_FROM.attempt : outcome.is === "again" && waits < WARN_FROM.waits;
+  if (isPassing && !ownReason(error)) return undefined;
+  return { reason: reasonFor(outcome), message: messageOf(error), fix: fixFor(error) };
+}
+
+export function reasonFor(outcome: Outcome): string {
+  const own = "error" in outcome ? ownReason(outcome.error) : undefined;
+  return own ?? (outcome.is === "again" ? "ReconcileDelayed" : "ReconcileFailed");
+}
+
+function ownReason(error: unknown): string | undefined {
+  const reason =
+    error instanceof ReconcileError || (error instanceof Waiting && "reason" in error) ? error.reason : undefined;
+  return typeof reason === "string" && /^[A-Za-z]\w{0,127}$/.test(reason) ? reason : undefined;
 }
 
 /** The way out of an error: its own `fix`, or what follows from its kind. */
@@ -28,12 +45,10 @@ export function fixFor(error: unknown): string {
     return "make that admission policy or webhook admit Outboard's request";
   }
   if (hasCode(error, 403) && / cannot \w+ resource /.test(error.message)) {
-    return "run outboard connect, which grants the rights that the deployment needs";
+    return "run outboard connect; if that does not help, the controller's rbac has to declare the right";
   }
-  if (/UnauthorizedOperation|AccessDenied/.test(error.message)) {
-    return "allow that call in the cluster's roleArn and its trust policy, or deploy again";
+  if (/UnauthorizedOperation|AccessDenied/.test(`${error.name} ${error.message}`)) {
+    return "allow that call in the controller's iam, or in the cluster's roleArn and its trust policy";
   }
   return error.cause instanceof Error ? fixFor(error.cause) : DEFAULT_FIX;
 }
-
-const DEFAULT_FIX = "remove that cause; each sweep tries again, and outboard resync does so at once";

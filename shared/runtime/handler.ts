@@ -1,122 +1,159 @@
-import type { SQSBatchResponse, SQSEvent, SQSRecord } from "aws-lambda";
+// A controller's Lambda handler: from a batch of SQS messages to each cluster's work.
+import type { Context as LambdaContext, SQSBatchResponse, SQSEvent, SQSRecord } from "aws-lambda";
 import { getOrCreate } from "../collections.ts";
-import { messageOf, Waiting } from "../errors.ts";
+import type { Controller } from "../controller/definition.ts";
+import { messageOf } from "../errors.ts";
 import { Deployment } from "../fleet/deployment.ts";
-import { runtimeMetrics } from "../telemetry/catalog.ts";
+import { type ProbeRequest, probe } from "../fleet/probe.ts";
 import { logger } from "../telemetry/log.ts";
-import { count } from "../telemetry/metrics.ts";
-import { Invocation } from "./context.ts";
-import { type Controller, clustersOf } from "./controller.ts";
-import { type Hint, SWEEP } from "./hint.ts";
+import { mapChanges } from "./changes.ts";
+import { envelope, FLEET, HINT, type Hint, type Key, type RoutedKey, SWEEP, toHints } from "./hint.ts";
 import { instrumented } from "./instrumented.ts";
+import { Invocation, sweepsEachCluster } from "./invocation.ts";
 import { type AwsEvent, MalformedMessage, parseMessage } from "./message.ts";
-import type { FleetContext, Reconciler } from "./reconciler.ts";
-import { deadLetter, settle } from "./settle.ts";
-import { GRACE_MS, mergeHints, runTasks } from "./work.ts";
+import { mergeHints } from "./retry.ts";
+import { GRACE_MS, Worker } from "./worker.ts";
 
 /** Work stops this long before the timeout, which leaves time to send unfinished keys on. */
 const RESERVE_MS = GRACE_MS + 4000;
+/** Allows for clocks that differ between invocations. */
+const LEASE_MARGIN_MS = 1000;
 /** An admitted write is normally stored at once, but another webhook can hold it up for 30 s. */
 const EARLY_LOOKS_SECONDS = [1, 31];
+/** Sweeps that are put back this many to a second seldom meet in one batch again. */
+const SWEEPS_PER_SECOND = 3;
 
-/** The Lambda handler of a controller. */
-export function reconcilerHandler(controller: Controller, reconciler: Reconciler, deployment = new Deployment()) {
+export function controllerHandler(controller: Controller, deployment = new Deployment()) {
   logger.appendPersistentKeys({ controller: controller.name });
-  return instrumented<SQSEvent, SQSBatchResponse>(deployment).handler(async ({ Records }, lambda) => {
+  const consume = instrumented<SQSEvent, SQSBatchResponse>(deployment).handler(async ({ Records }, lambda) => {
     const stop = new AbortController();
-    const outOfTime = () => stop.abort(new Error("the invocation ran out of time"));
-    const timer = setTimeout(outOfTime, lambda.getRemainingTimeInMillis() - RESERVE_MS);
-    const batch = new Batch(deployment, controller, reconciler, stop.signal);
-    const unsettled = await batch.run(Records).finally(() => clearTimeout(timer));
-    return { batchItemFailures: unsettled.map(({ messageId }) => ({ itemIdentifier: messageId })) };
+    const remainingMs = lambda.getRemainingTimeInMillis();
+    const timer = setTimeout(() => stop.abort(new Error("the invocation ran out of time")), remainingMs - RESERVE_MS);
+    const invocation = new Invocation(deployment, controller, stop.signal, Date.now() + remainingMs + LEASE_MARGIN_MS);
+    const kept = await new Batch(invocation).run(Records).finally(() => clearTimeout(timer));
+    return { batchItemFailures: kept.map(({ messageId }) => ({ itemIdentifier: messageId })) };
   });
+  return (event: SQSEvent | ProbeRequest, lambda: LambdaContext) =>
+    "probe" in event ? probe(deployment, event) : consume(event, lambda);
 }
 
 class Batch {
-  readonly #deployment: Deployment;
-  readonly #controller: Controller;
-  readonly #reconciler: Reconciler;
   readonly #invocation: Invocation;
-  readonly #fleet: FleetContext;
-  readonly #clusters: string[];
+  readonly #controller: Controller;
+  readonly #byCluster = new Map<string, { records: Set<SQSRecord>; hints: Hint[] }>();
+  readonly #jobs: Promise<SQSRecord[]>[] = [];
+  /** The one sweep, or other work on a whole cluster, that this invocation's memory is for. */
+  #heavy: string | undefined;
+  #putBack = 0;
 
-  constructor(deployment: Deployment, controller: Controller, reconciler: Reconciler, signal: AbortSignal) {
-    this.#deployment = deployment;
-    this.#controller = controller;
-    this.#reconciler = reconciler;
-    this.#invocation = new Invocation(deployment, controller, reconciler, signal);
-    this.#fleet = this.#invocation.fleet;
-    this.#clusters = clustersOf(controller, deployment.config).map(({ name }) => name);
+  constructor(invocation: Invocation) {
+    this.#invocation = invocation;
+    this.#controller = invocation.controller;
   }
 
   /** Runs the clusters side by side, and returns the messages that SQS must deliver again. */
   async run(records: SQSRecord[]): Promise<SQSRecord[]> {
-    const jobs: Promise<SQSRecord[]>[] = [];
-    const byCluster = new Map<string, { record: SQSRecord; hint: Hint }[]>();
+    let hasTicked = false;
     for (const record of records) {
       try {
         const message = parseMessage(record.body);
-        if ("hint" in message) getOrCreate(byCluster, message.hint.cluster, () => []).push({ record, ...message });
-        else jobs.push(this.#job([record], "tick" in message ? this.#tick() : this.#event(message.event)));
+        if ("event" in message) this.#start([record], this.#event(message.event));
+        else if ("hint" in message) for (const hint of this.#normalized(message.hint)) this.#add(record, hint);
+        else if (!hasTicked) {
+          hasTicked = true;
+          this.#tick(record);
+        }
       } catch (error) {
-        jobs.push(this.#job([record], Promise.reject(error)));
+        this.#start([record], Promise.reject(error));
       }
     }
-    for (const [cluster, messages] of byCluster) {
-      const hints = messages.map(({ hint }) => hint);
-      const carriers = messages.map(({ record }) => record);
-      jobs.push(this.#job(carriers, this.#reconcile(cluster, hints)));
-    }
-    const unsettled = (await Promise.all(jobs)).flat();
+    for (const [cluster, { records, hints }] of this.#byCluster)
+      this.#start([...records], this.#reconcile(cluster, hints));
+    const kept = new Set((await Promise.all(this.#jobs)).flat());
     await this.#invocation.flushProblems();
-    return unsettled;
+    return [...kept];
   }
 
-  async #job(records: SQSRecord[], work: Promise<void>): Promise<SQSRecord[]> {
-    const { log } = this.#fleet;
-    try {
-      await work.catch((error: unknown) => {
-        if (!(error instanceof MalformedMessage)) throw error;
-        log.error("malformed message; dead-lettered", { error: error.message });
-        const letters = records.map(({ body }) => ({ body, reason: error.message }));
-        return deadLetter(this.#controller.name, letters);
-      });
-      return [];
-    } catch (error) {
-      log.error("could not settle a message; SQS will deliver it again", { error: messageOf(error) });
-      return records;
+  #tick(record: SQSRecord): void {
+    const { fleet } = this.#invocation;
+    const clusters = sweepsEachCluster(this.#controller) ? fleet.clusters : [];
+    const sweeps = clusters.map(({ name }, i) =>
+      fleet.enqueue([{ ...SWEEP, cluster: name }], Math.floor(i / SWEEPS_PER_SECOND)),
+    );
+    this.#start([record], Promise.all(sweeps));
+    if (this.#controller.sweepFleet)
+      for (const hint of toHints(this.#controller.name, FLEET, [SWEEP])) this.#add(record, hint);
+  }
+
+  /** Gives each key the one spelling under which it is leased. */
+  #normalized(hint: Hint): Hint[] {
+    const { for: own, reconcileKey, migrateKey, name } = this.#controller;
+    const spell = (key: Key): RoutedKey | undefined => {
+      if (key.kind === SWEEP.kind) return sweepsEachCluster(this.#controller) ? key : { ...key, cluster: FLEET };
+      const current: RoutedKey | undefined = migrateKey ? migrateKey(key, hint.cluster) : key;
+      if (!own || !current || (current.cluster ?? hint.cluster) === FLEET) return current;
+      return current.kind === own.kind || !reconcileKey ? { ...current, kind: own.kind, uid: undefined } : current;
+    };
+    if (hint.changes) return [hint];
+    const keys = hint.keys.flatMap((key) => spell({ ...key, kind: hint.kind }) ?? []);
+    return toHints(name, hint.cluster, keys).map((each) => ({ ...hint, ...each }));
+  }
+
+  #add(record: SQSRecord, hint: Hint): void {
+    const { cluster, kind } = hint;
+    if (!this.#invocation.runsIn(cluster)) {
+      this.#invocation.fleet.log.info("dropped hints for a cluster where this controller does not run", { cluster });
+      return;
     }
+    if (!hint.early && (kind === SWEEP.kind || this.#controller.heavyKinds?.includes(kind))) {
+      this.#heavy ??= cluster;
+      if (this.#heavy !== cluster) {
+        const delaySeconds = Math.floor(this.#putBack++ / SWEEPS_PER_SECOND);
+        this.#start([record], this.#invocation.requeuer.resend(JSON.stringify(envelope(HINT, hint)), delaySeconds));
+        return;
+      }
+    }
+    const group = getOrCreate(this.#byCluster, cluster, () => ({ records: new Set<SQSRecord>(), hints: [] }));
+    group.records.add(record);
+    group.hints.push(hint);
+  }
+
+  #start(records: SQSRecord[], work: Promise<unknown>): void {
+    const { fleet, requeuer } = this.#invocation;
+    const finished = work.catch((error: unknown) => {
+      if (!(error instanceof MalformedMessage)) throw error;
+      fleet.log.error("malformed message; dead-lettered", { error: error.message });
+      return requeuer.deadLetter(records.map(({ body }) => ({ body, reason: error.message })));
+    });
+    const keep = (error: unknown) => {
+      fleet.log.error("could not finish a message; SQS will deliver it again", { error: messageOf(error) });
+      return records;
+    };
+    this.#jobs.push(finished.then(() => [], keep));
   }
 
   async #reconcile(cluster: string, hints: Hint[]): Promise<void> {
-    if (!this.#clusters.includes(cluster)) {
-      return this.#fleet.log.info("dropped hints for a cluster where this controller does not run", { cluster });
-    }
-    const context = this.#fleet.in(cluster);
-    const early = mergeHints(hints.filter((hint) => hint.early)).map(({ key }) => key);
-    await Promise.all(EARLY_LOOKS_SECONDS.map((delay) => context.enqueue(early, delay)));
-    const tasks = mergeHints(hints.filter((hint) => !hint.early));
-    const results = await runTasks(this.#reconciler, context, tasks);
-    this.#invocation.note(cluster, results);
-    await settle(this.#controller.name, context, results);
-  }
+    const { fleet } = this.#invocation;
+    const worker = new Worker(this.#invocation, cluster);
+    const changes = hints.flatMap((hint) => hint.changes ?? []);
+    const early: RoutedKey[] = [
+      ...mergeHints(hints.filter((hint) => hint.early)).map(({ key }) => key),
+      ...(changes.length > 0 ? await mapChanges(this.#controller, fleet.in(cluster), changes) : []),
+    ].map((key) => ({ cluster, ...key }));
+    await Promise.all(EARLY_LOOKS_SECONDS.map((delay) => fleet.enqueue(early, delay)));
 
-  async #tick(): Promise<void> {
-    const [first] = this.#clusters;
-    if (first) await this.#fleet.in(first).enqueue(this.#clusters.map((cluster) => ({ ...SWEEP, cluster })));
-    try {
-      await this.#deployment.control.checkPause(this.#controller.name);
-      await this.#reconciler.sweepFleet?.(this.#fleet);
-    } catch (error) {
-      // The next tick is its retry.
-      if (error instanceof Waiting) return;
-      count(runtimeMetrics.sweepFailures, 1, { Controller: this.#controller.name });
-      this.#fleet.log.error("the fleet sweep failed", { error: messageOf(error) });
-    }
+    const due = await Promise.all(
+      hints.map(async (hint) => {
+        if (hint.early || hint.notBefore === undefined) return hint.early ? [] : [hint];
+        const tasks = await worker.due(mergeHints([hint]), hint.notBefore);
+        return [{ ...hint, keys: tasks.map(({ key, tokens: [retry] }) => ({ ...key, retry })) }];
+      }),
+    );
+    await worker.run(mergeHints(due.flat()));
   }
 
   async #event(event: AwsEvent): Promise<void> {
-    if (!this.#reconciler.event) throw new MalformedMessage(`unexpected source ${JSON.stringify(event.source)}`);
-    await this.#reconciler.event(this.#fleet, event);
+    if (!this.#controller.onEvent) throw new MalformedMessage(`unexpected source ${JSON.stringify(event.source)}`);
+    await this.#controller.onEvent(event, this.#invocation.fleet);
   }
 }

@@ -25,11 +25,26 @@ const hintSchema = z.object({
       uid: z.optional(word),
       version: z.optional(word),
       tombstone: z.optional(z.record(word, word)),
+      retry: z.optional(word),
     }),
   ),
   attempt: counter,
   waits: counter,
   early: z.optional(z.boolean()),
+  notBefore: z.optional(z.number()),
+  changes: z.optional(
+    z.array(
+      z.object({
+        watch: z.int(),
+        plural: word,
+        name: word,
+        namespace: z.optional(word),
+        uid: word,
+        before: z.optional(z.unknown()),
+        after: z.optional(z.unknown()),
+      }),
+    ),
+  ),
 });
 
 export type AwsEvent = z.output<typeof eventSchema>;

@@ -4,13 +4,14 @@ import { isDeepStrictEqual } from "node:util";
 import pMap from "p-map";
 import { put, remove, type Stored } from "../aws/item.ts";
 import type { Table } from "../aws/table.ts";
-import { getOrCreate } from "../collections.ts";
+import { getOrCreate, isDefined } from "../collections.ts";
 import type { KubeEvent } from "../kube/events.ts";
 import type { Ref, Resource } from "../kube/resources.ts";
 
 /** An API server drops an Event an hour after its last update. */
 const REPEAT_EVENT_MS = 10 * 60_000;
 const MAX_MESSAGE = 700;
+const FEW = 4;
 
 export interface Warning {
   /** One word in CamelCase, such as `CIDRNotAvailable`. */
@@ -96,7 +97,12 @@ export class Problems {
   async flush(announce: Announce): Promise<void> {
     if (!this.#swept && this.#raised.size + this.#resolved.size === 0) return;
     const unreadable = new Set<string>();
-    const items = await this.#table.query<Problem>(this.#pk, "", ({ key }) => unreadable.add(key.sk));
+    const ids = [...this.#raised.keys(), ...this.#resolved.keys()];
+    // A query of a partition that is nearly always empty is the cheapest, but thousands may be stuck.
+    const items =
+      !this.#swept && ids.length <= FEW
+        ? (await this.#table.getMany<Problem>(ids.map((sk) => ({ pk: this.#pk, sk })))).filter(isDefined)
+        : await this.#table.query<Problem>(this.#pk, "", ({ key }) => unreadable.add(key.sk));
     const stored = new Map(items.map((item) => [item.sk, item]));
     const raised = [...this.#raised].filter(([id]) => !unreadable.has(id));
     const over = items.filter((item) => this.#isOver(item));

@@ -42,6 +42,9 @@ export const runtimePanels: Panel[] = [
   },
 ];
 
+/** For a controller that declares no panels of its own. */
+export const keysPanel: Panel = { title: "Keys", series: [reconciled, retried, terminal].map((each) => [each, "Sum"]) };
+
 export const runtimeAlarms: Alarm[] = [
   {
     name: "SweepsFailing",

@@ -1,10 +1,10 @@
 import pMap from "p-map";
 import { BALANCERS } from "../../functions/balancer/api.ts";
+import { follow } from "../../infra/testing/follow.ts";
+import { until } from "../../infra/testing/wait.ts";
+import { World } from "../../infra/testing/world.ts";
 import { pause } from "../../shared/time.ts";
 import { kind, priority, Shop, target } from "../support/balancer.ts";
-import { follow } from "../support/follow.ts";
-import { until } from "../support/wait.ts";
-import { World } from "../support/world.ts";
 import { type Figure, median, percentile } from "./stats.ts";
 
 const WARM_UP = 10;

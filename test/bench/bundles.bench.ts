@@ -6,8 +6,8 @@ import { join } from "node:path";
 import { functionSpecs } from "../../infra/local/functions.ts";
 import { Template } from "../../infra/local/template.ts";
 import { bundle } from "../../infra/stack/bundle.ts";
+import { OFFLINE_ENV } from "../../infra/testing/offline.ts";
 import { fleetOf } from "../support/fleet.ts";
-import { OFFLINE_ENV } from "../support/offline.ts";
 import { type Figure, median } from "./stats.ts";
 
 const LOAD = "const at = performance.now(); require(process.argv[1]); console.log(performance.now() - at)";

@@ -1,12 +1,12 @@
 // 1,000 tainted Nodes join at once, through the whole local stack with moto as EC2.
 import pMap from "p-map";
+import { follow } from "../../infra/testing/follow.ts";
+import { until } from "../../infra/testing/wait.ts";
+import { World } from "../../infra/testing/world.ts";
 import { taintOf, UNINITIALIZED_TAINT } from "../../shared/kube/nodes.ts";
 import { NODES } from "../../shared/kube/resources.ts";
 import { startEc2 } from "../support/ec2.ts";
 import { nodesOf, UNINITIALIZED } from "../support/ec2-nodes.ts";
-import { follow } from "../support/follow.ts";
-import { until } from "../support/wait.ts";
-import { World } from "../support/world.ts";
 import type { Figure } from "./stats.ts";
 
 const COUNT = 1000;

@@ -1,11 +1,11 @@
 // Counts requests with one and with three clusters of 50 Nodes, extends that line, and applies list prices.
 import { mkdtempSync } from "node:fs";
 import { join } from "node:path";
+import { parseConfig } from "../../infra/config.ts";
 import { Template } from "../../infra/local/template.ts";
-import { parseConfig } from "../../shared/config/load.ts";
+import { World } from "../../infra/testing/world.ts";
 import { converged } from "../support/ipam.ts";
 import { dumpTable } from "../support/table.ts";
-import { World } from "../support/world.ts";
 import { addLargeNodes, withEc2 } from "./large-nodes.ts";
 import { itemSize, meter } from "./meter.ts";
 import type { Figure } from "./stats.ts";

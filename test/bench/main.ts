@@ -2,8 +2,8 @@
 import { readdirSync, writeFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { parseArgs } from "node:util";
-import { table } from "../../cli/output.ts";
-import { OFFLINE_ENV } from "../support/offline.ts";
+import { OFFLINE_ENV } from "../../infra/testing/offline.ts";
+import { table } from "../../shared/terminal.ts";
 import { barChart } from "./chart.ts";
 import { type Figure, round } from "./stats.ts";
 

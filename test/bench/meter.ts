@@ -1,5 +1,5 @@
 // Counts what AWS would bill for the calls that functions make.
-import type { Deployed } from "../support/deployed.ts";
+import type { Deployed } from "../../infra/testing/deployed.ts";
 
 /** DynamoDB's measure of an attribute value, erring high. */
 function sizeOf(value): number {

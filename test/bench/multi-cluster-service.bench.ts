@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import pMap from "p-map";
 import { MULTI_CLUSTER_SERVICES, SLICES } from "../../functions/multi-cluster-service/resources.ts";
+import { follow } from "../../infra/testing/follow.ts";
+import { until } from "../../infra/testing/wait.ts";
+import { World } from "../../infra/testing/world.ts";
 import { pause } from "../../shared/time.ts";
-import { follow } from "../support/follow.ts";
 import { addressesOf, DISPATCHER, endpointsAt, SharedService, tableWrites } from "../support/shared-service.ts";
-import { until } from "../support/wait.ts";
-import { World } from "../support/world.ts";
 import { type Figure, median, percentile } from "./stats.ts";
 
 const NAMES = ["east", "west", "lab"];

@@ -1,9 +1,10 @@
 // Nodes join, and the clock stops when an independent watch has seen every CIDR. Upstream runs on the same API server.
+
+import { follow } from "../../infra/testing/follow.ts";
+import { World } from "../../infra/testing/world.ts";
 import { NODES } from "../../shared/kube/resources.ts";
 import { pause } from "../../shared/time.ts";
-import { follow } from "../support/follow.ts";
 import { addNode, addNodes, converged, names } from "../support/ipam.ts";
-import { World } from "../support/world.ts";
 import { meter } from "./meter.ts";
 import { type Figure, median } from "./stats.ts";
 

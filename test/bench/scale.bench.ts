@@ -2,13 +2,13 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { text } from "node:stream/consumers";
+import { entriesOf } from "../../functions/node-cache/entry.ts";
+import { until } from "../../infra/testing/wait.ts";
+import { World } from "../../infra/testing/world.ts";
 import { LEASE_KEY } from "../../shared/fleet/lease.ts";
 import { kebab } from "../../shared/names.ts";
-import { entriesOf } from "../../shared/node-cache/entry.ts";
 import { envelope, HINT, SWEEP, toHints } from "../../shared/runtime/hint.ts";
 import { converged } from "../support/ipam.ts";
-import { until } from "../support/wait.ts";
-import { World } from "../support/world.ts";
 import { addLargeNodes, withEc2 } from "./large-nodes.ts";
 import type { Figure } from "./stats.ts";
 

@@ -4,9 +4,9 @@ import { readdirSync } from "node:fs";
 import { constants } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
+import { OFFLINE_ENV } from "../../infra/testing/offline.ts";
+import { World } from "../../infra/testing/world.ts";
 import { kubernetesTool } from "../../infra/toolchain/tools.mjs";
-import { OFFLINE_ENV } from "../support/offline.ts";
-import { World } from "../support/world.ts";
 import type { Scene } from "./scene.ts";
 
 Object.assign(process.env, OFFLINE_ENV);

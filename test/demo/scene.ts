@@ -1,5 +1,5 @@
-import type { Deployed } from "../support/deployed.ts";
-import type { DeployOptions, World } from "../support/world.ts";
+import type { Deployed } from "../../infra/testing/deployed.ts";
+import type { DeployOptions, World } from "../../infra/testing/world.ts";
 
 /** One deployment on the clusters east and west serves all scenes. */
 export interface Scene {

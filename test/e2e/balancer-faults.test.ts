@@ -3,10 +3,10 @@ import pMap from "p-map";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { BALANCERS, PODS } from "../../functions/balancer/api.ts";
 import { balancer } from "../../functions/balancer/controller.ts";
+import { kubeStatus } from "../../infra/testing/api-proxy.ts";
+import { gate } from "../../infra/testing/wait.ts";
 import { kind, priority, proportional, Shop, scalableCrd, target } from "../support/balancer.ts";
-import { kubeStatus } from "../support/kube-proxy.ts";
 import { useWorld } from "../support/use-world.ts";
-import { gate } from "../support/wait.ts";
 
 const world = useWorld(["east"], { shared: true });
 const deploy = (settings = {}) => world.deploy({ clusters: [{ name: "east", balancer: settings }] });

@@ -1,6 +1,7 @@
 // Balancers at work, with the real kube-controller-manager making the pods.
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { BALANCERS, PODS } from "../../functions/balancer/api.ts";
+import { follow } from "../../infra/testing/follow.ts";
 import {
   example,
   kind,
@@ -11,7 +12,6 @@ import {
   target,
   WORKLOAD_CONTROLLERS,
 } from "../support/balancer.ts";
-import { follow } from "../support/follow.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const world = useWorld(["east"], { shared: true });

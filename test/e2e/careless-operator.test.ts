@@ -2,9 +2,9 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { afterEach, beforeAll, expect, onTestFinished, test } from "vitest";
 import { parse, stringify } from "yaml";
-import { CLUSTER_CIDRS, POOL_FINALIZER } from "../../shared/ipam/cluster-cidr.ts";
+import { CLUSTER_CIDRS, POOL_FINALIZER } from "../../functions/pod-cidrs/pools.ts";
+import { ApiProxy } from "../../infra/testing/api-proxy.ts";
 import { addNode, cidrsOf, join, readLedger } from "../support/ipam.ts";
-import { KubeProxy } from "../support/kube-proxy.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const world = useWorld(["east", "west"], { shared: true });
@@ -171,7 +171,7 @@ test("once a cluster is declared gone, warm functions leave it alone even if it 
 
 test("functions reach a cluster at another address, whose certificate has another issuer", async () => {
   await world.reset();
-  const front = await new KubeProxy(
+  const front = await new ApiProxy(
     new URL(east.url).port,
     west.ca,
     readFileSync(west.keyFile, "utf8"),

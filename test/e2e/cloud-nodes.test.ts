@@ -1,11 +1,11 @@
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { kubeStatus } from "../../infra/testing/api-proxy.ts";
+import { gate } from "../../infra/testing/wait.ts";
 import { envelope, toHints } from "../../shared/runtime/hint.ts";
 import { timestamp } from "../../shared/time.ts";
 import { ec2Error, ec2Events, startEc2, throttled } from "../support/ec2.ts";
 import { nodesOf, SHUTDOWN, UNINITIALIZED } from "../support/ec2-nodes.ts";
-import { kubeStatus } from "../support/kube-proxy.ts";
 import { useWorld } from "../support/use-world.ts";
-import { gate } from "../support/wait.ts";
 
 const world = useWorld(["east", "west"], { shared: true });
 const WEST = { region: "eu-west-1", roleArn: "arn:aws:iam::222222222222:role/outboard" };

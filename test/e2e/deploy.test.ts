@@ -23,6 +23,7 @@ import {
 } from "@aws-sdk/client-sqs";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { parse } from "yaml";
+import { loadConfig } from "../../infra/config.ts";
 import { CONTROLLERS } from "../../infra/controllers.ts";
 import { Events } from "../../infra/local/events.ts";
 import { LocalFunction } from "../../infra/local/function.ts";
@@ -30,15 +31,14 @@ import { functionSpecs } from "../../infra/local/functions.ts";
 import { listen } from "../../infra/local/processes.ts";
 import { lastName, Template } from "../../infra/local/template.ts";
 import { packagePath } from "../../infra/root.ts";
-import { loadConfig } from "../../shared/config/load.ts";
+import { runCli } from "../../infra/testing/deployed.ts";
+import { MOTO_ACCOUNT, startMoto } from "../../infra/testing/moto.ts";
+import { OFFLINE_ENV } from "../../infra/testing/offline.ts";
 import { Credentials } from "../../shared/fleet/credentials.ts";
 import { MARKER } from "../../shared/fleet/marker.ts";
 import { CONFIG_MAPS } from "../../shared/kube/resources.ts";
-import { runCli } from "../support/deployed.ts";
 import { ec2Events } from "../support/ec2.ts";
 import { addNode } from "../support/ipam.ts";
-import { MOTO_ACCOUNT, startMoto } from "../support/moto.ts";
-import { OFFLINE_ENV } from "../support/offline.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const world = useWorld(["east"], { shared: true });

@@ -5,10 +5,10 @@ import { json } from "node:stream/consumers";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { eksAccessOf, setAccessEntry } from "../../cli/eks.ts";
 import { listen } from "../../infra/local/processes.ts";
+import { kubeStatus } from "../../infra/testing/api-proxy.ts";
 import { Credentials } from "../../shared/fleet/credentials.ts";
 import { resourceNames } from "../../shared/names.ts";
 import { join } from "../support/ipam.ts";
-import { kubeStatus } from "../support/kube-proxy.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const world = useWorld(["east"]);

@@ -3,13 +3,13 @@ import { execFileSync } from "node:child_process";
 import { cpSync } from "node:fs";
 import { join as joinPath } from "node:path";
 import { expect, test } from "vitest";
+import { runCli } from "../../infra/testing/deployed.ts";
+import { until } from "../../infra/testing/wait.ts";
 import { MARKER } from "../../shared/fleet/marker.ts";
 import { CONFIG_MAPS, NODES } from "../../shared/kube/resources.ts";
-import { runCli } from "../support/deployed.ts";
 import { addNode, addNodes, cidrsOf, converged, join, names, readLedger, removeNode } from "../support/ipam.ts";
 import { startLocal } from "../support/outboard-local.ts";
 import { useWorld } from "../support/use-world.ts";
-import { until } from "../support/wait.ts";
 
 const world = useWorld(["east", "west"]);
 const podCidrs = { network: "prod", clusterCidrs: "10.0.0.0/14" };

@@ -1,8 +1,8 @@
 import { DeleteTableCommand } from "@aws-sdk/client-dynamodb";
 import { afterEach, beforeAll, describe, expect, test } from "vitest";
 import { MULTI_CLUSTER_SERVICES, SERVICES } from "../../functions/multi-cluster-service/resources.ts";
+import { CLUSTER_CIDRS } from "../../functions/pod-cidrs/pools.ts";
 import { Credentials } from "../../shared/fleet/credentials.ts";
-import { CLUSTER_CIDRS } from "../../shared/ipam/cluster-cidr.ts";
 import { SharedService } from "../support/shared-service.ts";
 import { useWorld } from "../support/use-world.ts";
 

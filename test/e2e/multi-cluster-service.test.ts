@@ -2,11 +2,11 @@ import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { afterEach, beforeAll, describe, expect, test } from "vitest";
 import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "../../functions/multi-cluster-service/resources.ts";
+import { kubeStatus } from "../../infra/testing/api-proxy.ts";
+import { gate } from "../../infra/testing/wait.ts";
 import { NAMESPACES } from "../../shared/kube/resources.ts";
-import { kubeStatus } from "../support/kube-proxy.ts";
 import { DISPATCHER, endpointsAt, PODS, SharedService, tableWrites } from "../support/shared-service.ts";
 import { useWorld } from "../support/use-world.ts";
-import { gate } from "../support/wait.ts";
 
 const NAMES = ["east", "west", "lab"];
 const world = useWorld(NAMES, { shared: true });

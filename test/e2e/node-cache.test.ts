@@ -1,13 +1,13 @@
 import { createHmac } from "node:crypto";
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest";
+import { entriesOf, entryKey } from "../../functions/node-cache/entry.ts";
 import { refusal } from "../../infra/local/call.ts";
+import { kubeStatus } from "../../infra/testing/api-proxy.ts";
+import { gate } from "../../infra/testing/wait.ts";
 import { resource, SECRETS } from "../../shared/kube/resources.ts";
-import { entriesOf, entryKey } from "../../shared/node-cache/entry.ts";
 import { ec2Events, startEc2 } from "../support/ec2.ts";
 import { nodesOf, noticesOf, SHUTDOWN, startReceiver, UNINITIALIZED } from "../support/ec2-nodes.ts";
-import { kubeStatus } from "../support/kube-proxy.ts";
 import { useWorld } from "../support/use-world.ts";
-import { gate } from "../support/wait.ts";
 
 const world = useWorld(["east"], { shared: true });
 const CRDS = resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");

@@ -1,13 +1,13 @@
 // Each test holds one worker at a chosen call while the world moves on.
 import { expect, test } from "vitest";
 import { json } from "../../infra/local/call.ts";
+import { gate, until } from "../../infra/testing/wait.ts";
 import { MARKER } from "../../shared/fleet/marker.ts";
 import { CONFIG_MAPS, NODES } from "../../shared/kube/resources.ts";
 import { SWEEP } from "../../shared/runtime/hint.ts";
 import { addNode, assertConverged, cidrsOf, converged, join, readLedger, removeNode } from "../support/ipam.ts";
 import { dumpTable, restoreTable, wipeTable } from "../support/table.ts";
 import { useWorld } from "../support/use-world.ts";
-import { gate, until } from "../support/wait.ts";
 
 const world = useWorld(["east", "west"]);
 

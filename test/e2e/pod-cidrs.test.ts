@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { json, refusal } from "../../infra/local/call.ts";
+import { kubeStatus } from "../../infra/testing/api-proxy.ts";
 import { NODES, SERVICE_CIDRS } from "../../shared/kube/resources.ts";
 import {
   addNode,
@@ -12,7 +13,6 @@ import {
   reasonsOf,
   removeNode,
 } from "../support/ipam.ts";
-import { kubeStatus } from "../support/kube-proxy.ts";
 import { seeded } from "../support/random.ts";
 import { useWorld } from "../support/use-world.ts";
 

@@ -3,11 +3,13 @@ import { CreateTagsCommand } from "@aws-sdk/client-ec2";
 import pMap from "p-map";
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
 import { parse } from "yaml";
+import { CLUSTER_CIDRS, POOL_FINALIZER } from "../../functions/pod-cidrs/pools.ts";
+import { kubeStatus } from "../../infra/testing/api-proxy.ts";
+import { follow } from "../../infra/testing/follow.ts";
+import { gate, until } from "../../infra/testing/wait.ts";
 import { remove } from "../../shared/aws/item.ts";
-import { CLUSTER_CIDRS, POOL_FINALIZER } from "../../shared/ipam/cluster-cidr.ts";
 import { NODES } from "../../shared/kube/resources.ts";
 import { ec2Error, startEc2 } from "../support/ec2.ts";
-import { follow } from "../support/follow.ts";
 import {
   addNode,
   cidrsOf,
@@ -19,10 +21,8 @@ import {
   reasonsOf,
   removeNode,
 } from "../support/ipam.ts";
-import { kubeStatus } from "../support/kube-proxy.ts";
 import { seeded } from "../support/random.ts";
 import { useWorld } from "../support/use-world.ts";
-import { gate, until } from "../support/wait.ts";
 
 const world = useWorld(["east", "west"], { shared: true });
 const example = parse(readFileSync("docs/examples/pools.outboard.yaml", "utf8"));

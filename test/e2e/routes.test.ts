@@ -2,15 +2,15 @@ import { readFileSync } from "node:fs";
 import * as sdk from "@aws-sdk/client-ec2";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
+import { recordsOfCluster, routeKey } from "../../functions/routes/records.ts";
+import { runCli } from "../../infra/testing/deployed.ts";
+import { gate, until } from "../../infra/testing/wait.ts";
 import { put } from "../../shared/aws/item.ts";
 import { NODES } from "../../shared/kube/resources.ts";
-import { recordsOfCluster, routeKey } from "../../shared/routes/records.ts";
 import { timestamp } from "../../shared/time.ts";
-import { runCli } from "../support/deployed.ts";
 import { ec2Error, startEc2, throttled } from "../support/ec2.ts";
 import { addNode, cidrsOf, readLedger, removeNode } from "../support/ipam.ts";
 import { useWorld } from "../support/use-world.ts";
-import { gate, until } from "../support/wait.ts";
 
 const world = useWorld(["east", "west", "south"], { shared: true });
 const ROUTED = "False RouteCreated";

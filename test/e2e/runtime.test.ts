@@ -1,10 +1,10 @@
 import { PutItemCommand } from "@aws-sdk/client-dynamodb";
 import { beforeAll, beforeEach, expect, test } from "vitest";
 import { json } from "../../infra/local/call.ts";
+import { kubeStatus } from "../../infra/testing/api-proxy.ts";
+import { MAX_ATTEMPTS } from "../../shared/controller/outcome.ts";
 import { envelope } from "../../shared/runtime/hint.ts";
-import { MAX_ATTEMPTS } from "../../shared/runtime/outcome.ts";
 import { addNode, cidrsOf, join, readLedger } from "../support/ipam.ts";
-import { kubeStatus } from "../support/kube-proxy.ts";
 import { dumpTable, wipeTable } from "../support/table.ts";
 import { useWorld } from "../support/use-world.ts";
 

@@ -3,10 +3,10 @@ import { beforeAll, beforeEach, expect, test } from "vitest";
 import { install } from "../../infra/cluster/install.ts";
 import { json } from "../../infra/local/call.ts";
 import { LocalFunction } from "../../infra/local/function.ts";
+import { kubeStatus } from "../../infra/testing/api-proxy.ts";
 import { LEASE_KEY } from "../../shared/fleet/lease.ts";
 import { NODES } from "../../shared/kube/resources.ts";
 import { addNode, addNodes, cidrsOf, converged, join, names, removeNode } from "../support/ipam.ts";
-import { kubeStatus } from "../support/kube-proxy.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const world = useWorld(["east"], { shared: true });

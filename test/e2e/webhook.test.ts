@@ -6,11 +6,11 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { WEBHOOK, WEBHOOKS } from "../../infra/cluster/webhook.ts";
 import { refusal } from "../../infra/local/call.ts";
 import { listen } from "../../infra/local/processes.ts";
+import { until } from "../../infra/testing/wait.ts";
 import { NODES } from "../../shared/kube/resources.ts";
 import { Shop } from "../support/balancer.ts";
 import { addNode, cidrsOf, converged, join, removeNode } from "../support/ipam.ts";
 import { useWorld } from "../support/use-world.ts";
-import { until } from "../support/wait.ts";
 
 const world = useWorld(["east", "west"], { shared: true });
 let [deployed, east, server, path] = [];

@@ -1,7 +1,8 @@
 // Watches the API servers throughout a run. It knows nothing of the product, only what the driver did.
+
+import type { Cluster } from "../../infra/testing/cluster.ts";
+import { follow } from "../../infra/testing/follow.ts";
 import { NODES } from "../../shared/kube/resources.ts";
-import type { Cluster } from "../support/cluster.ts";
-import { follow } from "../support/follow.ts";
 import { interval } from "../support/ipam.ts";
 
 export class Checker {

@@ -1,8 +1,8 @@
 // The load of a fault run. Each kind has a step, and says what must hold once the faults have stopped.
 import assert from "node:assert/strict";
 import pMap from "p-map";
+import { entryKey } from "../../functions/node-cache/entry.ts";
 import { NODES } from "../../shared/kube/resources.ts";
-import { entryKey } from "../../shared/node-cache/entry.ts";
 import { pause } from "../../shared/time.ts";
 import { Shop } from "../support/balancer.ts";
 import { ec2Events } from "../support/ec2.ts";

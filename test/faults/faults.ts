@@ -1,10 +1,10 @@
 // Everything that can go wrong between two calls, drawn from a seed.
 import { json, refusal } from "../../infra/local/call.ts";
+import { kubeStatus } from "../../infra/testing/api-proxy.ts";
+import type { Cluster } from "../../infra/testing/cluster.ts";
+import type { Deployed } from "../../infra/testing/deployed.ts";
 import { LEASE_KEY } from "../../shared/fleet/lease.ts";
 import { pause } from "../../shared/time.ts";
-import type { Cluster } from "../support/cluster.ts";
-import type { Deployed } from "../support/deployed.ts";
-import { kubeStatus } from "../support/kube-proxy.ts";
 
 const WRITES = ["PutItem", "DeleteItem", "TransactWriteItems"];
 

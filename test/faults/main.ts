@@ -1,9 +1,9 @@
 // npm run soak [-- --seeds 20 --allocations 2500 | --seed N]
 import { parseArgs } from "node:util";
-import { table } from "../../cli/output.ts";
+import { OFFLINE_ENV } from "../../infra/testing/offline.ts";
+import { World } from "../../infra/testing/world.ts";
+import { table } from "../../shared/terminal.ts";
 import { startEc2 } from "../support/ec2.ts";
-import { OFFLINE_ENV } from "../support/offline.ts";
-import { World } from "../support/world.ts";
 import { CLUSTERS, faultRun } from "./run.ts";
 
 Object.assign(process.env, OFFLINE_ENV);

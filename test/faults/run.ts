@@ -1,12 +1,12 @@
 // One seeded fault run. The seed fixes every choice, but not the interleaving, so a failure may take a few tries to repeat.
 import assert from "node:assert/strict";
-import { CLUSTER_CIDRS } from "../../shared/ipam/cluster-cidr.ts";
+import { CLUSTER_CIDRS } from "../../functions/pod-cidrs/pools.ts";
+import type { World } from "../../infra/testing/world.ts";
 import { pause } from "../../shared/time.ts";
 import type { TestEc2 } from "../support/ec2.ts";
 import { assertConverged } from "../support/ipam.ts";
 import { seeded } from "../support/random.ts";
 import { wipeTable } from "../support/table.ts";
-import type { World } from "../support/world.ts";
 import { Checker } from "./checker.ts";
 import { balancers, ec2Nodes, plainNodes, slices } from "./churn.ts";
 import { Faults } from "./faults.ts";

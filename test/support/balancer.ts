@@ -3,9 +3,9 @@ import { parseAllDocuments } from "yaml";
 import { BALANCERS, PODS } from "../../functions/balancer/api.ts";
 import { resourceOf } from "../../infra/cluster/manifests.ts";
 import { packagePath } from "../../infra/root.ts";
+import type { Cluster } from "../../infra/testing/cluster.ts";
 import { NAMESPACES } from "../../shared/kube/resources.ts";
 import { timestamp } from "../../shared/time.ts";
-import type { Cluster } from "./cluster.ts";
 
 const API_VERSIONS = {
   Balancer: BALANCERS.apiVersion,

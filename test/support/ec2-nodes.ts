@@ -2,11 +2,11 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { text } from "node:stream/consumers";
+import type { Cluster } from "../../infra/testing/cluster.ts";
+import type { Deployed } from "../../infra/testing/deployed.ts";
 import { UNINITIALIZED_TAINT } from "../../shared/kube/nodes.ts";
 import { NODES } from "../../shared/kube/resources.ts";
 import { timestamp } from "../../shared/time.ts";
-import type { Cluster } from "./cluster.ts";
-import type { Deployed } from "./deployed.ts";
 
 export const UNINITIALIZED = { key: UNINITIALIZED_TAINT, value: "true", effect: "NoSchedule" };
 export const SHUTDOWN = "node.cloudprovider.kubernetes.io/shutdown";

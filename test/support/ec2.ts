@@ -12,8 +12,8 @@ import {
 } from "@aws-sdk/client-ec2";
 import { AssumeRoleCommand, STSClient } from "@aws-sdk/client-sts";
 import { request } from "undici";
+import { MOTO_ACCOUNT, startMoto } from "../../infra/testing/moto.ts";
 import { AUTO_SCALING_TERMINATION, SPOT_INTERRUPTION, STATE_CHANGE } from "../../shared/ec2/events.ts";
-import { MOTO_ACCOUNT, startMoto } from "./moto.ts";
 
 const REGION = "us-east-1";
 const credentials = { accessKeyId: "local", secretAccessKey: "local" };

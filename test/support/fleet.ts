@@ -1,4 +1,4 @@
-import { parseConfig } from "../../shared/config/load.ts";
+import { parseConfig } from "../../infra/config.ts";
 
 /** A configuration that uses everything, with a role in an account of its own for each cluster but the first. */
 export function fleetOf(size: number) {

@@ -2,11 +2,11 @@
 import assert from "node:assert/strict";
 import ipaddr from "ipaddr.js";
 import pMap from "p-map";
+import type { Cluster } from "../../infra/testing/cluster.ts";
+import { until } from "../../infra/testing/wait.ts";
 import type { Table } from "../../shared/aws/table.ts";
 import { NODES } from "../../shared/kube/resources.ts";
 import { pause } from "../../shared/time.ts";
-import type { Cluster } from "./cluster.ts";
-import { until } from "./wait.ts";
 
 /** A half-open interval of one number line, on which IPv6 follows IPv4. */
 export function interval(cidr: string): [bigint, bigint] {

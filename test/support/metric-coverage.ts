@@ -1,16 +1,16 @@
 // Fails a full run unless its tests saw every metric on a widget or alarm, and saw every alarm's threshold crossed.
 import { appendFileSync, existsSync, globSync, readFileSync, rmSync } from "node:fs";
-import { CONTROLLERS } from "../../infra/controllers.ts";
+import { controllersOf } from "../../infra/controllers/registry.ts";
+import type { Sample } from "../../infra/testing/emf.ts";
 import { runtimeAlarms, runtimePanels, watcherPanels } from "../../shared/telemetry/catalog.ts";
 import { DEPLOYMENT_DIMENSION, NAMESPACE } from "../../shared/telemetry/metric.ts";
-import type { Sample } from "./emf.ts";
 
 export const signature = (namespace: string, name: string, dimensions: string[]) =>
   `${namespace} ${name} [${dimensions.toSorted()}]`;
 const signatureOf = ({ name, dimensions }) => signature(NAMESPACE, name, [DEPLOYMENT_DIMENSION, ...dimensions]);
 
-const ALARMS = [...runtimeAlarms, ...CONTROLLERS.flatMap(({ alarms }) => alarms)];
-const PANELS = [...watcherPanels, ...runtimePanels, ...CONTROLLERS.flatMap(({ dashboard }) => dashboard)];
+const ALARMS = [...runtimeAlarms, ...controllersOf({}).map(({ controller }) => controller).flatMap(({ alarms }) => alarms)];
+const PANELS = [...watcherPanels, ...runtimePanels, ...controllersOf({}).map(({ controller }) => controller).flatMap(({ dashboard }) => dashboard)];
 export const DECLARED = new Set(
   [...PANELS.flatMap(({ series }) => series.map(([metric]) => metric)), ...ALARMS.map(({ metric }) => metric)].map(
     signatureOf,

@@ -2,9 +2,9 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { findRunning } from "../../infra/local/running.ts";
 import { packagePath } from "../../infra/root.ts";
+import { OFFLINE_ENV } from "../../infra/testing/offline.ts";
+import { until } from "../../infra/testing/wait.ts";
 import { Table } from "../../shared/aws/table.ts";
-import { OFFLINE_ENV } from "./offline.ts";
-import { until } from "./wait.ts";
 
 /** Starts the real command, and resolves once it says that it is ready. */
 export async function startLocal(file: string, args: string[] = [], script = packagePath("cli/main.ts")) {

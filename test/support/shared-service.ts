@@ -1,9 +1,9 @@
 import { ScanCommand } from "@aws-sdk/client-dynamodb";
 import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "../../functions/multi-cluster-service/resources.ts";
+import { until } from "../../infra/testing/wait.ts";
+import type { World } from "../../infra/testing/world.ts";
 import { isAlreadyExists } from "../../shared/kube/errors.ts";
 import { NAMESPACES, NODES, resource } from "../../shared/kube/resources.ts";
-import { until } from "./wait.ts";
-import type { World } from "./world.ts";
 
 export const DISPATCHER = "endpointslice-dispatch-controller.karmada.io";
 export const PODS = resource("v1", "Pod", "pods");

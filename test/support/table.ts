@@ -1,6 +1,6 @@
 import { DeleteItemCommand, PutItemCommand, paginateScan } from "@aws-sdk/client-dynamodb";
 import pMap from "p-map";
-import type { World } from "./world.ts";
+import type { World } from "../../infra/testing/world.ts";
 
 const TableName = "outboard";
 

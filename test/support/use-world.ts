@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { afterAll, afterEach, beforeAll } from "vitest";
-import { World } from "./world.ts";
+import { World } from "../../infra/testing/index.ts";
+import { recordSamples } from "./metric-coverage.ts";
 
 /**
  * One world for a test file, reset after each test. With `shared` it is reset only at the end, so that one
@@ -8,7 +9,10 @@ import { World } from "./world.ts";
  */
 export function useWorld(clusters: string[], { shared = false } = {}) {
   const world = new World();
-  const reset = async () => assert.deepEqual((await world.reset()).problems, []);
+  const reset = async () => {
+    recordSamples(world.deployments.flatMap(({ samples }) => samples));
+    assert.deepEqual((await world.reset()).problems, []);
+  };
   beforeAll(() => world.start(clusters));
   if (!shared) afterEach(reset);
   afterAll(() => (shared ? reset() : Promise.resolve()).finally(() => world.stop()));

@@ -7,8 +7,8 @@ import { createServer as createHttpsServer, request } from "node:https";
 import { connect, createServer as createTcpServer } from "node:net";
 import { join } from "node:path";
 import { listen } from "../../infra/local/processes.ts";
+import type { Cluster } from "../../infra/testing/cluster.ts";
 import { motoServer } from "../../infra/toolchain/tools.mjs";
-import type { Cluster } from "./cluster.ts";
 
 /** Each of these servers listens on loopback and leads only to the one cluster, whatever a client asks for. */
 export class WaysIn {

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
+import { until } from "../../../infra/testing/wait.ts";
 import { example, Shop, WORKLOAD_CONTROLLERS } from "../../support/balancer.ts";
-import { until } from "../../support/wait.ts";
 import type { Scene } from "../scene.ts";
 
 const TIMEOUT_SECONDS = 4;

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
+import { until } from "../../../infra/testing/wait.ts";
 import { PODS, SharedService } from "../../support/shared-service.ts";
-import { until } from "../../support/wait.ts";
 import type { Scene } from "../scene.ts";
 
 const scene: Scene = {

@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
-import { table } from "../../../cli/output.ts";
+import { until } from "../../../infra/testing/wait.ts";
+import { table } from "../../../shared/terminal.ts";
 import { ec2Events, startEc2 } from "../../support/ec2.ts";
 import { nodesOf, noticesOf, SHUTDOWN, UNINITIALIZED } from "../../support/ec2-nodes.ts";
-import { until } from "../../support/wait.ts";
 import type { Scene } from "../scene.ts";
 
 let ec2;

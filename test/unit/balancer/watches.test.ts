@@ -1,6 +1,6 @@
 import { beforeEach, describe, expect, test } from "vitest";
 import { watchesOf } from "../../../functions/balancer/watches.ts";
-import { Filter } from "../../../functions/watcher/filter.ts";
+import { Filter } from "../../../shared/watcher/filter.ts";
 
 const ROLLOUTS = { apiVersion: "example.com/v1", kind: "Rollout", plural: "rollouts" };
 const deployment = (name) => ({ apiVersion: "apps/v1", kind: "Deployment", name });

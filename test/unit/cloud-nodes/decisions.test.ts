@@ -1,10 +1,9 @@
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { nodeWatch } from "../../../functions/cloud-nodes/controller.ts";
-import { judgeAbsence } from "../../../functions/cloud-nodes/grace.ts";
 import { provesPlace } from "../../../functions/cloud-nodes/lookup.ts";
-import { planFor } from "../../../functions/cloud-nodes/plan.ts";
-import { parseConfig } from "../../../shared/config/load.ts";
+import { judgeAbsence, planFor } from "../../../functions/cloud-nodes/plan.ts";
+import { parseConfig } from "../../../infra/config.ts";
 import { changesBetween, sighting } from "../../../shared/runtime/changes.ts";
 
 const WAITING = { key: "node.cloudprovider.kubernetes.io/uninitialized", effect: "NoExecute" };

@@ -3,8 +3,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import { parse, stringify } from "yaml";
-import { loadConfig } from "../../../shared/config/load.ts";
-import { runCli } from "../../support/deployed.ts";
+import { loadConfig } from "../../../infra/config.ts";
+import { runCli } from "../../../infra/testing/deployed.ts";
 
 const dir = mkdtempSync(join(tmpdir(), "outboard-config-"));
 const file = join(dir, "outboard.yaml");

@@ -1,8 +1,8 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { z } from "zod";
+import { loadConfig } from "../../../infra/config.ts";
 import { packagePath } from "../../../infra/root.ts";
-import { loadConfig } from "../../../shared/config/load.ts";
 import { configSchema } from "../../../shared/config/schema.ts";
 
 // The loader also takes a bare key for a mapping, a joined string for a list, and quoted numbers and flags.

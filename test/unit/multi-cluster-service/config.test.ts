@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { multiClusterService } from "../../../functions/multi-cluster-service/controller.ts";
 import { overlappingRanges } from "../../../functions/multi-cluster-service/overlap.ts";
-import { loadConfig } from "../../../shared/config/load.ts";
+import { loadConfig } from "../../../infra/config.ts";
 import { configSchema } from "../../../shared/config/schema.ts";
 
 const clusters = [{ name: "east" }, { name: "west" }, { name: "lab" }];

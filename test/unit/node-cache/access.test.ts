@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
 import { cloudNodes } from "../../../functions/cloud-nodes/controller.ts";
 import { nodeCache } from "../../../functions/node-cache/controller.ts";
+import { loadConfig } from "../../../infra/config.ts";
 import { packagePath } from "../../../infra/root.ts";
-import { loadConfig } from "../../../shared/config/load.ts";
 
 const config = loadConfig(packagePath("docs/examples/nodes.outboard.yaml"));
 

@@ -1,10 +1,10 @@
 import { expect, test } from "vitest";
 import { nodeWatch, routes } from "../../../functions/routes/controller.ts";
 import { decide } from "../../../functions/routes/decide.ts";
+import { judge, reasonToKeep } from "../../../functions/routes/ranges.ts";
+import { nextTurn } from "../../../functions/routes/rate-limit.ts";
+import { parseTable } from "../../../functions/routes/tables.ts";
 import { configSchema } from "../../../shared/config/schema.ts";
-import { nextTurn } from "../../../shared/routes/pace.ts";
-import { judge, reasonToKeep } from "../../../shared/routes/ranges.ts";
-import { parseTable } from "../../../shared/routes/tables.ts";
 
 const instance = (Name) => ({
   InstanceId: "i-new",

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
+import { again, failed, MAX_ATTEMPTS, MAX_WAITS, nextStep } from "../../../shared/controller/outcome.ts";
 import { Waiting } from "../../../shared/errors.ts";
-import { again, failed, MAX_ATTEMPTS, MAX_WAITS, nextStep } from "../../../shared/runtime/outcome.ts";
 import { mergeHints } from "../../../shared/runtime/work.ts";
 
 function chain(outcome) {

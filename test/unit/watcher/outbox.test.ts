@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { MAX_PENDING, Outbox } from "../../../functions/watcher/outbox.ts";
+import { MAX_PENDING, Outbox } from "../../../shared/watcher/outbox.ts";
 
 /** An outbox whose every publish waits for the test. */
 function slowBus() {

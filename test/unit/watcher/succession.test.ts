@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { isRelieved, LEASE_MS, succeed } from "../../../functions/watcher/succession.ts";
+import { isRelieved, LEASE_MS, succeed } from "../../../shared/watcher/succession.ts";
 
 const held = {
   holder: "old",

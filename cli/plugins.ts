@@ -1,0 +1,87 @@
+// What controllers add to the CLI.
+import { extname } from "node:path";
+import { loadModule } from "../infra/controllers/module.ts";
+import { blame, controllersOf, fileOf, type Registered } from "../infra/controllers/registry.ts";
+import type { Config } from "../shared/config/schema.ts";
+import type { Cli, CliContext, Options, Report } from "../shared/controller/cli.ts";
+import { messageOf } from "../shared/errors.ts";
+import { type Whereabouts, whereaboutsKey } from "../shared/fleet/address.ts";
+import { pinKey } from "../shared/fleet/pin.ts";
+import { kebab } from "../shared/names.ts";
+import { FLEET } from "../shared/runtime/hint.ts";
+import { State } from "../shared/runtime/state.ts";
+import { warn } from "../shared/terminal.ts";
+import { regionOf, type Target } from "./target.ts";
+
+export interface Plugin extends Cli {
+  controller: string;
+}
+
+const loaded = new Map<string, Promise<Plugin>>();
+
+export function pluginsOf(config: Pick<Config, "controllers">): Promise<Plugin[]> {
+  return Promise.all(
+    controllersOf(config).flatMap((registered) => {
+      const { file, controller } = registered;
+      if (controller.cli && !loaded.has(file)) loaded.set(file, load(registered, controller.cli));
+      return loaded.get(file) ?? [];
+    }),
+  );
+}
+
+async function load(registered: Registered, path: string): Promise<Plugin> {
+  const controller = registered.controller.name;
+  // An installed package has the built-in ones compiled, like this file.
+  const ours = `../functions/${kebab(controller)}/${path.replace(/\.ts$/, extname(import.meta.filename))}`;
+  const cli: unknown = registered.builtIn
+    ? (await import(ours)).default
+    : loadModule(fileOf(registered, path)).exported;
+  if (typeof cli !== "object" || cli === null)
+    throw blame(registered, `the default export of ${path} must be defineCli({ ... })`);
+  return { ...cli, controller };
+}
+
+export function contextFor({ config, table, aws, credentials }: Target, { controller }: Plugin): CliContext {
+  return {
+    config,
+    table,
+    aws,
+    state: (cluster = FLEET) => new State(table, controller, cluster),
+    async whereIs(cluster) {
+      const known =
+        config.clusters.find(({ name }) => name === cluster) ?? (await table.get<Whereabouts>(whereaboutsKey(cluster)));
+      return { region: known?.region ?? (await regionOf(aws)), roleArn: known?.roleArn };
+    },
+    isConnected: async (cluster) => (await credentials.read(cluster)).state !== "disconnected",
+    isKnown: async (cluster) => (await table.get(pinKey(cluster))) !== undefined,
+  };
+}
+
+/** Asks each controller, and joins the answers. */
+export async function fromEach<T>(
+  target: Target,
+  ask: (plugin: Plugin, context: CliContext) => Promise<T[]> | undefined,
+): Promise<T[]> {
+  const plugins = await pluginsOf(target.file);
+  return (await Promise.all(plugins.map((plugin) => ask(plugin, contextFor(target, plugin)) ?? []))).flat();
+}
+
+/** A command's report, with the sections that controllers add to it. One that fails is left out. */
+export async function withSections(target: Target, command: string, options: Options, report: Report): Promise<Report> {
+  const sections = await fromEach(target, async ({ sections, controller }, context) => {
+    try {
+      return sections && Object.hasOwn(sections, command)
+        ? [(await sections[command]?.(context, options)) ?? []].flat()
+        : [];
+    } catch (error) {
+      warn(`${controller} could not add its part: ${messageOf(error)}`);
+      process.exitCode = 1;
+      return [];
+    }
+  });
+  const text = [report, ...sections]
+    .map((each) => each.text)
+    .filter(Boolean)
+    .join("\n\n");
+  return { data: Object.assign(report.data, ...sections.map(({ data }) => data)), text };
+}

@@ -1,0 +1,78 @@
+import {
+  type CliContext,
+  clusterNamed,
+  defineCli,
+  type Options,
+  table,
+  timestamp,
+  UsageError,
+  warn,
+} from "../../shared/sdk.ts";
+import { type Entry, entriesOf } from "./entry.ts";
+
+type Row = ReturnType<typeof rowOf>;
+
+export default defineCli({
+  commands: [
+    {
+      name: "nodes",
+      description: "show the node cache, and termination notices that are still owed",
+      options: [
+        ["--cluster <name>", "only this cluster"],
+        ["--all", "also Nodes that were deleted within the last hour"],
+      ],
+      async run(context, options) {
+        const rows = await read(context, options);
+        return { data: rows, text: render(rows) };
+      },
+    },
+  ],
+});
+
+async function read({ config, table }: CliContext, { cluster, all }: Options): Promise<Row[]> {
+  const clusters = (cluster ? [clusterNamed(config, String(cluster))] : config.clusters).filter(
+    ({ nodeCache }) => nodeCache,
+  );
+  if (clusters.length === 0) {
+    throw new UsageError(
+      `${cluster ? `cluster ${cluster} has no` : "no cluster has a"} node cache; add the key nodeCache`,
+    );
+  }
+  const rows = await Promise.all(
+    clusters.map(async ({ name }) => {
+      const entries = await table.query<Entry>(entriesOf(name), "", (error) => warn(error.message));
+      const shown = entries.filter(({ gone, notices }) => all || gone === undefined || notices.length > 0);
+      return shown.map((entry) => rowOf(name, entry));
+    }),
+  );
+  return rows.flat();
+}
+
+function rowOf(cluster: string, entry: Entry) {
+  const time = (ms: number | undefined) => (ms === undefined ? null : timestamp(ms));
+  return {
+    cluster,
+    node: entry.name,
+    uid: entry.uid,
+    instanceId: entry.instanceId ?? null,
+    ip: entry.ip ?? null,
+    dynakube: entry.dynakube ?? null,
+    seen: time(entry.seen),
+    marked: time(entry.marked),
+    reason: entry.reason ?? null,
+    deleted: time(entry.gone),
+    undelivered: [...new Set(entry.notices.flatMap(({ owedTo }) => owedTo))],
+  };
+}
+
+function render(rows: Row[]): string {
+  if (rows.length === 0) return "The cache holds no Nodes.";
+  const cells = (row: Row) => [
+    row.cluster,
+    row.deleted ? `${row.node} (deleted)` : row.node,
+    ...[row.instanceId, row.ip, row.dynakube, row.seen, row.marked, row.reason].map((cell) => cell ?? undefined),
+    row.undelivered.join(",") || undefined,
+  ];
+  const header = ["CLUSTER", "NODE", "INSTANCE", "IP", "DYNAKUBE", "SEEN", "MARKED", "REASON", "UNDELIVERED"];
+  return table(header, rows.map(cells));
+}

@@ -1,0 +1,51 @@
+import { type CliContext, clusterNamed, defineCli, liftFinalizer, type Options, table } from "../../../shared/sdk.ts";
+import { CLUSTER_CIDRS, POOL_FINALIZER } from "../pools.ts";
+import { suggestSettings } from "./discover.ts";
+import { checkLedger, checkNetworks } from "./doctor.ts";
+import { readNetworks, renderRanges } from "./networks.ts";
+import { isCarriedOn, releaseSteps } from "./release.ts";
+
+async function cidrs(context: CliContext, { cluster, summary }: Options) {
+  const all = await readNetworks(context);
+  // A removed cluster is no longer configured, but may still have claims or routes.
+  if (
+    typeof cluster === "string" &&
+    !all.some(({ orphans }) => Object.hasOwn(orphans, cluster)) &&
+    !(await context.isKnown(cluster))
+  ) {
+    clusterNamed(context.config, cluster);
+  }
+  const isChosen = (block: { cluster: string }) => !summary && (cluster ?? block.cluster) === block.cluster;
+  const networks = all.map((network) => ({ ...network, blocks: network.blocks.filter(isChosen) }));
+  const rows = networks.flatMap(({ blocks }) =>
+    blocks.map(({ cidrs, cluster, node, pool }) => [cidrs.join(","), cluster, node, pool]),
+  );
+  const blocks = rows.length > 0 ? [table(["CIDRS", "CLUSTER", "NODE", "POOL"], rows)] : [];
+  return { data: { networks }, text: [renderRanges(networks), ...blocks].join("\n\n") };
+}
+
+async function status(context: CliContext) {
+  const networks = (await readNetworks(context)).map(({ blocks: _, ...network }) => network);
+  return { data: { networks }, text: networks.length > 0 ? renderRanges(networks) : "" };
+}
+
+export default defineCli({
+  commands: [
+    {
+      name: "cidrs",
+      description: "show how full each range is, who holds which block, and its routes",
+      options: [
+        ["--cluster <name>", "only this cluster's blocks and routes"],
+        ["--summary", "leave out the blocks and the single routes"],
+      ],
+      run: cidrs,
+    },
+  ],
+  sections: { status },
+  init: suggestSettings,
+  doctor: checkNetworks,
+  doctorCluster: checkLedger,
+  disconnect: async (_context, _cluster, kube) => [await liftFinalizer(kube, CLUSTER_CIDRS, POOL_FINALIZER)],
+  release: releaseSteps,
+  isCarriedOn,
+});

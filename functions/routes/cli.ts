@@ -1,0 +1,105 @@
+import {
+  type CliContext,
+  compareCidrs,
+  defineCli,
+  Ec2,
+  instancesById,
+  type Options,
+  parseCidr,
+  plural,
+  some,
+  table,
+  warn,
+} from "../../shared/sdk.ts";
+import { NETWORKS } from "../pod-cidrs/public.ts";
+import { podRangesOf } from "./ranges.ts";
+import { readRecords, recordsOfCluster, routingNetworkOf } from "./records.ts";
+import { removeRoutesOfCluster } from "./removal.ts";
+import { settingsOf } from "./settings.ts";
+
+type Route = Awaited<ReturnType<typeof readRoutes>>[number];
+
+/** From the records, not from EC2. */
+async function readRoutes({ table, config }: CliContext) {
+  const stored = (await table.query<object>(NETWORKS)).map(({ sk }) => sk);
+  const names = new Set([...stored, ...config.clusters.filter(settingsOf).map(routingNetworkOf)]);
+  const records = await Promise.all([...names].map((name) => readRecords(table, name)));
+  return records
+    .flatMap(({ routes }) => routes)
+    .sort((a, b) => compareCidrs(parseCidr(a.cidr), parseCidr(b.cidr)) || a.tableId.localeCompare(b.tableId))
+    .map(({ cidr, tableId, cluster, node, instanceId, state }) => ({
+      cidr,
+      tableId,
+      cluster,
+      node,
+      instanceId,
+      state,
+    }));
+}
+
+function tally(routes: Route[]) {
+  const byTable = [...Map.groupBy(routes, ({ tableId }) => tableId)].sort(([a], [b]) => a.localeCompare(b));
+  return byTable.map(([tableId, own]) => {
+    const created = own.filter(({ state }) => state === "created");
+    const ipv6 = created.filter(({ cidr }) => cidr.includes(":")).length;
+    return { tableId, ipv4: created.length - ipv6, ipv6, pending: own.length - created.length };
+  });
+}
+
+function rowsOf(routes: Route[]) {
+  const alike = Map.groupBy(routes, ({ cidr, cluster, node, instanceId }) => [cidr, cluster, node, instanceId].join());
+  return [...alike.values()].flatMap((group) => {
+    const tables = group.map(({ tableId, state }) => (state === "pending" ? `${tableId} (pending)` : tableId));
+    return group
+      .slice(0, 1)
+      .map(({ cidr, cluster, node, instanceId }) => [cidr, cluster, node, instanceId, tables.join(", ")]);
+  });
+}
+
+async function cidrs(context: CliContext, { cluster, summary }: Options) {
+  const chosen = (await readRoutes(context)).filter((route) => (cluster ?? route.cluster) === route.cluster);
+  const [routeTables, routes] = [tally(chosen), summary ? [] : chosen];
+  const section: (...args: Parameters<typeof table>) => string[] = (header, rows) =>
+    rows.length > 0 ? [table(header, rows)] : [];
+  const sections = [
+    ...section(["ROUTE TABLE", "IPV4", "IPV6", "PENDING"], routeTables.map(Object.values)),
+    ...section(["ROUTE", "CLUSTER", "NODE", "INSTANCE", "TABLES"], rowsOf(routes)),
+  ];
+  return { data: { routeTables, routes }, text: sections.join("\n\n") };
+}
+
+async function ec2Of(context: CliContext, cluster: string): Promise<Ec2> {
+  const { region, roleArn } = await context.whereIs(cluster);
+  return new Ec2(region, roleArn);
+}
+
+export default defineCli({
+  sections: { cidrs },
+
+  /** An API server can be down while its Nodes run on. The instances that have routes can be asked after. */
+  async signsOfLife(context, cluster) {
+    const { routes } = await recordsOfCluster(context.table, cluster);
+    const refs = [...new Set(routes.map(({ instanceId }) => instanceId))].filter(Boolean).map((id) => ({ id }));
+    if (refs.length === 0) return [];
+    const instances = await instancesById(await ec2Of(context, cluster), refs);
+    const running = refs.map(({ id }) => id).filter((id) => instances.get(id)?.State?.Name === "running");
+    const detail = running.length > 0 ? `EC2 still runs ${some(running)}` : "EC2 runs none of its routed instances";
+    return [{ answered: running.length > 0, detail }];
+  },
+
+  isCarriedOn: async ({ table }, cluster) => (await recordsOfCluster(table, cluster)).routes.length === 0,
+
+  async release(context, cluster) {
+    const { table, config } = context;
+    const { routes, checks } = await recordsOfCluster(table, cluster);
+    if (routes.length + checks.length === 0) return [];
+    const ec2 = await ec2Of(context, cluster);
+    const configured = config.clusters.find(({ name }) => name === cluster);
+    const run = async () => {
+      for (const kept of await removeRoutesOfCluster(table, ec2, cluster, configured && podRangesOf(configured)))
+        warn(kept);
+    };
+    const account = ec2.account === "own" ? "" : ` of account ${ec2.account}`;
+    return [{ what: `delete ${plural(routes.length, "route")} in ${ec2.region}${account}`, run }];
+  },
+});

@@ -1,0 +1,22 @@
+import { type ClusterConfig, fields, type WithDryRun } from "../../shared/sdk.ts";
+
+const { cidr, distinct, list, optional, section, text, withDefault } = fields;
+
+const routeTableId = text("the id of a route table, such as rtb-0123456789abcdef0", /^rtb-[0-9a-f]{8,17}$/);
+
+export const settings = section({
+  routeTableIds: withDefault(list(routeTableId).check(distinct("a table")), []),
+  clusterId: optional(text("the id in the cluster's EC2 tags")),
+  /** Pod ranges besides those of `podCidrs` and its pools. */
+  clusterCidrs: withDefault(list(cidr()), []),
+});
+
+export type Settings = WithDryRun<fields.Output<typeof settings>>;
+
+export const settingsOf = (cluster: ClusterConfig) => cluster.routes as Settings | undefined;
+
+/** The id in the EC2 tags of the cluster's route tables. It defaults to that of its instances. */
+export function clusterIdOf(cluster: ClusterConfig): string {
+  const ofInstances = cluster.cloudNodes as Pick<Settings, "clusterId"> | undefined;
+  return settingsOf(cluster)?.clusterId ?? ofInstances?.clusterId ?? cluster.name;
+}

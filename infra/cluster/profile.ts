@@ -1,0 +1,98 @@
+// What runs in each cluster and what it needs there, derived from the controllers' declarations.
+import { deployedForm } from "../../shared/config/drift.ts";
+import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
+import {
+  allow,
+  type Enabled,
+  enabledIn,
+  HEALTH_CONTROLLER,
+  listFor,
+  type RbacRule,
+} from "../../shared/controller/definition.ts";
+import { type Watch, watchesOf } from "../../shared/controller/watch.ts";
+import type { Description, Profile } from "../../shared/fleet/description.ts";
+import { MARKER, SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
+import { CONFIG_MAPS, EVENTS, NAMESPACES } from "../../shared/kube/resources.ts";
+import { WATCHER } from "../../shared/names.ts";
+import { rbacSchema, watchesSchema } from "../controllers/check.ts";
+import { checked, controllersOf, deployedControllers, type Registered } from "../controllers/registry.ts";
+import { crdsOf, ownCrd } from "./crds.ts";
+
+export type Running = Registered & { enabled: Enabled };
+
+/** Every identity checks that the cluster is the one that its name is pinned to, and is ours. */
+const VERIFY: RbacRule[] = [
+  { ...allow(NAMESPACES, ["get"]), resourceNames: [SYSTEM_NAMESPACE] },
+  { ...allow(CONFIG_MAPS, ["get"]), resourceNames: [MARKER.name], namespace: MARKER.namespace },
+];
+
+export function runningIn(cluster: ClusterConfig, config: Config): Running[] {
+  return controllersOf(config).flatMap((registered) => {
+    const enabled = enabledIn(registered.controller, cluster, config);
+    return enabled ? [{ ...registered, enabled }] : [];
+  });
+}
+
+export function watchesIn(running: Running): Watch[] {
+  const watches = () => watchesOf(running.controller, running.enabled);
+  return running.builtIn ? watches() : checked(running, "watches", watchesSchema, watches);
+}
+
+export function profileOf(cluster: ClusterConfig, config: Config): Profile {
+  const running = runningIn(cluster, config);
+  const watches = running.flatMap(watchesIn);
+  const rules = Object.fromEntries(
+    running.map((each) => [each.controller.name, merged([...VERIFY, ...rulesOf(each)])]),
+  );
+  if (watches.length > 0 && cluster.events !== "webhook") {
+    rules[WATCHER] = merged([...VERIFY, ...watches.map((watch) => reading(watch, ["list", "watch"]))]);
+  }
+  return {
+    controllers: running.map(({ controller, enabled }) => ({ name: controller.name, dryRun: enabled.settings.dryRun })),
+    rules,
+    reviewed: cluster.events === "watch" ? [] : [...new Set(watches.map(({ resource }) => resource.plural))],
+    crds: running.flatMap(crdsOf).map(({ metadata }) => metadata.name),
+  };
+}
+
+function reading({ resource, namespace }: Watch, verbs: string[]): RbacRule {
+  return { ...allow(resource, verbs), ...(namespace && { namespace }) };
+}
+
+function rulesOf(running: Running): RbacRule[] {
+  const { name, for: kind, owns = [], finalize, rbac } = running.controller;
+  if (name === HEALTH_CONTROLLER) return [];
+  const crd = ownCrd(running);
+  return [
+    allow(EVENTS, ["create", "get", "patch"]),
+    ...watchesIn(running).map((watch) => reading(watch, ["list"])),
+    ...(kind ? [allow(kind, finalize ? ["get", "patch"] : ["get"])] : []),
+    ...(kind && crd?.hasStatus ? [allow(kind, ["update"], "status")] : []),
+    ...owns.map((child) => allow(child, ["get", "create", "patch", "delete"])),
+    ...checked(running, "rbac", rbacSchema, () => listFor(rbac, running.enabled)),
+  ];
+}
+
+function merged(rules: RbacRule[]): RbacRule[] {
+  const byTarget = new Map<string, RbacRule>();
+  for (const rule of rules) {
+    const target = JSON.stringify([rule.apiGroups, rule.resources, rule.resourceNames, rule.namespace]);
+    byTarget.set(target, {
+      ...rule,
+      verbs: [...new Set([...(byTarget.get(target)?.verbs ?? []), ...rule.verbs])].sort(),
+    });
+  }
+  return [...byTarget.values()];
+}
+
+export function describeDeployment(config: Config): Description {
+  const texts = config.clusters.map((cluster) => JSON.stringify(profileOf(cluster, config)));
+  const distinct = [...new Set(texts)];
+  return {
+    config: deployedForm(config),
+    controllers: deployedControllers(config).map(({ controller }) => controller.name),
+    tenured: controllersOf(config).flatMap(({ controller }) => (controller.tracksTenure ? controller.name : [])),
+    profiles: distinct.map((text) => JSON.parse(text)),
+    profileOf: texts.map((text) => distinct.indexOf(text)),
+  };
+}

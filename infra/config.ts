@@ -1,0 +1,124 @@
+import { X509Certificate } from "node:crypto";
+import { homedir } from "node:os";
+import { dirname, relative, resolve } from "node:path";
+import type * as z from "zod/mini";
+import type * as builtIns from "../functions/index.ts";
+import { describeIssue } from "../shared/config/issues.ts";
+import {
+  type Config as BaseConfig,
+  type ClusterConfig,
+  configSchema,
+  controllerSources,
+} from "../shared/config/schema.ts";
+import { isMissingFile, MB, readText } from "../shared/config/text-file.ts";
+import { parseYaml, YamlError } from "../shared/config/yaml.ts";
+import { type Controller, HEALTH_CONTROLLER, type WithDryRun } from "../shared/controller/definition.ts";
+import { messageOf, UsageError } from "../shared/errors.ts";
+import { BadController } from "./controllers/module.ts";
+import { controllersOf, loadControllers } from "./controllers/registry.ts";
+
+/** The largest fleet, with every key written out, is about a quarter of this. */
+const LIMITS = { maxBytes: MB, maxNodes: 50_000, maxCollections: 10_000, maxEntries: 1000, maxLength: 2048 };
+const MAX_LISTED = 10;
+const MAX_PROBLEM_LENGTH = 500;
+
+type BuiltIn = typeof builtIns;
+type BuiltInSettings = {
+  [Name in keyof BuiltIn]?: BuiltIn[Name] extends Controller<infer Settings, infer _> ? WithDryRun<Settings> : never;
+};
+
+/** A checked configuration, in which the built-in controllers' settings have their types. */
+export type Config = { clusters: (ClusterConfig & BuiltInSettings)[] } & BaseConfig & BuiltInSettings;
+
+export class ConfigError extends UsageError {
+  /** All of them. The message lists the first few. */
+  readonly problems: string[];
+
+  constructor(file: string, problems: string[]) {
+    const listed = problems
+      .slice(0, MAX_LISTED)
+      .map((problem) => (problem.length > MAX_PROBLEM_LENGTH ? `${problem.slice(0, MAX_PROBLEM_LENGTH)}...` : problem));
+    if (problems.length > MAX_LISTED) listed.push(`and ${problems.length - MAX_LISTED} more`);
+    super(listed.map((problem) => `${file}: ${problem}`).join("\n"));
+    this.problems = problems;
+  }
+}
+
+export function loadConfig(file: string): Config {
+  const data = readData(file);
+  if (data === null) throw new ConfigError(file, ["is empty; it needs at least a list of clusters"]);
+  return parseConfig(withoutAnchorHolders(data), file);
+}
+
+/** Checks a configuration that is already data. Paths in it are relative to `file`. */
+export function parseConfig(data: unknown, file: string): Config {
+  const controllers = ownControllers(data, file);
+  const all = controllersOf({ controllers });
+  const result = configSchema(
+    all.filter(({ controller }) => controller.name !== HEALTH_CONTROLLER).map(({ controller }) => controller),
+  ).safeParse(data);
+  if (!result.success) {
+    const whose = ({ path }: z.core.$ZodIssue) => {
+      const own = all.find(
+        ({ controller, builtIn }) => !builtIn && controller.name === path[path[0] === "clusters" ? 2 : 0],
+      );
+      return own ? ` (for the controller in ${relative(dirname(file), own.file)})` : "";
+    };
+    throw new ConfigError(file, [
+      ...new Set(result.error.issues.flatMap((issue) => describeIssue(issue).map((text) => text + whose(issue)))),
+    ]);
+  }
+  if (controllers) result.data.controllers = controllers;
+  const pathOf = (path: string) => resolve(dirname(file), path.replace(/^~(?=\/)/, homedir()));
+  for (const [i, cluster] of result.data.clusters.entries()) {
+    cluster.kubeconfig &&= pathOf(cluster.kubeconfig);
+    try {
+      cluster.serverCa &&= certificatesIn(
+        PEM.test(cluster.serverCa) ? cluster.serverCa : readText(pathOf(cluster.serverCa), MB),
+      );
+    } catch (error) {
+      throw new ConfigError(file, [`clusters[${i}].serverCa: ${messageOf(error)}`]);
+    }
+  }
+  return result.data as Config;
+}
+
+/** They come first, because they say which keys there are. */
+function ownControllers(data: unknown, file: string): string[] | undefined {
+  const sources = controllerSources.safeParse((data as { controllers?: unknown } | null | undefined)?.controllers);
+  if (!sources.success) {
+    throw new ConfigError(
+      file,
+      sources.error.issues.flatMap((issue) => describeIssue({ ...issue, path: ["controllers", ...issue.path] })),
+    );
+  }
+  try {
+    return sources.data && loadControllers(sources.data, dirname(resolve(file)));
+  } catch (error) {
+    throw error instanceof BadController ? new ConfigError(file, [`controllers: ${error.message}`]) : error;
+  }
+}
+
+const PEM = /-----BEGIN /;
+
+/** Only the certificates, because the configuration is deployed and a key may have been saved in the same file. */
+function certificatesIn(text: string): string {
+  const blocks = text.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g);
+  if (!blocks) throw new Error("holds no PEM certificate");
+  return blocks.map((block) => new X509Certificate(block).toString()).join("");
+}
+
+function readData(file: string): unknown {
+  try {
+    return parseYaml(readText(file, LIMITS.maxBytes), LIMITS);
+  } catch (error) {
+    if (error instanceof YamlError) throw new ConfigError(file, error.problems);
+    throw new ConfigError(file, [isMissingFile(error) ? "no such file; create it, or name another" : messageOf(error)]);
+  }
+}
+
+/** Top-level keys that start with `x-` are a place to define anchors. */
+function withoutAnchorHolders(value: unknown): unknown {
+  if (typeof value !== "object" || value === null || Array.isArray(value)) return value;
+  return Object.fromEntries(Object.entries(value).filter(([key]) => !key.startsWith("x-")));
+}

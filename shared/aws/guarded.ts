@@ -1,0 +1,62 @@
+// AWS SDK clients for controllers, which honour a pause, a dry run and the function's deadline.
+import type { DynamoDBClient } from "@aws-sdk/client-dynamodb";
+import { getOrCreate } from "../collections.ts";
+import { SkippedByDryRun } from "../controller/outcome.ts";
+import { assuming } from "./assume-role.ts";
+import { measured, withDeadlines } from "./client.ts";
+
+const REQUEST_TIMEOUT_MS = 15_000;
+const READS = /^(Describe|Get|List|Head|Query|Scan|BatchGet|Lookup|Search)/;
+
+export interface AwsClient {
+  middlewareStack: object;
+  send: unknown;
+}
+
+export type AwsClientClass<Client> = new (...config: never[]) => Client;
+
+/** Every client and command has the same shape, but the SDK gives each its own type. */
+type Command = Pick<DynamoDBClient, "middlewareStack">;
+type AnyClient = Command & { config: { serviceId: string }; send(command: Command, options: object): Promise<unknown> };
+
+interface Guard {
+  signal: AbortSignal;
+  mayWrite(action: string, fields?: object): Promise<boolean>;
+}
+
+const clients = new Map<unknown, Map<string, AnyClient>>();
+
+export function guardedClient<Client extends AwsClient>(
+  Class: AwsClientClass<Client>,
+  { region, roleArn }: { region?: string | undefined; roleArn?: string | undefined },
+  { signal, mayWrite }: Guard,
+): Pick<Client, "send"> {
+  const client = getOrCreate(
+    getOrCreate(clients, Class, () => new Map()),
+    `${region} ${roleArn}`,
+    () => {
+      const access = roleArn ? { credentials: assuming(roleArn) } : {};
+      const created = new (Class as unknown as new (config: object) => AnyClient)({
+        ...withDeadlines({ region }, REQUEST_TIMEOUT_MS),
+        ...access,
+        // SQS would otherwise ignore a VPC's or an emulator's endpoint.
+        useQueueUrlAsEndpoint: false,
+      });
+      return measured(created, created.config.serviceId);
+    },
+  );
+  function send(command: Command, options: object = {}) {
+    command.middlewareStack.add(
+      (next, { commandName = "" }) =>
+        async (args) => {
+          const action = commandName.replace(/Command$/, "");
+          if (!READS.test(action) && !(await mayWrite(`${client.config.serviceId} ${action}`)))
+            throw new SkippedByDryRun();
+          return next(args);
+        },
+      { step: "initialize", name: "guard", override: true },
+    );
+    return client.send(command, { abortSignal: signal, ...options });
+  }
+  return { send } as Pick<Client, "send">;
+}

@@ -1,0 +1,74 @@
+// The runtime's own controller. It runs everywhere, and says whether each cluster answers and is ours.
+import type { Context, FleetContext } from "../controller/context.ts";
+import { defineController, HEALTH_CONTROLLER } from "../controller/definition.ts";
+import { WHEREABOUTS } from "../fleet/address.ts";
+import { ClusterUnavailable } from "../fleet/connection.ts";
+import { deployedDescription, profileIn } from "../fleet/description.ts";
+import { PINS } from "../fleet/pin.ts";
+import { later, tenureKey, updateTenures } from "../fleet/tenure.ts";
+import { metric } from "../telemetry/metric.ts";
+import { count } from "../telemetry/metrics.ts";
+
+const metrics = {
+  unreachable: metric("ClusterUnreachable", "Count", ["Cluster"]),
+  mismatched: metric("ClusterMismatched", "Count", ["Cluster"]),
+};
+
+async function sweep({ cluster, connection, log }: Context): Promise<void> {
+  try {
+    await connection.verify(0);
+  } catch (error) {
+    if (!(error instanceof ClusterUnavailable)) throw error;
+    if (error.state === "disconnected") return log.info("not connected yet");
+    count(metrics[error.state], 1, { Cluster: cluster.name });
+    log.warn("the cluster cannot be used", { state: error.state, error: error.reason });
+  }
+}
+
+/** A controller that is off has no function to notice that, so it is noticed here. */
+async function sweepFleet({ config, table }: FleetContext): Promise<void> {
+  const description = deployedDescription();
+  const pinned = await table.query<object>(PINS);
+  const clusters = [...new Set([...config.clusters.map(({ name }) => name), ...pinned.map(({ sk }) => sk)])];
+  for (const controller of description.tenured) {
+    await updateTenures(table, controller, clusters, (tenure, cluster) => {
+      const off = !profileIn(description, cluster)?.controllers.some(
+        ({ name, dryRun }) => name === controller && !dryRun,
+      );
+      return off === (tenure.off ?? false) ? undefined : { ...tenure, off, began: later(tenure.began) };
+    });
+  }
+}
+
+export default defineController({
+  name: HEALTH_CONTROLLER,
+  title: "Clusters",
+  sweep,
+  sweepFleet,
+  table: { read: [WHEREABOUTS, PINS], write: [tenureKey("").pk] },
+  panels: [
+    {
+      title: "Clusters that cannot be used",
+      overview: true,
+      series: [
+        [metrics.unreachable, "Maximum"],
+        [metrics.mismatched, "Maximum"],
+      ],
+    },
+  ],
+  alarms: [
+    {
+      name: "ClusterUnreachable",
+      description: "A cluster's API server has not answered two sweeps in a row.",
+      metric: metrics.unreachable,
+      threshold: 0,
+      periods: 2,
+    },
+    {
+      name: "ClusterMismatched",
+      description: "Another cluster answers under this name, or another deployment owns it. Nothing is written to it.",
+      metric: metrics.mismatched,
+      threshold: 0,
+    },
+  ],
+});

@@ -1,0 +1,208 @@
+// What a controller declares, once. Its function, queue, rules, watches, RBAC, IAM, dashboard and alarms derive from it.
+
+import type { Path } from "../config/fields.ts";
+import type { ClusterConfig, Config } from "../config/schema.ts";
+import { groupOf, type KubeObject, type Resource } from "../kube/resources.ts";
+import type { Key, RoutedKey } from "../runtime/hint.ts";
+import type { AwsEvent } from "../runtime/message.ts";
+import type { Alarm, Panel } from "../telemetry/metric.ts";
+import type { Context, FleetContext, ObjectContext } from "./context.ts";
+import type { Outcome } from "./outcome.ts";
+import type { Watch } from "./watch.ts";
+
+/** The part of [Standard Schema](https://standardschema.dev) that is used. zod, Valibot and ArkType all have it. */
+export interface StandardSchema<Output = unknown> {
+  readonly "~standard": {
+    readonly validate: (value: unknown) => unknown;
+    readonly types?: { readonly output: Output } | undefined;
+  };
+}
+
+/** A controller's own settings, and the one that every controller has. */
+export type WithDryRun<Settings> = Settings & { dryRun: boolean };
+
+/** A controller in one of the clusters where it runs. */
+export interface Enabled<Settings = unknown> {
+  settings: WithDryRun<Settings>;
+  cluster: ClusterConfig;
+  config: Config;
+}
+
+/** A list, or a function that gives it for each cluster. */
+export type PerCluster<Settings, Item> = readonly Item[] | { of(enabled: Enabled<Settings>): readonly Item[] }["of"];
+
+/** The fields of an object whose kind was given without a type. */
+export interface UntypedFields {
+  spec: Record<string, unknown>;
+  status?: Record<string, unknown>;
+}
+
+// biome-ignore lint/suspicious/noConfusingVoidType: a function without a return statement gives void, which means done
+export type Returned = Outcome | void | Promise<Outcome | void>;
+
+export interface Controller<Settings = unknown, Fields = unknown> {
+  /** Its key in the configuration, such as `greetings`. Its AWS resources are named after it, so keep it fixed. */
+  name: string;
+  /** The heading of its row on the dashboard. The default is the name. */
+  title?: string;
+  /**
+   * Where its key goes. With `cluster`, the default, it runs in each cluster that has the key. With `fleet` the key is
+   * at the top level, and it runs in every cluster.
+   */
+  scope?: "cluster" | "fleet";
+  /** Checks what is under its key, apart from `dryRun`. It must be synchronous, and give plain JSON. */
+  settings?: StandardSchema<Settings>;
+  /** Checks that span clusters. Only the clusters' names and this controller's settings are valid by then. */
+  validate?(config: Config, report: (path: Path, message: string) => void): void;
+  /** YAML files, relative to the controller's own, that `outboard connect` installs. */
+  crds?: PerCluster<Settings, string>;
+
+  /** The kind that `reconcile` receives. A change to anything but an object's status reconciles it. */
+  for?: Resource<Fields>;
+  /** The kinds that `apply` may write. A child's change or deletion reconciles its owner. */
+  owns?: readonly Resource[];
+  /**
+   * Brings the world into line with one object. Return nothing when it is done, `again(seconds)` to be called later,
+   * or `terminal(error)` if retrying cannot help. A throw is retried with backoff. No two invocations run it for one
+   * object at once, and it must be safe to repeat.
+   */
+  reconcile?(object: KubeObject<Fields>, context: ObjectContext<Settings>): Returned;
+  /** Cleans up before the object goes. Declaring it adds the finalizer `outboard.dev/<name>`. */
+  finalize?(object: KubeObject<Fields>, context: ObjectContext<Settings>): Returned;
+
+  /** Further kinds to watch, each with its own mapping from a change to keys. */
+  watches?: PerCluster<Settings, Watch>;
+  /** Reconciles a key that names no `for` object, one at a time as `reconcile` does. */
+  reconcileKey?(key: Key, context: Context<Settings>): Returned;
+  /** Reconciles a key whose `cluster` is `FLEET`, one at a time across the whole fleet. */
+  reconcileFleetKey?(key: Key, fleet: FleetContext<Settings>): Returned;
+  /**
+   * Takes a cluster's keys many at a time, in place of `reconcile` and `reconcileKey`, and gives one outcome for each
+   * by position. Two invocations may then hold one key at once, so every write needs a precondition.
+   */
+  reconcileBatch?(keys: Key[], context: Context<Settings>): Promise<Outcome[]>;
+  /** Kinds of key that read a whole cluster. Like a sweep, each gets an invocation that runs no other such work. */
+  heavyKinds?: readonly string[];
+  /** The kind of object that a key names, for its Warning Events, where that is not the watched kind of that name. */
+  resourceOf?(key: Key): Resource | undefined;
+  /** Turns a key that an earlier version queued into today's, or drops it. */
+  migrateKey?(key: Key, cluster: string): RoutedKey | undefined;
+
+  /**
+   * Runs for each cluster every `sweepInterval`, and whenever a change may have been missed. It repairs, enqueues or
+   * warns of whatever differs. The default reconciles every `for` object.
+   */
+  sweep?(context: Context<Settings>): Promise<void>;
+  /** Runs once every `sweepInterval`. If there is neither `sweep` nor `for`, it also makes up for missed changes. */
+  sweepFleet?(fleet: FleetContext<Settings>): Promise<void>;
+  /** Keeps a record of when it was off, paused or disconnected in each cluster, which `context.tenures()` gives. */
+  tracksTenure?: boolean;
+
+  /** EventBridge patterns for AWS's own events, by a name that becomes part of each rule's id. */
+  awsEvents?: Record<string, object>;
+  /** Receives those events, even while paused. A throw has the event delivered again. */
+  onEvent?(event: AwsEvent, fleet: FleetContext<Settings>): Promise<void>;
+  /** Whether it may call `publish`. */
+  publishes?: boolean;
+
+  /** Kubernetes rights beyond those that follow from `for`, `owns` and `watches`. */
+  rbac?: PerCluster<Settings, RbacRule>;
+  /** AWS rights in the deployment's account, for `context.aws`. */
+  iam?: readonly IamRule[] | { of(account: Account): readonly IamRule[] }["of"];
+  /** AWS rights where these clusters' instances are, for `context.clusterAws` and `ec2For`. */
+  clusterIam?(clusters: Enabled<Settings>[]): readonly IamRule[];
+  /**
+   * Partitions of the table for `context.table`, as patterns such as `widgets#*`. Most controllers need only
+   * `context.state`. No other controller may write them, and others may read only those that are `shared`.
+   */
+  table?: { write?: readonly string[]; shared?: readonly string[]; read?: readonly string[] };
+
+  panels?: readonly Panel[];
+  alarms?: readonly Alarm[];
+  /** A file, relative to the controller's own, whose default export is `defineCli(...)`. Only the CLI loads it. */
+  cli?: string;
+
+  /** In MB. The default is 1,024. */
+  memorySize?: number;
+  /** The function's timeout, from 10 to 900. The default is 60. A dead invocation holds its keys for this long. */
+  timeoutSeconds?: number;
+  /** How soon a failed invocation's messages return. The default is six timeouts, and the least is one. */
+  redeliverySeconds?: number;
+  /** How many keys of one cluster an invocation reconciles side by side. The default is 16. */
+  keysAtOnce?: number;
+}
+
+/**
+ * Declares a controller. Make it the default export of a file, and list that under `controllers` in `outboard.yaml`.
+ *
+ * @example
+ * export default defineController({
+ *   name: "greetings",
+ *   for: { apiVersion: "example.com/v1", kind: "Greeting", plural: "greetings" },
+ *   owns: [{ apiVersion: "v1", kind: "ConfigMap", plural: "configmaps" }],
+ *   async reconcile({ metadata, spec }, { apply }) {
+ *     await apply({ apiVersion: "v1", kind: "ConfigMap", metadata: { name: metadata.name }, data: { who: spec.who } });
+ *   },
+ * });
+ */
+export function defineController<Settings = object, Fields = UntypedFields>(
+  controller: { settings?: StandardSchema<Settings>; for?: Resource<Fields> } & NoInfer<
+    Omit<Controller<WithDryRun<Settings>, Fields>, "settings" | "for">
+  >,
+): Controller<Settings, Fields> {
+  return controller as Controller<Settings, Fields>;
+}
+
+/** The account and region that the deployment is in. */
+export interface Account {
+  /** Such as `arn("sqs", "orders-*")`. */
+  arn(service: string, resource: string): string;
+  config: Config;
+}
+
+export interface IamRule {
+  actions: string[];
+  resources: string[];
+  conditions?: Record<string, Record<string, string | string[]>>;
+  /** Tells cdk-nag why a resource has a wildcard. */
+  whyWildcard?: string;
+}
+
+export interface RbacRule {
+  apiGroups: string[];
+  resources: string[];
+  verbs: string[];
+  resourceNames?: string[];
+  /** Confines the rule to one namespace. */
+  namespace?: string;
+}
+
+/** An RBAC rule, such as `allow(NODES, ["patch"], "status")`. */
+export function allow(resource: Resource, verbs: string[], subresource?: string): RbacRule {
+  const name = subresource ? `${resource.plural}/${subresource}` : resource.plural;
+  return { apiGroups: [groupOf(resource)], resources: [name], verbs };
+}
+
+/** Undefined where the controller does not run. */
+export function enabledIn<Settings>(
+  { name, scope }: Pick<Controller<Settings>, "name" | "scope">,
+  cluster: ClusterConfig,
+  config: Config,
+): Enabled<Settings> | undefined {
+  if (name === HEALTH_CONTROLLER) return { settings: { dryRun: false } as WithDryRun<Settings>, cluster, config };
+  const holder = scope === "fleet" ? config : cluster;
+  return Object.hasOwn(holder, name) && holder[name]
+    ? { settings: holder[name] as WithDryRun<Settings>, cluster, config }
+    : undefined;
+}
+
+/** The runtime's own controller. It has no key, and runs everywhere. */
+export const HEALTH_CONTROLLER = "clusters";
+
+export function whereEnabled<Settings>(controller: Pick<Controller<Settings>, "name" | "scope">, config: Config) {
+  return config.clusters.flatMap((cluster) => enabledIn<Settings>(controller, cluster, config) ?? []);
+}
+
+export function listFor<Settings, Item>(list: PerCluster<Settings, Item> | undefined, enabled: Enabled<Settings>) {
+  return typeof list === "function" ? list(enabled) : (list ?? []);
+}

@@ -1,0 +1,90 @@
+// Sends keys on through the controller's own queue, and maps outcomes onto it, the logs and the metrics.
+import { MAX_DELAY_SECONDS, type Outgoing, sendMessages } from "../aws/queue.ts";
+import { requireEnv } from "../config/deployed.ts";
+import { messageOf } from "../errors.ts";
+import { runtimeMetrics } from "../telemetry/catalog.ts";
+import type { Log } from "../telemetry/log.ts";
+import { count } from "../telemetry/metrics.ts";
+import { batched } from "../time.ts";
+import { envelope, HINT, type Hint, type QueuedKey, type RoutedKey, SWEEP, toHints } from "./hint.ts";
+import type { Plan, Progress, Result } from "./retry.ts";
+
+export interface Delivery extends Partial<Progress> {
+  cluster: string;
+  key: RoutedKey & QueuedKey;
+  delaySeconds: number;
+  /** Set for a message that is only to be acted on from then. Long delays get it by themselves. */
+  notBefore?: number | undefined;
+}
+
+export class Requeuer {
+  readonly #controller: string;
+  /** Resolves once the queue has the key. Keys that are sent together travel together. */
+  readonly send = batched((deliveries: Delivery[]) => this.#sendAll(deliveries));
+
+  constructor(controller: string) {
+    this.#controller = controller;
+  }
+
+  /** The result's message may be acknowledged only after this resolves. */
+  async carryOut(cluster: string, log: Log, result: Result, plan: Plan, now: number): Promise<void> {
+    const { key, outcome } = result;
+    const { pending } = plan.state;
+    report(this.#controller, log, result, plan);
+    if (plan.do === "requeue" && pending) {
+      const { attempt, waits, token: retry, due } = pending;
+      await this.send({ cluster, key: { ...key, retry }, attempt, waits, delaySeconds: (due - now) / 1000 });
+    } else if (plan.do === "dead-letter" && "error" in outcome) {
+      const bodies = toHints(this.#controller, cluster, [key]).map(bodyOf);
+      await this.deadLetter(bodies.map((body) => ({ body, reason: messageOf(outcome.error) })));
+    }
+  }
+
+  async deadLetter(messages: Outgoing[]): Promise<void> {
+    await sendMessages(requireEnv("DEAD_LETTER_QUEUE_URL"), messages);
+    count(runtimeMetrics.deadLettered, messages.length, { Controller: this.#controller });
+  }
+
+  /** Puts a message back as it is. */
+  resend(body: string, delaySeconds: number): Promise<void> {
+    return sendMessages(requireEnv("QUEUE_URL"), [{ body, delaySeconds }]);
+  }
+
+  #sendAll(deliveries: Delivery[]): Promise<void> {
+    const groups = Map.groupBy(deliveries, ({ attempt, waits, delaySeconds, notBefore }) =>
+      [attempt, waits, Math.ceil(delaySeconds), notBefore].join(),
+    );
+    const messages = [...groups.values()].flatMap((group) => {
+      const { attempt, waits, delaySeconds = 0, notBefore: given } = group[0] ?? {};
+      const notBefore = given ?? (delaySeconds > MAX_DELAY_SECONDS ? Date.now() + delaySeconds * 1000 : undefined);
+      const keys = group.map(({ cluster, key }) => ({ ...key, cluster: key.cluster ?? cluster }));
+      return toHints(this.#controller, "", keys).map((hint) => ({
+        body: bodyOf({ ...hint, attempt, waits, notBefore }),
+        delaySeconds,
+      }));
+    });
+    return sendMessages(requireEnv("QUEUE_URL"), messages);
+  }
+}
+
+const bodyOf = (hint: Hint) => JSON.stringify(envelope(HINT, hint));
+
+function report(Controller: string, log: Log, { key, outcome, attempt }: Result, plan: Plan): void {
+  const sweep = key.kind === SWEEP.kind;
+  const fields = { kind: key.kind, object: key.namespace ? `${key.namespace}/${key.name}` : key.name };
+  if (!sweep && outcome.is !== "retry" && !("error" in outcome)) count(runtimeMetrics.reconciled, 1, { Controller });
+  if (outcome.is === "again" && outcome.error) log.debug("waiting", { ...fields, reason: messageOf(outcome.error) });
+  if (outcome.is === "again" && plan.do === "give up" && !sweep) log.info("still waiting; left to the sweep", fields);
+  if (outcome.is === "terminal") {
+    count(runtimeMetrics.terminal, 1, { Controller });
+    log.warn("cannot be reconciled as it is", { ...fields, error: messageOf(outcome.error) });
+  }
+  if (outcome.is === "retry") {
+    count(sweep ? runtimeMetrics.sweepFailures : runtimeMetrics.retried, 1, { Controller });
+    const stack =
+      outcome.error instanceof TypeError || outcome.error instanceof ReferenceError ? outcome.error.stack : undefined;
+    const failure = { ...fields, attempt: attempt + 1, error: messageOf(outcome.error), stack };
+    if (plan.do === "dead-letter") log.error("failed too often; dead-lettered", failure);
+    else log.warn(plan.do === "give up" ? "failed too often; left to the sweep" : "failed; will retry", failure);
+  }
+}

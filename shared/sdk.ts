@@ -1,0 +1,116 @@
+// `outboard-k8s/controller`: all that a controller may import from Outboard. The built-in ones use nothing else.
+
+// Durable state.
+export { type ItemKey, put, remove, type Stored, UnknownFormat, type Write, WriteConflict } from "./aws/item.ts";
+export { MAX_TRANSACTION, retryConflicts, type Table } from "./aws/table.ts";
+// Small things that most controllers need.
+export { chunks, getOrCreate, isDefined } from "./collections.ts";
+// The configuration and the fleet.
+export * as fields from "./config/fields.ts";
+export { clusterNamed } from "./config/lookup.ts";
+export type { ClusterConfig, Config } from "./config/schema.ts";
+export { KUBERNETES_YAML, parseYaml } from "./config/yaml.ts";
+// Commands.
+export {
+  type Cli,
+  type CliContext,
+  defineCli,
+  type Finding,
+  liftFinalizer,
+  type Options,
+  type Report,
+  type Step,
+  stepForEach,
+} from "./controller/cli.ts";
+export { type Child, type Context, eachKey, type FleetContext, type ObjectContext } from "./controller/context.ts";
+// Declaring a controller.
+export {
+  type Account,
+  allow,
+  type Controller,
+  defineController,
+  type Enabled,
+  enabledIn,
+  type IamRule,
+  type RbacRule,
+  type StandardSchema,
+  type WithDryRun,
+} from "./controller/definition.ts";
+export { again, done, failed, type Outcome, ReconcileError, terminal } from "./controller/outcome.ts";
+export { type Change, type Seen, type Watch, watch } from "./controller/watch.ts";
+// EC2, and addresses.
+export { clusterTagKey, clusterTagsOf, describing, hasClusterTag } from "./ec2/access.ts";
+export { Ec2, type Ec2Action, Ec2Error, type Ec2Input, Ec2Throttled, ec2For, hasEc2Code } from "./ec2/client.ts";
+export {
+  AUTO_SCALING_TERMINATION,
+  autoScalingTerminations,
+  instanceIn,
+  mayConcern,
+  SPOT_INTERRUPTION,
+  STATE_CHANGE,
+  spotInterruptions,
+  stateChangesTo,
+} from "./ec2/events.ts";
+export { type Instance, type InstanceRef, instancesById, instancesWith } from "./ec2/instances.ts";
+export { formatProviderId, instanceIdOf, locate, parseProviderId } from "./ec2/provider-id.ts";
+export { messageOf, UsageError, Waiting } from "./errors.ts";
+export { ClusterUnavailable, type Unavailability, type Verified } from "./fleet/connection.ts";
+export { Paused } from "./fleet/control.ts";
+export { MARKER, type Marker, SYSTEM_NAMESPACE } from "./fleet/marker.ts";
+export type { Tenure, Tenures } from "./fleet/tenure.ts";
+export { digest, randomId } from "./ids.ts";
+// Kubernetes.
+export type { KubeClient } from "./kube/client.ts";
+export { type Condition, type NewCondition, withCondition } from "./kube/conditions.ts";
+export { hasCode, isAlreadyExists, isGone, isNotServed, isStale, KubeError, NoAnswer } from "./kube/errors.ts";
+export type { KubeEvent } from "./kube/events.ts";
+export { setFinalizer } from "./kube/finalizers.ts";
+export { isUnmanaged, listNodes, taintOf, UNINITIALIZED_TAINT, UNMANAGED } from "./kube/nodes.ts";
+export {
+  CONFIG_MAPS,
+  groupOf,
+  type KubeObject,
+  NAMESPACES,
+  NODES,
+  type Node,
+  pathOf,
+  type Raw,
+  type Ref,
+  type Resource,
+  resource,
+  SECRETS,
+  SERVICE_CIDRS,
+} from "./kube/resources.ts";
+export {
+  formatSelector,
+  labelRequirements,
+  matches,
+  nodeRequirements,
+  parseSelector,
+  type Requirement,
+} from "./kube/selector.ts";
+export {
+  ADDRESS_BITS,
+  blockAt,
+  type Cidr,
+  compareCidrs,
+  contains,
+  endOf,
+  type Family,
+  formatCidr,
+  overlaps,
+  parseCidr,
+  sizeOf,
+  tryParseCidr,
+} from "./net/cidr.ts";
+export { fixFor } from "./runtime/diagnosis.ts";
+export { FLEET, type Key, type RoutedKey, SWEEP } from "./runtime/hint.ts";
+export { type AwsEvent, MalformedMessage } from "./runtime/message.ts";
+export type { Warning } from "./runtime/problems.ts";
+export type { State } from "./runtime/state.ts";
+// Metrics.
+export { type Alarm, type Metric, metric, type Panel } from "./telemetry/metric.ts";
+export { count, observe } from "./telemetry/metrics.ts";
+export { bar, say, table, warn } from "./terminal.ts";
+export { plural, some } from "./text.ts";
+export { backoff, Cached, pause, secondsSince, timestamp } from "./time.ts";

@@ -1,0 +1,96 @@
+import type { Context } from "aws-lambda";
+import { requireEnv } from "../config/deployed.ts";
+import type { Controller } from "../controller/definition.ts";
+import { deployedGuests } from "../controller/guests.ts";
+import { messageOf } from "../errors.ts";
+import { Deployment } from "../fleet/deployment.ts";
+import { LEASE_KEY, type Lease } from "../fleet/lease.ts";
+import { type ProbeRequest, probe } from "../fleet/probe.ts";
+import { randomId } from "../ids.ts";
+import { instrumented } from "../runtime/instrumented.ts";
+import { watcherMetrics } from "../telemetry/catalog.ts";
+import { logger } from "../telemetry/log.ts";
+import { flushMetrics, observe } from "../telemetry/metrics.ts";
+import { pause } from "../time.ts";
+import { FleetWatch, type Progress, worstStates } from "./fleet-watch.ts";
+import { GuestWatch } from "./guest-watch.ts";
+import { type Candidate, isRelieved, LEASE_MS, RENEW_MS, succeed } from "./succession.ts";
+
+/** Time to publish the last hints and write the last checkpoint. */
+const RESERVE_MS = 10_000;
+/** Clusters change state together, and one write can carry them all. */
+const GATHER_MS = 100;
+
+/** The watcher's Lambda handler. The schedule starts it every minute, and most starts end at once. */
+export function watcherHandler(builtIn: readonly Controller[]) {
+  const deployment = new Deployment();
+  const revision = requireEnv("OUTBOARD_REVISION");
+  const { declared, coded } = deployedGuests();
+
+  const watch = instrumented<unknown, void>(deployment).handler(async (_, lambda) => {
+    const me = { holder: randomId(), revision, retiresAt: Date.now() + lambda.getRemainingTimeInMillis() - RESERVE_MS };
+    await deployment.bus().check();
+    const lease = await deployment.table.update<Lease>(LEASE_KEY, (current) => succeed(current, me, Date.now()));
+    if (lease?.holder !== me.holder) return;
+
+    logger.info("watching", { resumedStreams: Object.keys(lease.checkpoints).length });
+    const stop = new AbortController();
+    const timer = setTimeout(() => stop.abort(), me.retiresAt - Date.now());
+    const fleet = new FleetWatch(deployment, [...builtIn, ...declared], lease.checkpoints, stop.signal);
+    // Together the guests may fill a third of the function's memory.
+    const heapMb = Math.floor(Number(lambda.memoryLimitInMB) / 3 / coded.length);
+    const guests = coded.map((guest) => new GuestWatch(guest, lease.checkpoints, heapMb));
+    let changed = new AbortController();
+    const stateChanged = () => changed.abort();
+    const running = Promise.all([
+      fleet.run(stateChanged).finally(() => stop.abort()),
+      ...guests.map((guest) => guest.run(stop.signal, stateChanged)),
+    ]);
+    const progress = () => combined(fleet.progress, guests);
+    while (!stop.signal.aborted) {
+      await pause(RENEW_MS, AbortSignal.any([stop.signal, changed.signal]));
+      await pause(GATHER_MS, stop.signal);
+      changed = new AbortController();
+      if (!(await renew(deployment, me, progress, LEASE_MS))) stop.abort();
+    }
+    clearTimeout(timer);
+    await running;
+    await renew(deployment, me, progress, 0);
+    logger.info("stopped watching");
+  });
+  return (event: object, lambda: Context) =>
+    "probe" in event ? probe(deployment, event as ProbeRequest) : watch(event, lambda);
+}
+
+function combined(own: Progress, guests: GuestWatch[]): Progress & Pick<Lease, "guests"> {
+  return {
+    checkpoints: Object.fromEntries([
+      ...Object.entries(own.checkpoints),
+      ...guests.flatMap((guest) => guest.checkpoints),
+    ]),
+    clusters: worstStates([own, ...guests].flatMap(({ clusters = {} }) => Object.entries(clusters))),
+    guests: guests.map(({ name, failure, clusters }) => ({ name, failure, started: clusters !== undefined })),
+  };
+}
+
+/** Returns whether to carry on. A table that fails is no reason to stop publishing. */
+async function renew(
+  { table, config }: Deployment,
+  me: Candidate,
+  progress: () => Progress,
+  forMs: number,
+): Promise<boolean> {
+  const watched = Object.values(progress().clusters).filter(({ state }) => state === "watched");
+  observe(watcherMetrics.clustersWatched, watched.length);
+  flushMetrics(config.name);
+  try {
+    const lease = await table.update<Lease>(LEASE_KEY, (current) => {
+      if (current && current.holder !== me.holder) return undefined;
+      return { ...me, ...current, ...progress(), expiresAt: Date.now() + forMs };
+    });
+    return !(lease && isRelieved(lease, me.holder));
+  } catch (error) {
+    logger.warn("could not renew the lease", { error: messageOf(error) });
+    return true;
+  }
+}

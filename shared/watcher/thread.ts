@@ -1,0 +1,24 @@
+// The watches of one guest, inside its own thread of the watcher.
+import { parentPort, workerData } from "node:worker_threads";
+import type { Controller } from "../controller/definition.ts";
+import { Deployment } from "../fleet/deployment.ts";
+import { flushMetrics } from "../telemetry/metrics.ts";
+import { FleetWatch } from "./fleet-watch.ts";
+
+/** Each report also shows that the thread is not stuck. */
+const REPORT_MS = 2000;
+
+export async function watchInThread(controller: Controller): Promise<void> {
+  const deployment = new Deployment();
+  const stop = new AbortController();
+  const fleet = new FleetWatch(deployment, [controller], workerData.checkpoints, stop.signal);
+  const report = () => {
+    flushMetrics(deployment.config.name);
+    parentPort?.postMessage(fleet.progress);
+  };
+  parentPort?.once("message", () => stop.abort());
+  setInterval(report, REPORT_MS);
+  await fleet.run(report);
+  report();
+  process.exit();
+}

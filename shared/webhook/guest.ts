@@ -1,0 +1,34 @@
+// A guest's watches in the webhook, whose answer an API server is waiting for.
+import { createRequire } from "node:module";
+import { createContext, Script } from "node:vm";
+import { deployedPath } from "../config/deployed.ts";
+import type { Controller } from "../controller/definition.ts";
+
+const LOAD_MS = 1500;
+const CALL_MS = 250;
+/** How long a guest that took too long is left out. */
+const BENCHED_MS = 60_000;
+
+const call = new Script("run()");
+const sandbox = createContext({});
+
+/** Gives a function that runs `use` on the guest's controller, and ends it if it does not return at once. */
+export function timeLimited(file: string) {
+  let controller: Controller | undefined;
+  let benchedUntil = 0;
+  function within<T>(timeout: number, run: () => T): T {
+    const started = Date.now();
+    try {
+      return call.runInContext(Object.assign(sandbox, { run }), { timeout });
+    } finally {
+      if (Date.now() - started >= timeout) benchedUntil = Date.now() + BENCHED_MS;
+    }
+  }
+  return <T>(use: (controller: Controller) => T[]): T[] => {
+    if (Date.now() < benchedUntil) return [];
+    const path = deployedPath(file);
+    const loaded: Controller = controller ?? within(LOAD_MS, () => createRequire(path)(path).controller);
+    controller = loaded;
+    return within(CALL_MS, () => use(loaded));
+  };
+}

@@ -1,0 +1,67 @@
+// Passes a reviewed change through the same filters as the watcher's. All of this is pure.
+import type { ClusterConfig, Config } from "../config/schema.ts";
+import type { Controller } from "../controller/definition.ts";
+import { type Seen, subscriptions, type Watch } from "../controller/watch.ts";
+import { groupOf } from "../kube/resources.ts";
+import { changesBetween, sighting } from "../runtime/changes.ts";
+import { type Hint, MESSAGE_FORMAT, type RoutedKey, toHints, type UnmappedChange } from "../runtime/hint.ts";
+import type { Review } from "./review.ts";
+
+/** A larger view is read again instead, since an event holds only so much. */
+const MAX_VIEWS_BYTES = 32 * 1024;
+
+/** The webhook can read no cluster, so what takes another object to map is left to the controller's own function. */
+export function hintsFor(controller: Controller, cluster: ClusterConfig, config: Config, review: Review): Hint[] {
+  const subject = review.after ?? review.before;
+  if (!subject) return [];
+  const { name, namespace, uid } = subject.metadata;
+  const keys: RoutedKey[] = [];
+  const unmapped: UnmappedChange[] = [];
+  for (const [index, { watch }] of subscriptions([controller], cluster, config).entries()) {
+    if (!isReviewed(watch, review, namespace)) continue;
+    const about = { watch: index, plural: review.plural, name, namespace };
+    if (review.isScale) {
+      unmapped.push({ ...about, uid });
+      continue;
+    }
+    const [before, after] = [review.before, review.after].map(
+      (object) => object && sighting(object, watch.view(object, cluster.name)),
+    );
+    // The object has not been stored, so it has no version to vouch for.
+    for (const change of changesBetween(
+      { cluster: cluster.name, namespace, name, version: undefined },
+      before,
+      after,
+    )) {
+      let needsOthers = false;
+      const seen: Seen = () => {
+        needsOthers = true;
+        return new Map();
+      };
+      const mapped = watch.keys(change, seen);
+      const views = { before: change.before, after: change.after };
+      if (!needsOthers) keys.push(...mapped);
+      else unmapped.push({ ...about, uid: change.uid, ...(JSON.stringify(views).length <= MAX_VIEWS_BYTES && views) });
+    }
+  }
+  const deferred = {
+    format: MESSAGE_FORMAT,
+    controller: controller.name,
+    cluster: cluster.name,
+    kind: "Change",
+    keys: [],
+    changes: unmapped,
+  };
+  return [...toHints(controller.name, cluster.name, keys), ...(unmapped.length > 0 ? [deferred] : [])].map((hint) => ({
+    ...hint,
+    early: true,
+  }));
+}
+
+function isReviewed(
+  { resource, namespace: only }: Watch,
+  { group, plural }: Review,
+  namespace: string | undefined,
+): boolean {
+  return groupOf(resource) === group && resource.plural === plural && (only ?? namespace) === namespace;
+}
