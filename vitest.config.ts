@@ -18,8 +18,15 @@ class LongFirst extends BaseSequencer {
 }
 
 export default defineConfig({
+  resolve: {
+    // The examples import the package by its name, as a user's files do.
+    alias: {
+      "outboard-k8s/controller": join(import.meta.dirname, "shared/sdk.ts"),
+      "outboard-k8s/testing": join(import.meta.dirname, "infra/testing/index.ts"),
+    },
+  },
   test: {
-    include: ["test/**/*.test.ts"],
+    include: ["test/**/*.test.ts", "examples/**/*.test.ts"],
     // These only end a test that hangs. Speed is the benchmarks' business.
     testTimeout: 180_000,
     hookTimeout: 180_000,

@@ -7,7 +7,7 @@ import { Table } from "../../shared/aws/table.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import type { Finding } from "../../shared/controller/cli.ts";
 import { messageOf } from "../../shared/errors.ts";
-import { resourceNames } from "../../shared/names.ts";
+import { resourceNames, WATCHER } from "../../shared/names.ts";
 import { type Hint, type RoutedKey, toHints } from "../../shared/runtime/hint.ts";
 import { type Problem, problemsOf } from "../../shared/runtime/problems.ts";
 import type { Consent } from "../cluster/ownership.ts";
@@ -69,6 +69,7 @@ export class Deployed {
   problems: string[] = [];
   #stop = new AbortController();
   #withdraw = () => {};
+  #watcherCrashed = Promise.withResolvers<string>();
 
   constructor(file: string, faults: Faults) {
     this.file = file;
@@ -101,7 +102,14 @@ export class Deployed {
     this.table = new Table(resourceNames(config.name).table, this.stack.aws);
     this.#withdraw = announce(this.file, this.stack.aws);
     await beforeStart?.(this.stack);
-    await joinAndStart(this.stack, config, { install: true, ...consent, signal: this.#stop.signal, report() {} });
+    const joined = joinAndStart(this.stack, config, {
+      install: true,
+      ...consent,
+      signal: this.#stop.signal,
+      report() {},
+    });
+    const crash = await Promise.race([joined, this.#watcherCrashed.promise]);
+    if (crash) throw new Error(crash);
   }
 
   /** The hints that the watcher or the webhook has published. */
@@ -193,6 +201,7 @@ export class Deployed {
     this.logBytes += line.length;
     if (process.env.OUTBOARD_TEST_LOG && !line.startsWith('{"_aws"')) process.stderr.write(`${name}: ${line}\n`);
     if (/^(IAM denied|the runtime crashed)/.test(line)) this.problems.push(`${name}: ${line}`);
+    if (name === WATCHER && line.startsWith("the runtime crashed")) this.#watcherCrashed.resolve(`${name}: ${line}`);
     try {
       const event = /^\{"(_aws|level)"/.test(line) ? JSON.parse(line) : { message: line };
       if (event._aws) this.samples.push(...extractSamples(event));

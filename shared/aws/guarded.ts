@@ -13,7 +13,7 @@ export interface AwsClient {
   send: unknown;
 }
 
-export type AwsClientClass<Client> = new (...config: never[]) => Client;
+export type AwsClientClass<Client> = new (config: never) => Client;
 
 /** Every client and command has the same shape, but the SDK gives each its own type. */
 type Command = Pick<DynamoDBClient, "middlewareStack">;

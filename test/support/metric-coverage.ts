@@ -9,8 +9,9 @@ export const signature = (namespace: string, name: string, dimensions: string[])
   `${namespace} ${name} [${dimensions.toSorted()}]`;
 const signatureOf = ({ name, dimensions }) => signature(NAMESPACE, name, [DEPLOYMENT_DIMENSION, ...dimensions]);
 
-const ALARMS = [...runtimeAlarms, ...controllersOf({}).map(({ controller }) => controller).flatMap(({ alarms }) => alarms)];
-const PANELS = [...watcherPanels, ...runtimePanels, ...controllersOf({}).map(({ controller }) => controller).flatMap(({ dashboard }) => dashboard)];
+const CONTROLLERS = controllersOf({}).map(({ controller }) => controller);
+const ALARMS = [...runtimeAlarms, ...CONTROLLERS.flatMap(({ alarms = [] }) => alarms)];
+const PANELS = [...watcherPanels, ...runtimePanels, ...CONTROLLERS.flatMap(({ panels = [] }) => panels)];
 export const DECLARED = new Set(
   [...PANELS.flatMap(({ series }) => series.map(([metric]) => metric)), ...ALARMS.map(({ metric }) => metric)].map(
     signatureOf,

@@ -1,0 +1,4 @@
+controllers: [./greetings.ts]
+clusters:
+  - name: east
+    greetings: { salute: Hello }

@@ -1,0 +1,4 @@
+controllers: [./queues.ts]
+clusters:
+  - name: east
+    queues: {}
