@@ -9,8 +9,8 @@ import { KubeClient } from "../../shared/kube/client.ts";
 import { say, warn } from "../../shared/terminal.ts";
 import { pluginsOf } from "../plugins.ts";
 
-const HEADER = `# Every key is described in docs/configuration.md of the outboard-k8s package.
-# dryRun keeps a controller from acting beside the one that the cluster has now. To switch over, see docs/migration.md.
+const HEADER = `# Every key is described in docs/reference/configuration.md of the outboard-k8s package.
+# dryRun keeps a controller from acting beside the one that the cluster has now. To switch over, see docs/guides/migration.md.
 `;
 
 interface Options {

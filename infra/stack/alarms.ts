@@ -18,7 +18,7 @@ const STUCK_SECONDS = 20 * 60;
 /** In one alarm's expression. */
 export const MAX_METRICS = 10;
 
-const runbook = (entry: string) => `See ${entry} in docs/runbook.md of the outboard-k8s package.`;
+const runbook = (entry: string) => `See ${entry} in docs/reference/runbook.md of the outboard-k8s package.`;
 
 type AlarmProps = Pick<cloudwatch.AlarmProps, "metric" | "threshold"> & Partial<cloudwatch.AlarmProps>;
 

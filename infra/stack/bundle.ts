@@ -11,6 +11,7 @@ import { digest } from "../../shared/ids.ts";
 import { BadController, BUILD_OPTIONS, describeFailure, SDK } from "../controllers/module.ts";
 import type { Registered } from "../controllers/registry.ts";
 import { packagePath } from "../root.ts";
+import { cachedBundle, keepBundle } from "./bundle-cache.ts";
 
 export const HANDLER = "index.handler";
 
@@ -20,6 +21,8 @@ export interface Entry {
   source: string;
   /** The operator's controller in it, if any. Its code may have changed whenever that was loaded again. */
   guest?: Controller | undefined;
+  /** It runs no reconciler, and so never loads the EC2 client, which is half of a bundle. */
+  onlyWatches?: boolean;
 }
 
 const from = (path: string) => `from ${JSON.stringify(path)};`;
@@ -28,8 +31,8 @@ const inPackage = (name: string, path: string): Entry => ({
   source: `export { handler } ${from(packagePath(path))}`,
 });
 
-export const WATCHER_ENTRY = inPackage("watcher", "infra/entries/watcher.ts");
-export const WEBHOOK_ENTRY = inPackage("webhook", "infra/entries/webhook.ts");
+export const WATCHER_ENTRY = { ...inPackage("watcher", "infra/entries/watcher.ts"), onlyWatches: true };
+export const WEBHOOK_ENTRY = { ...inPackage("webhook", "infra/entries/webhook.ts"), onlyWatches: true };
 
 export function entryOf({ controller, file, builtIn }: Registered): Entry {
   if (controller.name === HEALTH_CONTROLLER) return inPackage(controller.name, "shared/clusters/handler.ts");
@@ -60,25 +63,36 @@ function cacheFor({ guest }: Entry): Map<string, string> {
  * built together share the reading of the SDK, which is most of the work.
  */
 export function buildBundles(entries: Entry[]): void {
-  const missing = entries.filter((entry) => !cacheFor(entry).has(entry.name));
-  if (missing.length === 0) return;
-  const entryPoints = missing.map(({ name, source }, i) => {
+  const missing = entries.filter((entry) => {
+    const text = cacheFor(entry).get(entry.name) ?? (entry.guest ? undefined : cachedBundle(entry.source));
+    if (text) cacheFor(entry).set(entry.name, text);
+    return !text;
+  });
+  for (const [onlyWatches, alike] of Map.groupBy(missing, (entry) => entry.onlyWatches)) {
+    const began = Date.now();
+    const { outputFiles, metafile } = build(alike, onlyWatches ? ["@aws-sdk/client-ec2"] : []);
+    const inputs = Object.keys(metafile.inputs).filter((input) => !packagePath(input).startsWith(temporaryDir()));
+    for (const { path, text } of outputFiles) {
+      const entry = alike[Number(basename(path, ".js"))];
+      if (entry) cacheFor(entry).set(entry.name, text);
+      if (entry && !entry.guest) keepBundle(entry.source, text, inputs, began);
+    }
+  }
+}
+
+function build(entries: Entry[], external: string[]) {
+  const entryPoints = entries.map(({ name, source }, i) => {
     const file = join(temporaryDir(), `${name}.js`);
     writeFileSync(file, source);
     return { in: file, out: String(i) };
   });
-  for (const { path, text } of build(entryPoints)) {
-    const entry = missing[Number(basename(path, ".js"))];
-    if (entry) cacheFor(entry).set(entry.name, text);
-  }
-}
-
-function build(entryPoints: { in: string; out: string }[]) {
   try {
     return buildSync({
       ...BUILD_OPTIONS,
       absWorkingDir: packagePath(),
       entryPoints,
+      external,
+      metafile: true,
       outdir: "unwritten",
       // The SDK has to be the copy that the runtime uses, whichever one a controller's package has installed.
       alias: { [SDK]: packagePath("shared/sdk.ts") },
@@ -88,7 +102,7 @@ function build(entryPoints: { in: string; out: string }[]) {
       minifySyntax: true,
       legalComments: "none",
       tsconfigRaw: {},
-    }).outputFiles;
+    });
   } catch (error) {
     throw new BadController(`a function could not be built: ${describeFailure(error)}`);
   }

@@ -27,7 +27,7 @@ test("the published JSON Schema is the loader's (update it with npm test -- -u)"
 });
 
 test("the reference names every key", () => {
-  const reference = readFileSync(packagePath("docs/configuration.md"), "utf8");
+  const reference = readFileSync(packagePath("docs/reference/configuration.md"), "utf8");
   expect(keysIn(jsonSchema).length).toBeGreaterThan(40);
   expect(keysIn(jsonSchema).filter((key) => !new RegExp(`[\`.]${key}[\`.]`).test(reference))).toEqual([]);
 });
