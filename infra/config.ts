@@ -20,7 +20,7 @@ import { controllersOf, loadControllers } from "./controllers/registry.ts";
 /** The largest fleet, with every key written out, is about a quarter of this. */
 const LIMITS = { maxBytes: MB, maxNodes: 50_000, maxCollections: 10_000, maxEntries: 1000, maxLength: 2048 };
 const MAX_LISTED = 10;
-const MAX_PROBLEM_LENGTH = 500;
+const MAX_PROBLEM_LENGTH = 300;
 
 type BuiltIn = typeof builtIns;
 type BuiltInSettings = {
@@ -34,10 +34,10 @@ export class ConfigError extends UsageError {
   /** All of them. The message lists the first few. */
   readonly problems: string[];
 
-  constructor(file: string, problems: string[]) {
+  constructor(file: string, problems: string[], maxLength = MAX_PROBLEM_LENGTH) {
     const listed = problems
       .slice(0, MAX_LISTED)
-      .map((problem) => (problem.length > MAX_PROBLEM_LENGTH ? `${problem.slice(0, MAX_PROBLEM_LENGTH)}...` : problem));
+      .map((problem) => (problem.length > maxLength ? `${problem.slice(0, maxLength)}...` : problem));
     if (problems.length > MAX_LISTED) listed.push(`and ${problems.length - MAX_LISTED} more`);
     super(listed.map((problem) => `${file}: ${problem}`).join("\n"));
     this.problems = problems;
@@ -95,7 +95,9 @@ function ownControllers(data: unknown, file: string): string[] | undefined {
   try {
     return sources.data && loadControllers(sources.data, dirname(resolve(file)));
   } catch (error) {
-    throw error instanceof BadController ? new ConfigError(file, [`controllers: ${error.message}`]) : error;
+    throw error instanceof BadController
+      ? new ConfigError(file, [`controllers: ${error.message}`], 4 * MAX_PROBLEM_LENGTH)
+      : error;
   }
 }
 

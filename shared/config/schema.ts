@@ -81,12 +81,15 @@ export type Config = Output<z.ZodMiniObject<typeof fleetFields>> & {
   controllers?: string[] | undefined;
 } & ByController;
 
-export function configSchema(controllers: readonly Controller[]) {
+export function configSchema(
+  controllers: readonly Controller[],
+  schemaOf: (controller: Controller) => z.ZodMiniType = settingsSchema,
+) {
   const keysFor = (scope: string) =>
     Object.fromEntries(
       controllers
         .filter((each) => (each.scope ?? "cluster") === scope)
-        .map((each) => [each.name, optional(settingsSchema(each))]),
+        .map((each) => [each.name, optional(schemaOf(each))]),
     );
   // An SQS event source mapping takes no maximum below 2.
   const concurrency = [HEALTH_CONTROLLER, ...controllers.map((each) => each.name)].map((key) => [

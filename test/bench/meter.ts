@@ -31,7 +31,7 @@ function readUnits({ operation, input }, body: string): number {
 /** What the reconcilers use while `work` runs, and what the watcher publishes. */
 export async function meter(deployed: Deployed, work: () => Promise<unknown>) {
   const used = { writeUnits: 0, readUnits: 0, events: 0, sqsRequests: 0, invocations: 0, gbSeconds: 0, logBytes: 0 };
-  const reconcilers = [...deployed.stack.functions].filter(([job]) => job !== "watcher").map(([, each]) => each);
+  const reconcilers = [...deployed.stack.functions].filter(([name]) => name !== "watcher").map(([, each]) => each);
   const addFunctions = (sign: number) => {
     used.invocations += sign * sum(reconcilers.map(({ invocations }) => invocations));
     used.gbSeconds += sign * sum(reconcilers.map(({ busyMs, spec }) => (busyMs / 1000) * (spec.memorySize / 1024)));

@@ -2,7 +2,7 @@
 import pMap from "p-map";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { BALANCERS, PODS } from "../../functions/balancer/api.ts";
-import { balancer } from "../../functions/balancer/controller.ts";
+import balancer from "../../functions/balancer/controller.ts";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
 import { gate } from "../../infra/testing/wait.ts";
 import { kind, priority, proportional, Shop, scalableCrd, target } from "../support/balancer.ts";

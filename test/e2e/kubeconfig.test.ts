@@ -605,7 +605,10 @@ describe("the functions of outboard local", () => {
     const reports = [];
     east.proxy.calls = [];
     await joinAndStart(stack, settings, { install, signal: stop.signal, report: (_, each) => reports.push(each) });
-    return { reports, stored: () => JSON.parse(stack.secrets.get("outboard/clusters/east/credential")).endpoint };
+    return {
+      reports,
+      stored: () => JSON.parse(stack.parameters.get("/outboard/outboard/identities/clusters/east")).proof,
+    };
   }
 
   test.each([

@@ -95,7 +95,7 @@ test("another deployment's cluster is refused until taken over, and one cluster 
     },
     { takeOver: true },
   );
-  expect(JSON.parse(twins.stack.secrets.get("outboard/clusters/twin/credential")).reason).toContain(
+  expect(JSON.parse(twins.stack.parameters.get("/outboard/outboard/clusters/twin")).reason).toContain(
     "already connected as east",
   );
 });

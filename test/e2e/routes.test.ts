@@ -438,7 +438,7 @@ test("a dry run changes nothing, a missing table takes no Node out of service, a
   await addNode(east, "rehearsed", { spec: { providerID: spare.pop().providerId } });
   await removeNode(east, "b");
   const rehearsed = () =>
-    deployed.logs.filter(({ job, message }) => job === "routes" && message === "dry run: would write");
+    deployed.logs.filter(({ function: name, message }) => name === "routes" && message === "dry run: would write");
   await expect
     .poll(() => rehearsed().map(({ action, object }) => `${action} ${object}`))
     .toEqual(expect.arrayContaining(["create a route rehearsed", "delete a route b"]));

@@ -1,5 +1,6 @@
 import { beforeEach, describe, expect, test } from "vitest";
-import { watchesOf } from "../../../functions/balancer/watches.ts";
+import controller from "../../../functions/balancer/controller.ts";
+import { watchesOf } from "../../../shared/controller/watch.ts";
 import { Filter } from "../../../shared/watcher/filter.ts";
 
 const ROLLOUTS = { apiVersion: "example.com/v1", kind: "Rollout", plural: "rollouts" };
@@ -11,13 +12,11 @@ let filters;
 let hinted;
 
 beforeEach(() => {
-  const watches = watchesOf({ balancer: { targetKinds: [ROLLOUTS] } });
-  const seen = (watch, namespace) => filters[watch.resource.kind].viewsIn(namespace);
+  const watches = watchesOf(controller, { settings: { targetKinds: [ROLLOUTS] } });
+  const seen = (watch, namespace) => filters.find((each) => each.watch === watch).viewsIn(namespace);
   const report = ({ watch }, change) => hinted.push(...watch.keys(change, seen).map(({ name }) => name));
-  filters = Object.fromEntries(
-    watches.map((watch) => [watch.resource.kind, new Filter("balancer", "east", watch, report)]),
-  );
-  for (const filter of Object.values(filters)) filter.beginList().commit();
+  filters = watches.map((watch) => new Filter("balancer", "east", watch, report));
+  for (const filter of filters) filter.beginList().commit();
 });
 
 /** The Balancers that a change wakes. */
@@ -31,7 +30,8 @@ function show(kind, name, { metadata, ...fields }, deleted = false) {
     creationTimestamp: "2030-01-01T00:00:00Z",
     ...metadata,
   };
-  filters[kind].apply({ metadata: all, ...fields }, deleted);
+  for (const filter of filters)
+    if (filter.watch.resource.kind === kind) filter.apply({ metadata: all, ...fields }, deleted);
   return hinted.sort();
 }
 

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { needsTopology, Topology } from "../../../functions/cloud-nodes/topology.ts";
-import { Ec2Error } from "../../../shared/ec2/client.ts";
+import { Ec2, Ec2Error } from "../../../shared/ec2/client.ts";
 
 const instance = (InstanceId, InstanceType, Name = "running") => ({ InstanceId, InstanceType, State: { Name } });
 const failure = (name) => new Ec2Error("DescribeInstanceTopology", Object.assign(new Error("no"), { name }));
@@ -8,12 +8,12 @@ const [gpu, plain] = [instance("i-1", "p5en.48xlarge"), instance("i-2", "m5.larg
 
 function answering(answer) {
   const asked = [];
-  const send = async ({ input }) => {
+  const call = async (_, input) => {
     asked.push(input.InstanceIds);
     if (answer instanceof Error) throw answer;
     return answer;
   };
-  return { asked, topology: new Topology({ region: "us-east-1", call: (_, use) => use({ send }) }) };
+  return { asked, topology: new Topology(Object.assign(new Ec2("us-east-1"), { call })) };
 }
 
 test("the types that need a topology", () => {

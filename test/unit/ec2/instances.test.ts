@@ -60,8 +60,8 @@ test("an empty page with a token is not the end", async () => {
 test.each([
   ["a denial", ec2Error("UnauthorizedOperation", 403), /DescribeInstances failed: UnauthorizedOperation/],
   ["a server error", ec2Error("InternalError", 500), /InternalError/],
-  ["an empty 200", { status: 200, body: "" }, /no list of instances/],
-  ["a proxy's page", { status: 200, body: "<html><body>Sign in</body></html>" }, /no list of instances/],
+  ["an empty 200", { status: 200, body: "" }, /holds no list/],
+  ["a proxy's page", { status: 200, body: "<html><body>Sign in</body></html>" }, /holds no list/],
 ])("%s is an error, never an empty answer", async (_, answer, message) => {
   onTestFinished(moto.inject(() => answer));
   await expect(known(ids())).rejects.toThrow(message);

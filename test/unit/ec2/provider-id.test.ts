@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { ec2Access, hasClusterTag } from "../../../shared/ec2/access.ts";
+import { hasClusterTag } from "../../../shared/ec2/access.ts";
 import { mayConcern } from "../../../shared/ec2/events.ts";
 import { locate, parseProviderId } from "../../../shared/ec2/provider-id.ts";
 
@@ -34,15 +34,6 @@ test("either form of the cluster tag counts, and only for that cluster", () => {
   const tagged = (Key, Value) => hasClusterTag({ Tags: [{ Key, Value }] }, "east");
   expect([tagged("kubernetes.io/cluster/east", ""), tagged("KubernetesCluster", "east")]).toEqual([true, true]);
   expect([tagged("kubernetes.io/cluster/east2", "owned"), tagged("KubernetesCluster", "west")]).toEqual([false, false]);
-});
-
-test("a function whose clusters all have roles gets no EC2 rights of its own", () => {
-  const roleArn = "arn:aws:iam::222222222222:role/outboard";
-  const rule = { actions: ["ec2:DescribeInstances"], resources: ["*"] };
-  const assume = { actions: ["sts:AssumeRole"], resources: [roleArn] };
-  expect(ec2Access([{ roleArn }, { roleArn }], rule)).toEqual([assume]);
-  expect(ec2Access([{ roleArn }, {}], rule)).toEqual([rule, assume]);
-  expect(ec2Access([{}], rule)).toEqual([rule]);
 });
 
 test("an event is ruled out only by a region or account that the configuration names", () => {

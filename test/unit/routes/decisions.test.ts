@@ -1,10 +1,12 @@
+import { App, Stack } from "aws-cdk-lib";
 import { expect, test } from "vitest";
-import { nodeWatch, routes } from "../../../functions/routes/controller.ts";
+import routes, { nodeWatch } from "../../../functions/routes/controller.ts";
 import { decide } from "../../../functions/routes/decide.ts";
 import { judge, reasonToKeep } from "../../../functions/routes/ranges.ts";
-import { nextTurn } from "../../../functions/routes/rate-limit.ts";
+import { reserve } from "../../../functions/routes/rate-limit.ts";
 import { parseTable } from "../../../functions/routes/tables.ts";
-import { configSchema } from "../../../shared/config/schema.ts";
+import { parseConfig } from "../../../infra/config.ts";
+import { declaredRules } from "../../../infra/stack/access.ts";
 
 const instance = (Name) => ({
   InstanceId: "i-new",
@@ -60,7 +62,7 @@ test("however many ask, turns never empty a bucket of 50 that refills at 5 a sec
   const turns = [];
   let fullAt = 0;
   for (let now = 0; now < 60_000; now += 10) {
-    const turn = nextTurn(fullAt, now);
+    const turn = reserve(fullAt, now);
     if (turn) turns.push(now + turn.waitMs);
     fullAt = turn?.fullAt ?? fullAt;
   }
@@ -91,9 +93,11 @@ test("the watch wakes for a CIDR, an instance, a kubelet's return and a lost rou
 
 test("the role may change only the configured tables, unless some cluster finds its own by tag", () => {
   const tables = (...clusters) =>
-    routes
-      .iam(configSchema.parse({ clusters: clusters.map((each, i) => ({ name: `c${i}`, ...each })) }))
-      .find(({ actions }) => actions.includes("ec2:DeleteRoute")).resources;
+    declaredRules(
+      new Stack(new App()),
+      { controller: routes },
+      parseConfig({ clusters: clusters.map((each, i) => ({ name: `c${i}`, ...each })) }, "outboard.yaml"),
+    ).find(({ actions }) => actions.includes("ec2:DeleteRoute")).resources;
   const listed = { routes: { routeTableIds: "rtb-11111111" } };
   const remote = { routes: {}, roleArn: "arn:aws:iam::222222222222:role/outboard" };
   expect(tables(listed, remote)).toEqual(["arn:*:ec2:*:*:route-table/rtb-11111111"]);

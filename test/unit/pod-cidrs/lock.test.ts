@@ -1,13 +1,13 @@
 import { expect, test } from "vitest";
-import { inTurn } from "../../../functions/pod-cidrs/ledger/transactions.ts";
+import { withLock } from "../../../functions/pod-cidrs/ledger/transactions.ts";
 
-test("a turn whose reply was lost is recognised, used and given back", async () => {
+test("a lock whose reply was lost is recognised, used and given back", async () => {
   const writes = [];
   const table = {
     tryWrite: async (write) => !writes.push(write),
     get: async () => writes[0].put,
     write: async (write) => writes.push(write),
   };
-  expect(await inTurn(table, "prod", async () => "worked")).toBe("worked");
+  expect(await withLock(table, "prod", async () => "worked")).toBe("worked");
   expect(writes).toMatchObject([{ expected: undefined }, { remove: { sk: "~turn" }, expected: writes[0].put.version }]);
 });
