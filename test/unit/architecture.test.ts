@@ -1,0 +1,61 @@
+// The shape of the tree: a feature is one folder, and built-in controllers use nothing that others cannot.
+import { globSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { expect, test } from "vitest";
+import { controllersOf } from "../../infra/controllers/registry.ts";
+import { packagePath } from "../../infra/root.ts";
+import { bundle, entryOf, WATCHER_ENTRY } from "../../infra/stack/bundle.ts";
+import { kebab } from "../../shared/names.ts";
+
+const sources = (...folders) =>
+  globSync(
+    folders.map((folder) => `${folder}/**/*.{ts,mjs}`),
+    { cwd: packagePath() },
+  );
+const read = (file) => readFileSync(packagePath(file), "utf8");
+const importsOf = (file) =>
+  [...read(file).matchAll(/(?:^(?:import|export|\}).* from |\bimport\()"(\.[^"]+)"/gm)].map(([, path]) =>
+    join(dirname(file), path),
+  );
+const offenders = (files, isAllowed) =>
+  files.flatMap((file) =>
+    importsOf(file)
+      .filter((path) => !isAllowed(path, file))
+      .map((path) => `${file} imports ${path}`),
+  );
+const BUILT_IN = controllersOf({}).filter(({ file }) => file.includes("/functions/"));
+
+test("a built-in controller imports its own folder, the SDK's entry, and other folders' public files", () => {
+  const files = sources("functions/*");
+  expect(files.flatMap(importsOf)).toContain("shared/sdk.ts");
+  const isAllowed = (path, file) =>
+    path === "shared/sdk.ts" ||
+    /^functions\/[^/]+\/public\.ts$/.test(path) ||
+    path.startsWith(`${file.split("/", 2).join("/")}/`);
+  expect(offenders(files, isAllowed)).toEqual([]);
+});
+
+test("the runtime imports nothing above it, and the rest knows the built-ins only by their list", () => {
+  expect(offenders(sources("shared"), (path) => path.startsWith("shared/"))).toEqual([]);
+  expect(
+    offenders(sources("infra", "cli"), (path) => !path.startsWith("functions/") || path === "functions/index.ts"),
+  ).toEqual([]);
+});
+
+test("no file outside functions names a controller", () => {
+  // Some names are plain words too, and count only where they are used as a name.
+  const spellings = BUILT_IN.map(({ controller: { name } }) =>
+    name === kebab(name) ? `["'.\`]${name}["'.?:\`]` : `\\b(${name}|${kebab(name)})\\b`,
+  );
+  const naming = (files) => files.filter((file) => new RegExp(spellings.join("|")).test(read(file)));
+  expect(naming(["functions/index.ts"])).toHaveLength(1);
+  expect(naming(sources("shared", "infra", "cli"))).toEqual([]);
+});
+
+test("no function's bundle has code for the CLI", () => {
+  expect(
+    [...BUILT_IN.map(entryOf), WATCHER_ENTRY]
+      .filter((entry) => /defineCli|commander/.test(bundle(entry)))
+      .map(({ name }) => name),
+  ).toEqual([]);
+});
