@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { Config } from "./schema.ts";
 
 export interface Difference {
-  /** Such as `clusters.east.podCidrs.clusterCidrs`. */
+  /** Such as `clusters.east.region`. */
   key: string;
   /** The cluster that it belongs to, if one. */
   cluster: string | undefined;

@@ -73,9 +73,9 @@ function ownWatch(controller: Controller, resource: Resource): Watch {
   return watch({
     resource: resource as Resource<{ apiVersion?: string; kind?: string; status?: unknown }>,
     view({ metadata, apiVersion: _, kind: __, status: ___, ...content }) {
-      const { labels, annotations, deletionTimestamp, finalizers } = metadata;
+      const { generation, labels, annotations, deletionTimestamp, finalizers } = metadata;
       const held = finalizers?.includes(finalizerOf(controller)) ?? false;
-      return { state: digest([content, labels, annotations, deletionTimestamp]), held };
+      return { state: digest([content, generation, labels, annotations, deletionTimestamp]), held };
     },
     keys({ namespace, name, before, after }) {
       const onlyGainedOurFinalizer = after?.held && before?.state === after.state;

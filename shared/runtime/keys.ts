@@ -104,8 +104,12 @@ export class KeyStore {
   async release(held: StoredKey, state: RetryState, comeBack: () => Promise<void>): Promise<void> {
     let item: StoredKey | undefined = held;
     for (let tries = 0; tries < 10 && item && item.lease?.holder === held.lease?.holder; tries++) {
-      if (item.dirty) await comeBack();
-      if (await this.#write(item, item, state)) return;
+      if (item.dirty) {
+        // The message may arrive before the lease is gone, and must not take itself for covered then. If we die
+        // between these two steps, the rival's own message finds the lease lapsed.
+        await this.#table.tryWrite(put(item, { ...item, dirty: undefined }, item));
+        await comeBack();
+      } else if (await this.#write(item, item, state)) return;
       item = await this.#table.get<KeyState>(held);
     }
   }

@@ -61,7 +61,8 @@ export async function reconcileObject(
   }
 
   const isTransient = outcome.is === "again" && outcome.delaySeconds === 0;
-  if (process.env.OUTBOARD_READY_CONDITION && !isTransient) edits.unshift(readiness(outcome, object));
+  const setsReady = editedStatus({}, edits).conditions?.some(({ type }) => type === "Ready");
+  if (process.env.OUTBOARD_READY_CONDITION && !isTransient && !setsReady) edits.push(readiness(outcome, object));
   try {
     await writeStatus(context, kind, object as WithStatus, edits);
   } catch (cause) {
@@ -71,7 +72,6 @@ export async function reconcileObject(
   return outcome;
 }
 
-/** It comes first, so that a controller which sets `Ready` itself has the last word. */
 function readiness(outcome: Outcome, { metadata }: KubeObject): Edit {
   const error = "error" in outcome ? outcome.error : undefined;
   const verdict: Omit<NewCondition, "type"> =

@@ -80,11 +80,12 @@ describe("at rest", () => {
     await deployed.idle(1500);
     expect(counts()).toEqual(before);
 
-    const reads = () => proxy.calls.filter(({ path }) => path.endsWith("/n99-b/scale")).length;
-    const readsBefore = reads();
+    const from = proxy.calls.length;
+    const requests = () => proxy.calls.slice(from).filter(({ query }) => !query.has("watch"));
     deployed.tick();
-    await expect.poll(reads).toBeGreaterThan(readsBefore);
+    await expect.poll(() => requests().some(({ path }) => path.endsWith("/pods"))).toBe(true);
     await deployed.idle();
+    expect(requests().length).toBeLessThanOrEqual(20);
     expect(proxy.writes.slice(writes).filter(({ path }) => path.includes("/idle/"))).toEqual([]);
     expect(deployed.samples.slice(samples).filter(({ name }) => name.startsWith("Balancer"))).toEqual([]);
     await shop.kubectl(["delete", "--raw", "/apis/balancer.x-k8s.io/v1alpha1/namespaces/idle/balancers"]);
@@ -101,17 +102,15 @@ describe("at rest", () => {
     const { nextStartupDeadline } = await shop.status();
     const [first] = await shop.pods("app=web");
     expect(Date.parse(nextStartupDeadline)).toBe(Date.parse(first.metadata.creationTimestamp) + 3600_000);
-    const timer = { kind: "Deadline", delay: 900, keys: [{ ...shop.ref("web"), version: nextStartupDeadline }] };
-    // Pods that keep coming can also have the Balancer itself sent round again.
-    const timers = () => queued(from).filter(({ kind }) => kind === "Deadline");
-    expect(timers()).toMatchObject([timer]);
+    // Pods that keep coming can also have the Balancer sent round again at once.
+    const timers = () => queued(from).filter(({ delay }) => delay > 60);
+    expect(timers()).toMatchObject([{ kind: "Balancer", delay: 900, keys: [shop.ref("web")] }]);
+    expect((timers()[0].notBefore - Date.parse(nextStartupDeadline)) / 1000).toSatisfy((late) => late > 0 && late <= 2);
 
-    // The queue cannot delay for an hour, so the timer comes early and goes round again. An outdated one ends.
-    for (const version of [nextStartupDeadline, "2020-01-01T00:00:00Z"]) {
-      await deployed.hint("balancer", "east", [{ kind: "Deadline", ...shop.ref("web"), version }]);
-      await deployed.idle();
-    }
-    await expect.poll(timers).toMatchObject([timer, timer]);
+    // A timer that the released version queued is one more hint.
+    await deployed.hint("balancer", "east", [{ kind: "Deadline", ...shop.ref("web"), version: nextStartupDeadline }]);
+    await deployed.idle();
+    expect([timers().length, await deployed.deadLetters("balancer")]).toEqual([1, []]);
   });
 });
 
@@ -274,7 +273,10 @@ describe.concurrent("mistakes", () => {
     await shop.cluster.kube.patch(BALANCERS, shop.ref("web"), fixed);
     await expect
       .poll(() => shop.status())
-      .toMatchObject({ replicas: 0, conditions: [{ type: "Balancing" }, { type: "ReplicasPlaced" }] });
+      .toMatchObject({
+        replicas: 0,
+        conditions: [{ type: "Balancing" }, { type: "ReplicasPlaced" }, { type: "Ready" }],
+      });
   });
 
   test("the older of two Balancers scales their target, and the younger takes over when it goes", async ({
@@ -328,8 +330,8 @@ describe("writes", () => {
     await expect.poll(() => shop.sizes("a", "b")).toEqual([2, 1]);
     const rechecks = queued(from).filter(({ keys }) => keys[0].namespace === shop.namespace);
     expect(rechecks.map(({ kind, waits = 0 }) => [kind, waits])).toEqual([
-      ["Recheck", 0],
-      ["Recheck", 1],
+      ["Balancer", 1],
+      ["Balancer", 2],
     ]);
   });
 
@@ -349,19 +351,19 @@ describe("writes", () => {
     ["write", (call) => isScaleWrite(call, "a")],
     ["read", ({ path }) => path.endsWith("/a/scale")],
   ])(
-    "a pass that stalls in a %s leaves no stale placement, even if every later hint is lost",
+    "a reconcile that stalls in a %s leaves no stale placement, even if every later hint is lost",
     async ([step, stalls]) => {
       const shop = await settled(`stall-${step}`, { policy: priority("a", "b") });
       const stall = gate();
       inject(async (call) => void (stalls(call) && (await stall.hold())));
       await shop.edit({ replicas: 9 });
       await stall.reached;
-      // The second pass finds the target as it should be, so it writes nothing that the first could conflict with.
       await shop.edit({ replicas: 2 });
-      await expect.poll(() => shop.status()).toMatchObject({ observedGeneration: 3 });
+      const isNoted = ({ sk, dirty }) => dirty && sk.includes(shop.namespace);
+      await expect.poll(async () => (await deployed.table.query("keys#balancer#east")).some(isNoted)).toBe(true);
       dropHints();
-      await expect.poll(() => deployed.stack.functions.get("balancer").busy.size).toBe(1);
       stall.open();
+      await expect.poll(() => shop.status()).toMatchObject({ observedGeneration: 3 });
       await deployed.idle();
       const written = shop.cluster.proxy.writes.filter(
         (call) => call.status === 200 && call.path.includes(shop.namespace) && isScaleWrite(call, "a"),
@@ -437,6 +439,9 @@ describe("operating", () => {
     await shop.balancer({ replicas: 5, targets, policy: falling(0) });
     await shop.balancer({ policy: priority("a", "ghost") }, { name: "x-broken" });
     const gauges = ["BalancerUnplacedReplicas", "BalancerFallbackReplicas", "BalancersFailing"];
+    // The gauges are of the statuses as a sweep finds them.
+    await deployed.sweep();
+    await expect.poll(async () => [await shop.status(), await shop.status("x-broken")].every(Boolean)).toBe(true);
     deployed.tick();
     await expect.poll(() => gauges.map((name) => deployed.metric(name, { Cluster: "east" }).at(-1))).toEqual([2, 2, 1]);
     for (const { metric, threshold } of balancer.alarms)
@@ -445,6 +450,7 @@ describe("operating", () => {
     expect((await shop.status()).conditions).toMatchObject([
       { type: "Balancing", status: "True" },
       { type: "ReplicasPlaced", status: "False", reason: "Overflow", message: "no target can take 2 replicas" },
+      { type: "Ready" },
     ]);
     await expect
       .poll(async () => (await shop.events()).map(({ reason }) => reason).sort())

@@ -91,6 +91,7 @@ describe.concurrent("placement", () => {
     expect((await shop.status()).conditions).toMatchObject([
       { type: "Balancing", status: "True", reason: "Completed", message: "Balancer running OK", observedGeneration: 2 },
       { type: "ReplicasPlaced", status: "True" },
+      { type: "Ready", status: "True", observedGeneration: 2 },
     ]);
     expect(await shop.kubectl(["get", "balancer", "web"])).toMatch(/web +proportional +6 +6 +0 +0 +Completed/);
 

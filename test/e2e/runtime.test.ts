@@ -66,7 +66,10 @@ test("a failing key is sent again alone, with its attempt, and in the end dead-l
   expect(await cidrsOf(east, "good")).toHaveLength(1);
   expect(requeued()).toMatchObject([{ attempt: MAX_ATTEMPTS - 7, keys: [{ name: "bad" }, { name: "../secrets" }] }]);
   expect(east.proxy.calls.filter(({ path }) => path.includes("secrets"))).toEqual([]);
-  await batch(hint("east", ["bad"], { attempt: MAX_ATTEMPTS - 1 }), hint("east", ["x"], { kind: "Unheard" }));
+  await batch(
+    hint("east", [], { keys: requeued()[0].keys.slice(0, 1), attempt: MAX_ATTEMPTS - 1 }),
+    hint("east", ["x"], { kind: "Unheard" }),
+  );
   expect(await deployed.deadLetters("podCidrs")).toEqual([hint("east", ["bad"])]);
   expect([deployed.metric("KeysRetried")[0], deployed.total("KeysTerminal")]).toEqual([2, 1]);
   const told = expect.stringMatching(/^GET \/api\/v1\/nodes\/bad: 500 injected InternalError\. To fix: /);
@@ -103,7 +106,7 @@ test("work stops before the timeout and is sent on", async () => {
   const running = batch(hint("east", ["slow"]));
   spec.timeoutSeconds = timeoutSeconds;
   expect(await running).toEqual([]);
-  expect(requeued()).toContainEqual(expect.objectContaining({ keys: [{ name: "slow" }] }));
+  expect(requeued()).toContainEqual(expect.objectContaining({ keys: [{ name: "slow", retry: expect.any(String) }] }));
 });
 
 test("a cluster that hangs holds up no other, waits without failing, and is reported by name", async () => {

@@ -4,7 +4,7 @@ import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import { controllersOf } from "../../infra/controllers/registry.ts";
 import { packagePath } from "../../infra/root.ts";
-import { bundle, entryOf, WATCHER_ENTRY } from "../../infra/stack/bundle.ts";
+import { buildBundles, bundle, entryOf, WATCHER_ENTRY } from "../../infra/stack/bundle.ts";
 import { kebab } from "../../shared/names.ts";
 
 const sources = (...folders) =>
@@ -53,6 +53,7 @@ test("no file outside functions names a controller", () => {
 });
 
 test("no function's bundle has code for the CLI", () => {
+  buildBundles([...BUILT_IN.map(entryOf), WATCHER_ENTRY]);
   expect(
     [...BUILT_IN.map(entryOf), WATCHER_ENTRY]
       .filter((entry) => /defineCli|commander/.test(bundle(entry)))
