@@ -46,6 +46,8 @@ export interface StartOptions extends Consent {
   /** The loopback URL of an emulator, such as `startMoto()`'s, for EC2, STS and every service that does not run here. */
   ec2?: string;
   beforeStart?: (stack: LocalStack) => unknown;
+  /** With false, the clusters are left as they are, as after `cdk deploy` alone. */
+  connect?: boolean;
 }
 
 /** The deployed bundles, running under the RBAC and IAM that we ship, with everything they do recorded. */
@@ -78,7 +80,10 @@ export class Deployed {
     this.deliver = faults.deliver;
   }
 
-  async start(dynamoDbUrl: string, { ec2 = OFFLINE_ENV.AWS_ENDPOINT_URL_EC2, beforeStart, ...consent }: StartOptions) {
+  async start(
+    dynamoDbUrl: string,
+    { ec2 = OFFLINE_ENV.AWS_ENDPOINT_URL_EC2, beforeStart, connect = true, ...consent }: StartOptions,
+  ) {
     const { config } = this;
     this.stack = await LocalStack.create({
       config,
@@ -102,6 +107,7 @@ export class Deployed {
     this.table = new Table(resourceNames(config.name).table, this.stack.aws);
     this.#withdraw = announce(this.file, this.stack.aws);
     await beforeStart?.(this.stack);
+    if (!connect) return this.stack.start();
     const joined = joinAndStart(this.stack, config, {
       install: true,
       ...consent,

@@ -67,7 +67,8 @@ test("connect with a file that lacks a deployed controller takes no right away, 
   expect(await deployed.cli("connect", "--cluster", "east")).toMatchObject(
     refusal(/would lose the right to .*patch nodes[\s\S]+clusters\.east\.podCidrs is absent in the file/),
   );
-  const may = (...what) => east.kubectl(["auth", "can-i", "--as=system:serviceaccount:kube-system:outboard", ...what]);
+  const may = (...what) =>
+    east.kubectl(["auth", "can-i", "--as=system:serviceaccount:kube-system:outboard-pod-cidrs", ...what]);
   expect(await may("patch", "nodes")).toBe("yes\n");
 
   editFile((first) => {

@@ -106,7 +106,7 @@ test("the printed manifests apply, and grant what the controllers need and no mo
   const { stdout } = await runCli(["manifests", "--cluster", "west", "--config", file]);
   expect(await west.kubectl(["apply", "-f", "-"], stdout)).toContain("clustercidrs.networking.x-k8s.io created");
   const may = (...what) =>
-    west.kubectl(["auth", "can-i", "--as=system:serviceaccount:kube-system:outboard", ...what]).then(
+    west.kubectl(["auth", "can-i", "--as=system:serviceaccount:kube-system:outboard-pod-cidrs", ...what]).then(
       () => true,
       () => false,
     );

@@ -136,18 +136,17 @@ test("the doctor names lost access, rights, CRDs, adoption and watcher, and conn
   deployed.intercept = (call, forward) => (call.caller === "watcher" ? { status: 400, body: "{}" } : forward(call));
   await deployed.stack.functions.get("watcher").kill();
   await deployed.table.update(LEASE_KEY, (lease) => ({ ...lease, expiresAt: 0 }));
-  await east.kubectl(["delete", "crd/clustercidrs.networking.x-k8s.io", "clusterrole/outboard"]);
-  await east.kubectl(["create", "clusterrole", "outboard", "--verb=get", "--resource=namespaces"]);
+  await east.kubectl(["delete", "crd/clustercidrs.networking.x-k8s.io", "clusterrole/outboard-pod-cidrs"]);
+  await east.kubectl(["create", "clusterrole", "outboard-pod-cidrs", "--verb=get", "--resource=namespaces"]);
   const usurped = await deployed.cli("connect", "--cluster", "east");
   expect(usurped).toMatchObject({ code: 1, stderr: expect.stringContaining("someone else made the ClusterRole") });
-  await east.kubectl(["label", "clusterrole", "outboard", "outboard.dev/access=true"]);
+  await east.kubectl(["label", "clusterrole", "outboard-pod-cidrs", "outboard.dev/access=true"]);
   const credentials = new Credentials("outboard", deployed.stack.aws);
-  const stored = await credentials.read("west");
-  await credentials.write("west", {
-    ...stored,
-    endpoint: { ...stored.endpoint, authorization: "Bearer revoked" },
-    expiresAt: "2020-01-01T00:00:00Z",
-  });
+  const { credential, proofs } = await credentials.readAll("west");
+  const revoked = Object.fromEntries(
+    Object.keys(proofs).map((identity) => [identity, { authorization: "Bearer revoked" }]),
+  );
+  await credentials.write("west", { ...credential, expiresAt: "2020-01-01T00:00:00Z" }, revoked);
   await deployed.table.update({ pk: "networks", sk: "prod" }, (network) => ({
     ...network,
     members: { ...network.members, west: { ...network.members.west, state: "due" } },
@@ -170,7 +169,7 @@ test("the doctor names lost access, rights, CRDs, adoption and watcher, and conn
 });
 
 test("a rotation that a function cannot use keeps the old credential", async () => {
-  const stored = async () => (await new Credentials("outboard", deployed.stack.aws).read("west")).endpoint;
+  const stored = async () => (await new Credentials("outboard", deployed.stack.aws).readAll("west")).proofs;
   const before = await stored();
   west.proxy.fault = ({ path }) => (path.includes("selfsubjectaccessreviews") ? { status: 500 } : undefined);
   expect(await deployed.cli("connect", "--cluster", "west")).toMatchObject({

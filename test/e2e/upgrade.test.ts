@@ -1,0 +1,126 @@
+// This version, deployed over what the first release left in the table, the queues, Secrets Manager and a cluster.
+import { readFileSync } from "node:fs";
+import { CreateRouteCommand, DescribeRouteTablesCommand, ModifyInstanceAttributeCommand } from "@aws-sdk/client-ec2";
+import { expect, onTestFinished, test } from "vitest";
+import { apply } from "../../infra/cluster/install.ts";
+import { resourceOf } from "../../infra/cluster/manifests.ts";
+import { packagePath } from "../../infra/root.ts";
+import { Table } from "../../shared/aws/table.ts";
+import { readClusterUid } from "../../shared/fleet/marker.ts";
+import { resourceNames } from "../../shared/names.ts";
+import { CONFIG_MAPS, MARKER, NODES } from "../../shared/sdk.ts";
+import { newRouteTable } from "../faults/route-table.ts";
+import { Shop } from "../support/balancer.ts";
+import { startEc2 } from "../support/ec2.ts";
+import { nodesOf, startReceiver } from "../support/ec2-nodes.ts";
+import { assertConverged, readLedger } from "../support/ipam.ts";
+import { restoreTable } from "../support/table.ts";
+import { useWorld } from "../support/use-world.ts";
+
+const world = useWorld(["east"]);
+const SERVICE_ACCOUNTS = resourceOf({ apiVersion: "v1", kind: "ServiceAccount" });
+
+/** Makes the fixture's cluster and instances again. `released()` gives it with the ids that they have now. */
+async function rebuild({ kube, ...east }, ec2, receiver) {
+  let text = readFileSync(packagePath("test/fixtures/format-1/deployment.json"), "utf8");
+  const released = () => JSON.parse(text);
+  const rename = (from, to) => {
+    text = text.replaceAll(from, JSON.stringify(to).slice(1, -1));
+  };
+  const { id: RouteTableId } = await newRouteTable(ec2);
+  for (const [i, instance] of (await ec2.launch({ cluster: "east", count: 4 })).entries()) {
+    const { id: InstanceId } = instance;
+    for (const field of ["id", "interfaceId"]) rename(released().instances[i][field], instance[field]);
+    if (i === 3) continue;
+    await ec2.client.send(new CreateRouteCommand({ RouteTableId, InstanceId, DestinationCidrBlock: `10.0.${i}.0/24` }));
+    await ec2.client.send(new ModifyInstanceAttributeCommand({ InstanceId, SourceDestCheck: { Value: false } }));
+  }
+  for (const { metadata, ...node } of released().nodes) {
+    rename(
+      metadata.uid,
+      (await kube.create(NODES, { ...node, metadata: { ...metadata, uid: undefined } })).metadata.uid,
+    );
+  }
+  for (const manifest of released().rbac) await apply(kube, manifest);
+  await kube.create(CONFIG_MAPS, { metadata: MARKER, data: released().marker });
+  const now = {
+    "<ca>": east.ca,
+    "<server>": east.url,
+    "<receiver>": receiver.url,
+    [released().routeTable]: RouteTableId,
+    [released().credential.uid]: await readClusterUid(kube),
+  };
+  for (const [from, to] of Object.entries(now)) rename(from, to);
+  return { released, rename };
+}
+
+test("a released deployment loses nothing, works before anyone connects again, and is confined afterwards", async () => {
+  const { east } = world.clusters;
+  const [ec2, receiver] = await Promise.all([startEc2(), startReceiver()]);
+  onTestFinished(() => Promise.all([ec2.close(), receiver.close()]));
+  const { released, rename } = await rebuild(east, ec2, receiver);
+  rename("<token>", (await east.kubectl(["create", "token", "outboard", "--namespace", "kube-system"])).trim());
+  await east.kubectl(["apply", "-f", packagePath("functions/balancer/balancer.crd.yaml")]);
+  await east.kubectl(["wait", "--for=condition=Established", "crd", "--all"]);
+  const shop = await Shop.open(east, "shop", "a", "b");
+  await shop.balancer();
+
+  let stack;
+  const deployed = await world.deploy(
+    { clusters: [{ name: "east", ...released().settings }] },
+    {
+      ec2: ec2.url,
+      connect: false,
+      // Only the queued messages may bring about what follows.
+      deliver() {},
+      async beforeStart(created) {
+        stack = created;
+        rename(released().tableId, await new Table("outboard", stack.aws).id(0));
+        await restoreTable(world, released().items);
+        stack.secrets.set("outboard/clusters/east/credential", JSON.stringify(released().credential));
+        for (const message of released().messages) {
+          await stack.queues.call(resourceNames("outboard").queue(message.detail.controller), "SendMessage", {
+            MessageBody: JSON.stringify(message),
+          });
+        }
+      },
+    },
+  );
+  const nodes = nodesOf(east);
+  const routes = async () => {
+    const { RouteTables } = await ec2.client.send(
+      new DescribeRouteTablesCommand({ RouteTableIds: [released().routeTable] }),
+    );
+    return RouteTables[0].Routes.map((route) => route.DestinationCidrBlock)
+      .filter((cidr) => cidr.startsWith("10.0."))
+      .sort();
+  };
+  const notices = () =>
+    [
+      ...new Set(receiver.requests.map(({ body }) => JSON.parse(body)).map(({ node, reason }) => `${node} ${reason}`)),
+    ].sort();
+
+  await expect.poll(notices).toEqual(["n1 SpotInterruption", "n2 NodeDeleted"]);
+  await expect.poll(async () => (await nodes.get("n3")).spec.podCIDR).toBe("10.0.3.0/24");
+  await expect.poll(() => nodes.taints("n3")).toEqual([]);
+  await expect.poll(() => shop.sizes("a", "b")).toEqual([1, 1]);
+  await expect.poll(routes).not.toContain("10.0.2.0/24");
+  deployed.deliver = undefined;
+  await deployed.sweep();
+  await expect.poll(routes).toEqual(["10.0.0.0/24", "10.0.1.0/24", "10.0.3.0/24"]);
+  await assertConverged(deployed.table, "prod", [east]);
+  // The ledger and its adoption were taken as they were.
+  expect((await readLedger(deployed.table, "prod")).network.members.east.epoch).toBe(released().marker.epoch);
+  expect(await deployed.findings()).toEqual([
+    "access east its functions share one credential, which has the rights of them all",
+  ]);
+  expect(east.proxy.calls.filter(({ status }) => status === 403)).toEqual([]);
+
+  expect(await deployed.cli("connect")).toMatchObject({ code: 0 });
+  await nodes.create("after");
+  await expect.poll(async () => (await nodes.get("after")).spec.podCIDR).toBe("10.0.4.0/24");
+  expect(await east.kube.get(SERVICE_ACCOUNTS, { namespace: "kube-system", name: "outboard" })).toBeUndefined();
+  expect(stack.secrets.get("outboard/clusters/east/credential")).not.toContain("Bearer");
+  expect((await deployed.findings()).filter((finding) => !finding.includes("after"))).toEqual([]);
+  for (const controller of Object.keys(released().settings)) expect(await deployed.deadLetters(controller)).toEqual([]);
+});
