@@ -3,7 +3,7 @@
 import { inCluster } from "../infra/cluster/kubeconfig.ts";
 import { messageOf } from "../shared/errors.ts";
 import { addressOf, isAnswer, knock, type Reply, type Whereabouts, whereaboutsKey } from "../shared/fleet/address.ts";
-import { LEASE_KEY, type Lease } from "../shared/fleet/lease.ts";
+import { readLeases, summarize } from "../shared/fleet/lease.ts";
 import { readClusterUid } from "../shared/fleet/marker.ts";
 import { type Pin, pinKey } from "../shared/fleet/pin.ts";
 import { knockFromFunction } from "./functions.ts";
@@ -43,7 +43,6 @@ async function askAsOperator({ file, table }: Target, name: string): Promise<Rep
 }
 
 async function askWatcher({ table }: Target, name: string): Promise<Reply[]> {
-  const lease = await table.get<Lease>(LEASE_KEY);
-  const state = lease && lease.expiresAt > Date.now() ? lease.clusters[name]?.state : undefined;
+  const state = summarize(await readLeases(table)).clusters.get(name)?.state;
   return state === "watched" || state === "degraded" ? [{ answered: true, detail: "the watcher is watching it" }] : [];
 }

@@ -4,7 +4,7 @@ import type { ClusterConfig } from "../shared/config/schema.ts";
 import { HEALTH_CONTROLLER } from "../shared/controller/definition.ts";
 import { PAUSES_KEY, type Pauses } from "../shared/fleet/control.ts";
 import { profileIn } from "../shared/fleet/description.ts";
-import { LEASE_KEY, type Lease } from "../shared/fleet/lease.ts";
+import { readLeases, summarize } from "../shared/fleet/lease.ts";
 import { WATCHER } from "../shared/names.ts";
 import { Queues } from "./queues.ts";
 import type { Target } from "./target.ts";
@@ -13,16 +13,16 @@ export type Status = Awaited<ReturnType<typeof readStatus>>;
 
 export async function readStatus(target: Target) {
   const { config, description, table, credentials } = target;
-  const [lease, pauses, queues] = await Promise.all([
-    table.get<Lease>(LEASE_KEY),
+  const [watchers, pauses, queues] = await Promise.all([
+    readLeases(table).then(summarize),
     table.get<Pauses>(PAUSES_KEY),
     new Queues(target).depths(),
   ]);
-  const alive = lease !== undefined && lease.expiresAt > Date.now();
+  const alive = watchers.silent.length === 0;
   const watches = (cluster: ClusterConfig) => profileIn(description, cluster.name)?.rules[WATCHER] !== undefined;
 
   async function stateOf(cluster: ClusterConfig): Promise<{ state: string; reason?: string | undefined }> {
-    const reported = alive && Object.entries(lease.clusters).find(([name]) => name === cluster.name)?.[1];
+    const reported = watchers.clusters.get(cluster.name);
     if (reported && reported.state !== "disconnected") return reported;
     const credential = await credentials.read(cluster.name);
     if (credential.state === "disconnected") return { state: "not connected", reason: "run outboard connect" };
@@ -43,8 +43,6 @@ export async function readStatus(target: Target) {
     paused: pauses?.scopes ?? [],
     clusters: await Promise.all(clusters),
     queues,
-    stoppedWatches: (alive ? (lease.guests ?? []) : []).flatMap(({ name, failure }) =>
-      failure ? [{ controller: name, reason: failure }] : [],
-    ),
+    stoppedWatches: [...watchers.failures].map(([controller, reason]) => ({ controller, reason })),
   };
 }

@@ -37,7 +37,7 @@ export {
   type WithDryRun,
 } from "./controller/definition.ts";
 export { again, done, failed, type Outcome, ReconcileError, terminal } from "./controller/outcome.ts";
-export { type Change, type Seen, type Watch, watch } from "./controller/watch.ts";
+export { type Change, type Seen, selectedBy, type Watch, watch } from "./controller/watch.ts";
 // EC2, and addresses.
 export { clusterTagKey, clusterTagsOf, describing, hasClusterTag } from "./ec2/access.ts";
 export { Ec2, type Ec2Action, Ec2Error, type Ec2Input, Ec2Throttled, ec2For, hasEc2Code } from "./ec2/client.ts";

@@ -12,6 +12,16 @@ export async function within<T>(ms: number, promise: Promise<T>): Promise<T | un
   return Promise.race([promise, late.promise]).finally(() => clearTimeout(timer));
 }
 
+/** The promise's result, or the signal's reason as soon as it aborts. The work itself goes on. */
+export function unlessAborted<T>(signal: AbortSignal, promise: Promise<T>): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = () => reject(signal.reason);
+    if (signal.aborted) abort();
+    signal.addEventListener("abort", abort);
+    promise.then(resolve, reject).finally(() => signal.removeEventListener("abort", abort));
+  });
+}
+
 /** An exponential delay, jittered over its upper half. The first attempt is 0. */
 export function backoff(attempt: number, base: number, cap: number, jitter = Math.random()): number {
   return Math.min(cap, base * 2 ** attempt) * (0.5 + jitter / 2);

@@ -8,6 +8,7 @@ import {
   type Resource,
   resource,
   type Seen,
+  selectedBy,
   type Watch,
   watch,
 } from "../../shared/sdk.ts";
@@ -28,6 +29,7 @@ interface BalancerView {
   selector: Requirement[] | undefined;
   rule: FallbackRule;
   workloads: string[];
+  kinds: string[];
   /** These two come from its status, and matter only to other Balancers. */
   published: string | undefined;
   contends: boolean;
@@ -40,6 +42,7 @@ const balancers: Watch<unknown, BalancerView> = watch({
     selector: validSelector(balancer),
     rule: fallbackRuleOf(balancer),
     workloads: workloadsOf(balancer),
+    kinds: balancer.spec.targets.map(({ scaleTargetRef }) => scaleTargetRef.kind),
     published: balancer.status?.selector,
     contends: contends(balancer),
   }),
@@ -55,6 +58,7 @@ const balancers: Watch<unknown, BalancerView> = watch({
 
 const pods = watch({
   resource: PODS,
+  only: selectedBy(balancers, ({ selector }) => selector, 3),
   view(pod) {
     const state = stateOf(pod);
     return state && { ...state, labels: pod.metadata.labels };
@@ -73,6 +77,8 @@ const pods = watch({
 function targets(kind: Resource): Watch {
   return watch({
     resource: kind as Resource<{ spec?: { replicas?: number } }>,
+    only: selectedBy(balancers, ({ kinds }) => (kinds.includes(kind.kind) ? [] : undefined)),
+    metadataOnly: !APPS.includes(kind),
     // A custom resource may keep its count anywhere, so there any change of its spec counts.
     view: ({ metadata, spec }) => ({ size: APPS.includes(kind) ? spec?.replicas : metadata.generation }),
     keys({ namespace, name }, seen) {

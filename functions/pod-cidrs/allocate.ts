@@ -196,7 +196,12 @@ async function assign(
   const annotations = { [ASSIGNED]: cidrs.join(), [POOL]: pool ?? null, [ADOPTED]: null };
   const metadata = { uid: node.uid, resourceVersion: node.version, annotations };
   try {
-    const patched = await context.kube.patch(NODES, node, { metadata, spec: { podCIDR: cidrs[0], podCIDRs: cidrs } });
+    const patched = await context.kube.patch(
+      NODES,
+      node,
+      { metadata, spec: { podCIDR: cidrs[0], podCIDRs: cidrs } },
+      { metadataOnly: true },
+    );
     count(metrics.allocated, 1);
     observe(metrics.timeToCidr, secondsSince(patched.metadata.creationTimestamp));
     context.log.info("allocated", { object: node.name, cidrs, pool });

@@ -7,7 +7,7 @@ import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { addressOf } from "../../shared/fleet/address.ts";
 import { type Credential, Credentials, type Stored } from "../../shared/fleet/credentials.ts";
-import { hasStarted, LEASE_KEY, type Lease } from "../../shared/fleet/lease.ts";
+import { hasStarted, LEASE_KEY, readLeases } from "../../shared/fleet/lease.ts";
 import { readClusterUid } from "../../shared/fleet/marker.ts";
 import { breakTenure } from "../../shared/fleet/tenure.ts";
 import { hasCode } from "../../shared/kube/errors.ts";
@@ -40,16 +40,14 @@ export async function joinAndStart(stack: LocalStack, config: Config, options: J
   const links = config.clusters.map((cluster) => link(claimant, cluster, credentials, options));
 
   // The last run's watcher is gone, and so are the queues that its checkpoints vouched for.
-  const lease = await table.get<Lease>(LEASE_KEY);
-  if (lease) await table.write({ remove: LEASE_KEY, expected: lease.version });
+  for (const lease of await table.query<object>(LEASE_KEY.pk)) await table.write(remove(lease));
   await forgetRetries(table, config);
   await Promise.all(links.map((refresh) => refresh()));
   stack.start();
   for (const refresh of links) void repeat(refresh, options.signal);
 
   while (stack.functions.has("watcher") && !options.signal.aborted) {
-    const current = await table.get<Lease>(LEASE_KEY);
-    if (current && hasStarted(current)) return;
+    if ((await readLeases(table)).every((lease) => lease && hasStarted(lease))) return;
     await pause(50);
   }
 }

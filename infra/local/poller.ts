@@ -1,6 +1,6 @@
 // An SQS event source mapping.
 import type { SQSBatchResponse } from "aws-lambda";
-import type { Queues } from "./queues.ts";
+import type { QueueMessage, Queues } from "./queues.ts";
 import { lastName } from "./template.ts";
 
 export interface MappingProperties {
@@ -13,18 +13,25 @@ export interface MappingProperties {
 
 /** `invoke` gives undefined for a failed invocation, whose messages return after the visibility timeout. */
 export async function poll(
-  { EventSourceArn: eventSourceARN, BatchSize, FunctionResponseTypes = [] }: MappingProperties,
+  { EventSourceArn: eventSourceARN, BatchSize, FunctionResponseTypes = [], ScalingConfig }: MappingProperties,
   queues: Queues,
   invoke: (event: object) => Promise<{ result: unknown } | undefined>,
   signal: AbortSignal,
 ): Promise<void> {
   const queue = lastName(eventSourceARN);
+  const running = new Set<Promise<unknown>>();
   while (!signal.aborted) {
+    if (running.size >= ScalingConfig.MaximumConcurrency) await Promise.race(running);
     const messages = await queues.receive(queue, BatchSize, 1);
     if (messages.length === 0 || signal.aborted) continue;
+    const work: Promise<unknown> = consume(messages).finally(() => running.delete(work));
+    running.add(work);
+  }
+
+  async function consume(messages: QueueMessage[]): Promise<void> {
     const Records = messages.map(({ MessageId, Body }) => ({ messageId: MessageId, body: Body, eventSourceARN }));
     const outcome = await invoke({ Records });
-    if (!outcome) continue;
+    if (!outcome) return;
     const report = FunctionResponseTypes.includes("ReportBatchItemFailures") ? outcome.result : undefined;
     const failed = (report as SQSBatchResponse | undefined)?.batchItemFailures.map((each) => each.itemIdentifier) ?? [];
     const Entries = messages

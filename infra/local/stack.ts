@@ -86,8 +86,7 @@ export class LocalStack {
     const { signal } = this.#stopped;
     for (const mapping of this.template.all<MappingProperties>("AWS::Lambda::EventSourceMapping")) {
       const invoke = (event: object) => this.invoke(this.#shortName(mapping.FunctionName), event);
-      for (let i = 0; i < mapping.ScalingConfig.MaximumConcurrency; i++)
-        void poll(mapping, this.queues, invoke, signal);
+      void poll(mapping, this.queues, invoke, signal);
     }
     this.events.startSchedules(signal);
     const deployed = { source: "aws.cloudformation", "detail-type": "CloudFormation Stack Status Change", detail: {} };

@@ -11,14 +11,13 @@ import { resourceNames } from "../../shared/names.ts";
 import { EVENT_SOURCE, envelope, HINT, MESSAGE_FORMAT, TICK } from "../../shared/runtime/hint.ts";
 import { keysOf } from "../../shared/runtime/keys.ts";
 import { problemsOf } from "../../shared/runtime/problems.ts";
+import { concurrencyOf } from "../../shared/runtime/share.ts";
 import { stateOf } from "../../shared/runtime/state.ts";
 import { ownCrd } from "../cluster/crds.ts";
 import type { Registered } from "../controllers/registry.ts";
 import { accessRules, declaredRules } from "./access.ts";
 import { entryOf } from "./bundle.ts";
 import { type DeploymentProps, OutboardFunction } from "./function.ts";
-
-const DEFAULT_CONCURRENCY = 4;
 
 /** A deployed controller, for granting it rights, as in `bucket.grantRead(outboard.controller("greetings"))`. */
 export interface IController extends IGrantable {
@@ -105,7 +104,7 @@ export class ControllerResources extends Construct implements IController {
       new SqsEventSource(this.queue, {
         batchSize: 10,
         reportBatchItemFailures: true,
-        maxConcurrency: config.concurrency[name] ?? Math.min(100, Math.max(DEFAULT_CONCURRENCY, clusters.length)),
+        maxConcurrency: concurrencyOf(config, name, clusters.length),
       }),
     );
 
@@ -127,7 +126,9 @@ export class ControllerResources extends Construct implements IController {
   }
 
   tickOn(id: string, trigger: { schedule: Schedule } | { eventPattern: EventPattern }): void {
-    const message = RuleTargetInput.fromObject(envelope(TICK, { format: MESSAGE_FORMAT }));
+    const message = RuleTargetInput.fromObject(
+      envelope(TICK, { format: MESSAGE_FORMAT, scheduled: "schedule" in trigger }),
+    );
     new Rule(this, id, {
       ...trigger,
       targets: [new SqsQueue(this.queue, { message, deadLetterQueue: this.deadLetters })],

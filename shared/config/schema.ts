@@ -51,7 +51,7 @@ const sweepInterval = duration(60, 3600).check(
 const fleetFields = {
   name: withDefault(name, "outboard"),
   sweepInterval: withDefault(sweepInterval, 300),
-  watcher: withDefault(section({ memorySize: optional(integer(256, 10_240)) }), {}),
+  watcher: withDefault(section({ memorySize: optional(integer(256, 10_240)), shards: optional(integer(1, 20)) }), {}),
   webhook: withDefault(section({ reservedConcurrency: optional(integer(1, 1000)) }), {}),
   vpc: optional(vpc),
 };

@@ -27,7 +27,10 @@ export interface FleetContext<Settings = unknown> {
   in(cluster: string): Context<Settings>;
   /** Structured logs. Keep messages constant, and put what varies in the fields. */
   log: Log;
-  /** Aborts shortly before the function's timeout. Kubernetes and AWS calls already obey it. */
+  /**
+   * Aborts shortly before the function's timeout, or when a slow cluster has to make room for others. The key is then
+   * tried again. This context's clients already obey it.
+   */
   signal: AbortSignal;
   /** Durable values under conditional writes. Each cluster's context has its own, and so does the fleet's. */
   state: State;

@@ -2,6 +2,7 @@
 import type { ClusterConfig, Config } from "../config/schema.ts";
 import { digest } from "../ids.ts";
 import type { KubeObject, Resource } from "../kube/resources.ts";
+import type { Requirement } from "../kube/selector.ts";
 import { kebab } from "../names.ts";
 import type { RoutedKey } from "../runtime/hint.ts";
 import { type Controller, type Enabled, enabledIn, listFor } from "./definition.ts";
@@ -9,15 +10,39 @@ import { type Controller, type Enabled, enabledIn, listFor } from "./definition.
 /** A filter over one kind. It runs in the watcher, so it must be quick and make no calls. */
 export interface Watch<T = unknown, View = unknown> {
   resource: Resource<T>;
-  namespace?: string;
-  labelSelector?: string;
+  namespace?: string | undefined;
+  labelSelector?: string | undefined;
   fieldSelector?: string;
   /** A cluster that does not serve this kind is healthy all the same. */
   optional?: boolean;
+  /** Its view needs nothing but the metadata, so nothing else is sent. */
+  metadataOnly?: boolean;
+  /** From `selectedBy`. Only the objects that some other object selects are read. `seen` cannot look into such a watch. */
+  only?: Selector;
   /** The little that matters about an object, as JSON, or undefined to ignore it. Other changes are dropped. */
   view(object: KubeObject<T>, cluster: string): View | undefined;
   /** Called when a view appears, changes or goes. */
   keys(change: Change<View>, seen: Seen): RoutedKey[];
+}
+
+export interface Selector {
+  source: Watch;
+  labels(view: unknown): Requirement[] | undefined;
+  /** How many connections it may take, where one label selector cannot cover all that is selected. */
+  streams: number;
+}
+
+/**
+ * For a watch's `only`. Each view of `source`, another of the controller's watches, selects the objects in its own
+ * namespace that have these labels: all for `[]`, and none for undefined. While nothing is selected, nothing is read.
+ * The controller is swept whenever more comes to be selected.
+ */
+export function selectedBy<View>(
+  source: Watch<unknown, View>,
+  labels: (view: View) => Requirement[] | undefined,
+  streams = 1,
+): Selector {
+  return { source, labels: labels as Selector["labels"], streams };
 }
 
 export interface Change<View> {
@@ -88,6 +113,7 @@ function childWatch({ name: controller }: Controller, { kind }: Resource, resour
   return watch({
     resource,
     labelSelector: `${CONTROLLER_LABEL}=${controller}`,
+    metadataOnly: true,
     view({ metadata: { labels, annotations, resourceVersion, managedFields } }) {
       const owner = labels?.[CONTROLLER_LABEL] === controller ? annotations?.[OWNER_ANNOTATION] : undefined;
       // An object under admission review still has its old version, but not its old field ownership.

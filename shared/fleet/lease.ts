@@ -1,7 +1,11 @@
-// The watcher's one item: who watches, how far it has got, and how each cluster looks from there.
+// The item of each of the watcher's shards: who watches, how far it has got, and how each cluster looks from there.
+import type { Table } from "../aws/table.ts";
 import type { Unavailability } from "./connection.ts";
 
-export const LEASE_KEY = { pk: "watcher", sk: "lease" };
+export const leaseKey = (shard: number) => ({ pk: "watcher", sk: shard === 0 ? "lease" : `lease#${shard}` });
+export const LEASE_KEY = leaseKey(0);
+/** In the watcher's asset: for each shard, the names of its clusters. */
+export const SHARDS_FILE = "shards.json";
 
 export interface WatchState {
   /** `degraded` means that the cluster answers but some kind cannot be watched. */
@@ -13,6 +17,8 @@ export interface Lease {
   holder: string;
   /** A digest of the holder's code and configuration. */
   revision: string;
+  /** How many shards that revision has. The default is one. */
+  shards?: number;
   /** Epoch milliseconds. The holder is taken for dead after this. */
   expiresAt: number;
   /** When the holder's invocation ends. */
@@ -30,4 +36,26 @@ export function hasStarted({ clusters, guests = [] }: Lease): boolean {
     ...guests.map((guest) => guest.started),
   ];
   return started.length > 0 && started.every(Boolean);
+}
+
+/** By shard, for as many as the first says there are. */
+export async function readLeases(table: Table): Promise<(Lease | undefined)[]> {
+  const first = await table.get<Lease>(LEASE_KEY);
+  const others = Array.from({ length: (first?.shards ?? 1) - 1 }, (_, i) => leaseKey(i + 1));
+  return [first, ...(others.length > 0 ? await table.getMany<Lease>(others) : [])];
+}
+
+/** What the shards that are alive report, and which are not. */
+export function summarize(leases: readonly (Lease | undefined)[], now = Date.now()) {
+  const isAlive = (lease: Lease | undefined): lease is Lease => lease !== undefined && lease.expiresAt > now;
+  const alive = leases.filter(isAlive);
+  return {
+    silent: leases.flatMap((lease, shard) => (isAlive(lease) ? [] : shard)),
+    clusters: new Map(alive.flatMap(({ clusters }) => Object.entries(clusters))),
+    failures: new Map(
+      alive.flatMap(({ guests = [] }) =>
+        guests.flatMap(({ name, failure }) => (failure ? [[name, failure] as const] : [])),
+      ),
+    ),
+  };
 }

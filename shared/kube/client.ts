@@ -20,6 +20,8 @@ export interface ListOptions {
   fieldSelector?: string | undefined;
   /** Lists the state at exactly this version, instead of the latest. */
   at?: string | undefined;
+  /** The objects come without anything but their metadata, which is far cheaper for large ones. */
+  metadataOnly?: boolean | undefined;
 }
 
 export interface PatchOptions {
@@ -27,6 +29,8 @@ export interface PatchOptions {
   subresource?: string;
   /** The field manager of an apply. */
   manager?: string;
+  /** The answer has only the object's metadata. */
+  metadataOnly?: boolean;
 }
 
 interface Page<T> {
@@ -63,10 +67,11 @@ export class KubeClient {
   async scan<T>(resource: Resource<T>, options: ListOptions, visit: (object: KubeObject<T>) => void): Promise<string> {
     const { namespace, labelSelector, fieldSelector, at } = options;
     const path = pathOf(resource, { namespace });
+    const form = { compressed: true, metadataOnly: options.metadataOnly ? "list" : undefined } as const;
     let position: KubeRequest["query"] = at ? { resourceVersion: at, resourceVersionMatch: "Exact" } : {};
     for (let total = 0; ; ) {
       const query: KubeRequest["query"] = { limit: PAGE_SIZE, labelSelector, fieldSelector, ...position };
-      const page: Page<T> = await this.request({ method: "GET", path, query, timeoutMs: PAGE_TIMEOUT_MS });
+      const page: Page<T> = await this.request({ method: "GET", path, query, ...form, timeoutMs: PAGE_TIMEOUT_MS });
       if (!page?.metadata?.resourceVersion || page.items === undefined) {
         throw new Error(`GET ${path}: the answer is not a Kubernetes list`);
       }
@@ -130,11 +135,18 @@ export class KubeClient {
     resource: Resource<T>,
     ref: Ref,
     body: object,
-    { type = "merge", subresource, manager = FIELD_MANAGER }: PatchOptions = {},
+    { type = "merge", subresource, manager = FIELD_MANAGER, metadataOnly }: PatchOptions = {},
   ): Promise<KubeObject<T>> {
     const path = pathOf(resource, ref, subresource);
     const query = type === "apply" ? { fieldManager: manager, force: true } : {};
-    return this.request({ method: "PATCH", path, query, body, contentType: PATCH_TYPES[type] });
+    return this.request({
+      method: "PATCH",
+      path,
+      query,
+      body,
+      contentType: PATCH_TYPES[type],
+      metadataOnly: metadataOnly ? "object" : undefined,
+    });
   }
 
   /** Returns false if the object was already gone. A `uid` or `resourceVersion` in `ref` is a precondition. */

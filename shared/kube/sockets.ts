@@ -3,12 +3,13 @@
 import { buildConnector, Client } from "undici";
 
 const PER_SERVER = 48;
-/** The rest of the files are for AWS's clients and the runtime. A server that has no connection may go beyond this. */
+/** Watches, and a server that has no connection, may go beyond the first. The other files are for AWS's clients. */
 export const SOCKET_LIMIT = { usual: 512, hard: 832 };
 
 /** Connections that no request is using, the longest unused first. */
 const idle = new Map<Client, SocketPool>();
 const waiting = new Set<() => void>();
+const watching = new Set<Client>();
 let open = 0;
 
 /** One API server's connections. Each undici `Client` is one socket. */
@@ -30,6 +31,7 @@ export class SocketPool {
     for (;;) {
       signal?.throwIfAborted();
       const client = this.#take(longLived);
+      if (client && longLived) watching.add(client);
       if (client) return client;
       const freed = Promise.withResolvers<void>();
       const wake = () => freed.resolve();
@@ -42,6 +44,7 @@ export class SocketPool {
   }
 
   release(client: Client): void {
+    watching.delete(client);
     if (this.#closed) this.#discard(client);
     else {
       this.#idle.push(client);
@@ -64,9 +67,10 @@ export class SocketPool {
       return reused;
     }
     if (this.#size >= PER_SERVER && !longLived) return undefined;
-    const [oldest] = open >= SOCKET_LIMIT.usual ? idle : [];
+    const usual = Math.min(SOCKET_LIMIT.hard, SOCKET_LIMIT.usual + watching.size);
+    const [oldest] = open >= usual ? idle : [];
     if (oldest) oldest[1].#discard(oldest[0]);
-    else if (open >= (this.#size === 0 || longLived ? SOCKET_LIMIT.hard : SOCKET_LIMIT.usual)) return undefined;
+    else if (open >= (this.#size === 0 || longLived ? SOCKET_LIMIT.hard : usual)) return undefined;
     this.#size++;
     open++;
     return new Client(this.#origin, { connect: this.#connect, allowH2: false, keepAliveTimeout: 30_000 });

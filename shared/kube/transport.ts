@@ -1,5 +1,6 @@
 import { isIP } from "node:net";
 import { type ConnectionOptions, checkServerIdentity, getCACertificates } from "node:tls";
+import { gunzipSync } from "node:zlib";
 import { type Dispatcher, ProxyAgent } from "undici";
 import { messageOf } from "../errors.ts";
 import { runtimeMetrics } from "../telemetry/catalog.ts";
@@ -11,6 +12,11 @@ import { SocketPool } from "./sockets.ts";
 const DEFAULT_TIMEOUT_MS = 10_000;
 const CONNECT_TIMEOUT_MS = 3000;
 const MAX_ATTEMPTS = 5;
+/** A server that cannot convert the kind sends it whole. */
+const METADATA_ONLY = {
+  object: "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
+  list: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json",
+};
 
 /** Where an API server is and how to prove who we are. Certificates and keys are PEM. */
 export interface Endpoint {
@@ -36,6 +42,10 @@ export interface KubeRequest {
   query?: Record<string, string | number | boolean | undefined>;
   body?: unknown;
   contentType?: string;
+  /** Asks for only the metadata of an object, or of each in a list. */
+  metadataOnly?: "object" | "list" | undefined;
+  /** Asks for gzip, which the server uses for answers over 128 KB. It makes a list about a tenth of its size. */
+  compressed?: boolean;
   timeoutMs?: number;
   signal?: AbortSignal | undefined;
 }
@@ -78,7 +88,8 @@ export class Transport {
     try {
       signal?.throwIfAborted();
       signal?.addEventListener("abort", abort);
-      return await (await this.#open(request, stop.signal)).json();
+      const { body, headers } = await this.#open(request, stop.signal);
+      return await (headers["content-encoding"] === "gzip" ? inflated(body) : body.json());
     } catch (error) {
       if (error instanceof KubeError) throw error;
       signal?.throwIfAborted();
@@ -94,7 +105,7 @@ export class Transport {
 
   /** The lines of a streamed answer, which fails when the server is silent for `timeoutMs`. */
   async stream(request: KubeRequest): Promise<AsyncIterable<string>> {
-    return lines((await this.#open(request, request.signal, true)).setEncoding("utf8"));
+    return lines((await this.#open(request, request.signal, true)).body.setEncoding("utf8"));
   }
 
   /** Lets requests in flight finish. */
@@ -111,7 +122,7 @@ export class Transport {
         if (!dropped || last || request.method === "POST") throw error;
       });
       if (answer) {
-        if (answer.statusCode < 300) return answer.body;
+        if (answer.statusCode < 300) return answer;
         const error = new KubeError(`${request.method} ${request.path}`, answer.statusCode, await answer.body.text());
         if (answer.statusCode !== 429) throw error;
         count(runtimeMetrics.apiThrottles, 1, { Api: "Kubernetes" });
@@ -123,7 +134,7 @@ export class Transport {
   }
 
   async #request(
-    { method, path, query = {}, body, contentType, timeoutMs }: KubeRequest,
+    { method, path, query = {}, body, contentType, metadataOnly, compressed, timeoutMs }: KubeRequest,
     signal: AbortSignal | undefined,
     longLived: boolean,
   ) {
@@ -134,7 +145,12 @@ export class Transport {
       origin: this.#origin,
       method,
       path: `${this.#basePath}${path}${search.size > 0 ? `?${search}` : ""}`,
-      headers: body ? { ...this.#headers, "content-type": contentType ?? "application/json" } : { ...this.#headers },
+      headers: {
+        ...this.#headers,
+        ...(body ? { "content-type": contentType ?? "application/json" } : {}),
+        ...(metadataOnly && { accept: METADATA_ONLY[metadataOnly] }),
+        ...(compressed && { "accept-encoding": "gzip" }),
+      },
       body: body ? JSON.stringify(body) : null,
       signal,
       // Left to itself, undici closes the connection after a DELETE with a body.
@@ -154,6 +170,10 @@ export class Transport {
       throw error;
     }
   }
+}
+
+async function inflated(body: Dispatcher.ResponseData["body"]): Promise<unknown> {
+  return JSON.parse(gunzipSync(await body.arrayBuffer()).toString());
 }
 
 function poolFor(server: URL, endpoint: Endpoint): SocketPool | ProxyAgent {

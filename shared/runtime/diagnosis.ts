@@ -6,6 +6,7 @@ import { Paused } from "../fleet/control.ts";
 import { hasCode } from "../kube/errors.ts";
 import type { Warning } from "./problems.ts";
 import type { Progress } from "./retry.ts";
+import { Yielded } from "./share.ts";
 
 /** What passes within a few seconds is not worth anyone's attention. */
 const WARN_FROM = { attempt: 2, waits: 4 };
@@ -13,7 +14,7 @@ const DEFAULT_FIX = "remove that cause; each sweep tries again, and outboard res
 
 /** The cluster can take no Event or status then, and `doctor` reports these by themselves. */
 export function concernsWholeCluster(error: unknown): boolean {
-  return error instanceof Paused || error instanceof ClusterUnavailable;
+  return error instanceof Paused || error instanceof ClusterUnavailable || error instanceof Yielded;
 }
 
 export function warningFor(outcome: Outcome, { attempt, waits }: Progress): Warning | undefined {

@@ -1,5 +1,6 @@
 // A controller's Lambda handler: from a batch of SQS messages to each cluster's work.
 import type { Context as LambdaContext, SQSBatchResponse, SQSEvent, SQSRecord } from "aws-lambda";
+import { MAX_DELAY_SECONDS } from "../aws/queue.ts";
 import { getOrCreate } from "../collections.ts";
 import type { Controller } from "../controller/definition.ts";
 import { messageOf } from "../errors.ts";
@@ -22,6 +23,17 @@ const LEASE_MARGIN_MS = 1000;
 const EARLY_LOOKS_SECONDS = [1, 31];
 /** Sweeps that are put back this many to a second seldom meet in one batch again. */
 const SWEEPS_PER_SECOND = 3;
+
+/** A fleet of up to this many clusters is swept at once. */
+const SMALL_FLEET = 10;
+
+/** In seconds, for each cluster. Spread over the interval, a fleet's sweeps stay within EC2's rate limits. */
+export function sweepDelays(clusters: number, intervalSeconds: number): number[] {
+  const window = clusters > SMALL_FLEET ? Math.min(MAX_DELAY_SECONDS, 0.9 * intervalSeconds) : 0;
+  return Array.from({ length: clusters }, (_, i) =>
+    Math.floor(Math.max(i / SWEEPS_PER_SECOND, (i * window) / clusters)),
+  );
+}
 
 export function controllerHandler(controller: Controller, deployment = new Deployment()) {
   logger.appendPersistentKeys({ controller: controller.name });
@@ -61,7 +73,7 @@ class Batch {
         else if ("hint" in message) for (const hint of this.#normalized(message.hint)) this.#add(record, hint);
         else if (!hasTicked) {
           hasTicked = true;
-          this.#tick(record);
+          this.#tick(record, message.scheduled);
         }
       } catch (error) {
         this.#start([record], Promise.reject(error));
@@ -74,12 +86,11 @@ class Batch {
     return [...kept];
   }
 
-  #tick(record: SQSRecord): void {
+  #tick(record: SQSRecord, isScheduled: boolean): void {
     const { fleet } = this.#invocation;
     const clusters = sweepsEachCluster(this.#controller) ? fleet.clusters : [];
-    const sweeps = clusters.map(({ name }, i) =>
-      fleet.enqueue([{ ...SWEEP, cluster: name }], Math.floor(i / SWEEPS_PER_SECOND)),
-    );
+    const delays = sweepDelays(clusters.length, isScheduled ? fleet.config.sweepInterval : 0);
+    const sweeps = clusters.map(({ name }, i) => fleet.enqueue([{ ...SWEEP, cluster: name }], delays[i]));
     this.#start([record], Promise.all(sweeps));
     if (this.#controller.sweepFleet)
       for (const hint of toHints(this.#controller.name, FLEET, [SWEEP])) this.#add(record, hint);

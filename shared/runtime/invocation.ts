@@ -13,12 +13,16 @@ import { KubeClient } from "../kube/client.ts";
 import { type KubeEvent, recordEvent } from "../kube/events.ts";
 import type { Resource } from "../kube/resources.ts";
 import type { KubeRequest } from "../kube/transport.ts";
+import { runtimeMetrics } from "../telemetry/catalog.ts";
 import { logWith } from "../telemetry/log.ts";
+import { count } from "../telemetry/metrics.ts";
+import { unlessAborted } from "../time.ts";
 import { warningFor } from "./diagnosis.ts";
 import { FLEET, type Key, SWEEP } from "./hint.ts";
 import { Problems } from "./problems.ts";
 import { Requeuer } from "./requeue.ts";
 import type { Result } from "./retry.ts";
+import { concurrencyOf, Share, shareOf } from "./share.ts";
 import { State } from "./state.ts";
 
 export class Invocation {
@@ -32,6 +36,7 @@ export class Invocation {
   readonly #enabled: Map<string, Enabled>;
   readonly #contexts = new Map<string, Context>();
   readonly #problems = new Map<string, Problems>();
+  readonly #yielding = new Map<string, AbortController>();
   readonly #watched = new Map<string, Resource[]>();
 
   constructor(deployment: Deployment, controller: Controller, signal: AbortSignal, endsAt: number) {
@@ -47,6 +52,26 @@ export class Invocation {
 
   runsIn(cluster: string): boolean {
     return cluster === FLEET || this.#enabled.has(cluster);
+  }
+
+  /** Runs a cluster's work within its share of the controller's invocations. */
+  withinShare(cluster: string, work: () => Promise<void>): Promise<void> {
+    const { config, table } = this.#deployment;
+    const { name } = this.controller;
+    const slots =
+      cluster === FLEET ? Infinity : shareOf(concurrencyOf(config, name, this.#enabled.size), this.#enabled.size);
+    return new Share(table, name, cluster, slots).run(work, (reason) => {
+      count(runtimeMetrics.yielded, 1, { Controller: name });
+      this.#yieldingIn(cluster).abort(reason);
+    });
+  }
+
+  hasYielded(cluster: string): boolean {
+    return this.#yielding.get(cluster)?.signal.aborted ?? false;
+  }
+
+  #yieldingIn(cluster: string): AbortController {
+    return getOrCreate(this.#yielding, cluster, () => new AbortController());
   }
 
   /** Takes note of which keys are stuck, and which are not any more. */
@@ -72,7 +97,12 @@ export class Invocation {
         .catch((error: unknown) =>
           this.fleet.log.warn("could not store problems", { cluster, error: messageOf(error) }),
         );
-    await pMap(this.#problems, flush, { concurrency: 16 });
+    // Work that was stopped has seen errors that say nothing of its objects.
+    await pMap(
+      [...this.#problems].filter(([cluster]) => !this.hasYielded(cluster)),
+      flush,
+      { concurrency: 16 },
+    );
   }
 
   #sweptBy(cluster: string): string[] {
@@ -102,7 +132,8 @@ export class Invocation {
 
   /** What the fleet's context and a cluster's have alike. */
   #common(cluster: string, dryRun: boolean): FleetContext {
-    const [{ config, table, control }, { name }, signal] = [this.#deployment, this.controller, this.#signal];
+    const [{ config, table, control }, { name }] = [this.#deployment, this.controller];
+    const signal = cluster === FLEET ? this.#signal : AbortSignal.any([this.#signal, this.#yieldingIn(cluster).signal]);
     const log = logWith(cluster === FLEET ? {} : { cluster });
     const loaded = new Map<unknown, unknown>();
 
@@ -127,7 +158,7 @@ export class Invocation {
       state: new State(table, name, cluster, dryRun),
       throwIfStopped,
       mayWrite,
-      aws: (client) => guardedClient(client, {}, { signal, mayWrite }),
+      aws: (client) => guardedClient(client, {}, { signal: this.#signal, mayWrite }),
       tenures: () => control.tenures(name),
       once: <T>(id: unknown, load: () => T) => getOrCreate(loaded, id, load) as T,
       publish: async (detailType, detail) => {
@@ -158,7 +189,8 @@ export class Invocation {
       // A Secret's values must not reach the log.
       const real =
         method === "GET" || (await mayWrite(`${method} ${path}`, /\/secrets(\/|$)/.test(path) ? {} : { body }));
-      return connection.send({ ...(real ? request : asDryRun(request)), signal });
+      const own = request.signal ? AbortSignal.any([signal, request.signal]) : signal;
+      return unlessAborted(own, connection.send({ ...(real ? request : asDryRun(request)), signal: own }));
     });
 
     const context: Context = {
@@ -166,9 +198,13 @@ export class Invocation {
       cluster,
       settings,
       dryRun: settings.dryRun,
-      connection,
+      connection: {
+        verify: (maxAgeMs) => unlessAborted(signal, connection.verify(maxAgeMs)),
+        verifyNow: () => unlessAborted(signal, connection.verifyNow()),
+        hasJoined: () => connection.hasJoined(),
+      },
       kube,
-      clusterAws: (client) => guardedClient(client, cluster, { signal, mayWrite }),
+      clusterAws: (client) => guardedClient(client, cluster, { signal: this.#signal, mayWrite }),
       record: async (resource, about, event) => void (await record(context, resource, about, event)),
       warn: (resource, about, warning) => problems.raise({ ...about, kind: resource.kind }, resource, warning),
       resolve: ({ kind }, about) => problems.resolve({ ...about, kind }),

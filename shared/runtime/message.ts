@@ -48,7 +48,7 @@ const hintSchema = z.object({
 });
 
 export type AwsEvent = z.output<typeof eventSchema>;
-export type Message = { hint: Hint } | { tick: true } | { event: AwsEvent };
+export type Message = { hint: Hint } | { tick: true; scheduled: boolean } | { event: AwsEvent };
 
 /** No retry can make sense of this message, so it goes to the dead-letter queue as it is. */
 export class MalformedMessage extends Error {}
@@ -66,7 +66,7 @@ export function parseMessage(body: string): Message {
     const format = JSON.stringify(event.detail.format);
     throw new MalformedMessage(`the message has format ${format}, but this release reads format ${MESSAGE_FORMAT}`);
   }
-  if (event["detail-type"] === TICK) return { tick: true };
+  if (event["detail-type"] === TICK) return { tick: true, scheduled: event.detail.scheduled === true };
   if (event["detail-type"] === HINT) return { hint: check(hintSchema, event.detail) };
   throw new MalformedMessage(`unknown detail-type ${JSON.stringify(event["detail-type"])}`);
 }

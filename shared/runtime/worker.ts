@@ -40,7 +40,14 @@ export class Worker {
   }
 
   /** Rejects if some key could not be sent on, and then only after all have ended. */
-  async run(tasks: readonly Task[]): Promise<void> {
+  run(tasks: readonly Task[]): Promise<void> {
+    return tasks.length === 0
+      ? Promise.resolve()
+      : this.#invocation.withinShare(this.#cluster, () => this.#runAll(tasks));
+  }
+
+  async #runAll(tasks: readonly Task[]): Promise<void> {
+    if (this.#invocation.hasYielded(this.#cluster)) return this.#putBack(tasks);
     const { reconcileBatch, keysAtOnce = KEYS_AT_ONCE } = this.#invocation.controller;
     const isSweep = ({ key }: Task) => key.kind === SWEEP.kind;
     const isBatched = reconcileBatch !== undefined && this.#cluster !== FLEET;
@@ -72,7 +79,7 @@ export class Worker {
   /** Runs a controller's code unless it is paused, and gives up on it at the deadline. */
   #attempt(run: () => unknown): Promise<Outcome> {
     const attempt = outcomeOf(async () => {
-      if (this.#context.signal.aborted) throw new Waiting("the invocation ran out of time");
+      if (this.#context.signal.aborted) throw new Waiting(messageOf(this.#context.signal.reason));
       await this.#context.throwIfStopped();
       return run();
     });
@@ -106,6 +113,10 @@ export class Worker {
     if (!held) return this.#finish([{ ...task, outcome }]);
 
     const [result, now] = [{ ...task, outcome }, Date.now()];
+    if (this.#wasStopped(result)) {
+      await this.#keys.release(held, held, () => this.#send(key, { delaySeconds: 0 }));
+      return this.#putBack([task]);
+    }
     // Code that has not returned may still be at work, so its lease is left to lapse, and the retry waits for that.
     const start = outcome === HUNG ? this.#invocation.endsAt : now;
     const plan = planNext(result, held, start, randomId(), this.#jitter);
@@ -126,7 +137,11 @@ export class Worker {
   }
 
   /** For results that hold no lease of their own. A table that fails costs at most a second chain of retries. */
-  async #finish(results: Result[], known?: ReadonlyMap<Key, StoredKey | undefined>): Promise<void> {
+  async #finish(all: Result[], known?: ReadonlyMap<Key, StoredKey | undefined>): Promise<void> {
+    const { stopped = [], results = [] } = Object.groupBy(all, (result) =>
+      this.#wasStopped(result) ? "stopped" : "results",
+    );
+    await this.#putBack(stopped);
     const { log } = this.#context;
     const forgiven = (error: unknown) => log.warn("could not keep track of retries", { error: messageOf(error) });
     const isTracked = ({ outcome, tokens }: Result) =>
@@ -148,6 +163,23 @@ export class Worker {
     await pMap(planned, remember, { concurrency: KEYS_AT_ONCE });
   }
 
+  #wasStopped({ outcome }: Result): boolean {
+    return (
+      outcome !== HUNG &&
+      (outcome.is === "again" || outcome.is === "retry") &&
+      this.#invocation.hasYielded(this.#cluster)
+    );
+  }
+
+  /** As they came, since yielding is neither a failure nor a wait of theirs. */
+  async #putBack(tasks: readonly Task[]): Promise<void> {
+    await Promise.all(
+      tasks.map(({ key, tokens: [retry], attempt, waits }) =>
+        this.#send({ ...key, retry }, { attempt, waits, delaySeconds: 1 }),
+      ),
+    );
+  }
+
   get #isSweptByDefault(): boolean {
     const { for: kind, sweep } = this.#invocation.controller;
     return this.#cluster !== FLEET && kind !== undefined && sweep === undefined;
@@ -161,7 +193,7 @@ export class Worker {
     else if (controller.for) {
       const { kind } = controller.for;
       const keys: Key[] = [];
-      await context.kube.scan(controller.for, {}, ({ metadata: { namespace, name } }) =>
+      await context.kube.scan(controller.for, { metadataOnly: true }, ({ metadata: { namespace, name } }) =>
         keys.push({ kind, namespace, name }),
       );
       await this.#reconcileInPlace(keys);
@@ -185,7 +217,7 @@ export class Worker {
 
     try {
       for (let leased = 0; running.size > 0 || waiting.length > 0; ) {
-        if (Date.now() > lastStart) await this.#context.enqueue(waiting.splice(0));
+        if (Date.now() > lastStart || this.#context.signal.aborted) await this.#context.enqueue(waiting.splice(0));
         const wanted = waiting.splice(0, window - running.size);
         if (wanted.length > 0 || (running.size < leased && !isHung)) {
           const free = await this.#keys.leaseForSweep([...running.keys()], wanted);

@@ -7,6 +7,7 @@ export const runtimeMetrics = {
   terminal: metric("KeysTerminal", "Count", ["Controller"]),
   deadLettered: metric("DeadLettered", "Count", ["Controller"]),
   sweepFailures: metric("SweepFailures", "Count", ["Controller"]),
+  yielded: metric("ClustersYielded", "Count", ["Controller"]),
   apiRetries: metric("ApiRetries", "Count", ["Api"]),
   apiThrottles: metric("ApiThrottles", "Count", ["Api"]),
 };
@@ -31,7 +32,10 @@ export const watcherPanels: Panel[] = [
 const { reconciled, retried, terminal, deadLettered, sweepFailures, apiRetries, apiThrottles } = runtimeMetrics;
 
 export const runtimePanels: Panel[] = [
-  { title: "Keys reconciled", series: [[reconciled, "Sum"]] },
+  {
+    title: "Keys reconciled, and work put back for fairness",
+    series: [reconciled, runtimeMetrics.yielded].map((each) => [each, "Sum"]),
+  },
   { title: "Failures", series: [retried, terminal, deadLettered, sweepFailures].map((each) => [each, "Sum"]) },
   {
     title: "API retries and throttling",

@@ -37,6 +37,10 @@ export class Filter {
     return this.#views.get(namespace) ?? NOTHING;
   }
 
+  entries(): Iterable<Entry> {
+    return this.#entries.values();
+  }
+
   apply(object: KubeObject, deleted: boolean): void {
     const { namespace, name, resourceVersion } = object.metadata;
     this.#set({ namespace, name }, deleted ? undefined : this.#see(object), deleted ? undefined : resourceVersion);

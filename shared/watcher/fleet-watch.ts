@@ -2,15 +2,15 @@ import { getOrCreate } from "../collections.ts";
 import type { Controller } from "../controller/definition.ts";
 import { type Change, type Seen, subscriptions, type Watch } from "../controller/watch.ts";
 import { messageOf } from "../errors.ts";
-import type { Connection } from "../fleet/connection.ts";
 import type { Deployment } from "../fleet/deployment.ts";
 import type { Lease, WatchState } from "../fleet/lease.ts";
 import { SWEEP } from "../runtime/hint.ts";
 import { logger } from "../telemetry/log.ts";
 import { pause } from "../time.ts";
 import { Filter } from "./filter.ts";
+import { Narrowed } from "./narrowed.ts";
 import { Outbox } from "./outbox.ts";
-import { Stream, streamId } from "./stream.ts";
+import { Stream, type StreamHost, streamId } from "./stream.ts";
 
 /** The longest that one slow cluster's first list holds up the others. */
 const FILL_MS = 3000;
@@ -20,80 +20,147 @@ const WORST_FIRST = ["mismatched", "disconnected", "unreachable", "starting", "d
 
 export type Progress = Pick<Lease, "checkpoints" | "clusters">;
 
+/** What one watcher is to watch, and where its predecessor left off. */
+export interface Assignment {
+  clusters: string[];
+  checkpoints: Progress["checkpoints"];
+}
+
 /** For each cluster, the worst of its states. */
 export function worstStates(states: Iterable<readonly [string, WatchState]>): Progress["clusters"] {
   const rank = ([, { state }]: readonly [string, WatchState]) => WORST_FIRST.indexOf(state);
   return Object.fromEntries([...states].sort((a, b) => rank(b) - rank(a)));
 }
 
-/** Every stream of every watched cluster, wired through the filters to the bus. */
+/** Every stream of a shard's clusters, wired through the filters to the bus. */
 export class FleetWatch {
+  readonly #deployment: Deployment;
+  readonly #clusters: Set<string>;
+  readonly #checkpoints: Map<string, string>;
+  readonly #signal: AbortSignal;
+  readonly #outbox: Outbox<Progress["checkpoints"]>;
   readonly #streams = new Map<string, Stream>();
-  readonly #outbox: Outbox<Lease["checkpoints"]>;
+  readonly #running = new Map<Stream, { stop: AbortController; ended: Promise<void> }>();
+  /** Streams of other shards' clusters. One is started only once a watch looks into it, and publishes nothing. */
+  readonly #borrowable = new Map<string, Stream>();
+  readonly #narrowed = new Map<Filter, Narrowed[]>();
   /** For a filter that was consulted while empty, the filters that may have dropped a change because of it. */
   readonly #misled = new Map<Filter, Set<Filter>>();
-  readonly #signal: AbortSignal;
-  readonly #connections: Connection[] = [];
+  #host: Omit<StreamHost, "signal"> | undefined;
 
   constructor(
     deployment: Deployment,
     controllers: readonly Controller[],
-    from: Progress["checkpoints"],
+    { clusters, checkpoints }: Assignment,
     signal: AbortSignal,
   ) {
-    const { config } = deployment;
-    for (const cluster of config.clusters.filter(({ events }) => events !== "webhook")) {
-      const wanted = subscriptions(controllers, cluster, config);
-      if (wanted.length > 0) this.#connections.push(deployment.connection(cluster.name));
-      for (const { controller, watch } of wanted) {
-        const id = streamId(cluster.name, watch);
-        const open = () => new Stream(cluster.name, deployment.connection(cluster.name), watch, from[id]);
-        const filter = new Filter(controller, cluster.name, watch, (source, change) => this.#route(source, change));
-        getOrCreate(this.#streams, id, open).filters.push(filter);
+    this.#deployment = deployment;
+    this.#clusters = new Set(clusters);
+    this.#checkpoints = new Map(Object.entries(checkpoints));
+    this.#signal = signal;
+    for (const cluster of deployment.config.clusters.filter(({ events }) => events !== "webhook")) {
+      const wanted = subscriptions(controllers, cluster, deployment.config);
+      const filters = new Map(
+        wanted.flatMap(({ controller, watch }) =>
+          watch.only ? [] : [[watch, this.#subscribe(controller, cluster.name, watch)]],
+        ),
+      );
+      for (const { watch } of this.#clusters.has(cluster.name) ? wanted : []) {
+        const source = watch.only && filters.get(watch.only.source);
+        if (source) this.#narrow(watch, source);
       }
     }
+    for (const id of this.#borrowable.keys()) if (this.#checkpoints.has(id)) this.#borrow(id);
     const positions = () =>
       Object.fromEntries([...this.#streams].flatMap(([id, { position }]) => (position ? [[id, position]] : [])));
     this.#outbox = new Outbox((hints) => deployment.bus().hint(hints), positions, signal);
-    this.#signal = signal;
   }
 
   /** Runs until the signal aborts. */
   async run(stateChanged: () => void): Promise<void> {
     const streams = [...this.#streams.values()];
-    const signal = this.#signal;
     const attempts = Promise.all(streams.map(({ firstAttempt }) => firstAttempt.promise));
-    const filled = Promise.race([attempts, pause(FILL_MS, signal)]);
-    const listed = (stream: Stream, afterGap: boolean) => this.#listed(stream, afterGap);
-    const running = streams.map((stream) => stream.run({ signal, filled, listed, stateChanged }));
-    await Promise.all([...running, this.#followCredentials()]);
+    const filled = Promise.race([attempts, pause(FILL_MS, this.#signal)]);
+    this.#host = { filled, stateChanged, listed: (stream, afterGap) => this.#listed(stream, afterGap) };
+    for (const stream of streams) this.#start(stream);
+    const connections = [...new Set(streams.map(({ cluster }) => this.#deployment.connection(cluster)))];
+    while (!this.#signal.aborted) {
+      await Promise.allSettled([...connections.map((each) => each.refresh()), pause(REFRESH_MS, this.#signal)]);
+    }
+    await Promise.all([...this.#running.values()].map(({ ended }) => ended));
     await this.#outbox.drained();
   }
 
   get progress(): Progress {
-    const clusters = worstStates([...this.#streams.values()].map(({ cluster, status }) => [cluster, status]));
-    return { checkpoints: this.#outbox.checkpoint, clusters };
+    const own = [...this.#streams.values()].filter(({ cluster }) => this.#clusters.has(cluster));
+    return {
+      checkpoints: this.#outbox.checkpoint,
+      clusters: worstStates(own.map(({ cluster, status }) => [cluster, status])),
+    };
   }
 
-  async #followCredentials(): Promise<void> {
-    while (!this.#signal.aborted) {
-      await Promise.allSettled([...this.#connections.map((each) => each.refresh()), pause(REFRESH_MS, this.#signal)]);
-    }
+  #subscribe(controller: string, cluster: string, watch: Watch, id = streamId(cluster, watch)): Filter {
+    const isOwn = this.#clusters.has(cluster);
+    const filter = new Filter(controller, cluster, watch, (source, change) => isOwn && this.#route(source, change));
+    const open = () => new Stream(cluster, this.#deployment.connection(cluster), watch, this.#checkpoints.get(id));
+    getOrCreate(isOwn ? this.#streams : this.#borrowable, id, open).filters.push(filter);
+    return filter;
+  }
+
+  #start(stream: Stream): void {
+    if (!this.#host || this.#running.has(stream)) return;
+    const stop = new AbortController();
+    this.#running.set(stream, {
+      stop,
+      ended: stream.run({ ...this.#host, signal: AbortSignal.any([this.#signal, stop.signal]) }),
+    });
+  }
+
+  #borrow(id: string): Stream | undefined {
+    const stream = this.#borrowable.get(id);
+    if (!stream) return undefined;
+    this.#streams.set(id, stream);
+    this.#start(stream);
+    return stream;
+  }
+
+  #narrow(watch: Watch, source: Filter): void {
+    const { controller, cluster } = source;
+    const siblings = getOrCreate(this.#narrowed, source, () => []);
+    const position = siblings.length;
+    const open = (narrow: Watch, variant: string) => {
+      const id = streamId(cluster, narrow, [controller, source.watch.resource.plural, position, variant].join());
+      if (!this.#streams.has(id)) this.#subscribe(controller, cluster, narrow, id);
+      const stream = this.#streams.get(id) as Stream;
+      this.#start(stream);
+      return stream;
+    };
+    const close = (stream: Stream) => {
+      this.#running.get(stream)?.stop.abort();
+      this.#running.delete(stream);
+      for (const [id, each] of this.#streams) if (each === stream) this.#streams.delete(id);
+    };
+    if (watch.only) siblings.push(new Narrowed(watch, watch.only, source, { open, close, signal: this.#signal }));
   }
 
   #listed(stream: Stream, afterGap: boolean): void {
+    const wasMissed = afterGap && this.#clusters.has(stream.cluster);
     for (const filter of stream.filters) {
-      for (const { controller, cluster } of [...(afterGap ? [filter] : []), ...(this.#misled.get(filter) ?? [])]) {
+      for (const { controller, cluster } of [...(wasMissed ? [filter] : []), ...(this.#misled.get(filter) ?? [])]) {
         this.#outbox.add(controller, cluster, SWEEP);
       }
       this.#misled.delete(filter);
+      for (const narrowed of this.#narrowed.get(filter) ?? []) narrowed.update();
     }
   }
 
   #route(source: Filter, change: Change<unknown>): void {
     const { controller } = source;
+    // A list reports its changes one by one, and only all of them together say what is selected.
+    for (const narrowed of this.#narrowed.get(source) ?? []) queueMicrotask(() => narrowed.update());
     const seen = (watch: Watch, namespace: string | undefined, cluster = change.cluster) => {
-      const { filters = [] } = this.#streams.get(streamId(cluster, watch)) ?? {};
+      const id = streamId(cluster, watch);
+      const { filters = [] } = this.#streams.get(id) ?? this.#borrow(id) ?? {};
       const own = filters.filter((each) => each.controller === controller);
       const filter = own.find((each) => each.watch === watch) ?? own[0];
       if (filter && !filter.synced) getOrCreate(this.#misled, filter, () => new Set()).add(source);

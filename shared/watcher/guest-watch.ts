@@ -4,7 +4,7 @@ import { deployedPath } from "../config/deployed.ts";
 import { messageOf } from "../errors.ts";
 import { logger } from "../telemetry/log.ts";
 import { backoff, pause } from "../time.ts";
-import type { Progress } from "./fleet-watch.ts";
+import type { Assignment, Progress } from "./fleet-watch.ts";
 
 const STUCK_MS = 15_000;
 /** What the thread gets to publish its last hints. */
@@ -18,15 +18,17 @@ export class GuestWatch {
   failure: string | undefined;
   /** Undefined until it has reported or failed. */
   clusters: Progress["clusters"] | undefined;
+  readonly #assigned: string[];
   readonly #file: string;
   readonly #heapMb: number;
   #checkpoints: Progress["checkpoints"];
 
-  constructor({ name, file }: { name: string; file: string }, from: Progress["checkpoints"], heapMb: number) {
+  constructor({ name, file }: { name: string; file: string }, { clusters, checkpoints }: Assignment, heapMb: number) {
+    this.#assigned = clusters;
     this.name = name;
     this.#file = deployedPath(file);
     this.#heapMb = heapMb;
-    const own = Object.entries(from).filter(([id]) => id.startsWith(`${name} `));
+    const own = Object.entries(checkpoints).filter(([id]) => id.startsWith(`${name} `));
     this.#checkpoints = Object.fromEntries(own.map(([id, position]) => [id.slice(name.length + 1), position]));
   }
 
@@ -49,7 +51,7 @@ export class GuestWatch {
   /** Resolves to why it ended. */
   #runThread(signal: AbortSignal, stateChanged: () => void): Promise<string> {
     const main = `const { controller, watchInThread } = require(${JSON.stringify(this.#file)}); watchInThread(controller);`;
-    const workerData = { checkpoints: this.#checkpoints };
+    const workerData: Assignment = { clusters: this.#assigned, checkpoints: this.#checkpoints };
     const worker = new Worker(main, {
       eval: true,
       workerData,

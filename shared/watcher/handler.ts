@@ -1,10 +1,11 @@
 import type { Context } from "aws-lambda";
-import { requireEnv } from "../config/deployed.ts";
+import type { Table } from "../aws/table.ts";
+import { readDeployedFile, requireEnv } from "../config/deployed.ts";
 import type { Controller } from "../controller/definition.ts";
 import { deployedGuests } from "../controller/guests.ts";
 import { messageOf } from "../errors.ts";
 import { Deployment } from "../fleet/deployment.ts";
-import { LEASE_KEY, type Lease } from "../fleet/lease.ts";
+import { type Lease, leaseKey, readLeases, SHARDS_FILE, summarize } from "../fleet/lease.ts";
 import { type ProbeRequest, probe } from "../fleet/probe.ts";
 import { randomId } from "../ids.ts";
 import { instrumented } from "../runtime/instrumented.ts";
@@ -21,25 +22,32 @@ const RESERVE_MS = 10_000;
 /** Clusters change state together, and one write can carry them all. */
 const GATHER_MS = 100;
 
-/** The watcher's Lambda handler. The schedule starts it every minute, and most starts end at once. */
+/** The watcher's Lambda handler. The schedule starts each shard every minute, and most starts end at once. */
 export function watcherHandler(builtIn: readonly Controller[]) {
   const deployment = new Deployment();
   const revision = requireEnv("OUTBOARD_REVISION");
   const { declared, coded } = deployedGuests();
 
-  const watch = instrumented<unknown, void>(deployment).handler(async (_, lambda) => {
-    const me = { holder: randomId(), revision, retiresAt: Date.now() + lambda.getRemainingTimeInMillis() - RESERVE_MS };
+  const shards = readDeployedFile<string[][]>(SHARDS_FILE);
+
+  const watch = instrumented<{ shard?: number }, void>(deployment).handler(async ({ shard = 0 }, lambda) => {
+    // A rule of the last deployment may fire once more.
+    const clusters = shards[shard];
+    if (!clusters) return;
+    const retiresAt = Date.now() + lambda.getRemainingTimeInMillis() - RESERVE_MS;
+    const me = { holder: randomId(), revision, retiresAt, shards: shards.length };
     await deployment.bus().check();
-    const lease = await deployment.table.update<Lease>(LEASE_KEY, (current) => succeed(current, me, Date.now()));
+    const lease = await deployment.table.update<Lease>(leaseKey(shard), (current) => succeed(current, me, Date.now()));
     if (lease?.holder !== me.holder) return;
 
-    logger.info("watching", { resumedStreams: Object.keys(lease.checkpoints).length });
+    logger.info("watching", { shard, resumedStreams: Object.keys(lease.checkpoints).length });
     const stop = new AbortController();
     const timer = setTimeout(() => stop.abort(), me.retiresAt - Date.now());
-    const fleet = new FleetWatch(deployment, [...builtIn, ...declared], lease.checkpoints, stop.signal);
+    const assignment = { clusters, checkpoints: lease.checkpoints };
+    const fleet = new FleetWatch(deployment, [...builtIn, ...declared], assignment, stop.signal);
     // Together the guests may fill a third of the function's memory.
     const heapMb = Math.floor(Number(lambda.memoryLimitInMB) / 3 / coded.length);
-    const guests = coded.map((guest) => new GuestWatch(guest, lease.checkpoints, heapMb));
+    const guests = coded.map((guest) => new GuestWatch(guest, assignment, heapMb));
     let changed = new AbortController();
     const stateChanged = () => changed.abort();
     const running = Promise.all([
@@ -51,11 +59,11 @@ export function watcherHandler(builtIn: readonly Controller[]) {
       await pause(RENEW_MS, AbortSignal.any([stop.signal, changed.signal]));
       await pause(GATHER_MS, stop.signal);
       changed = new AbortController();
-      if (!(await renew(deployment, me, progress, LEASE_MS))) stop.abort();
+      if (!(await renew(deployment, shard, me, progress, LEASE_MS))) stop.abort();
     }
     clearTimeout(timer);
     await running;
-    await renew(deployment, me, progress, 0);
+    await renew(deployment, shard, me, progress, 0);
     logger.info("stopped watching");
   });
   return (event: object, lambda: Context) =>
@@ -76,21 +84,32 @@ function combined(own: Progress, guests: GuestWatch[]): Progress & Pick<Lease, "
 /** Returns whether to carry on. A table that fails is no reason to stop publishing. */
 async function renew(
   { table, config }: Deployment,
+  shard: number,
   me: Candidate,
   progress: () => Progress,
   forMs: number,
 ): Promise<boolean> {
-  const watched = Object.values(progress().clusters).filter(({ state }) => state === "watched");
-  observe(watcherMetrics.clustersWatched, watched.length);
-  flushMetrics(config.name);
   try {
-    const lease = await table.update<Lease>(LEASE_KEY, (current) => {
+    const own = await table.update<Lease>(leaseKey(shard), (current) => {
       if (current && current.holder !== me.holder) return undefined;
       return { ...me, ...current, ...progress(), expiresAt: Date.now() + forMs };
     });
-    return !(lease && isRelieved(lease, me.holder));
+    const leases = me.shards === 1 && own?.revision === me.revision ? [own] : await leasesFor(table, shard, me, own);
+    const { silent, clusters } = summarize(leases);
+    // The first shard speaks for all, and says nothing while one is down, so that one alarm serves any number.
+    if (shard === 0 && silent.length === 0) {
+      observe(watcherMetrics.clustersWatched, [...clusters.values()].filter(({ state }) => state === "watched").length);
+    }
+    return !isRelieved(leases, shard, me);
   } catch (error) {
     logger.warn("could not renew the lease", { error: messageOf(error) });
     return true;
+  } finally {
+    flushMetrics(config.name);
   }
+}
+
+/** Other shards' leases are large, and matter only to the first shard, or to one that has been succeeded. */
+function leasesFor(table: Table, shard: number, me: Candidate, own: Lease | undefined) {
+  return shard === 0 || own?.holder !== me.holder ? readLeases(table) : Array.from({ length: shard + 1 }, () => own);
 }

@@ -29,8 +29,15 @@ export interface StreamHost {
   stateChanged(): void;
 }
 
-export function streamId(cluster: string, { resource, namespace, labelSelector, fieldSelector }: Watch): string {
-  return digest([cluster, pathOf(resource, { namespace }), labelSelector, fieldSelector], 8);
+export function streamId(
+  cluster: string,
+  { resource, namespace, labelSelector, fieldSelector, metadataOnly }: Watch,
+  variant?: string,
+): string {
+  return digest(
+    [cluster, pathOf(resource, { namespace }), labelSelector, fieldSelector, metadataOnly || null, variant],
+    10,
+  );
 }
 
 /** Lists and then watches one selection of one kind, for all the filters that want it. */
@@ -79,6 +86,7 @@ export class Stream {
         failures = Date.now() - started > SILENCE_MS / 3 && isExpired(error) ? 0 : failures + 1;
       }
     }
+    this.firstAttempt.resolve();
   }
 
   /** Versions mean nothing in another cluster. */
@@ -92,14 +100,18 @@ export class Stream {
   }
 
   async #list(host: StreamHost, verified: Verified, resume: boolean): Promise<void> {
-    const { resource, namespace, labelSelector, fieldSelector } = this.#watch;
+    const { resource, namespace, labelSelector, fieldSelector, metadataOnly } = this.#watch;
     const kube = new KubeClient((request) => verified.transport.send({ ...request, signal: host.signal }));
     // Listing at the checkpoint rebuilds the predecessor's memory, so that the watch from there reports real changes.
     const at = resume ? this.#versionIn(verified) : undefined;
     const lists = this.filters.map((filter) => filter.beginList());
-    const version = await kube.scan(resource, { namespace, labelSelector, fieldSelector, at }, (object) => {
-      for (const list of lists) list.add(object);
-    });
+    const version = await kube.scan(
+      resource,
+      { namespace, labelSelector, fieldSelector, metadataOnly, at },
+      (object) => {
+        for (const list of lists) list.add(object);
+      },
+    );
     for (const list of lists) list.commit();
     host.listed(this, !at);
     this.#advance(verified, version);
@@ -122,6 +134,7 @@ export class Stream {
         labelSelector,
         fieldSelector,
       },
+      metadataOnly: this.#watch.metadataOnly ? "object" : undefined,
       timeoutMs: SILENCE_MS,
       signal,
     });

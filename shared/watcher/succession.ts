@@ -7,7 +7,7 @@ export const LEASE_MS = 45_000;
 /** Two starts fall in this window, so one late or failed start leaves no gap. */
 const HANDOVER_MS = 130_000;
 
-export type Candidate = Pick<Lease, "holder" | "revision" | "retiresAt">;
+export type Candidate = Pick<Lease, "holder" | "revision" | "retiresAt" | "shards">;
 
 /** The lease as the candidate should write it, or undefined if the present holder carries on. */
 export function succeed(current: Lease | undefined, candidate: Candidate, now: number): Lease | undefined {
@@ -24,7 +24,13 @@ export function succeed(current: Lease | undefined, candidate: Candidate, now: n
   };
 }
 
-/** A predecessor keeps watching until its successor is, because a repeated hint is harmless and a gap is not. */
-export function isRelieved(current: Lease, holder: string): boolean {
-  return current.holder !== holder && hasStarted(current);
+/**
+ * A predecessor keeps watching until its successor is, because a repeated hint is harmless and a gap is not. A new
+ * revision may have divided the clusters otherwise, so then it waits for every shard.
+ */
+export function isRelieved(leases: readonly (Lease | undefined)[], shard: number, me: Candidate): boolean {
+  const successor = leases[shard < leases.length ? shard : 0];
+  if (!successor || successor.holder === me.holder) return false;
+  if (successor.revision === me.revision) return hasStarted(successor);
+  return leases.every((lease) => lease?.revision === successor.revision && hasStarted(lease));
 }

@@ -11,7 +11,7 @@ const REPORT_MS = 2000;
 export async function watchInThread(controller: Controller): Promise<void> {
   const deployment = new Deployment();
   const stop = new AbortController();
-  const fleet = new FleetWatch(deployment, [controller], workerData.checkpoints, stop.signal);
+  const fleet = new FleetWatch(deployment, [controller], workerData, stop.signal);
   const report = () => {
     flushMetrics(deployment.config.name);
     parentPort?.postMessage(fleet.progress);

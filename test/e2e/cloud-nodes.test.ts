@@ -331,6 +331,7 @@ describe.concurrent("over time", () => {
     await expect.poll(() => events("early")).toEqual([expect.stringMatching(kept)]);
     expect(await absences()).toHaveLength(1);
     ec2.hidden.delete(id);
+    await deployed.hint("cloudNodes", "east", [{ kind: "Sweep", name: "all" }]);
     await expect.poll(() => east.taints("early")).toEqual([]);
     // A later "not found" gets a whole grace period again.
     expect(await absences()).toEqual([]);
@@ -399,7 +400,7 @@ describe.concurrent("over time", () => {
     const errors = [ec2Error("InternalError", 500), ec2Error("UnauthorizedOperation", 403), { status: 200, body: "" }];
     for (const [i, error] of errors.entries()) {
       answer = () => error;
-      const cause = ["InternalError", "UnauthorizedOperation", "no list of instances"][i];
+      const cause = ["InternalError", "UnauthorizedOperation", "holds no list"][i];
       const hasFailed = async () => {
         await deployed.hint("cloudNodes", "west", [{ kind: "Sweep", name: "all" }]);
         return deployed.logs.some(({ cluster, error }) => cluster === "west" && error?.includes(cause));

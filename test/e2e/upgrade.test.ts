@@ -100,7 +100,7 @@ test("a released deployment loses nothing, works before anyone connects again, a
       ...new Set(receiver.requests.map(({ body }) => JSON.parse(body)).map(({ node, reason }) => `${node} ${reason}`)),
     ].sort();
 
-  await expect.poll(notices).toEqual(["n1 SpotInterruption", "n2 NodeDeleted"]);
+  await expect.poll(notices).toEqual(["n1 SpotInterruption", "n2 Deleted"]);
   await expect.poll(async () => (await nodes.get("n3")).spec.podCIDR).toBe("10.0.3.0/24");
   await expect.poll(() => nodes.taints("n3")).toEqual([]);
   await expect.poll(() => shop.sizes("a", "b")).toEqual([1, 1]);

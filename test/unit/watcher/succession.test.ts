@@ -35,5 +35,12 @@ test("a new revision takes over at once, and trusts no checkpoint", () => {
 test("a predecessor stays until its successor has started on every cluster", () => {
   const lease = (...states) => ({ ...held, holder: "new", clusters: { ...states.map((state) => ({ state })) } });
   const leases = [lease(), lease("watched", "starting"), lease("watched", "unreachable")];
-  expect(leases.map((each) => isRelieved(each, "old"))).toEqual([false, false, true]);
+  expect(leases.map((each) => isRelieved([each], 0, held))).toEqual([false, false, true]);
+});
+
+test("after a deployment it stays until every new shard has started, since its clusters may be in any", () => {
+  const next = { ...held, holder: "new", revision: "r2", clusters: { east: { state: "watched" } } };
+  const others = [undefined, held, { ...next, clusters: {} }, next];
+  expect(others.map((other) => isRelieved([next, other], 0, held))).toEqual([false, false, false, true]);
+  expect(isRelieved([next], 3, held)).toBe(true);
 });
