@@ -26,6 +26,8 @@ export class ApiProxy {
   calls: KubeCall[] = [];
   fault: KubeFault | undefined;
   url = "";
+  /** Of the API server's answers, without their headers. */
+  bytesSent = 0;
   #server;
   #agent;
   #watches = new Set<{ destroy(): void }>();
@@ -63,6 +65,9 @@ export class ApiProxy {
         response.writeHead(answer.statusCode ?? 502, answer.headers).flushHeaders();
         response.on("close", () => answer.complete || answer.destroy());
         answer.on("error", () => response.destroy()).pipe(response);
+        answer.on("data", ({ length }: Buffer) => {
+          this.bytesSent += length;
+        });
       } catch {
         response.destroy();
       }

@@ -105,7 +105,7 @@ async function atRest(cluster, deployed): Promise<Figure[]> {
   const between = deployed.invocations("balancer") - invocations;
   const calls = cluster.proxy.calls.length;
   await deployed.sweep();
-  const reads = cluster.proxy.calls.length - calls;
+  const reads = cluster.proxy.calls.slice(calls).filter(({ query }) => !query.has("watch")).length;
   const subject = `${IDLE_BALANCERS} idle Balancers`;
   return [
     { measure: `${subject}: invocations in ${IDLE_SECONDS} s between sweeps`, value: between, unit: "", atMost: 0 },
@@ -115,6 +115,6 @@ async function atRest(cluster, deployed): Promise<Figure[]> {
       unit: "",
       atMost: 0,
     },
-    { measure: `${subject}: API requests in one sweep`, value: reads, unit: "" },
+    { measure: `${subject}: API requests in one sweep`, value: reads, unit: "", atMost: 20 },
   ];
 }

@@ -15,7 +15,13 @@ const LOAD = "const at = performance.now(); require(process.argv[1]); console.lo
 export default async function (): Promise<Figure[]> {
   const dir = mkdtempSync(join(tmpdir(), "outboard-bundles-"));
   const template = Template.synthesize(fleetOf(10), "us-east-1", join(dir, "out"));
-  writeFileSync(join(dir, "index.cjs"), bundle("test/bench/baseline-bundle.ts"));
+  writeFileSync(
+    join(dir, "index.cjs"),
+    bundle({
+      name: "baseline",
+      source: `export * from ${JSON.stringify(join(import.meta.dirname, "baseline-bundle.ts"))};`,
+    }),
+  );
   const specs = [
     { name: "baseline", dir, environment: {} },
     ...functionSpecs(template, () => OFFLINE_ENV.AWS_ENDPOINT_URL, true),

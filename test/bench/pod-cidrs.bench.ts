@@ -1,11 +1,15 @@
 // Nodes join, and the clock stops when an independent watch has seen every CIDR. Upstream runs on the same API server.
-
-import { follow } from "../../infra/testing/follow.ts";
-import { World } from "../../infra/testing/world.ts";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { follow, World } from "../../infra/testing/index.ts";
 import { NODES } from "../../shared/kube/resources.ts";
 import { pause } from "../../shared/time.ts";
 import { addNode, addNodes, converged, names } from "../support/ipam.ts";
+import { startLocal } from "../support/outboard-local.ts";
+import { cpuSeconds, descendantsOf } from "./lambda-process.ts";
+import { addLargeNodes } from "./large-nodes.ts";
 import { meter } from "./meter.ts";
+import { bothSides } from "./sides.ts";
 import { type Figure, median } from "./stats.ts";
 
 const [BURST, REPEATS, SINGLES, RANGE] = [1000, 3, 100, "10.0.0.0/8"];
@@ -29,13 +33,21 @@ async function stopwatch(clusters) {
   return Object.assign(time, { [Symbol.dispose]: () => stops.map((stop) => stop()) });
 }
 
-async function burst(clusters) {
+/** The CPU seconds that these processes use are measured too. */
+async function burst(clusters, { large = false, pids = {} } = {}) {
   using time = await stopwatch(clusters);
   const each = Math.ceil(BURST / clusters.length);
-  const list = names(`burst-${rounds++}`, each);
-  return (
-    (await time(each * clusters.length, () => Promise.all(clusters.map((cluster) => addNodes(cluster, list))))) / 1000
-  );
+  const round = rounds++;
+  const add = (cluster) =>
+    large
+      ? addLargeNodes(cluster, round * BURST, (round + 1) * BURST)
+      : addNodes(cluster, names(`burst-${round}`, each));
+  const before = Object.values(pids).map(cpuSeconds);
+  const seconds = (await time(each * clusters.length, () => Promise.all(clusters.map(add)))) / 1000;
+  return {
+    seconds,
+    ...Object.fromEntries(Object.entries(pids).map(([name, pid], i) => [name, cpuSeconds(pid) - before[i]])),
+  };
 }
 
 async function single(cluster, count = SINGLES) {
@@ -48,47 +60,97 @@ async function single(cluster, count = SINGLES) {
   return median(times);
 }
 
-const clear = ({ kube }) => kube.request({ method: "DELETE", path: "/api/v1/nodes", timeoutMs: 120_000 });
+const medians = (runs) =>
+  Object.fromEntries(Object.keys(runs[0]).map((key) => [key, median(runs.map((run) => run[key]))]));
+const processNamed = (pattern, root = process.pid) =>
+  descendantsOf(root).find((pid) => pattern.test(readFileSync(`/proc/${pid}/comm`, "utf8")));
 
-/** The first round warms the API server. */
-async function creationAlone(cluster) {
-  await addNodes(cluster, names("warm", BURST));
-  const started = performance.now();
-  await addNodes(cluster, names("alone", BURST));
-  const seconds = (performance.now() - started) / 1000;
-  await clear(cluster);
-  return seconds;
+/** The first burst after the allocator's start, then warm ones, large Nodes, and single Nodes. */
+async function series(cluster, pids) {
+  const runs = [];
+  for (let i = 0; i < 2 + REPEATS; i++, await pause(1000)) runs.push(await burst([cluster], { pids }));
+  await single(cluster, 100);
+  const latency = await single(cluster);
+  return {
+    first: runs[0],
+    warm: medians(runs.slice(2)),
+    latency,
+    large: await burst([cluster], { large: true, pids }),
+  };
 }
 
-async function upstream(cluster, repeats: number, flags = {}) {
+async function upstream(cluster, flags, measure) {
+  await cluster.reset();
   const manager = cluster.runControllerManager(["node-ipam-controller"], {
     "allocate-node-cidrs": true,
     "cluster-cidr": RANGE,
     ...flags,
   });
-  await single(cluster, 5);
-  const latency = repeats > 1 && (await single(cluster));
-  const times = [];
-  for (let i = 0; i < repeats; i++) {
-    await pause(1000);
-    times.push(await burst([cluster]));
-  }
-  await manager.stop();
-  return { seconds: median(times), latency };
+  await single(cluster, 1);
+  return measure({ allocator: processNamed(/^kube-controller/) }).finally(() => manager.stop());
 }
 
-async function ours(deployed, clusters, repeats: number) {
-  const runs = [];
-  for (let i = 0; i < repeats; i++) {
-    let seconds;
-    const { writeUnits } = await meter(deployed, async () => {
-      seconds = await burst(clusters);
-      await deployed.idle();
-    });
-    runs.push({ seconds, units: writeUnits / BURST });
-    [deployed.calls, deployed.logs, deployed.samples, deployed.published] = [[], [], [], []];
+const configOf = (clusterNames) => ({
+  clusters: clusterNames.map((name) => ({ name, podCidrs: { network: "prod", clusterCidrs: RANGE } })),
+});
+
+async function asUsersRunIt(): Promise<Figure[]> {
+  const world = await new World().start(["east"]);
+  try {
+    const { east } = world.clusters;
+    const server = processNamed(/^kube-apiserver/);
+    // This warms the API server.
+    await addNodes(east, names("warm", 2 * BURST));
+    const limited = await upstream(east, {}, () => burst([east]));
+    const lifted = await upstream(east, { "kube-api-qps": 5000, "kube-api-burst": 5000 }, (pids) =>
+      series(east, { ...pids, server }),
+    );
+    const results = [{ side: "kube-controller-manager, limits lifted", ...lifted }];
+    for (const { side, root } of await bothSides()) {
+      await east.reset();
+      await using local = await startLocal(
+        world.configure(configOf(["east"]), { direct: true }),
+        ["--install"],
+        join(root, "cli/main.ts"),
+      );
+      results.push({
+        side: `Outboard (${side})`,
+        ...(await series(east, { allocator: local.pid, server, table: processNamed(/^java/, local.pid) })),
+      });
+      await converged(local.table, "prod", [east]);
+    }
+    const [, released, ours] = results;
+    const cpu = (side, kind, { allocator, table = 0, server }) =>
+      Object.entries({ allocator, "DynamoDB Local": table, "API server": server }).flatMap(([part, value]) =>
+        value ? [{ measure: `CPU, ${kind}: ${side}: ${part}`, value, unit: "s" }] : [],
+      );
+    return [
+      { measure: "Burst: kube-controller-manager, defaults", value: limited.seconds, unit: "s" },
+      ...results.flatMap(({ side, first, warm, large, latency }) => [
+        { measure: `Burst: ${side}, first`, value: first.seconds, unit: "s" },
+        { measure: `Burst: ${side}, warm`, value: warm.seconds, unit: "s" },
+        { measure: `Nodes of 10 KB: ${side}`, value: large.seconds, unit: "s" },
+        { measure: `One Node: ${side}`, value: latency, unit: "ms" },
+        ...cpu(side, "first", first),
+        ...cpu(side, "warm", warm),
+      ]),
+      ...["first", "warm", "large"].map((kind) => ({
+        measure: `Time against lifted limits, ${kind}`,
+        value: ours[kind].seconds / lifted[kind].seconds,
+        unit: "x",
+        atMost: 1.75,
+      })),
+      { measure: "One Node, time against upstream", value: ours.latency / lifted.latency, unit: "x", atMost: 4 },
+      {
+        measure: "Warm burst, time against 0.1",
+        value: ours.warm.seconds / released.warm.seconds,
+        unit: "x",
+        atMost: 1,
+      },
+    ];
+  } finally {
+    await world.stop();
   }
-  return { seconds: median(runs.map(({ seconds }) => seconds)), units: median(runs.map(({ units }) => units)) };
 }
 
 const DISTANT = {
@@ -96,60 +158,35 @@ const DISTANT = {
   deliver: (_, send) => setTimeout(send, 100),
 };
 
-async function inWorld(clusterNames: string[], measure) {
+async function withLatency(): Promise<Figure[]> {
+  const clusterNames = ["east", "west", "north"];
   const world = await new World().start(clusterNames);
-  const config = {
-    clusters: clusterNames.map((name) => ({ name, podCidrs: { network: "prod", clusterCidrs: RANGE } })),
-  };
-  const clusters = Object.values(world.clusters);
-  // Two bursts warm the workers and the JVM.
-  const deploy = async () => {
-    const deployed = await world.deploy(config, { direct: true });
-    await deployed.idle();
-    const first = await ours(deployed, clusters, 1);
-    await ours(deployed, clusters, 1);
-    return { deployed, first };
-  };
-  return measure(clusters, deploy).finally(() => world.stop());
+  try {
+    const clusters = Object.values(world.clusters);
+    const deployed = await world.deploy(configOf(clusterNames), { direct: true, ...DISTANT });
+    const runs = [];
+    for (let i = 0; i < 1 + REPEATS; i++) {
+      let seconds;
+      await deployed.idle();
+      const { writeUnits } = await meter(deployed, async () => {
+        ({ seconds } = await burst(clusters));
+        await deployed.idle();
+      });
+      runs.push({ seconds, units: writeUnits / BURST });
+    }
+    const { seconds, units } = medians(runs.slice(1));
+    const latency = await single(clusters[0], 20);
+    await converged(deployed.table, "prod", clusters);
+    return [
+      { measure: "Simulated AWS latency, three clusters on one range: burst", value: seconds, unit: "s" },
+      { measure: "Simulated AWS latency: one Node", value: latency, unit: "ms" },
+      { measure: "Simulated AWS latency: write units for each allocation", value: units, unit: "", atMost: 4 },
+    ];
+  } finally {
+    await world.stop();
+  }
 }
 
 export default async function (): Promise<Figure[]> {
-  const alone = await inWorld(["east"], async ([east], deploy) => {
-    const creating = await creationAlone(east);
-    const lifted = await upstream(east, REPEATS, { "kube-api-qps": 5000, "kube-api-burst": 5000 });
-    const limited = await upstream(east, 1);
-    await clear(east);
-    const { deployed, first } = await deploy();
-    const near = await ours(deployed, [east], REPEATS);
-    await single(east, 150);
-    const latency = await single(east);
-    Object.assign(deployed, DISTANT);
-    const farLatency = await single(east, 20);
-    const far = await ours(deployed, [east], REPEATS);
-    await converged(deployed.table, "prod", [east]);
-    return [
-      { measure: "Creating the Nodes alone", value: creating, unit: "s" },
-      { measure: "Burst: kube-controller-manager, defaults", value: limited.seconds, unit: "s" },
-      { measure: "Burst: kube-controller-manager, limits lifted", value: lifted.seconds, unit: "s" },
-      { measure: "Burst: Outboard", value: near.seconds, unit: "s" },
-      { measure: "Burst: Outboard, the first after a start", value: first.seconds, unit: "s" },
-      { measure: "Burst: Outboard, simulated AWS latency", value: far.seconds, unit: "s" },
-      { measure: "Speed against the defaults", value: limited.seconds / near.seconds, unit: "x", atLeast: 15 },
-      { measure: "Time against lifted limits", value: near.seconds / lifted.seconds, unit: "x", atMost: 1.75 },
-      { measure: "One Node: kube-controller-manager", value: lifted.latency, unit: "ms" },
-      { measure: "One Node: Outboard", value: latency, unit: "ms" },
-      { measure: "One Node: Outboard, simulated AWS latency", value: farLatency, unit: "ms" },
-      { measure: "One Node, time against upstream", value: latency / lifted.latency, unit: "x", atMost: 5 },
-      { measure: "Write units per allocation", value: near.units, unit: "", atMost: 4 },
-      { measure: "Write units per allocation, simulated AWS latency", value: far.units, unit: "", atMost: 4 },
-    ];
-  });
-  const shared = await inWorld(["east", "west", "north"], async (clusters, deploy) =>
-    ours(Object.assign((await deploy()).deployed, DISTANT), clusters, REPEATS),
-  );
-  return [
-    ...alone,
-    { measure: "Burst: Outboard, simulated, three clusters on one range", value: shared.seconds, unit: "s" },
-    { measure: "Write units per allocation, simulated, three clusters", value: shared.units, unit: "", atMost: 4 },
-  ];
+  return [...(await asUsersRunIt()), ...(await withLatency())];
 }

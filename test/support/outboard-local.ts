@@ -13,6 +13,7 @@ export async function startLocal(file: string, args: string[] = [], script = pac
   });
   const exited = once(child, "exit");
   const run = {
+    pid: child.pid,
     output: "",
     table: undefined as Table,
     async stop(signal: NodeJS.Signals = "SIGTERM") {
