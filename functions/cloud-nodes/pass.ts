@@ -44,6 +44,8 @@ export class Pass {
   readonly #sightings: ReadonlyMap<string, Sighting>;
   /** Whether the Nodes are all that the cluster has. */
   readonly #whole: boolean;
+  /** EC2's answers vouch for no later time, however long this look takes. */
+  readonly #askedAt: number;
   #absences: Promise<Map<string, Absence>> | undefined;
   #layers: Promise<(instance: Instance) => Labels> | undefined;
   #trusted: Promise<boolean> | undefined;
@@ -57,6 +59,7 @@ export class Pass {
       records.expectEvents(nodes.flatMap((node) => unready(node, instanceIdOf(node)))),
     ]);
     const knownId = ({ metadata }: Node) => sightings.get(metadata.uid)?.instanceId;
+    const askedAt = Date.now();
     const sought = await lookUp(context, nodes, knownId);
     const found = sought.flatMap(({ node, finding }): Pair[] =>
       finding.is === "found" ? [{ node, instanceId: finding.instance.InstanceId }] : [],
@@ -65,7 +68,7 @@ export class Pass {
       records.expectEvents(found.filter(({ node }) => !instanceIdOf(node) && !isReady(node))),
       records.noteSightings(found.filter(({ node, instanceId }) => knownId(node) !== instanceId)),
     ]);
-    return new Pass(context, sought, sightings, whole);
+    return new Pass(context, sought, sightings, whole, askedAt);
   }
 
   private constructor(
@@ -73,7 +76,9 @@ export class Pass {
     sought: Sought[],
     sightings: ReadonlyMap<string, Sighting>,
     whole: boolean,
+    askedAt: number,
   ) {
+    this.#askedAt = askedAt;
     this.sought = sought;
     this.#sightings = sightings;
     this.#context = context;
@@ -144,7 +149,7 @@ export class Pass {
       return this.#stuck(node, "InstanceNotFound", why, FIXES.elsewhere);
     }
     const since = (await this.#absenceOf(node))?.since ?? (await this.#records.noteAbsent(node));
-    const verdict = judgeAbsence(node, since, this.#settings.deleteGracePeriod, Date.now());
+    const verdict = judgeAbsence(node, since, this.#settings.deleteGracePeriod, this.#askedAt);
     if (verdict.do === "wait") {
       if (isUninitialised(node)) warnOf(this.#context, node, "InstanceNotFound", why, FIXES.elsewhere);
       return again(verdict.seconds);

@@ -9,11 +9,11 @@ import { Table } from "../../shared/aws/table.ts";
 import { readClusterUid } from "../../shared/fleet/marker.ts";
 import { resourceNames } from "../../shared/names.ts";
 import { CONFIG_MAPS, MARKER, NODES } from "../../shared/sdk.ts";
-import { newRouteTable } from "../faults/route-table.ts";
 import { Shop } from "../support/balancer.ts";
 import { startEc2 } from "../support/ec2.ts";
 import { nodesOf, startReceiver } from "../support/ec2-nodes.ts";
 import { assertConverged, readLedger } from "../support/ipam.ts";
+import { newRouteTable } from "../support/route-table.ts";
 import { restoreTable } from "../support/table.ts";
 import { useWorld } from "../support/use-world.ts";
 

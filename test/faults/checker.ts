@@ -1,52 +1,84 @@
 // Watches the API servers throughout a run. It knows nothing of the product, only what the driver did.
-
-import type { Cluster } from "../../infra/testing/cluster.ts";
-import { follow } from "../../infra/testing/follow.ts";
+//
+// The clusters share one etcd, so their versions are one clock. Two Nodes overlap if both held their CIDRs at one
+// version, however late either watch reports that, and no request has to be asked that could fail.
+import { type Cluster, follow } from "../../infra/testing/index.ts";
 import { NODES } from "../../shared/kube/resources.ts";
 import { interval } from "../support/ipam.ts";
 
+/** A watch lags by far fewer deletions than this. */
+const REMEMBERED = 3000;
+
 export class Checker {
   violations: string[] = [];
-  allocations = 0;
-  /** UIDs of Nodes that may go: the driver is deleting them, or has terminated their instance. */
+  /** For each claim, how many chances it has had to fail. */
+  readonly chances: Record<string, number> = {};
+  /** UIDs of Nodes that may go: the driver is deleting them, or has ended their instance. */
   readonly doomed = new Set<string>();
   /** Every Node that is known to exist, by UID. */
   readonly live = new Map();
+  #gone = [];
+  /** Nodes with overlapping CIDRs, of which the first may yet turn out to have gone in time. */
+  #suspects = [];
+  /** For each cluster, the version up to which its watch has reported. */
+  #reported = new Map();
   #stops = [];
 
+  get allocations() {
+    return this.chances["No overlapping CIDRs: allocations"] ?? 0;
+  }
+
+  chance(claim: string, times = 1) {
+    this.chances[claim] = (this.chances[claim] ?? 0) + times;
+  }
+
   async watch(clusters: Cluster[]) {
-    const observe = (cluster) => follow(cluster, NODES, (type, node) => this.#see(cluster, type, node));
+    const observe = (cluster) => follow(cluster, NODES, (type, node) => this.see(cluster, type, node));
     this.#stops = await Promise.all(clusters.map(observe));
     return this;
   }
 
+  /** Judges what is still in doubt. Call it when the clusters have been at rest for a while. */
   stop() {
     for (const stop of this.#stops) stop();
+    this.#reported = new Map([...this.#reported.keys()].map((cluster) => [cluster, Infinity]));
+    this.#judge();
   }
 
-  #see(cluster: Cluster, type: string, { metadata: { uid, name }, spec: { podCIDRs = [] } }) {
-    const before = this.live.get(uid);
-    const node = { cluster, uid, name, cidrs: podCIDRs, spans: podCIDRs.map(interval) };
+  see(cluster: Cluster, type: string, { metadata: { uid, name, resourceVersion }, spec: { podCIDRs = [] } }) {
+    const version = Number(resourceVersion);
+    const node = this.live.get(uid) ?? { cluster, uid, name, cidrs: [], spans: [], until: Infinity };
+    this.#reported.set(cluster, Math.max(version, this.#reported.get(cluster) ?? 0));
     if (type === "DELETED") {
       if (!this.doomed.has(uid)) this.violations.push(`Node ${cluster.name}/${name} was wrongly deleted`);
-      return this.live.delete(uid);
+      node.until = version;
+      this.live.delete(uid);
+      if (this.#gone.push(node) > 2 * REMEMBERED) this.#gone.splice(0, REMEMBERED);
+    } else {
+      this.live.set(uid, node);
+      if (podCIDRs.length > 0 && node.cidrs.length === 0)
+        this.#allocated(Object.assign(node, { cidrs: podCIDRs, spans: podCIDRs.map(interval), since: version }));
     }
-    this.live.set(uid, node);
-    if (podCIDRs.length === 0 || before?.cidrs.length > 0) return;
-    this.allocations++;
-    for (const other of this.live.values()) {
-      const meets = other.spans.some(([start, end]) => node.spans.some((span) => start < span[1] && span[0] < end));
-      if (meets && other.uid !== uid) void this.#confirm(node, other);
+    if (this.#suspects.length > 0) this.#judge();
+  }
+
+  #allocated(node) {
+    this.chance("No overlapping CIDRs: allocations");
+    for (const others of [this.live.values(), this.#gone]) {
+      for (const other of others) {
+        if (other === node || other.until < node.since) continue;
+        const meets = other.spans.some(([start, end]) => node.spans.some((span) => start < span[1] && span[0] < end));
+        if (meets) this.#suspects.push([other, node].sort((a, b) => a.since - b.since));
+      }
     }
   }
 
-  /** One cluster's watch may lag behind another's, so a Node that is being deleted is asked after. */
-  async #confirm(node, other) {
-    const inDoubt = other.cluster !== node.cluster && [node, other].some(({ uid }) => this.doomed.has(uid));
-    const exists = async ({ cluster, name, uid }) =>
-      (await cluster.kube.get(NODES, { name }).catch(() => {}))?.metadata.uid === uid;
-    if (inDoubt && !((await exists(other)) && (await exists(node)))) return;
-    const describe = ({ cluster, name, cidrs }) => `${cluster.name}/${name} (${cidrs})`;
-    this.violations.push(`${describe(node)} overlaps ${describe(other)}`);
+  #judge() {
+    this.#suspects = this.#suspects.filter(([first, second]) => {
+      if (first.until === Infinity && this.#reported.get(first.cluster) < second.since) return true;
+      const describe = ({ cluster, name, cidrs }) => `${cluster.name}/${name} (${cidrs})`;
+      if (first.until > second.since) this.violations.push(`${describe(second)} overlaps ${describe(first)}`);
+      return false;
+    });
   }
 }

@@ -8,6 +8,10 @@ import { pause } from "../../shared/time.ts";
 
 const WRITES = ["PutItem", "DeleteItem", "TransactWriteItems"];
 
+/** A failed request of the watcher's is an outage to it, after which it asks for a sweep. */
+const isWatcher = ({ authorization = "" }) =>
+  Buffer.from(authorization.split(".")[1] ?? "", "base64url").includes("outboard-watcher");
+
 export class Faults {
   /** How often each fault has struck. */
   readonly counts: Record<string, number> = {};
@@ -17,7 +21,12 @@ export class Faults {
   #clusters: Cluster[] = [];
   #pending = new Set<Promise<unknown>>();
 
-  constructor(random, scale = 1) {
+  #losesHints: boolean;
+  #backend;
+
+  /** Without `losesHints` no hint is lost and no sweep runs, so a wake-up that the product itself loses is never made up for. */
+  constructor(random, scale = 1, { losesHints = true } = {}) {
+    this.#losesHints = losesHints;
     this.#random = random;
     this.#scale = scale;
   }
@@ -25,13 +34,17 @@ export class Faults {
   start(deployed: Deployed, clusters: Cluster[]) {
     [this.#deployed, this.#clusters] = [deployed, clusters];
     deployed.deliver = (event, send) => this.#deliver(event, send);
-    deployed.intercept = (call, forward) => this.#track(this.#aws(call, forward));
+    const backend = deployed.intercept ?? ((call, forward) => forward(call));
+    this.#backend = (call, forward) =>
+      this.#isForbiddenSweep(call) ? this.#withoutSweeps(call, forward) : backend(call, forward);
+    deployed.intercept = (call, forward) => this.#track(this.#aws(call, (actual) => this.#backend(actual, forward)));
     for (const { proxy } of clusters) proxy.fault = (call, send) => this.#track(this.#kube(call, send));
   }
 
   /** Resolves once every stalled call has gone on. */
   async stop() {
-    [this.#deployed.deliver, this.#deployed.intercept] = [];
+    this.#deployed.deliver = (event, send) => this.#isAllowed(event) && send();
+    this.#deployed.intercept = this.#backend;
     for (const { proxy } of this.#clusters) proxy.fault = undefined;
     await Promise.allSettled(this.#pending);
   }
@@ -40,16 +53,37 @@ export class Faults {
     this.counts[name] = (this.counts[name] ?? 0) + 1;
   }
 
-  /** Its lease is ended for it, where a real successor would have waited for that. */
+  /** Kills one shard, or all. Every lease is ended, where a real successor would have waited for that. */
   async crashWatcher() {
     this.note("watcher killed");
-    await this.#deployed.stack.functions.get("watcher").kill();
-    await this.#deployed.table.update(LEASE_KEY, (lease) => lease && { ...lease, expiresAt: 0 });
+    const { stack, table } = this.#deployed;
+    const watcher = stack.functions.get("watcher");
+    await (this.#random.chance(0.5) ? watcher.kill() : this.#random.pick([...watcher.busy])?.terminate());
+    for (const key of await table.query(LEASE_KEY.pk))
+      await table.update(key, (lease) => lease && { ...lease, expiresAt: 0 });
     await this.startWatcher();
   }
 
   async startWatcher() {
-    void this.#deployed.stack.invoke("watcher", {});
+    const { events } = this.#deployed.stack;
+    for (const rule of events.rules)
+      if (rule.ScheduleExpression && rule.Targets[0].Arn.includes(":lambda:")) events.fire(rule);
+  }
+
+  #isAllowed({ detail, "detail-type": type }) {
+    if (this.#losesHints || (type !== "Tick" && detail?.kind !== "Sweep")) return true;
+    this.note("sweep withheld");
+    return false;
+  }
+
+  #isForbiddenSweep({ operation, body }) {
+    return !this.#losesHints && operation === "SendMessageBatch" && body.includes("Sweep");
+  }
+
+  #withoutSweeps(call, forward) {
+    const Entries = call.input.Entries.filter(({ MessageBody }) => this.#isAllowed(JSON.parse(MessageBody)));
+    const input = { ...call.input, Entries };
+    return Entries.length > 0 ? forward({ ...call, input, body: JSON.stringify(input) }) : json({ Successful: [] });
   }
 
   #strikes(name: string, share: number) {
@@ -69,10 +103,11 @@ export class Faults {
   }
 
   #deliver(event, send) {
+    if (!this.#isAllowed(event)) return;
     if (event["detail-type"] === "Tick") return send();
     if (this.#strikes("hint repeated", 0.1)) this.#track(pause(this.#random.below(4000)).then(send));
     if (this.#strikes("hint delayed", 0.1)) this.#track(pause(this.#random.below(1500)).then(send));
-    else if (!this.#strikes("hint dropped", 0.05)) send();
+    else if (!this.#losesHints || !this.#strikes("hint dropped", 0.05)) send();
   }
 
   async #aws(call, forward) {
@@ -124,8 +159,11 @@ export class Faults {
     return json({ FailedEntryCount: 1, Entries: [{ ErrorCode: "InternalFailure" }, ...(rest.Entries ?? [])] });
   }
 
-  async #kube({ method, query }, send) {
-    if (query.has("watch")) return this.#strikes("410", 0.1) ? kubeStatus(410, "Expired") : undefined;
+  async #kube({ method, query, headers }, send) {
+    // After a 410 only a sweep can say what was missed.
+    if (query.has("watch"))
+      return this.#losesHints && this.#strikes("410", 0.1) ? kubeStatus(410, "Expired") : undefined;
+    if (!this.#losesHints && isWatcher(headers)) return undefined;
     if (this.#strikes("429", 0.0005)) return kubeStatus(429, "TooManyRequests", { "retry-after": "1" });
     if (this.#strikes("Kubernetes error", 0.001))
       return this.#random.pick([kubeStatus(500, "InternalError"), { status: 404, body: "no route" }]);

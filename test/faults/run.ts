@@ -1,46 +1,66 @@
 // One seeded fault run. The seed fixes every choice, but not the interleaving, so a failure may take a few tries to repeat.
 import assert from "node:assert/strict";
-import { CLUSTER_CIDRS } from "../../functions/pod-cidrs/pools.ts";
-import type { World } from "../../infra/testing/world.ts";
+import { CLUSTER_CIDRS } from "../../functions/pod-cidrs/public.ts";
+import { until, type World } from "../../infra/testing/index.ts";
 import { pause } from "../../shared/time.ts";
 import type { TestEc2 } from "../support/ec2.ts";
 import { assertConverged } from "../support/ipam.ts";
 import { seeded } from "../support/random.ts";
 import { wipeTable } from "../support/table.ts";
+import { startPuppeteer, WIDGETS_FILE } from "../support/widgets.ts";
 import { Checker } from "./checker.ts";
-import { balancers, ec2Nodes, plainNodes, slices } from "./churn.ts";
+import { balancers, plainNodes, slices } from "./churn.ts";
+import { Ec2Model, REGION, ROUTE_TABLE } from "./ec2-model.ts";
 import { Faults } from "./faults.ts";
-import { newRouteTable } from "./route-table.ts";
+import { GRACE_SECONDS, instances } from "./instances.ts";
+import { Upgrade } from "./upgrade.ts";
+import { widgets } from "./widgets.ts";
 
 export const CLUSTERS = ["east", "west", "north"];
 const SWEEP_EVERY_MS = 15_000;
 /** This only ends a run that is stuck. */
 const NO_PROGRESS_MS = 200_000;
+/** For work that is put off: a dead invocation's lease, and then the longest backoff. */
+const CONVERGE_MS = 200_000;
+/** A killed invocation's messages return after this, instead of after six minutes. */
+const REDELIVERY_SECONDS = 70;
 
-/**
- * North uses another mask in the range. Odd seeds route east's Nodes, every fourth has north allocate from a pool
- * that overlaps the range, and every fifth has a range that the clusters can outgrow.
- */
-function configFor(seed: number, routeTable) {
-  const clusterCidrs = [seed % 5 === 0 ? "10.0.0.0/16" : "10.0.0.0/15", "fd00::/48"];
-  const podCidrs = (nodeMaskSizeIPv4) => ({ network: "prod", clusterCidrs, nodeMaskSizeIPv4 });
-  const routes = routeTable && { routeTableIds: [routeTable.id] };
+export function planOf(seed: number) {
   return {
-    concurrency: { clusters: 2, cloudNodes: 2, routes: 2, nodeCache: 2, balancer: 2, multiClusterService: 2 },
+    routed: seed % 2 === 1,
+    /** The others lose no hint, and have to converge without any sweep. */
+    sweeps: seed % 3 !== 0,
+    pool: seed % 4 === 0,
+    /** The clusters can outgrow this range. */
+    tight: seed % 5 === 0,
+    upgrades: seed % 6 === 2,
+  };
+}
+
+/** What the first release can run too. North uses another mask in the range. */
+function releasedConfig({ routed, pool, tight }) {
+  const clusterCidrs = [tight ? "10.0.0.0/16" : "10.0.0.0/15", "fd00::/48"];
+  const podCidrs = (nodeMaskSizeIPv4) => ({ network: "prod", clusterCidrs, nodeMaskSizeIPv4 });
+  const onEc2 = {
+    region: REGION,
+    cloudNodes: { deleteGracePeriod: `${GRACE_SECONDS}s` },
+    routes: routed ? { routeTableIds: [ROUTE_TABLE] } : undefined,
+  };
+  return {
     clusters: [
-      {
-        name: "east",
-        podCidrs: podCidrs(24),
-        cloudNodes: { deleteGracePeriod: "1h" },
-        routes,
-        nodeCache: {},
-        balancer: {},
-      },
+      { name: "east", podCidrs: podCidrs(24), ...onEc2, nodeCache: {}, balancer: {} },
       { name: "west", podCidrs: podCidrs(24) },
-      { name: "north", podCidrs: { ...podCidrs(26), pools: seed % 4 === 0 } },
+      { name: "north", podCidrs: { ...podCidrs(26), pools: pool } },
     ],
     multiClusterService: { hub: "east", healthWindow: "1s" },
   };
+}
+
+function configFor(seed: number, plan, puppeteer) {
+  const config = { ...releasedConfig(plan), watcher: { shards: 1 + ((seed % 7) % 3) } };
+  if (plan.upgrades) return config;
+  Object.assign(config.clusters[2], { widgets: puppeteer.settings });
+  return { ...config, controllers: [WIDGETS_FILE] };
 }
 
 const POOL = {
@@ -50,71 +70,128 @@ const POOL = {
   spec: { ipv4: "10.0.128.0/17", perNodeHostBits: 5 },
 };
 
-/** Rejects, naming the seed, on any violation or if two sweeps do not bring convergence. */
+/** Rejects, naming the seed, on any violation or if the clusters do not converge. */
 export async function faultRun(world: World, ec2: TestEc2, seed: number, allocations: number) {
   const clusters = CLUSTERS.map((name) => world.clusters[name]);
   const [east, west, north] = clusters;
-  const routeTable = seed % 2 === 1 ? await newRouteTable(ec2) : undefined;
-  const deployed = await world.deploy(configFor(seed, routeTable), { ec2: ec2.url });
-  if (deployed.config.clusters[2].podCidrs.pools)
-    await north.kube.patch(CLUSTER_CIDRS, POOL.metadata, POOL, { type: "apply" });
+  const plan = planOf(seed);
+  const [checker, puppeteer, upgrade] = [new Checker(), await startPuppeteer(), new Upgrade()];
+  const model = new Ec2Model(checker);
+  const deployed = await world.deploy(configFor(seed, plan, puppeteer), {
+    ec2: ec2.url,
+    intercept: model.intercept,
+    connect: !plan.upgrades,
+    async beforeStart(stack) {
+      const Attributes = { VisibilityTimeout: String(REDELIVERY_SECONDS) };
+      for (const queue of stack.queues.names.filter((name) => !/-(widgets|drain)$/.test(name)))
+        await stack.queues.call(queue, "SetQueueAttributes", { Attributes });
+      if (!plan.upgrades) return;
+      const released = releasedConfig(plan);
+      const proxied = released.clusters.map((each) => ({ ...each, server: world.clusters[each.name].proxy.url }));
+      await upgrade.startReleased(world, stack, { ...released, clusters: proxied });
+    },
+  });
+  if (plan.pool) await north.kube.patch(CLUSTER_CIDRS, POOL.metadata, POOL, { type: "apply" });
   const population = Math.min(190, Math.ceil(allocations / 8));
-  const checker = await new Checker().watch(clusters);
-  const faults = new Faults(seeded(`${seed}/faults`));
-  const stage = (name) => ({ world, deployed, ec2, checker, faults, random: seeded(`${seed}/${name}`) });
+  await checker.watch(clusters);
+  const faults = new Faults(seeded(`${seed}/faults`), 1, { losesHints: plan.sweeps });
+  const stage = (name) => ({
+    world,
+    deployed,
+    ec2,
+    model,
+    puppeteer,
+    checker,
+    faults,
+    sweeps: plan.sweeps,
+    random: seeded(`${seed}/${name}`),
+  });
+  const onEc2 = instances(stage("ec2"), east, plan);
   const loads = [
     plainNodes(stage("west"), west, { population }),
     plainNodes(stage("north"), north, { population }),
-    ec2Nodes(stage("ec2"), east, routeTable),
+    onEc2,
     await balancers(stage("balancer"), east, `balancer-${seed}`),
     await slices(stage("slices"), west, `slices-${seed}`),
+    ...(plan.upgrades ? [] : [await widgets(stage("widgets"), north, `widgets-${seed}`)]),
   ];
+  const upgrading = async () => {
+    faults.note("upgraded from 0.1");
+    await upgrade.deploy(stage("upgrade"));
+    onEc2.isHeld = false;
+  };
+  // The release would delete some of these Nodes, which is what this version corrects.
+  onEc2.isHeld = plan.upgrades;
 
   try {
+    if (!plan.sweeps) await comeToRest(deployed);
     faults.start(deployed, clusters);
-    await churn(stage("upheavals"), loads, allocations);
+    await churn(stage("upheavals"), loads, allocations, plan.upgrades && upgrading);
     await faults.stop();
     await faults.startWatcher();
     for (const load of loads) await load.windDown?.();
-    await afterTwoSweeps(deployed, async () => {
+    for (let sweeps = 0; plan.sweeps && sweeps < 2; sweeps++) {
+      await deployed.idle();
+      await deployed.sweep();
+    }
+    await eventually(async () => {
       await assertConverged(deployed.table, "prod", clusters);
       for (const load of loads) await load.check?.();
     });
+    checker.stop();
     assert.deepEqual([...checker.violations, ...deployed.problems], []);
+    if (!plan.sweeps) checker.chance("Converges with no sweep: allocations in such seeds", checker.allocations);
     for (const load of loads) await load.cleanUp?.();
     await deployed.idle();
-    return { allocations: checker.allocations, faults: faults.counts };
+    return { allocations: checker.allocations, faults: faults.counts, chances: checker.chances };
   } catch (error) {
     throw new Error(`seed ${seed} failed (npm run soak -- --seed ${seed}): ${checker.violations}\n${error.message}`, {
       cause: error,
     });
   } finally {
     checker.stop();
+    puppeteer.close();
+    await upgrade.stop();
+    for (const load of loads) await load.stop?.();
   }
 }
 
-async function churn({ world, deployed, checker, faults, random }, loads, allocations: number) {
+/** The sweeps that a start asks for are over, and every cluster is adopted. */
+async function comeToRest(deployed) {
+  const isAdopted = async () =>
+    Object.values((await deployed.table.get({ pk: "networks", sk: "prod" }))?.members ?? {}).filter(
+      ({ state }) => state === "adopted",
+    ).length === CLUSTERS.length;
+  await until("every cluster is adopted", isAdopted);
+  await deployed.idle(2500);
+}
+
+async function churn({ world, deployed, checker, faults, random, sweeps }, loads, allocations: number, upgrading) {
   let progress = { allocations: 0, at: Date.now() };
   const steps = new Map(loads.map((load) => [load, Promise.resolve()]));
   const down = new Set();
-  const upheavals = [
-    async () => {
-      faults.note("table wiped");
-      await wipeTable(world);
-      await Promise.all(steps.values());
-      for (const load of loads) load.afterWipe?.();
-    },
-    () => faults.crashWatcher(),
-    async () => {
-      const cluster = world.clusters[random.pick(CLUSTERS)];
-      faults.note("API server restarted");
-      down.add(cluster);
-      await Promise.all(steps.values());
-      await cluster.stop();
-      await cluster.start();
-      down.delete(cluster);
-    },
-  ].map((act, i) => ({ act, at: allocations * (0.1 + 0.25 * i + 0.2 * random.next()) }));
+  async function wipe() {
+    faults.note("table wiped");
+    await wipeTable(world);
+    await Promise.all(steps.values());
+    for (const load of loads) load.afterWipe?.();
+  }
+  async function restart() {
+    const cluster = world.clusters[random.pick(CLUSTERS)];
+    faults.note("API server restarted");
+    down.add(cluster);
+    await Promise.all(steps.values());
+    await cluster.stop();
+    await cluster.start();
+    down.delete(cluster);
+  }
+  const crash = () => faults.crashWatcher();
+  // What a wipe or an outage loses, only a sweep can find.
+  const acts = sweeps ? [...(upgrading ? [upgrading] : []), wipe, crash, restart] : [crash, crash];
+  const upheavals = acts.map((act, i) => ({
+    act,
+    at: (allocations * (0.4 + i + 0.6 * random.next())) / (acts.length + 1),
+  }));
 
   let failed = false;
   const goesOn = () =>
@@ -128,13 +205,18 @@ async function churn({ world, deployed, checker, faults, random }, loads, alloca
     }
   };
   await Promise.all([
-    ...loads.map((load) => repeat(() => steps.set(load, down.has(load.cluster) ? pause(100) : load.step()).get(load))),
+    ...loads.map((load) =>
+      repeat(() => steps.set(load, down.has(load.cluster) || load.isHeld ? pause(100) : load.step()).get(load)),
+    ),
     repeat(async () => {
       for (let waited = 0; waited < SWEEP_EVERY_MS && goesOn(); waited += 100) await pause(100);
       if (checker.allocations > progress.allocations) progress = { allocations: checker.allocations, at: Date.now() };
       assert.ok(Date.now() - progress.at < NO_PROGRESS_MS, `it is stuck after ${checker.allocations} allocations`);
-      deployed.tick();
+      if (sweeps) deployed.tick();
       world.clusters[random.pick(CLUSTERS)].proxy.cutWatches();
+      // A long run would otherwise keep every call in memory.
+      [deployed.calls, deployed.samples] = [[], deployed.samples.slice(-5000)];
+      for (const { proxy } of Object.values(world.clusters)) proxy.calls = [];
     }),
     repeat(async () => {
       await pause(100);
@@ -145,13 +227,8 @@ async function churn({ world, deployed, checker, faults, random }, loads, alloca
   ]);
 }
 
-/** Work that a sweep has put off, for a backoff or a lease, may finish later. No third sweep comes. */
-async function afterTwoSweeps(deployed, check) {
-  for (let sweeps = 0; sweeps < 2; sweeps++) {
-    await deployed.idle();
-    await deployed.sweep();
-  }
-  for (const deadline = Date.now() + 140_000; ; await pause(500)) {
+export async function eventually(check, timeoutMs = CONVERGE_MS) {
+  for (const deadline = Date.now() + timeoutMs; ; await pause(500)) {
     try {
       return await check();
     } catch (error) {

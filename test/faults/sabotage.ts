@@ -1,0 +1,37 @@
+// Builds a controller's function with safeguards cut out of the source. A cut that no longer fits is an error.
+import assert from "node:assert/strict";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { build } from "esbuild";
+import { BUILD_OPTIONS, SDK } from "../../infra/controllers/module.ts";
+import { controllersOf } from "../../infra/controllers/registry.ts";
+import { packagePath } from "../../infra/root.ts";
+import { entryOf } from "../../infra/stack/bundle.ts";
+import { kebab } from "../../shared/names.ts";
+
+export type Cut = [file: string, text: string, replacement: string];
+
+/** For `beforeStart`. */
+export async function sabotage({ functions }, config, name: string, cuts: Cut[]) {
+  const unused = new Set(cuts);
+  function cut({ path }) {
+    let contents = readFileSync(path, "utf8");
+    for (const each of cuts.filter(([file]) => packagePath(file) === path)) {
+      const [file, text, replacement] = each;
+      assert.equal(contents.split(text).length, 2, `${file} holds this exactly once: ${text}`);
+      contents = contents.replace(text, () => replacement);
+      unused.delete(each);
+    }
+    return { contents, loader: "ts" };
+  }
+  const { source } = entryOf(controllersOf(config).find(({ controller }) => controller.name === name));
+  const { outputFiles } = await build({
+    ...BUILD_OPTIONS,
+    stdin: { contents: source, resolveDir: packagePath() },
+    alias: { [SDK]: packagePath("shared/sdk.ts") },
+    absWorkingDir: packagePath(),
+    plugins: [{ name: "sabotage", setup: ({ onLoad }) => onLoad({ filter: /\.ts$/ }, cut) }],
+  });
+  assert.deepEqual([...unused], [], `each cut is in the bundle of ${name}`);
+  writeFileSync(join(functions.get(kebab(name)).spec.dir, "index.cjs"), outputFiles[0].text);
+}
