@@ -62,7 +62,16 @@ export { digest, randomId } from "./ids.ts";
 // Kubernetes.
 export type { KubeClient } from "./kube/client.ts";
 export { type Condition, type NewCondition, withCondition } from "./kube/conditions.ts";
-export { hasCode, isAlreadyExists, isGone, isNotServed, isStale, KubeError, NoAnswer } from "./kube/errors.ts";
+export {
+  hasCode,
+  isAlreadyExists,
+  isGone,
+  isNotServed,
+  isRefusedByBudget,
+  isStale,
+  KubeError,
+  NoAnswer,
+} from "./kube/errors.ts";
 export type { KubeEvent } from "./kube/events.ts";
 export { setFinalizer } from "./kube/finalizers.ts";
 export { isUnmanaged, listNodes, taintOf, UNINITIALIZED_TAINT, UNMANAGED } from "./kube/nodes.ts";

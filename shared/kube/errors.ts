@@ -38,6 +38,13 @@ export function isStale(error: unknown): boolean {
   return reason === "Conflict" || (details?.causes ?? []).some(({ field }) => field === "metadata.uid");
 }
 
+/** An eviction that a PodDisruptionBudget forbids for now. It has the code of a throttle, but is none. */
+export function isRefusedByBudget(error: unknown): boolean {
+  return (
+    hasCode(error, 429) && (error.status?.details?.causes ?? []).some(({ reason }) => reason === "DisruptionBudget")
+  );
+}
+
 export function isAlreadyExists(error: unknown): boolean {
   return hasCode(error, 409) && error.status?.reason === "AlreadyExists";
 }

@@ -6,7 +6,7 @@ import { messageOf } from "../errors.ts";
 import { runtimeMetrics } from "../telemetry/catalog.ts";
 import { count } from "../telemetry/metrics.ts";
 import { pause } from "../time.ts";
-import { KubeError, NoAnswer } from "./errors.ts";
+import { isRefusedByBudget, KubeError, NoAnswer } from "./errors.ts";
 import { SocketPool } from "./sockets.ts";
 
 const DEFAULT_TIMEOUT_MS = 10_000;
@@ -124,7 +124,7 @@ export class Transport {
       if (answer) {
         if (answer.statusCode < 300) return answer;
         const error = new KubeError(`${request.method} ${request.path}`, answer.statusCode, await answer.body.text());
-        if (answer.statusCode !== 429) throw error;
+        if (answer.statusCode !== 429 || isRefusedByBudget(error)) throw error;
         count(runtimeMetrics.apiThrottles, 1, { Api: "Kubernetes" });
         if (!last) await pause(1000 * (Number(answer.headers["retry-after"]) || 1) * (1 + Math.random() / 4), signal);
         if (last || signal?.aborted) throw error;

@@ -37,3 +37,14 @@ test("deletes keep their connection", async () => {
   });
   expect(headers).toEqual(["keep-alive"]);
 });
+
+test("a budget's refusal of an eviction is an answer, whereas a throttle is tried again", async () => {
+  const causes = [[], [{ reason: "DisruptionBudget" }], []];
+  const server = createServer((request, response) => {
+    const status = { kind: "Status", message: `${causes.length} to go`, details: { causes: causes.shift() } };
+    request.resume().on("end", () => response.writeHead(429, { "retry-after": "0.01" }).end(JSON.stringify(status)));
+  });
+  onTestFinished(() => server.close().closeAllConnections());
+  const { send } = new Transport({ server: `http://127.0.0.1:${await listen(server)}` });
+  await expect(send({ method: "POST", path: "/eviction", body: {} })).rejects.toThrow("429 2 to go");
+});
