@@ -75,6 +75,7 @@ export {
 export type { KubeEvent } from "./kube/events.ts";
 export { setFinalizer } from "./kube/finalizers.ts";
 export { isUnmanaged, listNodes, taintOf, UNINITIALIZED_TAINT, UNMANAGED } from "./kube/nodes.ts";
+export { isSetByOthers } from "./kube/ownership.ts";
 export {
   CONFIG_MAPS,
   groupOf,
@@ -122,4 +123,4 @@ export { type Alarm, type Metric, metric, type Panel } from "./telemetry/metric.
 export { count, observe } from "./telemetry/metrics.ts";
 export { bar, say, table, warn } from "./terminal.ts";
 export { plural, some } from "./text.ts";
-export { backoff, Cached, pause, secondsSince, timestamp } from "./time.ts";
+export { backoff, batched, Cached, pause, secondsSince, timestamp } from "./time.ts";

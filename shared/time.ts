@@ -36,13 +36,16 @@ export function secondsSince(time: string | undefined): number {
   return time ? (Date.now() - Date.parse(time)) / 1000 : 0;
 }
 
-/** Gathers the calls that are made in one turn of the event loop into one, which begins after all of them. */
-export function batched<Item, Result>(run: (items: Item[]) => Promise<Result>): (item: Item) => Promise<Result> {
+/** Gathers the calls of one turn of the event loop, or of `windowMs`, into one that begins after all of them. */
+export function batched<Item, Result>(
+  run: (items: Item[]) => Promise<Result>,
+  windowMs = 0,
+): (item: Item) => Promise<Result> {
   let open: { items: Item[]; result: Promise<Result> } | undefined;
   return (item) => {
     if (!open) {
       const items: Item[] = [];
-      const result = new Promise(setImmediate).then(() => {
+      const result = (windowMs > 0 ? pause(windowMs) : new Promise(setImmediate)).then(() => {
         open = undefined;
         return run(items);
       });

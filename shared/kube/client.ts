@@ -22,6 +22,8 @@ export interface ListOptions {
   at?: string | undefined;
   /** The objects come without anything but their metadata, which is far cheaper for large ones. */
   metadataOnly?: boolean | undefined;
+  /** Lists from the API server's cache, which may lag. It indexes pods by `spec.nodeName`, which etcd does not. */
+  cached?: boolean | undefined;
 }
 
 export interface PatchOptions {
@@ -38,7 +40,7 @@ interface Page<T> {
   items?: KubeObject<T>[] | null;
 }
 
-/** The Kubernetes verbs, over raw JSON. Every read is a consistent one. */
+/** The Kubernetes verbs, over raw JSON. Every read is a consistent one, unless it asks to be `cached`. */
 export class KubeClient {
   readonly #send: Send;
 
@@ -65,10 +67,11 @@ export class KubeClient {
 
   /** Visits every object of one snapshot, holding a page at a time, and returns the snapshot's version. */
   async scan<T>(resource: Resource<T>, options: ListOptions, visit: (object: KubeObject<T>) => void): Promise<string> {
-    const { namespace, labelSelector, fieldSelector, at } = options;
+    const { namespace, labelSelector, fieldSelector, at, cached } = options;
     const path = pathOf(resource, { namespace });
     const form = { compressed: true, metadataOnly: options.metadataOnly ? "list" : undefined } as const;
     let position: KubeRequest["query"] = at ? { resourceVersion: at, resourceVersionMatch: "Exact" } : {};
+    if (cached && !at) position = { resourceVersion: "0" };
     for (let total = 0; ; ) {
       const query: KubeRequest["query"] = { limit: PAGE_SIZE, labelSelector, fieldSelector, ...position };
       const page: Page<T> = await this.request({ method: "GET", path, query, ...form, timeoutMs: PAGE_TIMEOUT_MS });
