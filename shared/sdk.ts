@@ -44,15 +44,21 @@ export { Ec2, type Ec2Action, Ec2Error, type Ec2Input, Ec2Throttled, ec2For, has
 export {
   AUTO_SCALING_TERMINATION,
   autoScalingTerminations,
+  HEALTH_EVENT,
   instanceIn,
+  instancesAffectedBy,
   mayConcern,
+  REBALANCE_RECOMMENDATION,
+  rebalanceRecommendations,
   SPOT_INTERRUPTION,
   STATE_CHANGE,
+  scheduledChanges,
   spotInterruptions,
   stateChangesTo,
 } from "./ec2/events.ts";
 export { type Instance, type InstanceRef, instancesById, instancesWith } from "./ec2/instances.ts";
 export { formatProviderId, instanceIdOf, locate, parseProviderId } from "./ec2/provider-id.ts";
+export { type InstanceStatus, statusesById, statusesWithEvents } from "./ec2/status.ts";
 export { messageOf, UsageError, Waiting } from "./errors.ts";
 export { ClusterUnavailable, type Unavailability, type Verified } from "./fleet/connection.ts";
 export { Paused } from "./fleet/control.ts";
