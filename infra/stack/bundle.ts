@@ -70,7 +70,10 @@ export function buildBundles(entries: Entry[]): void {
   });
   for (const [onlyWatches, alike] of Map.groupBy(missing, (entry) => entry.onlyWatches)) {
     const began = Date.now();
-    const { outputFiles, metafile } = build(alike, onlyWatches ? ["@aws-sdk/client-ec2"] : []);
+    const { outputFiles, metafile } = build(
+      alike,
+      onlyWatches ? ["@aws-sdk/client-ec2", "@aws-sdk/client-auto-scaling"] : [],
+    );
     const inputs = Object.keys(metafile.inputs).filter((input) => !packagePath(input).startsWith(temporaryDir()));
     for (const { path, text } of outputFiles) {
       const entry = alike[Number(basename(path, ".js"))];

@@ -1,0 +1,133 @@
+// Drains a Node before EC2 takes its instance.
+//
+// An event is stored as a signal about an instance (event.ts), and the sweep finds what lost events would have said.
+// Each look at an instance (pass.ts) weighs its signals against what AWS's APIs say (causes.ts), and takes the next
+// step: wait (pacing.ts), cordon (marks.ts), evict (pods.ts), serve the lifecycle hook (hooks.ts), or undo.
+import {
+  again,
+  allow,
+  autoScalingTerminations,
+  type Context,
+  defineController,
+  describing,
+  type Enabled,
+  type IamRule,
+  type Key,
+  messageOf,
+  NODES,
+  rebalanceRecommendations,
+  scheduledChanges,
+  spotInterruptions,
+  stateChangesTo,
+  UnknownFormat,
+  watch,
+} from "../../shared/sdk.ts";
+import { onEvent } from "./event.ts";
+import { metrics } from "./metrics.ts";
+import { register } from "./nodes.ts";
+import { reconcileInstance } from "./pass.ts";
+import { PODS } from "./pods.ts";
+import { isMarked, isOurs, trackedInstanceOf } from "./scope.ts";
+import { type Settings, settings } from "./settings.ts";
+import { INSTANCE, keyOf, PARTITIONS } from "./store.ts";
+import { sweep } from "./sweep.ts";
+
+/** A dead invocation hides its messages and holds its keys for this long, out of a Spot warning's two minutes. */
+const TIMEOUT_SECONDS = 30;
+
+export const nodeWatch = (settings: Settings) =>
+  watch({
+    resource: NODES,
+    view(node) {
+      const [instance, marked] = [trackedInstanceOf(node, settings), isMarked(node)];
+      const cordoned = marked && node.spec?.unschedulable === true;
+      return instance ? { instance, ours: isOurs(node, settings), marked, cordoned } : undefined;
+    },
+    keys({ name, before, after }) {
+      const hasJoined = after && (after.instance !== before?.instance || (after.ours && !before.ours));
+      // Our own marking and undoing are no news.
+      const isDisturbed = before?.marked && (!after?.ours || (after.marked && before.cordoned && !after.cordoned));
+      return [...(hasJoined ? [{ kind: NODES.kind, name }] : []), ...(isDisturbed ? [keyOf(before.instance)] : [])];
+    },
+  });
+
+async function reconcileKey({ kind, name }: Key, context: Context<Settings>) {
+  if (kind !== INSTANCE) return register(context, name);
+  try {
+    return await reconcileInstance(context, name);
+  } catch (error) {
+    if (context.dryRun || error instanceof UnknownFormat) throw error;
+    // The runtime's backoff would soon be longer than a Spot warning's notice.
+    context.log.warn("a step of a drain failed; will retry", { instance: name, error: messageOf(error) });
+    return again(2);
+  }
+}
+
+function clusterIam(clusters: Enabled<Settings>[]): IamRule[] {
+  const waits = clusters.some(({ settings }) => settings.waitForReplacement > 0);
+  const lookups = ["AutoScalingInstances", "LifecycleHooks", ...(waits ? ["AutoScalingGroups"] : [])];
+  const holding: IamRule = {
+    actions: ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
+    resources: ["arn:*:autoscaling:*:*:autoScalingGroup:*:autoScalingGroupName/*"],
+    whyWildcard: "Nodes' groups are not known in advance.",
+  };
+  return [
+    describing("DescribeInstanceStatus"),
+    {
+      actions: lookups.map((what) => `autoscaling:Describe${what}`),
+      resources: ["*"],
+      whyWildcard: "Auto Scaling's Describe actions cannot be limited to resources",
+    },
+    ...(clusters.some(({ settings }) => settings.lifecycleHooks.length > 0) ? [holding] : []),
+  ];
+}
+
+export default defineController({
+  name: "drain",
+  title: "Draining Nodes",
+  settings,
+  watches: ({ settings }) => [nodeWatch(settings)],
+  reconcileKey,
+  sweep,
+  awsEvents: {
+    SpotInterruption: spotInterruptions,
+    RebalanceRecommendation: rebalanceRecommendations,
+    AutoScalingTermination: autoScalingTerminations,
+    ScheduledChange: scheduledChanges,
+    InstanceState: stateChangesTo(["stopping", "stopped", "shutting-down", "terminated"]),
+  },
+  onEvent,
+  rbac: [allow(NODES, ["get", "patch"]), allow(PODS, ["list"]), allow(PODS, ["create"], "eviction")],
+  table: { write: [PARTITIONS] },
+  clusterIam,
+  cli: "cli.ts",
+  timeoutSeconds: TIMEOUT_SECONDS,
+  redeliverySeconds: TIMEOUT_SECONDS,
+  panels: [
+    { title: "Drains started", series: [[metrics.started, "Sum"]] },
+    {
+      title: "Evictions, and lifecycle hooks completed",
+      series: [
+        [metrics.evicted, "Sum"],
+        [metrics.refused, "Sum"],
+        [metrics.hooksCompleted, "Sum"],
+      ],
+    },
+    {
+      title: "Time to drain a Node",
+      series: [
+        [metrics.drainTime, "p50"],
+        [metrics.drainTime, "Maximum"],
+      ],
+    },
+    { title: "Nodes lost with pods still on them", series: [[metrics.lost, "Sum"]] },
+  ],
+  alarms: [
+    {
+      name: "NodesLostWithPods",
+      description: "A Node's time ran out, or its instance went down, while it still had pods.",
+      metric: metrics.lost,
+      threshold: 0,
+    },
+  ],
+});

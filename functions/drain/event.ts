@@ -1,0 +1,50 @@
+import pMap from "p-map";
+import { type AwsEvent, type Context, type FleetContext, mayConcern, messageOf } from "../../shared/sdk.ts";
+import { SPOT_NOTICE_MS } from "./causes.ts";
+import { mark } from "./marks.ts";
+import { nodesOf } from "./nodes.ts";
+import { isOurs } from "./scope.ts";
+import type { Settings } from "./settings.ts";
+import { signalIn } from "./signals.ts";
+import { addSignal, type Entry, entryKey, keyOf } from "./store.ts";
+
+/** Most events are about instances that are no Node of ours. Those cost a few table calls, and nothing else. */
+export async function onEvent(event: AwsEvent, fleet: FleetContext<Settings>): Promise<void> {
+  const { instances, signal } = signalIn(event, Date.now());
+  const contexts = fleet.clusters
+    .filter((cluster) => mayConcern(cluster, signal))
+    .map(({ name }) => fleet.in(name))
+    .filter(({ settings }) => signal.kind !== "rebalance" || settings.rebalance !== "ignore");
+  if (contexts.length === 0) return;
+
+  async function find(instance: string) {
+    const entries = await fleet.table.getMany<Entry>(contexts.map(({ cluster }) => entryKey(cluster.name, instance)));
+    return contexts.flatMap((context, i) => (entries[i] ? { context, names: entries[i].nodes } : []));
+  }
+
+  async function handle(instance: string) {
+    if (signal.kind === "change" && (await find(instance)).length === 0) return;
+    await addSignal(fleet, instance, signal);
+    for (const { context, names } of await find(instance)) {
+      await context.enqueue([keyOf(instance)]);
+      if (signal.kind === "spot" && Date.now() < signal.time + SPOT_NOTICE_MS)
+        await markAtOnce(context, instance, names);
+    }
+  }
+  await pMap(instances, handle, { concurrency: 16 });
+}
+
+/**
+ * Spot warnings come in bursts. Marking here puts every cordon ahead of the evictions in the queue, so that no pod
+ * moves to a Node that is about to go too. If it fails, the instance's key does the same.
+ */
+async function markAtOnce(context: Context<Settings>, instance: string, names: string[]): Promise<void> {
+  const { kube, settings, dryRun, log } = context;
+  try {
+    for (const node of dryRun ? [] : await nodesOf(context, instance, names)) {
+      if (isOurs(node, settings)) await mark(kube, node, (latest) => (isOurs(latest, settings) ? "drain" : "none"));
+    }
+  } catch (error) {
+    log.debug("could not cordon at once", { object: instance, error: messageOf(error) });
+  }
+}

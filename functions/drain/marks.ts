@@ -1,0 +1,73 @@
+// The cordon and the load balancer label, and the annotation that says which of them are ours. One fenced patch
+// writes them together, so the Node itself always knows what there is to undo.
+import { isSetByOthers, isStale, type KubeClient, NODES, type Node, timestamp } from "../../shared/sdk.ts";
+
+export const MARKS = "outboard.dev/drain";
+export const EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers";
+const MAX_TRIES = 4;
+
+/** A Node that is only cordoned keeps its pods, so it stays in load balancers. */
+export type Level = "none" | "cordon" | "drain";
+
+interface Marks {
+  since?: string | undefined;
+  cordoned: boolean;
+  excluded: boolean;
+}
+
+/** An annotation that cannot be read proves nothing to be ours. */
+export function marksOf({ metadata }: Node): Marks {
+  try {
+    const { since, cordoned, excluded } = JSON.parse(metadata.annotations?.[MARKS] ?? "{}");
+    const isTime = typeof since === "string" && Date.parse(since) > 0;
+    return { since: isTime ? since : undefined, cordoned: cordoned === true, excluded: excluded === true };
+  } catch {
+    return { cordoned: false, excluded: false };
+  }
+}
+
+/** Undefined if the Node is as it should be. */
+export function patchFor(node: Node, level: Level, now: number) {
+  const { uid, resourceVersion, labels = {}, annotations = {} } = node.metadata;
+  const had = marksOf(node);
+  const cordon = decide(level !== "none", node.spec?.unschedulable === true, () => {
+    return had.cordoned && !isSetByOthers(node, ["spec", "unschedulable"]);
+  });
+  const label = decide(level === "drain", EXCLUDED in labels, () => {
+    return had.excluded && !isSetByOthers(node, ["metadata", "labels", EXCLUDED]);
+  });
+  const marks: Marks = { since: had.since ?? timestamp(now), cordoned: cordon.ours, excluded: label.ours };
+  const annotation = level === "none" ? undefined : JSON.stringify(marks);
+  if (!cordon.change && !label.change && annotation === annotations[MARKS]) return undefined;
+  return {
+    metadata: {
+      uid,
+      resourceVersion,
+      annotations: { [MARKS]: annotation ?? null },
+      ...(label.change && { labels: { [EXCLUDED]: label.ours ? "true" : null } }),
+    },
+    ...(cordon.change && { spec: { unschedulable: cordon.ours ? true : null } }),
+  };
+}
+
+/** Whether to write a mark, and whether it is ours afterwards. */
+function decide(wanted: boolean, present: boolean, isOurs: () => boolean) {
+  if (!present) return { change: wanted, ours: wanted };
+  return isOurs() ? { change: !wanted, ours: wanted } : { change: false, ours: false };
+}
+
+/** Brings a Node to the level that `levelOf` gives for it, which is asked again if the Node changes meanwhile. */
+export async function mark(kube: KubeClient, seen: Node, levelOf: (node: Node) => Level): Promise<void> {
+  let node: Node | undefined = seen;
+  for (let tries = 1; node?.metadata.uid === seen.metadata.uid; tries++) {
+    const patch = patchFor(node, levelOf(node), Date.now());
+    try {
+      if (patch) await kube.patch(NODES, node.metadata, patch);
+      return;
+    } catch (error) {
+      if (!isStale(error) || tries === MAX_TRIES) throw error;
+      node = await kube.get(NODES, seen.metadata);
+    }
+  }
+  throw new Error(`Node ${seen.metadata.name} was deleted or replaced`);
+}

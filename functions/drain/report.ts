@@ -1,0 +1,90 @@
+// What a drain tells the Node, the log and the dashboard.
+import {
+  ClusterUnavailable,
+  type Context,
+  count,
+  fixFor,
+  messageOf,
+  NODES,
+  type Node,
+  Paused,
+  plural,
+  some,
+} from "../../shared/sdk.ts";
+import { metrics } from "./metrics.ts";
+import { nameOf, type Pod } from "./pods.ts";
+import type { Task } from "./schedule.ts";
+import type { Drain } from "./store.ts";
+
+const SOURCE = "outboard.dev/drain";
+const WARNINGS = ["EvictionBlocked", "DrainIncomplete", "NodeLostWithPods"];
+/** What passes within a few looks is not worth a Warning. */
+const WARN_FROM_FAILURES = 3;
+
+/** Stands for a failed call that is not made again yet. */
+export class BackingOff extends Error {}
+
+export class Report {
+  /** Those that get the Events. There are none while the cluster does not answer, and once the Node is gone. */
+  nodes: readonly Node[] = [];
+  readonly #context: Context;
+  readonly #instance: string;
+  readonly #drain: Drain;
+
+  constructor(context: Context, instance: string, drain: Drain) {
+    this.#context = context;
+    this.#instance = instance;
+    this.#drain = drain;
+  }
+
+  async say(reason: string, message: string): Promise<void> {
+    const { log, record } = this.#context;
+    const type = WARNINGS.includes(reason) ? "Warning" : "Normal";
+    log[type === "Warning" ? "warn" : "info"](reason, { ...this.#fields, detail: message });
+    await Promise.all(
+      this.nodes.map(({ metadata }) => record(NODES, metadata, { source: SOURCE, type, reason, message })),
+    );
+  }
+
+  /** Says whether this was the first time for the cause. */
+  async once({ progress: { told } }: Task, reason: string, message: string): Promise<boolean> {
+    if (told.includes(reason) || this.nodes.length === 0) return false;
+    told.push(reason);
+    await this.say(reason, message);
+    return true;
+  }
+
+  /** `pods` is undefined if the cluster could not be asked. */
+  async lost(why: string, pods: readonly Pod[] | undefined): Promise<void> {
+    if (this.#drain.lost) return;
+    this.#drain.lost = true;
+    count(metrics.lost, 1, { Cluster: this.#context.cluster.name });
+    await this.say("NodeLostWithPods", `${why}, and ${remaining(pods)}`);
+  }
+
+  errors(errors: readonly unknown[]): void {
+    const { log, warn, resolve } = this.#context;
+    this.#drain.failures = errors.length > 0 ? this.#drain.failures + 1 : 0;
+    // The runtime reports an outage and a pause for the cluster as a whole.
+    const [error] = errors.filter(
+      (each) => ![ClusterUnavailable, Paused, BackingOff].some((kind) => each instanceof kind),
+    );
+    if (error !== undefined)
+      log.warn("a step of a drain failed; will retry", { ...this.#fields, error: messageOf(error) });
+    for (const { metadata } of this.nodes) {
+      if (errors.length === 0) resolve(NODES, metadata);
+      else if (error !== undefined && this.#drain.failures >= WARN_FROM_FAILURES)
+        warn(NODES, metadata, { reason: "DrainFailing", message: messageOf(error), fix: fixFor(error) });
+    }
+  }
+
+  get #fields() {
+    return { object: this.#drain.nodes.join(), instance: this.#instance };
+  }
+}
+
+export function remaining(pods: readonly Pod[] | undefined): string {
+  if (!pods) return "the cluster does not say which pods are left";
+  const describe = (pod: Pod) => nameOf(pod) + (pod.metadata.deletionTimestamp ? " (terminating)" : "");
+  return `it still has ${plural(pods.length, "pod")}: ${some(pods.map(describe))}`;
+}

@@ -1,0 +1,62 @@
+// When a drain starts, when it ends, and when to look at it again. All of this is pure.
+import type { Cause } from "./causes.ts";
+import type { Settings } from "./settings.ts";
+
+const PROMPT_MS = 2000;
+/** The runtime ends a long chain of delays that are shorter than this. */
+export const STEADY_MS = 10_000;
+/** A drain is looked at promptly for this long after its start, and before its end. */
+const PROMPT_FOR_MS = 2 * 60_000;
+/** How long AWS's answers are relied on. */
+export const FACTS_FOR_MS = 60_000;
+
+/** How far the drain for one cause has come. */
+export interface Progress {
+  since: number;
+  began?: number | undefined;
+  ended?: boolean | undefined;
+  /** The reasons of the Events that have been recorded. */
+  told: string[];
+}
+
+export type Task = Cause & { progress: Progress };
+
+export const isOpen = ({ level, progress }: Task) =>
+  level === "drain" && progress.began !== undefined && !progress.ended;
+
+/** A recommendation may never be followed by anything, so it cuts no grace period and loses no Node. */
+export const takesInstance = ({ kind }: Cause) => kind !== "RebalanceRecommendation";
+
+export function endOf({ deadline, timed, progress: { began } }: Task, { timeout }: Settings): number {
+  return timed && began !== undefined ? Math.min(deadline, began + timeout * 1000) : deadline;
+}
+
+export const waitsFrom = ({ due, progress }: Task) => Math.max(due, progress.since);
+
+/** A voluntary drain spends at most half of its time waiting, so that pacing never costs a Node its drain. */
+export function latestStartOf(task: Task): number {
+  return task.voluntary ? (waitsFrom(task) + task.deadline) / 2 : 0;
+}
+
+/** Load balancers get their time to let go of the Node, but no more than a quarter of what there is. */
+export function evictionsFrom(open: readonly Task[], marked: number, settings: Settings): number {
+  const end = Math.min(...open.map((task) => endOf(task, settings)));
+  return marked + Math.min(settings.loadBalancerDelay * 1000, Math.max(0, end - marked) / 4);
+}
+
+/** The time at which a cause needs the next look. */
+export function nextLookAt(task: Task, settings: Settings, now: number): number {
+  const { began } = task.progress;
+  if (task.due > now) return task.due;
+  if (began === undefined) return Math.min(now + STEADY_MS, latestStartOf(task));
+  if (!isOpen(task)) return now + FACTS_FOR_MS;
+  const end = endOf(task, settings);
+  const isPrompt = now < began + PROMPT_FOR_MS || now > end - PROMPT_FOR_MS;
+  return Math.min(now + (isPrompt ? PROMPT_MS : STEADY_MS), end);
+}
+
+/** A share is rounded down, but one Node may always drain. */
+export function limitOf(maxConcurrent: string, nodes: number): number {
+  const number = Number.parseInt(maxConcurrent, 10);
+  return maxConcurrent.endsWith("%") ? Math.max(1, Math.floor((nodes * number) / 100)) : number;
+}

@@ -1,0 +1,106 @@
+// Rebuilds the way from instances to Nodes, and finds the hooks and maintenance whose events were lost.
+import { isDeepStrictEqual } from "node:util";
+import pMap from "p-map";
+import {
+  type Context,
+  ec2For,
+  instanceIdOf,
+  listNodes,
+  locate,
+  NODES,
+  type Node,
+  put,
+  remove,
+  type Stored,
+  secondsSince,
+  statusesWithEvents,
+  UNMANAGED,
+} from "../../shared/sdk.ts";
+import { AutoScaling, isWaiting } from "./auto-scaling.ts";
+import { eventsIn } from "./facts.ts";
+import { isMarked, isOurs, trackedInstanceOf } from "./scope.ts";
+import type { Settings } from "./settings.ts";
+import { addSignal, DRAIN, ENTRY, type Entry, entryKey, keyOf, partitionOf, type Slots, signalsKey } from "./store.ts";
+
+/** Some tools delete a Node before they terminate its instance, and its hook is still ours to complete. */
+const ENTRY_OUTLIVES_MS = 3600_000;
+/** A signal may have come before its entry, and whoever wrote that may have died before looking. */
+const YOUNG_ENTRY_MS = 15 * 60_000;
+/** A cloud controller has had its time to set the provider id by then. */
+const INITIALISED_SECONDS = 300;
+
+export async function sweep(context: Context<Settings>): Promise<void> {
+  // Read before the list, so that the Node of every entry is either in the list or gone.
+  const items = await context.table.query<Partial<Slots>>(partitionOf(context.cluster.name));
+  const nodes = await listNodes(context.kube);
+  const under = (prefix: string) =>
+    new Map(items.filter(({ sk }) => sk.startsWith(prefix)).map((item) => [item.sk.slice(prefix.length), item]));
+  for (const node of nodes) warnIfNameless(context, node);
+
+  const entries = await repairEntries(context, under(ENTRY) as Map<string, Stored<Entry>>, nodes);
+  const young = [...entries].filter(([, { since }]) => Date.now() - since < YOUNG_ENTRY_MS).map(([id]) => id);
+  const signals = await context.table.getMany(young.map(signalsKey));
+  const [found, errors] = await askAwsForAll(context, [...entries.keys()]);
+  const asking = new Set([...found, ...under(DRAIN).keys()]);
+  await pMap(asking, (id) => addSignal(context, id, { kind: "change", time: Date.now() }), { concurrency: 16 });
+
+  const others = [
+    ...young.filter((_, i) => signals[i]),
+    ...nodes.filter(isMarked).flatMap((node) => instanceIdOf(node) ?? []),
+    ...items.flatMap(({ holders = [] }) => holders),
+  ];
+  await context.enqueue([...new Set([...asking, ...others])].map(keyOf));
+  if (errors.length > 0) throw errors[0];
+}
+
+/** Gives the entries as they now are. One that someone else writes meanwhile is newer than the list, and stands. */
+async function repairEntries(context: Context<Settings>, stored: Map<string, Stored<Entry>>, nodes: Node[]) {
+  const { table, cluster, settings, signal } = context;
+  const tracked = Map.groupBy(nodes, (node) => trackedInstanceOf(node, settings));
+  const entries = new Map<string, Entry>();
+  const now = Date.now();
+  async function repair(instance: string | undefined) {
+    if (instance === undefined) return;
+    const [entry, key] = [stored.get(instance), entryKey(cluster.name, instance)];
+    const names = tracked.get(instance)?.map(({ metadata }) => metadata.name);
+    const missingSince = names ? undefined : (entry?.missingSince ?? now);
+    if (entry && now - (missingSince ?? now) > ENTRY_OUTLIVES_MS) return void (await table.tryWrite(remove(entry)));
+    const wanted: Entry = { nodes: names ?? entry?.nodes ?? [], since: entry?.since ?? now, missingSince };
+    entries.set(instance, wanted);
+    const isRight = isDeepStrictEqual(entry?.nodes, wanted.nodes) && entry?.missingSince === missingSince;
+    if (!isRight) await table.tryWrite(put(key, wanted, entry));
+  }
+  await pMap(new Set([...tracked.keys(), ...stored.keys()]), repair, { concurrency: 16, signal });
+  return entries;
+}
+
+/** The instances that wait on a hook or have maintenance ahead. If one service fails, the other's findings count. */
+async function askAwsForAll(context: Context, ids: string[]): Promise<[found: string[], errors: unknown[]]> {
+  if (ids.length === 0) return [[], []];
+  const answers = await Promise.allSettled([
+    new AutoScaling(context).members(ids).then((members) => ids.filter((id) => isWaiting(members.get(id)))),
+    statusesWithEvents(ec2For(context.cluster), context.signal).then((statuses) =>
+      ids.filter((id) => eventsIn(statuses.get(id)).some(({ over }) => !over)),
+    ),
+  ]);
+  return [
+    answers.flatMap((answer) => (answer.status === "fulfilled" ? answer.value : [])),
+    answers.flatMap((answer) => (answer.status === "rejected" ? [answer.reason] : [])),
+  ];
+}
+
+/** A Node that seems to be on EC2 but does not say on which instance would be lost without a word. */
+function warnIfNameless({ settings, warn }: Context<Settings>, node: Node): void {
+  const { metadata } = node;
+  const locator = locate(node);
+  const isNameless =
+    locator.by === "name"
+      ? /^ip(-\d+){4}(\.|$)/.test(metadata.name)
+      : "why" in locator && locator.why === "invalid provider id";
+  if (!isNameless || !isOurs(node, settings) || secondsSince(metadata.creationTimestamp) < INITIALISED_SECONDS) return;
+  warn(NODES, metadata, {
+    reason: "InstanceUnknown",
+    message: `Node ${metadata.name} has no provider id that names an instance, so it is never drained`,
+    fix: `give the kubelet --provider-id=aws:///<zone>/<instance id>, or annotate the Node ${UNMANAGED}=true`,
+  });
+}
