@@ -8,6 +8,7 @@ import { connect } from "./commands/connect.ts";
 import { controllerCommands } from "./commands/controllers.ts";
 import { disconnect } from "./commands/disconnect.ts";
 import { doctor } from "./commands/doctor.ts";
+import { event } from "./commands/event.ts";
 import { init } from "./commands/init.ts";
 import { local } from "./commands/local.ts";
 import { manifests } from "./commands/manifests.ts";
@@ -29,6 +30,7 @@ const COMMANDS = [
   pauseAndResume,
   resync,
   redrive,
+  event,
   newController,
   test,
 ];

@@ -119,7 +119,7 @@ async function carryOut(steps: Step[], { cluster, yes }: Options): Promise<void>
   say(`${cluster}: disconnected`);
 }
 
-async function agrees(): Promise<boolean> {
+export async function agrees(): Promise<boolean> {
   process.stderr.write("Go on? [y/N] ");
   for await (const line of createInterface({ input: process.stdin })) return /^y(es)?$/i.test(line.trim());
   return false;

@@ -91,6 +91,9 @@ export function describeDeployment(config: Config): Description {
   return {
     config: deployedForm(config),
     controllers: deployedControllers(config).map(({ controller }) => controller.name),
+    events: Object.fromEntries(
+      deployedControllers(config).map(({ controller: { name, awsEvents = {} } }) => [name, Object.values(awsEvents)]),
+    ),
     tenured: controllersOf(config).flatMap(({ controller }) => (controller.tracksTenure ? controller.name : [])),
     profiles: distinct.map((text) => JSON.parse(text)),
     profileOf: texts.map((text) => distinct.indexOf(text)),

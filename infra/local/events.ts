@@ -81,7 +81,8 @@ export class Events {
 export function matches(pattern: object, event: unknown): boolean {
   return Object.entries(pattern).every(([field, wanted]: [string, object]) => {
     const value = (event as Record<string, unknown> | undefined)?.[field];
-    if (!Array.isArray(wanted)) return matches(wanted, value);
+    // As in EventBridge, a list of mappings matches if one of them does.
+    if (!Array.isArray(wanted)) return [value].flat().some((each) => matches(wanted, each));
     return wanted.some((test) => [value].flat().some((each) => passes(test, each)));
   });
 }

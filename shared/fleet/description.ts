@@ -10,6 +10,8 @@ export interface Description {
   config: Config;
   /** The names of those that have a function. */
   controllers: string[];
+  /** The patterns of the AWS events that each of those takes. A deployment of an earlier version gives none. */
+  events?: Record<string, object[]>;
   /** Those that track their tenure, deployed or not. */
   tenured: string[];
   /** Clusters that are alike share one. */
