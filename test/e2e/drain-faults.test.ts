@@ -1,0 +1,192 @@
+import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
+import { drainKey, slotsKey } from "../../functions/drain/store.ts";
+import { refusal } from "../../infra/local/call.ts";
+import { gate, until } from "../../infra/testing/wait.ts";
+import { ec2Error, ec2Events, startEc2 } from "../support/ec2.ts";
+import { DRAINED, drainsIn, UNTOUCHED } from "../support/ec2-drains.ts";
+import { healthEvent, hookEvent, scalingError, withLifecycles } from "../support/ec2-groups.ts";
+import { runKubelet } from "../support/ec2-pods.ts";
+import { wipeTable } from "../support/table.ts";
+import { useWorld } from "../support/use-world.ts";
+
+const world = useWorld(["east"], { shared: true });
+const settings = { lifecycleHooks: "drain", loadBalancerDelay: "2s" };
+const web = { labels: { app: "web" } };
+
+let ec2, aws, deployed, east, group, stopKubelet;
+
+async function deploy(drain) {
+  deployed = await world.deploy({ clusters: [{ name: "east", drain }] }, { ec2: ec2.url });
+  east = drainsIn(world.clusters.east, deployed);
+}
+
+beforeAll(async () => {
+  ec2 = await startEc2();
+  aws = withLifecycles(ec2);
+  world.clusters.east.runControllerManager(["disruption"]);
+  stopKubelet = await runKubelet(world.clusters.east);
+  [group] = await Promise.all([aws.group(12, { drain: 30 }), deploy({ ...settings, dryRun: true })]);
+});
+afterEach(() => {
+  deployed.intercept = undefined;
+  east.cluster.proxy.fault = undefined;
+  aws.faults.clear();
+});
+afterAll(() => Promise.all([ec2?.close(), stopKubelet?.()]));
+
+const send = (event) => deployed.stack.events.put("default", event);
+const inHalfAnHour = () => Math.ceil(Date.now() / 1000) * 1000 + 1800_000;
+
+async function joined(name) {
+  const id = group.ids.pop();
+  const pods = await east.join(name, id);
+  await pods.add("only", name, web);
+  return { id, pods };
+}
+
+/** The delays, in seconds, with which the function has sent an instance's key on. */
+const delaysOf = (id) =>
+  deployed.calls
+    .flatMap(({ operation, input }) => (operation === "SendMessageBatch" ? input.Entries : []))
+    .filter(({ MessageBody }) => MessageBody.includes(id))
+    .map(({ DelaySeconds }) => DelaySeconds);
+
+test("a dry run logs each step and takes none, and leaving it picks the hook up", async () => {
+  const { id, pods } = await joined("rehearsed");
+  aws.hold(id, "drain");
+  send(ec2Events.spotInterruption(id));
+  send(hookEvent(id, group.name, "drain"));
+  const logged = () => new Set(deployed.logs.flatMap(({ action }) => action ?? []));
+  await expect
+    .poll(logged)
+    .toEqual(
+      new Set([
+        "PATCH /api/v1/nodes/rehearsed",
+        "POST /api/v1/namespaces/rehearsed/pods/only/eviction",
+        "complete a lifecycle hook",
+      ]),
+    );
+  await deployed.idle();
+  expect([await east.marks("rehearsed"), await pods.names()]).toEqual([UNTOUCHED, ["only"]]);
+  expect([east.cluster.proxy.writes, aws.heartbeats(id), aws.completions(id)]).toEqual([[], [], []]);
+  expect(deployed.total("PodsEvicted")).toBe(0);
+
+  await deploy(settings);
+  await expect.poll(() => aws.completions(id)).toEqual(["drain CONTINUE"]);
+  expect([await east.marks("rehearsed"), await pods.names()]).toEqual([DRAINED, []]);
+});
+
+describe("a function that is killed", () => {
+  let unread, halfway;
+
+  // The messages return after the function's timeout. The tests below use that time, and the last one looks.
+  test("has one warning unread and one drain half done", async () => {
+    [unread, halfway] = [await joined("unread"), await joined("halfway")];
+    await deployed.idle();
+    const [reading, evicting] = [gate(), gate()];
+    deployed.intercept = async (call, forward) =>
+      call.body.includes(unread.id) && (await reading.hold()) ? refusal(call, "Gone", "") : forward(call);
+    east.cluster.proxy.fault = async ({ path }) =>
+      path.includes("/halfway/pods/") && (await evicting.hold()) ? "drop" : undefined;
+    send(ec2Events.spotInterruption(halfway.id));
+    await evicting.reached;
+    send(ec2Events.spotInterruption(unread.id));
+    await reading.reached;
+    await deployed.stack.functions.get("drain").kill();
+    for (const each of [reading, evicting]) each.open();
+
+    expect([await east.marks("unread"), await east.marks("halfway")]).toEqual([UNTOUCHED, DRAINED]);
+    expect(await halfway.pods.names()).toEqual(["only"]);
+  });
+
+  test("meanwhile: while the API server is down, hooks get heartbeats and a warning is retried without backing off", async () => {
+    const [spot, hooked] = [await joined("outage-spot"), await joined("outage-hook")];
+    east.cluster.proxy.fault = () => "drop";
+    aws.hold(hooked.id, "drain");
+    send(ec2Events.spotInterruption(spot.id));
+    send(hookEvent(hooked.id, group.name, "drain"));
+    await until(
+      "both have been tried again",
+      () => delaysOf(spot.id).length > 5 && aws.heartbeats(hooked.id).length > 1,
+    );
+    expect(Math.max(...delaysOf(spot.id))).toBeLessThanOrEqual(2);
+    expect(aws.completions(hooked.id)).toEqual([]);
+
+    east.cluster.proxy.fault = undefined;
+    await east.told("outage-spot", "Drained");
+    await expect.poll(() => aws.completions(hooked.id)).toEqual(["drain CONTINUE"]);
+    expect([await spot.pods.names(), await hooked.pods.names()]).toEqual([[], []]);
+  });
+
+  test("meanwhile: while AWS refuses every call, events are acted on, nothing is undone, and the Node says why", async () => {
+    const { id, pods } = await joined("refused");
+    aws.faults.add(({ action }) =>
+      action === "DescribeInstanceStatus"
+        ? ec2Error("UnauthorizedOperation", 403)
+        : scalingError("AccessDenied", "no", 403),
+    );
+    const start = inHalfAnHour();
+    send(healthEvent([id], start));
+    await east.told("refused", "Drained");
+    send(healthEvent([id], start, { statusCode: "closed" }));
+    expect(await east.told("refused", "DrainFailing")).toMatch(/UnauthorizedOperation.*To fix: allow that call/);
+    await expect.poll(async () => (await deployed.table.get(drainKey("east", id))).value.progress).toEqual({});
+    expect([await east.marks("refused"), await pods.names()]).toEqual([DRAINED, []]);
+
+    aws.faults.clear();
+    deployed.tick();
+    await expect.poll(() => east.marks("refused")).toEqual(UNTOUCHED);
+    await expect.poll(() => deployed.stuck("drain", "east")).toEqual([]);
+  });
+
+  test("meanwhile: pods are spared if their Node is replaced between its cordon and their list", async () => {
+    const { id, pods } = await joined("swapped");
+    const listing = gate();
+    east.cluster.proxy.fault = async ({ query }) =>
+      void (query.get("fieldSelector") === "spec.nodeName=swapped" && (await listing.hold()));
+    send(healthEvent([id], inHalfAnHour()));
+    await listing.reached;
+    await east.nodes.delete("swapped");
+    await east.register("swapped", group.ids.pop());
+    listing.open();
+
+    await expect.poll(() => deployed.table.get(slotsKey("east"))).toMatchObject({ holders: [] });
+    expect([await east.marks("swapped"), await pods.names(), east.evictions("swapped")]).toEqual([
+      UNTOUCHED,
+      ["only"],
+      [],
+    ]);
+  });
+
+  test("has both drains finished by another, within the warnings' two minutes", async () => {
+    for (const name of ["unread", "halfway"]) await east.told(name, "Drained");
+    expect([await unread.pods.names(), await halfway.pods.names()]).toEqual([[], []]);
+  });
+});
+
+test("a wiped table does not lift a Spot warning's cordon, and maintenance is found again", async () => {
+  const { id } = await joined("wiped");
+  aws.schedule(id, inHalfAnHour());
+  await wipeTable(world, ({ pk }) => pk.S.startsWith("drain#"));
+  deployed.tick();
+  await east.told("wiped", "Drained");
+  const spot = (await east.nodes.get("unread")).spec.providerID.split("/").at(-1);
+  await until("the Spot instance has been looked at", () => deployed.table.get(drainKey("east", spot)));
+  expect(await east.marks("unread")).toEqual(DRAINED);
+});
+
+test("disconnect undoes our marks", async () => {
+  await east.cluster.kubectl([
+    "label",
+    "node",
+    "wiped",
+    "--overwrite",
+    "node.kubernetes.io/exclude-from-external-load-balancers=mine",
+  ]);
+  const { code, stdout } = await deployed.cli("disconnect", "--cluster", "east", "--yes");
+  expect([code, stdout]).toEqual([0, expect.stringMatching(/undo our cordon and load balancer label on \d Nodes/)]);
+  expect([await east.marks("unread"), await east.marks("wiped")]).toEqual([
+    UNTOUCHED,
+    { ...UNTOUCHED, excluded: true },
+  ]);
+});

@@ -1,0 +1,477 @@
+import { writeFileSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { afterAll, beforeAll, describe, test, vi } from "vitest";
+import { drainKey } from "../../functions/drain/store.ts";
+import { packagePath } from "../../infra/root.ts";
+import { runCli } from "../../infra/testing/deployed.ts";
+import { until } from "../../infra/testing/wait.ts";
+import { ec2Events, startEc2 } from "../support/ec2.ts";
+import { DRAINED, drainsIn, secondsAgo, UNTOUCHED } from "../support/ec2-drains.ts";
+import { healthEvent, hookEvent, rebalanceEvent, withLifecycles } from "../support/ec2-groups.ts";
+import { EXCLUDED, podsIn, runKubelet, STUBBORN } from "../support/ec2-pods.ts";
+import { useWorld } from "../support/use-world.ts";
+
+vi.setConfig({ maxConcurrency: 30 });
+const world = useWorld(["east", "west"], { shared: true });
+const WEST = { region: "eu-west-1", roleArn: "arn:aws:iam::222222222222:role/outboard" };
+const FROM_WEST = { region: WEST.region, account: "222222222222" };
+const MINUTE = 60_000;
+const web = { labels: { app: "web" } };
+
+let ec2, aws, deployed, east, west, spare, westEc2;
+const stops = [];
+
+beforeAll(async () => {
+  ec2 = await startEc2();
+  aws = withLifecycles(ec2);
+  const common = { lifecycleHooks: ["drain"], loadBalancerDelay: "0s" };
+  const clusters = [
+    {
+      name: "east",
+      drain: { ...common, timeout: "20s", maxConcurrent: 100, rebalance: "cordon", nodeSelector: "pool!=system" },
+    },
+    { name: "west", ...WEST, drain: { ...common, maxConcurrent: "1%", rebalance: "drain", waitForReplacement: "1h" } },
+  ];
+  for (const cluster of Object.values(world.clusters)) {
+    cluster.runControllerManager(["disruption"]);
+    stops.push(await runKubelet(cluster));
+  }
+  [deployed, spare, westEc2] = await Promise.all([
+    world.deploy({ clusters }, { ec2: ec2.url }),
+    ec2.launch({ count: 30 }),
+    ec2.elsewhere(WEST),
+  ]);
+  [east, west] = [drainsIn(world.clusters.east, deployed), drainsIn(world.clusters.west, deployed)];
+});
+afterAll(() => Promise.all([ec2?.close(), ...stops.map((stop) => stop())]));
+
+const send = (event) => deployed.stack.events.put("default", event);
+const forward = (event) => deployed.stack.events.put("outboard", event);
+const inMinutes = (minutes) => Math.ceil(Date.now() / 1000) * 1000 + minutes * MINUTE;
+
+async function joined(name, options = {}) {
+  const { id } = spare.pop();
+  return { id, pods: await east.join(name, id, options) };
+}
+
+describe("what is not ours", () => {
+  test("events of other instances cost no call to a cluster or to EC2, and log nothing", async ({ expect }) => {
+    await joined("bystander");
+    await deployed.idle();
+    const kubeCalls = () => [east, west].flatMap(({ cluster }) => cluster.proxy.calls).length;
+    const [before, logs, calls] = [[kubeCalls(), ec2.calls.length], deployed.logs.length, deployed.calls.length];
+    const id = "i-0ffffffffffffffff";
+    const events = [
+      ec2Events.spotInterruption(id),
+      ec2Events.stateChange(id, "terminated"),
+      rebalanceEvent(id),
+      hookEvent(id, "theirs", "drain"),
+      healthEvent([id, "vol-0123456789abcdef0"], inMinutes(5)),
+    ];
+    for (const event of events) send(event);
+    await deployed.idle();
+
+    const made = deployed.calls.slice(calls).filter(({ caller }) => caller === "drain");
+    expect([kubeCalls(), ec2.calls.length]).toEqual(before);
+    expect(deployed.logs.slice(logs).filter((line) => line.function === "drain")).toEqual([]);
+    expect(new Set(made.map(({ service }) => service))).toEqual(new Set(["dynamodb"]));
+    expect(made.length).toBeLessThan(6 * events.length);
+  });
+
+  test("Nodes of Karpenter and EKS groups, unmanaged and unselected ones are left alone", async ({ expect }) => {
+    const others = {
+      karpenter: { labels: { "karpenter.sh/nodepool": "default" } },
+      "eks-group": { labels: { "eks.amazonaws.com/nodegroup": "default" } },
+      unmanaged: { annotations: { "outboard.dev/unmanaged": "true" } },
+      unselected: { labels: { pool: "system" } },
+    };
+    const { name: group, ids } = await aws.group(5, { drain: 300 });
+    for (const [i, [name, options]] of Object.entries(others).entries()) await east.register(name, ids[i], options);
+    // This one was ours when it joined.
+    await east.join("opted-out", ids[4]);
+    await east.nodes.patch("opted-out", { metadata: others.unmanaged });
+    for (const id of ids) {
+      aws.hold(id, "drain");
+      send(ec2Events.spotInterruption(id));
+      send(hookEvent(id, group, "drain"));
+    }
+    await deployed.sweep();
+
+    for (const name of [...Object.keys(others), "opted-out"])
+      expect([await east.marks(name), await east.events(name)]).toEqual([UNTOUCHED, []]);
+    expect(ids.flatMap((id) => [...aws.heartbeats(id), ...aws.completions(id)])).toEqual([]);
+  });
+
+  test("late events, and changes that interrupt nothing, start no drain; a malformed one is dead-lettered", async ({
+    expect,
+  }) => {
+    const { name: group, ids } = await aws.group(1, { drain: 300 });
+    const [id] = ids;
+    await east.join("late", id);
+    send(ec2Events.spotInterruption(id, secondsAgo(130)));
+    send(hookEvent(id, group, "drain", secondsAgo(400)));
+    send(rebalanceEvent(id, secondsAgo(4000)));
+    send(healthEvent([id], inMinutes(10), {}, secondsAgo(400)));
+    send(healthEvent([id], inMinutes(10), { eventTypeCode: "AWS_EC2_PLANNED_LIFECYCLE_EVENT" }));
+    const malformed = healthEvent([id], 0, { startTime: "soon" });
+    send(malformed);
+    await deployed.idle();
+
+    expect([await east.marks("late"), await east.events("late")]).toEqual([UNTOUCHED, []]);
+    expect((await deployed.deadLetters("drain")).map((body) => JSON.parse(body).id)).toEqual([malformed.id]);
+    expect(await deployed.table.get(drainKey("east", id))).toBeUndefined();
+  });
+});
+
+describe.concurrent("draining", () => {
+  test("a Spot warning takes the Node out of load balancers, cordons it, and then evicts what has to go", async ({
+    expect,
+  }) => {
+    const { id, pods } = await joined("spot");
+    const daemonSet = { apiVersion: "apps/v1", kind: "DaemonSet", name: "agent", uid: "1", controller: true };
+    const [quick, slow] = await Promise.all([
+      pods.add("quick", "spot", { spec: { volumes: [{ name: "scratch", emptyDir: {} }] } }),
+      pods.add("slow", "spot", { spec: { terminationGracePeriodSeconds: 3600 } }),
+      pods.add("daemon", "spot", { ownerReferences: [daemonSet] }),
+      pods.add("mirror", "spot", { annotations: { "kubernetes.io/config.mirror": "1" } }),
+      pods.add("finished", "spot", { phase: "Succeeded" }),
+      pods.add("elsewhere", "bystander"),
+    ]);
+    const warning = ec2Events.spotInterruption(id);
+    for (let times = 0; times < 3; times++) send(warning);
+    await east.told("spot", "Drained");
+
+    expect(await pods.names()).toEqual(["daemon", "elsewhere", "finished", "mirror"]);
+    expect(await east.marks("spot")).toEqual(DRAINED);
+    const writes = east.cluster.proxy.writes.filter(({ path, status }) => /\/spot(\/|$)/.test(path) && status < 300);
+    expect(writes.map(({ method }) => method).slice(0, 3)).toEqual(["PATCH", "POST", "POST"]);
+    const evictionOf = (name) => east.evictions("spot").find(({ pod }) => pod === name);
+    expect(evictionOf("quick")).toEqual({ pod: "quick", status: 201, preconditions: { uid: quick.metadata.uid } });
+    expect(evictionOf("slow").preconditions.uid).toBe(slow.metadata.uid);
+    expect(evictionOf("slow").gracePeriodSeconds).toSatisfy((seconds) => seconds > 30 && seconds <= 115);
+    expect((await east.cluster.events("spot")).map(({ reason, count }) => `${reason} ${count}`).sort()).toEqual([
+      "DrainStarted 1",
+      "Drained 1",
+    ]);
+    expect(ec2.calls.filter(({ params }) => [...params.values()].includes(id))).toEqual([]);
+  });
+
+  test("a budget holds evictions back until a replacement is healthy, and one bad pod stops no other", async ({
+    expect,
+  }) => {
+    const { id, pods } = await joined("budget");
+    const twice = { labels: { app: "twice" } };
+    await Promise.all([pods.add("a", "budget", web), pods.add("b", "budget", web), pods.add("c", "budget", twice)]);
+    await Promise.all([
+      pods.budget("web", web.labels, 1, 2),
+      ...["one", "two"].map((name) => pods.budget(name, twice.labels, 0, 1)),
+    ]);
+    send(ec2Events.spotInterruption(id));
+    expect(await east.told("budget", "EvictionBlocked")).toMatch(/^Warning .*Cannot evict .*budget\/c/);
+    const refusals = (status) => east.evictions("budget").filter((each) => each.status === status).length;
+    await until("both are refused again", () => refusals(429) > 1 && refusals(500) > 1);
+    await expect.poll(pods.names).toEqual([expect.stringMatching(/^[ab]$/), "c"]);
+
+    await Promise.all([pods.add("replacement", "bystander", web), pods.dropBudget("two")]);
+    await east.told("budget", "Drained");
+    expect(await pods.names()).toEqual(["replacement"]);
+    await expect.poll(() => deployed.total("EvictionsRefused")).toBeGreaterThan(0);
+    expect(deployed.total("ApiThrottles")).toBe(0);
+  });
+
+  test("at the deadline a pod that its budget protects is still there, and is reported", async ({ expect }) => {
+    const { id, pods } = await joined("deadline");
+    await pods.add("only", "deadline", web);
+    await pods.budget("web", web.labels, 1);
+    send(ec2Events.spotInterruption(id, secondsAgo(100)));
+
+    expect(await east.told("deadline", "NodeLostWithPods")).toMatch(/^Warning .*still has 1 pod: deadline\/only$/);
+    expect((await pods.get("only")).metadata.deletionTimestamp).toBeUndefined();
+    expect(new Set(east.evictions("deadline").map(({ status }) => status))).toEqual(new Set([429]));
+    expect(east.cluster.proxy.calls.filter(({ method }) => method === "DELETE")).toEqual([]);
+    await expect.poll(() => deployed.total("NodesLostWithPods", { Cluster: "east" })).toBeGreaterThan(0);
+  });
+
+  test("a Spot warning shortens the grace period that an earlier drain gave", async ({ expect }) => {
+    const { id, pods } = await joined("shorter");
+    await pods.add("slow", "shorter", { annotations: STUBBORN, spec: { terminationGracePeriodSeconds: 900 } });
+    const grace = async () => (await pods.get("slow")).metadata.deletionGracePeriodSeconds;
+    send(healthEvent([id], inMinutes(30)));
+    await expect.poll(grace).toBe(900);
+    send(ec2Events.spotInterruption(id));
+    await expect.poll(grace).toBeLessThan(300);
+  });
+
+  test("an instance that goes down unannounced is reported with its pods, but a false report is not", async ({
+    expect,
+  }) => {
+    const [fallen, standing] = [await joined("fallen"), await joined("standing")];
+    await Promise.all([fallen.pods.add("a", "fallen"), standing.pods.add("a", "standing")]);
+    send(ec2Events.stateChange(standing.id, "stopped"));
+    await until("EC2 is asked", () => ec2.calls.some(({ params }) => [...params.values()].includes(standing.id)));
+    await ec2.terminate(fallen.id);
+    send(ec2Events.stateChange(fallen.id, "terminated"));
+
+    expect(await east.told("fallen", "NodeLostWithPods")).toMatch(/instance is terminated.*fallen\/a/);
+    expect([await east.marks("standing"), await east.events("standing")]).toEqual([UNTOUCHED, []]);
+  });
+
+  test("our hook gets heartbeats and is completed once the pods are gone; another's is never touched", async ({
+    expect,
+  }) => {
+    const { name: group, ids } = await aws.group(1, { drain: 30, backup: 300 }, westEc2);
+    const [id] = ids;
+    const pods = await west.join("hooked", id);
+    await pods.add("only", "hooked", web);
+    await pods.budget("web", web.labels, 1);
+    aws.hold(id, "drain", "backup");
+    forward(ec2Events.spotInterruption(id, FROM_WEST));
+    // Only the other hook's event arrives.
+    forward(hookEvent(id, group, "backup", FROM_WEST));
+    await expect.poll(() => aws.heartbeats(id).length).toBeGreaterThan(1);
+    expect([new Set(aws.heartbeats(id)), aws.completions(id)]).toEqual([new Set(["drain"]), []]);
+
+    await pods.dropBudget("web");
+    await west.told("hooked", "LifecycleHookCompleted");
+    expect([await pods.names(), aws.completions(id)]).toEqual([[], ["drain CONTINUE"]]);
+    const calls = deployed.calls.filter(({ input }) => Object.values(input).includes(id) && input.Action);
+    expect(new Set(calls.map(({ assumed, headers }) => `${assumed} ${headers.authorization.split("/")[2]}`))).toEqual(
+      new Set(["true eu-west-1"]),
+    );
+  });
+
+  test("our hook is completed when the drain times out", async ({ expect }) => {
+    const { name: group, ids } = await aws.group(1, { drain: 300 });
+    const pods = await east.join("timeout", ids[0]);
+    await pods.add("only", "timeout", web);
+    await pods.budget("web", web.labels, 1);
+    aws.hold(ids[0], "drain");
+    send(hookEvent(ids[0], group, "drain"));
+
+    await east.told("timeout", "LifecycleHookCompleted");
+    expect([await pods.names(), aws.completions(ids[0])]).toEqual([["only"], ["drain CONTINUE"]]);
+    expect(await east.told("timeout", "NodeLostWithPods")).toContain("timeout/only");
+  });
+
+  test("another's hook starts a drain, with grace periods cut to its timeout, and is not completed", async ({
+    expect,
+  }) => {
+    const { name: group, ids } = await aws.group(1, { backup: 200 });
+    const pods = await east.join("foreign-hook", ids[0]);
+    await pods.add("slow", "foreign-hook", { spec: { terminationGracePeriodSeconds: 3600 } });
+    aws.hold(ids[0], "backup");
+    send(hookEvent(ids[0], group, "backup"));
+
+    await east.told("foreign-hook", "Drained");
+    expect(east.evictions("foreign-hook")[0].gracePeriodSeconds).toSatisfy((grace) => grace > 100 && grace <= 195);
+    expect(ec2.calls.filter(({ params }) => params.get("LifecycleHookName") === "backup")).toEqual([]);
+  });
+
+  test("our hook is completed for an instance whose Node was deleted first", async ({ expect }) => {
+    const { name: group, ids } = await aws.group(1, { drain: 300 });
+    await east.join("deleted-first", ids[0]);
+    await east.nodes.delete("deleted-first");
+    aws.hold(ids[0], "drain");
+    send(hookEvent(ids[0], group, "drain"));
+    await expect.poll(() => aws.completions(ids[0])).toEqual(["drain CONTINUE"]);
+  });
+
+  test("maintenance drains its Nodes when its lead time begins, and is undone when it is over", async ({ expect }) => {
+    const [soon, later] = [await joined("soon"), await joined("later")];
+    await soon.pods.add("a", "soon");
+    const start = inMinutes(60) + 12_000;
+    aws.schedule(soon.id, start);
+    aws.schedule(later.id, start + 24 * 60 * MINUTE);
+    send(healthEvent([soon.id, later.id], start));
+    await east.told("later", "DrainScheduled");
+
+    await east.told("soon", "Drained");
+    const { metadata } = await east.nodes.get("soon");
+    const { since } = JSON.parse(metadata.annotations["outboard.dev/drain"]);
+    expect(Date.parse(since)).toBeGreaterThanOrEqual(start - 60 * MINUTE);
+    expect([await east.marks("soon"), await east.marks("later")]).toEqual([DRAINED, UNTOUCHED]);
+
+    aws.close(soon.id, "Completed");
+    send(healthEvent([soon.id], start, { statusCode: "closed" }));
+    await east.told("soon", "DrainUndone");
+    expect(await east.marks("soon")).toEqual(UNTOUCHED);
+    await expect.poll(() => deployed.table.get(drainKey("east", soon.id))).toBeUndefined();
+  });
+
+  test("undoing leaves a cordon and a label that were there before, or that someone has set since", async ({
+    expect,
+  }) => {
+    const [before, since] = [await joined("before", { labels: { [EXCLUDED]: "" } }), await joined("since")];
+    await east.cluster.kubectl(["cordon", "before"]);
+    const [ids, start] = [[before.id, since.id], inMinutes(30)];
+    const announced = healthEvent(ids, start);
+    send(announced);
+    await Promise.all(["before", "since"].map((name) => east.told(name, "Drained")));
+    const cordon = JSON.stringify({
+      apiVersion: "v1",
+      kind: "Node",
+      metadata: { name: "since" },
+      spec: { unschedulable: true },
+    });
+    await east.cluster.kubectl(["apply", "--server-side", "-f", "-"], cordon);
+
+    send(healthEvent(ids, start, { statusCode: "closed" }));
+    send(announced);
+    await Promise.all(["before", "since"].map((name) => east.told(name, "DrainUndone")));
+    expect(await east.marks("before")).toEqual({ ...DRAINED, annotated: false });
+    expect(await east.marks("since")).toEqual({ ...UNTOUCHED, cordoned: true });
+  });
+
+  test("a lifted cordon is put back and its new pods evicted, until the Node is annotated unmanaged", async ({
+    expect,
+  }) => {
+    const { id, pods } = await joined("lifted");
+    send(healthEvent([id], inMinutes(30)));
+    await east.told("lifted", "Drained");
+    await pods.add("newcomer", "lifted");
+    await east.cluster.kubectl(["uncordon", "lifted"]);
+    await expect.poll(pods.names).toEqual([]);
+    expect(await east.marks("lifted")).toEqual(DRAINED);
+
+    await east.cluster.kubectl(["annotate", "node", "lifted", "outboard.dev/unmanaged=true"]);
+    await expect.poll(() => east.marks("lifted")).toEqual(UNTOUCHED);
+  });
+
+  test("a recommendation only cordons where it is set to, until it expires", async ({ expect }) => {
+    const { id, pods } = await joined("recommended");
+    await pods.add("a", "recommended");
+    send(rebalanceEvent(id));
+    await east.told("recommended", "Cordoned");
+    expect(await east.marks("recommended")).toEqual({ ...DRAINED, excluded: false });
+
+    await east.age(id, 3600);
+    await deployed.hint("drain", "east", [{ kind: "Instance", name: id }]);
+    await east.told("recommended", "DrainUndone");
+    expect([await east.marks("recommended"), east.evictions("recommended")]).toEqual([UNTOUCHED, []]);
+  });
+
+  test("voluntary drains wait for a replacement and then for their turn, with heartbeats; Spot waits for neither", async ({
+    expect,
+  }) => {
+    // Three instances leave, and the fourth is their replacement.
+    const { name: group, ids } = await aws.group(4, { drain: 300 }, westEc2);
+    const names = ["paced-0", "paced-1", "paced-2"];
+    const all = await Promise.all(names.map((name, i) => west.join(name, ids[i])));
+    for (const [i, pods] of all.entries()) {
+      await pods.add("only", names[i], web);
+      await pods.budget("web", web.labels, 1);
+    }
+    aws.desired.set(group, 1);
+    for (const id of ids.slice(0, 3)) {
+      aws.hold(id, "drain");
+      forward(hookEvent(id, group, "drain", FROM_WEST));
+    }
+    for (const name of names) expect(await west.told(name, "DrainWaiting")).toContain("a replacement");
+    await expect.poll(() => ids.slice(0, 3).every((id) => aws.heartbeats(id).length > 0)).toBe(true);
+    await west.join("replacement", ids[3], { ready: false });
+
+    forward(ec2Events.spotInterruption(ids[2], FROM_WEST));
+    await west.told("paced-2", "EvictionBlocked");
+    const cordoned = async () => {
+      const marks = await Promise.all(names.slice(0, 2).map(west.marks));
+      return marks.flatMap(({ cordoned }, i) => (cordoned ? i : []));
+    };
+    expect(await cordoned()).toEqual([]);
+
+    await west.nodes.setReady("replacement", true);
+    const [first] = await until("one drain starts", async () => (await cordoned()).length > 0 && cordoned());
+    const refused = west.evictions(names[first]).length;
+    await deployed.hint("drain", "west", [{ kind: "Instance", name: ids[1 - first] }]);
+    await until("it has tried twice more", () => west.evictions(names[first]).length > refused + 2);
+    expect(await cordoned()).toEqual([first]);
+
+    await all[first].dropBudget("web");
+    await expect.poll(cordoned).toEqual([0, 1]);
+    expect(await all[first].names()).toEqual([]);
+  });
+
+  test("a warning that comes before its Node has joined is not lost", async ({ expect }) => {
+    const { id } = spare.pop();
+    send(ec2Events.spotInterruption(id));
+    await until("the warning is stored", () => deployed.table.get({ pk: "drain#signals", sk: id }));
+    await east.register("early", id);
+    await expect.poll(() => east.marks("early")).toEqual(DRAINED);
+  });
+
+  test("a Node that registers again is drained again, but another instance under its name is not", async ({
+    expect,
+  }) => {
+    const { id, pods } = await joined("reborn");
+    send(healthEvent([id], inMinutes(30)));
+    await east.told("reborn", "Drained");
+    await east.nodes.delete("reborn");
+    await pods.add("old", "reborn", web);
+    await pods.budget("web", web.labels, 1);
+    await east.register("reborn", id);
+    await until("its pod is asked to go", () => east.evictions("reborn").length > 0);
+    expect(await east.marks("reborn")).toEqual(DRAINED);
+
+    await east.nodes.delete("reborn");
+    await east.register("reborn", spare.pop().id);
+    await pods.add("new", "reborn");
+    await expect.poll(() => deployed.table.get(drainKey("east", id))).toBeUndefined();
+    expect(await east.marks("reborn")).toEqual(UNTOUCHED);
+    expect(await pods.names()).toEqual(["new", "old"]);
+  });
+
+  test("outboard event hands a sample to the deployment, and on AWS asks first", async ({ expect }) => {
+    const { id } = await joined("drill");
+    const sample = await readFile(packagePath("examples/events/spot-interruption.json"), "utf8");
+    const file = join(world.dir, "drill.json");
+    writeFileSync(file, sample.replaceAll("i-0123456789abcdef0", id));
+    const env = { AWS_ENDPOINT_URL: deployed.stack.aws.endpoint };
+    const asIfOnAws = (input) => runCli(["event", file, "--config", deployed.file], { env, input });
+
+    const declined = await asIfOnAws("\n");
+    expect(declined).toMatchObject({ code: 1, stderr: expect.stringMatching(/Go on\?.*nothing was sent/s) });
+    expect(declined.stdout).toContain(id);
+    expect(await east.marks("drill")).toEqual(UNTOUCHED);
+
+    const handed = 'Handed "EC2 Spot Instance Interruption Warning" from "aws.ec2" to drain.\n';
+    expect(await deployed.cli("event", file)).toEqual({ code: 0, stdout: handed, stderr: "" });
+    await east.told("drill", "Drained");
+    expect(await asIfOnAws("y\n")).toMatchObject({ code: 0, stdout: expect.stringContaining(handed) });
+
+    await east.age(id, 301);
+    await deployed.hint("drain", "east", [{ kind: "Instance", name: id }]);
+    await expect.poll(() => east.marks("drill")).toEqual(UNTOUCHED);
+  });
+});
+
+describe("the sweep", () => {
+  test("finds a hook, maintenance, its cancellation and a Node whose events and hints were all lost", async ({
+    expect,
+    onTestFinished,
+  }) => {
+    deployed.deliver = (event, deliver) => event["detail-type"] === "Tick" && deliver();
+    onTestFinished(() => {
+      deployed.deliver = undefined;
+    });
+    const { ids } = await aws.group(2, { drain: 300 });
+    const pods = await podsIn(east.cluster, "unheard");
+    for (const [i, name] of ["unheard-hook", "unheard-maintenance"].entries()) {
+      await east.register(name, ids[i]);
+      await pods.add(name, name);
+    }
+    aws.hold(ids[0], "drain");
+    aws.schedule(ids[1], inMinutes(30));
+    deployed.tick();
+    await expect.poll(() => aws.completions(ids[0])).toEqual(["drain CONTINUE"]);
+    await east.told("unheard-maintenance", "Drained");
+    expect(await pods.names()).toEqual([]);
+
+    aws.close(ids[1], "Canceled");
+    deployed.tick();
+    await east.told("unheard-maintenance", "DrainUndone");
+    expect([await east.marks("unheard-hook"), await east.marks("unheard-maintenance")]).toEqual([DRAINED, UNTOUCHED]);
+    expect([east, west].flatMap(({ cluster }) => cluster.proxy.calls).filter(({ status }) => status === 403)).toEqual(
+      [],
+    );
+  });
+});
