@@ -99,7 +99,7 @@ class Pass {
     const open = this.#tasks.filter(isOpen);
     if (this.#holdsSlot && !open.some(({ voluntary }) => voluntary)) await releaseSlot(context, instance);
     drain.end = open.length > 0 ? Math.min(...open.map((task) => endOf(task, this.#settings))) : undefined;
-    this.#report.errors(this.#errors);
+    if (!context.signal.aborted) this.#report.errors(this.#errors);
     return this.#save();
   }
 
@@ -284,10 +284,13 @@ class Pass {
     const ending = this.#tasks.filter((task) => isOpen(task) && (this.#isOver || endOf(task, this.#settings) <= now));
     const isGone = this.#nodes?.length === 0;
     const hasFallen = this.#isDown && this.#ours.length > 0 && !lost;
-    for (const { progress } of ending) progress.ended = true;
-    if ((ending.length === 0 && !hasFallen) || (isGone && marked === undefined)) return;
+    if (ending.length === 0 && !hasFallen) return;
 
     const listed = this.#nodes && (await this.#step(() => this.#pods(false)));
+    // A look that was cut short does not show that the cluster is silent.
+    if (!listed && this.#context.signal.aborted) return;
+    for (const { progress } of ending) progress.ended = true;
+    if (isGone && marked === undefined) return;
     // Later pods under the name of a Node that is gone are its successor's.
     const pods = isGone ? listed?.filter((pod) => createdAt(pod) <= (marked ?? now)) : listed;
     const fatal = ending.find(takesInstance);

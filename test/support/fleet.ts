@@ -11,6 +11,7 @@ export function fleetOf(size: number) {
     routes: {},
     nodeCache: { dynatrace: {} },
     balancer: {},
+    drain: { lifecycleHooks: "drain", waitForReplacement: "10m" },
   }));
   const vpc = {
     id: "vpc-12345678",
