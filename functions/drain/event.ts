@@ -1,6 +1,15 @@
 import pMap from "p-map";
-import { type AwsEvent, type Context, type FleetContext, mayConcern, messageOf } from "../../shared/sdk.ts";
+import {
+  type AwsEvent,
+  batched,
+  type Context,
+  type FleetContext,
+  type ItemKey,
+  mayConcern,
+  messageOf,
+} from "../../shared/sdk.ts";
 import { SPOT_NOTICE_MS } from "./causes.ts";
+import { GATHER_MS } from "./facts.ts";
 import { mark } from "./marks.ts";
 import { nodesOf } from "./nodes.ts";
 import { isOurs } from "./scope.ts";
@@ -18,7 +27,9 @@ export async function onEvent(event: AwsEvent, fleet: FleetContext<Settings>): P
   if (contexts.length === 0) return;
 
   async function find(instance: string) {
-    const entries = await fleet.table.getMany<Entry>(contexts.map(({ cluster }) => entryKey(cluster.name, instance)));
+    const entries = await Promise.all(
+      contexts.map(({ cluster }) => readEntry(fleet, entryKey(cluster.name, instance))),
+    );
     return contexts.flatMap((context, i) => (entries[i] ? { context, names: entries[i].nodes } : []));
   }
 
@@ -32,6 +43,15 @@ export async function onEvent(event: AwsEvent, fleet: FleetContext<Settings>): P
     }
   }
   await pMap(instances, handle, { concurrency: 16 });
+}
+
+/** A batch's events share one read, and so also one message to the queue. */
+async function readEntry({ table, once }: FleetContext, key: ItemKey): Promise<Entry | undefined> {
+  const readAll = async (keys: ItemKey[]) => {
+    const entries = await table.getMany<Entry>(keys);
+    return new Map(keys.map((each, i) => [each, entries[i]]));
+  };
+  return (await once(readEntry, () => batched(readAll, GATHER_MS))(key)).get(key);
 }
 
 /**

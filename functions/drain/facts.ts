@@ -4,8 +4,8 @@ import { AutoScaling, type Hook, type Member } from "./auto-scaling.ts";
 
 /** A drain goes on without these answers, so it does not wait long for them. */
 const PATIENCE_MS = 4000;
-/** An invocation's keys reach their lookups at about the same time, and then share one call. */
-const GATHER_MS = 25;
+/** An invocation's messages reach their lookups at about the same time, and then share one call. */
+export const GATHER_MS = 25;
 
 export interface ScheduledEvent {
   code: string;

@@ -1,5 +1,5 @@
 // This controller's items in the table. Only a signal cannot be found again from the cluster and from AWS.
-import type { Context, FleetContext, Key, Stored } from "../../shared/sdk.ts";
+import { type Context, type FleetContext, type Key, put, type Stored } from "../../shared/sdk.ts";
 import type { Hold } from "./causes.ts";
 import type { Facts } from "./facts.ts";
 import type { Progress } from "./schedule.ts";
@@ -73,9 +73,12 @@ export async function readItems({ table, cluster: { name } }: Context, instance:
 }
 
 export async function addSignal({ table }: FleetContext, instance: string, signal: Signal): Promise<void> {
+  const itemOf = (signals: Signal[]) => ({ signals, ttl: Math.ceil(Math.max(...signals.map(expiryOf)) / 1000) });
+  // A Spot warning is mostly the first that is heard of its instance, and then needs no read.
+  if (signal.kind === "spot" && (await table.tryWrite(put(signalsKey(instance), itemOf([signal]), undefined)))) return;
   await table.update<Signals>(signalsKey(instance), (item) => {
     const signals = withSignal(item?.signals ?? [], signal, Date.now());
-    return signals && { signals, ttl: Math.ceil(Math.max(...signals.map(expiryOf)) / 1000) };
+    return signals && itemOf(signals);
   });
 }
 
