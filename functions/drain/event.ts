@@ -39,7 +39,7 @@ export async function onEvent(event: AwsEvent, fleet: FleetContext<Settings>): P
     for (const { context, names } of await find(instance)) {
       await context.enqueue([keyOf(instance)]);
       if (signal.kind === "spot" && Date.now() < signal.time + SPOT_NOTICE_MS)
-        await markAtOnce(context, instance, names);
+        await markAtOnce(context, instance, names, signal.time);
     }
   }
   await pMap(instances, handle, { concurrency: 16 });
@@ -58,11 +58,12 @@ async function readEntry({ table, once }: FleetContext, key: ItemKey): Promise<E
  * Spot warnings come in bursts. Marking here puts every cordon ahead of the evictions in the queue, so that no pod
  * moves to a Node that is about to go too. If it fails, the instance's key does the same.
  */
-async function markAtOnce(context: Context<Settings>, instance: string, names: string[]): Promise<void> {
+async function markAtOnce(context: Context<Settings>, instance: string, names: string[], time: number): Promise<void> {
   const { kube, settings, dryRun, log } = context;
   try {
     for (const node of dryRun ? [] : await nodesOf(context, instance, names)) {
-      if (isOurs(node, settings)) await mark(kube, node, (latest) => (isOurs(latest, settings) ? "drain" : "none"));
+      if (isOurs(node, settings))
+        await mark(kube, node, (latest) => (isOurs(latest, settings) ? "drain" : "none"), time);
     }
   } catch (error) {
     log.debug("could not cordon at once", { object: instance, error: messageOf(error) });

@@ -11,6 +11,8 @@ export type Level = "none" | "cordon" | "drain";
 
 interface Marks {
   since?: string | undefined;
+  /** When a Spot warning was given. Unlike other causes, AWS cannot be asked for it again. */
+  warned?: string | undefined;
   cordoned: boolean;
   excluded: boolean;
 }
@@ -18,16 +20,16 @@ interface Marks {
 /** An annotation that cannot be read proves nothing to be ours. */
 export function marksOf({ metadata }: Node): Marks {
   try {
-    const { since, cordoned, excluded } = JSON.parse(metadata.annotations?.[MARKS] ?? "{}");
-    const isTime = typeof since === "string" && Date.parse(since) > 0;
-    return { since: isTime ? since : undefined, cordoned: cordoned === true, excluded: excluded === true };
+    const { since, warned, cordoned, excluded } = JSON.parse(metadata.annotations?.[MARKS] ?? "{}");
+    const time = (text: unknown) => (typeof text === "string" && Date.parse(text) > 0 ? text : undefined);
+    return { since: time(since), warned: time(warned), cordoned: cordoned === true, excluded: excluded === true };
   } catch {
     return { cordoned: false, excluded: false };
   }
 }
 
 /** Undefined if the Node is as it should be. */
-export function patchFor(node: Node, level: Level, now: number) {
+export function patchFor(node: Node, level: Level, now: number, warnedAt?: number) {
   const { uid, resourceVersion, labels = {}, annotations = {} } = node.metadata;
   const had = marksOf(node);
   const cordon = decide(level !== "none", node.spec?.unschedulable === true, () => {
@@ -36,7 +38,8 @@ export function patchFor(node: Node, level: Level, now: number) {
   const label = decide(level === "drain", EXCLUDED in labels, () => {
     return had.excluded && !isSetByOthers(node, ["metadata", "labels", EXCLUDED]);
   });
-  const marks: Marks = { since: had.since ?? timestamp(now), cordoned: cordon.ours, excluded: label.ours };
+  const warned = warnedAt === undefined ? had.warned : timestamp(warnedAt);
+  const marks: Marks = { since: had.since ?? timestamp(now), warned, cordoned: cordon.ours, excluded: label.ours };
   const annotation = level === "none" ? undefined : JSON.stringify(marks);
   if (!cordon.change && !label.change && annotation === annotations[MARKS]) return undefined;
   return {
@@ -57,10 +60,15 @@ function decide(wanted: boolean, present: boolean, isOurs: () => boolean) {
 }
 
 /** Brings a Node to the level that `levelOf` gives for it, which is asked again if the Node changes meanwhile. */
-export async function mark(kube: KubeClient, seen: Node, levelOf: (node: Node) => Level): Promise<void> {
+export async function mark(
+  kube: KubeClient,
+  seen: Node,
+  levelOf: (node: Node) => Level,
+  warnedAt?: number,
+): Promise<void> {
   let node: Node | undefined = seen;
   for (let tries = 1; node?.metadata.uid === seen.metadata.uid; tries++) {
-    const patch = patchFor(node, levelOf(node), Date.now());
+    const patch = patchFor(node, levelOf(node), Date.now(), warnedAt);
     try {
       if (patch) await kube.patch(NODES, node.metadata, patch);
       return;

@@ -194,11 +194,12 @@ class Pass {
   async #markNodes(): Promise<boolean> {
     const [drain, begun] = [this.#drain, this.#begun];
     const wanted: Level = begun.some(({ level }) => level === "drain") ? "drain" : (begun[0]?.level ?? "none");
+    const spot = begun.find(({ kind }) => kind === "SpotInterruption");
     for (const node of this.#nodes ?? []) {
       const isOwn = this.#ours.includes(node);
       if (isOwn && (this.#isDown || (wanted !== "drain" && !this.#mayUndo(node, wanted)))) continue;
       const levelOf = (latest: Node) => (isOurs(latest, this.#settings) ? wanted : "none");
-      await mark(this.#context.kube, node, levelOf);
+      await mark(this.#context.kube, node, levelOf, spot && spot.deadline - SPOT_NOTICE_MS);
       if (levelOf(node) !== "none") this.#noteMarked(node, wanted);
       else if (isMarked(node)) await this.#report.say("DrainUndone", "The drain's cause is gone, and so are its marks");
       this.#isMarked = wanted !== "none";
@@ -211,11 +212,11 @@ class Pass {
 
   /** A mark comes off only once AWS has answered that its cause is gone. */
   #mayUndo(node: Node, wanted: Level): boolean {
-    const { since, excluded } = marksOf(node);
+    const { warned, excluded } = marksOf(node);
     if (!isMarked(node) || (wanted === "cordon" && !excluded)) return true;
-    // Marks that this drain has not seen may be for a Spot warning that came a moment ago, or went with the table.
-    const isYoungOrphan = this.#drain.marked === undefined && Date.now() < Date.parse(since ?? "") + BELIEVED_MS;
-    return !isYoungOrphan && this.#drain.asked !== undefined && this.#drain.asked.retryAt === undefined;
+    // The Node may know of a Spot warning that this look does not: one that has just come, or went with the table.
+    const isWarned = Date.now() < Date.parse(warned ?? "") + BELIEVED_MS;
+    return !isWarned && this.#drain.asked !== undefined && this.#drain.asked.retryAt === undefined;
   }
 
   /** `before` is the Node as it was found. */

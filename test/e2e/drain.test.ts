@@ -436,11 +436,13 @@ describe.concurrent("draining", () => {
     const handed = 'Handed "EC2 Spot Instance Interruption Warning" from "aws.ec2" to drain.\n';
     expect(await deployed.cli("event", file)).toEqual({ code: 0, stdout: handed, stderr: "" });
     await east.told("drill", "Drained");
-    expect(await asIfOnAws("y\n")).toMatchObject({ code: 0, stdout: expect.stringContaining(handed) });
 
     await east.age(id, 301);
     await deployed.hint("drain", "east", [{ kind: "Instance", name: id }]);
     await expect.poll(() => east.marks("drill")).toEqual(UNTOUCHED);
+
+    expect(await asIfOnAws("y\n")).toMatchObject({ code: 0, stdout: expect.stringContaining(handed) });
+    await expect.poll(() => east.marks("drill")).toEqual(DRAINED);
   });
 });
 

@@ -3,8 +3,12 @@ import { entryKey, signalsKey } from "../../functions/drain/store.ts";
 import type { Cluster } from "../../infra/testing/cluster.ts";
 import type { Deployed } from "../../infra/testing/deployed.ts";
 import { until } from "../../infra/testing/wait.ts";
+import { NODES } from "../../shared/kube/resources.ts";
+import { timestamp } from "../../shared/time.ts";
 import { nodesOf } from "./ec2-nodes.ts";
 import { EXCLUDED, podsIn } from "./ec2-pods.ts";
+
+const MARKS = "outboard.dev/drain";
 
 export const DRAINED = { cordoned: true, excluded: true, annotated: true };
 export const UNTOUCHED = { cordoned: false, excluded: false, annotated: false };
@@ -34,7 +38,7 @@ export function drainsIn(cluster: Cluster, deployed: Deployed) {
       return {
         cordoned: spec.unschedulable === true,
         excluded: metadata.labels?.[EXCLUDED] !== undefined,
-        annotated: metadata.annotations?.["outboard.dev/drain"] !== undefined,
+        annotated: metadata.annotations?.[MARKS] !== undefined,
       };
     },
     /** Waits for an Event on the Node, and gives it. */
@@ -63,6 +67,12 @@ export function drainsIn(cluster: Cluster, deployed: Deployed) {
         ...item,
         signals: item.signals.map((signal) => ({ ...signal, time: older(signal.time) })),
       }));
+      const { metadata } = (await cluster.kube.list(NODES)).find(({ spec }) => spec.providerID?.endsWith(id));
+      const marks = JSON.parse(metadata.annotations[MARKS]);
+      const warned = marks.warned && timestamp(older(Date.parse(marks.warned)));
+      await nodes.patch(metadata.name, {
+        metadata: { annotations: { [MARKS]: JSON.stringify({ ...marks, warned }) } },
+      });
     },
   };
 }

@@ -77,7 +77,7 @@ export function withLifecycles(ec2: TestEc2) {
     return `<eventsSet><item><code>system-reboot</code><description>${description}</description>${when}</item></eventsSet>`;
   }
 
-  ec2.inject(async (call, send) => {
+  const end = ec2.inject(async (call, send) => {
     for (const fault of [...faults]) {
       const injected = await fault(call, send);
       if (injected) return injected;
@@ -96,6 +96,7 @@ export function withLifecycles(ec2: TestEc2) {
   });
 
   return {
+    end,
     faults,
     desired,
     /** The hooks of an instance's accepted calls, in order. */
