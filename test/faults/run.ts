@@ -10,6 +10,7 @@ import { wipeTable } from "../support/table.ts";
 import { startPuppeteer, WIDGETS_FILE } from "../support/widgets.ts";
 import { Checker } from "./checker.ts";
 import { balancers, plainNodes, slices } from "./churn.ts";
+import { DRAIN_SETTINGS, drains } from "./drain-load.ts";
 import { Ec2Model, REGION, ROUTE_TABLE } from "./ec2-model.ts";
 import { Faults } from "./faults.ts";
 import { GRACE_SECONDS, instances } from "./instances.ts";
@@ -59,6 +60,7 @@ function releasedConfig({ routed, pool, tight }) {
 function configFor(seed: number, plan, puppeteer) {
   const config = { ...releasedConfig(plan), watcher: { shards: 1 + ((seed % 7) % 3) } };
   if (plan.upgrades) return config;
+  Object.assign(config.clusters[1], { drain: DRAIN_SETTINGS });
   Object.assign(config.clusters[2], { widgets: puppeteer.settings });
   return { ...config, controllers: [WIDGETS_FILE] };
 }
@@ -114,6 +116,7 @@ export async function faultRun(world: World, ec2: TestEc2, seed: number, allocat
     await balancers(stage("balancer"), east, `balancer-${seed}`),
     await slices(stage("slices"), west, `slices-${seed}`),
     ...(plan.upgrades ? [] : [await widgets(stage("widgets"), north, `widgets-${seed}`)]),
+    ...(plan.upgrades ? [] : [await drains(stage("drains"), west, `drains-${seed}`)]),
   ];
   const upgrading = async () => {
     faults.note("upgraded from 0.1");
