@@ -12,8 +12,9 @@ import {
   put,
   remove,
   type Stored,
-  secondsSince,
   statusesWithEvents,
+  taintOf,
+  UNINITIALIZED_TAINT,
   UNMANAGED,
 } from "../../shared/sdk.ts";
 import { AutoScaling, isWaiting } from "./auto-scaling.ts";
@@ -26,8 +27,6 @@ import { addSignal, DRAIN, ENTRY, type Entry, entryKey, keyOf, partitionOf, type
 const ENTRY_OUTLIVES_MS = 3600_000;
 /** A signal may have come before its entry, and whoever wrote that may have died before looking. */
 const YOUNG_ENTRY_MS = 15 * 60_000;
-/** A cloud controller has had its time to set the provider id by then. */
-const INITIALISED_SECONDS = 300;
 
 export async function sweep(context: Context<Settings>): Promise<void> {
   // Read before the list, so that the Node of every entry is either in the list or gone.
@@ -97,7 +96,7 @@ function warnIfNameless({ settings, warn }: Context<Settings>, node: Node): void
     locator.by === "name"
       ? /^ip(-\d+){4}(\.|$)/.test(metadata.name)
       : "why" in locator && locator.why === "invalid provider id";
-  if (!isNameless || !isOurs(node, settings) || secondsSince(metadata.creationTimestamp) < INITIALISED_SECONDS) return;
+  if (!isNameless || !isOurs(node, settings) || taintOf(node, UNINITIALIZED_TAINT)) return;
   warn(NODES, metadata, {
     reason: "InstanceUnknown",
     message: `Node ${metadata.name} has no provider id that names an instance, so it is never drained`,

@@ -1,10 +1,12 @@
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
-import { drainKey, slotsKey } from "../../functions/drain/store.ts";
-import { refusal } from "../../infra/local/call.ts";
+import cli from "../../functions/drain/cli.ts";
+import { drainKey, partitionOf, slotsKey } from "../../functions/drain/store.ts";
+import { LOCAL_CREDENTIALS, refusal } from "../../infra/local/call.ts";
 import { gate, until } from "../../infra/testing/wait.ts";
+import { Table } from "../../shared/aws/table.ts";
 import { ec2Error, ec2Events, startEc2 } from "../support/ec2.ts";
 import { DRAINED, drainsIn, UNTOUCHED } from "../support/ec2-drains.ts";
-import { healthEvent, hookEvent, scalingError, withLifecycles } from "../support/ec2-groups.ts";
+import { healthEvent, hookEvent, rebalanceEvent, scalingError, withLifecycles } from "../support/ec2-groups.ts";
 import { runKubelet } from "../support/ec2-pods.ts";
 import { wipeTable } from "../support/table.ts";
 import { useWorld } from "../support/use-world.ts";
@@ -175,7 +177,31 @@ test("a wiped table does not lift a Spot warning's cordon, and maintenance is fo
   expect(await east.marks("unread")).toEqual(DRAINED);
 });
 
-test("disconnect undoes our marks", async () => {
+test("a drain on a recommendation cuts no grace period, and its timeout loses no Node", async () => {
+  await deploy({ rebalance: "drain", timeout: "5s", maxConcurrent: "100%" });
+  const { id, pods } = await joined("recommended");
+  await pods.add("slow", "recommended", { spec: { terminationGracePeriodSeconds: 3600 } });
+  await pods.budget("web", web.labels, 1);
+  send(rebalanceEvent(id));
+
+  expect(await east.told("recommended", "DrainIncomplete")).toMatch(/^Warning .*recommended\/only/);
+  expect(east.evictions("recommended").find(({ pod }) => pod === "slow")).toEqual({
+    pod: "slow",
+    status: 201,
+    preconditions: expect.anything(),
+  });
+  await deployed.idle();
+  expect(deployed.total("NodesLostWithPods")).toBe(0);
+});
+
+test("doctor reports marks only where nothing would undo them", async () => {
+  const findings = (drain) => cli.doctorCluster(undefined, { name: "east", drain }, east.cluster.kube);
+  expect(await findings({ dryRun: false })).toEqual([]);
+  for (const drain of [undefined, { dryRun: true }])
+    expect(await findings(drain)).toMatchObject([{ problem: expect.stringContaining("marks on halfway") }]);
+});
+
+test("disconnect undoes our marks, and releasing the cluster forgets its drains", async () => {
   await east.cluster.kubectl([
     "label",
     "node",
@@ -184,9 +210,19 @@ test("disconnect undoes our marks", async () => {
     "node.kubernetes.io/exclude-from-external-load-balancers=mine",
   ]);
   const { code, stdout } = await deployed.cli("disconnect", "--cluster", "east", "--yes");
-  expect([code, stdout]).toEqual([0, expect.stringMatching(/undo our cordon and load balancer label on \d Nodes/)]);
+  expect([code, stdout]).toEqual([0, expect.stringMatching(/undo our cordon and load balancer label on \d+ Nodes/)]);
   expect([await east.marks("unread"), await east.marks("wiped")]).toEqual([
     UNTOUCHED,
     { ...UNTOUCHED, excluded: true },
   ]);
+
+  await deployed.stop();
+  const table = new Table("outboard", {
+    endpoint: world.dynamoDb.url,
+    region: "us-east-1",
+    credentials: LOCAL_CREDENTIALS,
+  });
+  const [step] = await cli.release({ table }, "east");
+  await step.run();
+  expect(await table.query(partitionOf("east"))).toEqual([]);
 });

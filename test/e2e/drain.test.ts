@@ -9,6 +9,7 @@ import { until } from "../../infra/testing/wait.ts";
 import { ec2Events, startEc2 } from "../support/ec2.ts";
 import { DRAINED, drainsIn, secondsAgo, UNTOUCHED } from "../support/ec2-drains.ts";
 import { healthEvent, hookEvent, rebalanceEvent, withLifecycles } from "../support/ec2-groups.ts";
+import { UNINITIALIZED } from "../support/ec2-nodes.ts";
 import { EXCLUDED, podsIn, runKubelet, STUBBORN } from "../support/ec2-pods.ts";
 import { useWorld } from "../support/use-world.ts";
 
@@ -447,6 +448,15 @@ describe.concurrent("draining", () => {
 });
 
 describe("the sweep", () => {
+  test("warns of a Node that seems to be on EC2 but names no instance", async ({ expect }) => {
+    await east.nodes.create("ip-10-0-0-1.ec2.internal");
+    await east.nodes.create("ip-10-0-0-2.ec2.internal", { taints: [UNINITIALIZED] });
+    await east.nodes.create("on-premises");
+    deployed.tick();
+    expect(await east.told("ip-10-0-0-1.ec2.internal", "InstanceUnknown")).toContain("--provider-id");
+    await expect.poll(() => deployed.stuck("drain", "east")).toEqual(["ip-10-0-0-1.ec2.internal"]);
+  });
+
   test("finds a hook, maintenance, its cancellation and a Node whose events and hints were all lost", async ({
     expect,
     onTestFinished,
