@@ -185,7 +185,7 @@ describe.concurrent("draining", () => {
     const { id, pods } = await joined("deadline");
     await pods.add("only", "deadline", web);
     await pods.budget("web", web.labels, 1);
-    send(ec2Events.spotInterruption(id, secondsAgo(100)));
+    send(ec2Events.spotInterruption(id, secondsAgo(85)));
 
     expect(await east.told("deadline", "NodeLostWithPods")).toMatch(/^Warning .*still has 1 pod: deadline\/only$/);
     expect((await pods.get("only")).metadata.deletionTimestamp).toBeUndefined();
