@@ -8,6 +8,8 @@ import { join } from "node:path";
 const CONDA_PACKAGES = {
   node: ["nodejs=24.16.0"],
   kubernetes: ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16"],
+  "kubernetes-oldest": ["kubernetes-server=1.31.4"],
+  "cfn-lint": ["cfn-lint=1.47.1", "python=3.12"],
   java: ["openjdk=21"],
   moto: ["moto=5.1.22", "flask=3.1.3", "flask-cors=6.0.2", "jsonpath-ng=1.8.0", "python=3.12"],
 };
@@ -34,6 +36,17 @@ export function kubernetesTool(name) {
   const assets = process.env.KUBEBUILDER_ASSETS;
   if (assets && existsSync(join(assets, name))) return join(assets, name);
   return join(condaBin("kubernetes"), name);
+}
+
+/** The API server of the oldest Kubernetes that the docs claim. */
+export function oldestApiServer() {
+  return join(condaBin("kubernetes-oldest"), "kube-apiserver");
+}
+
+/** The command and its first arguments. The package's own launcher is broken. @returns {[string, ...string[]]} */
+export function cfnLint() {
+  const main = "import sys; from cfnlint.runner import main; sys.exit(main())";
+  return [join(condaBin("cfn-lint"), "python"), "-W", "ignore", "-c", main];
 }
 
 export function motoServer() {
