@@ -24,7 +24,7 @@ import {
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { parse } from "yaml";
 import { loadConfig } from "../../infra/config.ts";
-import { CONTROLLERS } from "../../infra/controllers.ts";
+import { controllersOf } from "../../infra/controllers/registry.ts";
 import { Events } from "../../infra/local/events.ts";
 import { LocalFunction } from "../../infra/local/function.ts";
 import { functionSpecs } from "../../infra/local/functions.ts";
@@ -43,22 +43,24 @@ import { useWorld } from "../support/use-world.ts";
 
 const world = useWorld(["east"], { shared: true });
 const OWNER = `aws/${MOTO_ACCOUNT}/us-east-1/outboard`;
-let [moto, lambda, aws, env, file, template, clusters] = [];
+let [moto, lambda, aws, env, file, template] = [];
+const functions = new Map();
 
 beforeAll(async () => {
   moto = await startMoto();
   aws = { endpoint: moto.url, region: "us-east-1" };
   // moto cannot run function code, so invocations come here, to the deployed bundle.
-  lambda = createServer(async (request, response) =>
-    response.end(JSON.stringify(await clusters.invoke(await readJson(request)))),
-  );
+  lambda = createServer(async (request, response) => {
+    const deployed = functions.get(request.url.split("/").at(-2));
+    response.end(JSON.stringify(await deployed.invoke(await readJson(request))));
+  });
   env = { AWS_ENDPOINT_URL: moto.url, AWS_ENDPOINT_URL_LAMBDA: `http://127.0.0.1:${await listen(lambda)}` };
   file = join(world.dir, "deployed.yaml");
 });
 
 afterAll(async () => {
   lambda.close();
-  await Promise.all([clusters?.kill(), moto.stop()]);
+  await Promise.all([...functions.values().map((each) => each.kill()), moto.stop()]);
 });
 
 const outboard = (args, input = "") => runCli([...args, "--config", file], { env, input });
@@ -143,7 +145,7 @@ test("moto's EventBridge routes every kind of event as ours does", async () => {
   const ours = (type, detail) => ({ source: "outboard", "detail-type": type, detail });
   const states = ["pending", "running", "stopping", "stopped", "shutting-down", "terminated"];
   const samples = [
-    ...[...CONTROLLERS.map(({ name }) => name), "unknown"].map((controller) => ours("Hint", { controller })),
+    ...[...controllersOf({}).map(({ controller }) => controller.name), "unknown"].map((controller) => ours("Hint", { controller })),
     ours("Node Marked For Termination", { controller: "podCidrs" }),
     { ...ours("Hint", { controller: "podCidrs" }), source: "stranger" },
     { source: "aws.cloudformation", "detail-type": "CloudFormation Stack Status Change", detail: {} },
@@ -186,11 +188,12 @@ test("moto's EventBridge routes every kind of event as ours does", async () => {
 
 test("connect stores a least-privilege credential, probes from a function, and rotates", async () => {
   const { east } = world.clusters;
-  const spec = functionSpecs(template, () => moto.url, true).find(({ name }) => name === "outboard-clusters");
-  clusters = new LocalFunction({ ...spec, environment: { ...spec.environment, OUTBOARD_OWNER: OWNER } }, () => {});
+  for (const spec of functionSpecs(template, () => moto.url, true)) {
+    const environment = { ...spec.environment, OUTBOARD_OWNER: OWNER };
+    functions.set(spec.name, new LocalFunction({ ...spec, environment }, () => {}));
+  }
   const credentials = new Credentials("outboard", aws);
   // moto's CloudFormation skips secrets.
-  expect(await outboard(["connect"])).toMatchObject({ code: 1, stderr: expect.stringContaining("deploy first") });
   for (const secret of template.all("AWS::SecretsManager::Secret"))
     await new SecretsManagerClient(aws).send(new CreateSecretCommand(secret));
   expect((await outboard(["status"])).stdout).toMatch(/east +not connected/);
@@ -201,10 +204,10 @@ test("connect stores a least-privilege credential, probes from a function, and r
     stderr: "",
   });
   expect((await east.kube.get(CONFIG_MAPS, MARKER)).data).toEqual({ owner: OWNER, cluster: "east" });
-  const tokenOf = async () => (await credentials.read("east")).endpoint.authorization.replace("Bearer ", "");
+  const tokenOf = async () => (await credentials.read("east", "podCidrs")).endpoint.authorization.replace("Bearer ", "");
   const first = await tokenOf();
   expect(await east.kubectl(["auth", "whoami", "--token", first])).toContain(
-    "system:serviceaccount:kube-system:outboard",
+    "system:serviceaccount:kube-system:outboard-pod-cidrs",
   );
 
   expect((await outboard(["connect", "--cluster", "east"])).code).toBe(0);

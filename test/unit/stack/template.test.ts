@@ -1,13 +1,14 @@
-import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { App, Stack, Validations } from "aws-cdk-lib";
 import { Queue } from "aws-cdk-lib/aws-sqs";
 import { AwsSolutionsChecks } from "cdk-nag";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { CONTROLLERS } from "../../../infra/controllers.ts";
+import { deployedControllers } from "../../../infra/controllers/registry.ts";
 import { OutboardRemote, OutboardStack } from "../../../infra/index.ts";
 import { packagePath } from "../../../infra/root.ts";
+import { resourceNames } from "../../../shared/names.ts";
 import { fleetOf } from "../../support/fleet.ts";
 import { DECLARED, gapsIn, signature } from "../../support/metric-coverage.ts";
 
@@ -33,9 +34,10 @@ const propertiesOf = (template, type) => ofType(template, type).map(({ Propertie
 const statementsOf = (template) =>
   propertiesOf(template, "IAM::Policy").flatMap(({ PolicyDocument }) => PolicyDocument.Statement);
 
+const config = fleetOf(50);
+const CONTROLLERS = deployedControllers(config).map(({ controller }) => controller);
 let [violations, large, remote] = [];
 beforeAll(() => {
-  const config = fleetOf(50);
   const home = { account: "111111111111", region: "us-east-1" };
   const build = (app) => {
     new OutboardStack(app, { config });
@@ -57,7 +59,7 @@ test("one alarm covers every rule that forwards events", () => {
   const [{ Metrics }] = propertiesOf(remote, "CloudWatch::Alarm");
   const watched = Metrics.flatMap(({ MetricStat }) => MetricStat?.Metric.Dimensions[0].Value.Ref ?? []);
   const rules = Object.keys(remote.Resources).filter((id) => remote.Resources[id].Type === "AWS::Events::Rule");
-  expect([watched.sort(), watched.length]).toEqual([rules.sort(), 4]);
+  expect([watched.sort(), watched.length]).toEqual([rules.sort(), CONTROLLERS.flatMap(({ awsEvents = {} }) => Object.keys(awsEvents)).length]);
 });
 
 test("50 clusters fit within the limits of CloudFormation, IAM and Lambda", () => {
@@ -91,9 +93,12 @@ test("reconcilers may requeue past Lambda's loop limit, wait for no batch, and o
   for (const { FunctionName, EventSourceArn, ...mapping } of mappings) {
     const { Timeout, RecursiveLoop } = large.Resources[FunctionName.Ref].Properties;
     const queue = large.Resources[EventSourceArn["Fn::GetAtt"][0]].Properties;
+    const { redeliverySeconds = 6 * Timeout } = CONTROLLERS.find(
+      ({ name }) => queue.QueueName === resourceNames("outboard").queue(name),
+    );
     expect([RecursiveLoop, queue.VisibilityTimeout, queue.RedrivePolicy.maxReceiveCount]).toEqual([
       "Allow",
-      6 * Timeout,
+      redeliverySeconds,
       5,
     ]);
     expect([mapping.MaximumBatchingWindowInSeconds, mapping.FunctionResponseTypes]).toEqual([
@@ -145,13 +150,13 @@ test("stateful resources keep their logical ids across releases, and adding clus
 });
 
 test("every alarm notifies the topic, and the runbook leads to its entry", () => {
-  const read = (name) => readFileSync(packagePath("docs", name), "utf8");
-  const pages = readdirSync(packagePath("docs")).filter((name) => name.endsWith(".md"));
+  const runbook = readFileSync(packagePath("docs/reference/runbook.md"), "utf8");
   for (const { AlarmName, AlarmActions } of propertiesOf(large, "CloudWatch::Alarm")) {
-    const name = AlarmName.replace("outboard-", "");
-    const page = pages.find((each) => read(each).includes(`\n### ${name}\n`));
+    const name = AlarmName.replace(/^outboard-|-\d+$/g, "");
+    const [, page] = new RegExp(`\\[${name}\\]\\((\\S*)#${name.toLowerCase()}\\)`).exec(runbook) ?? [];
     expect(AlarmActions).toHaveLength(1);
-    expect(read("runbook.md"), name).toContain(`(${page === "runbook.md" ? "" : page}#${name.toLowerCase()})`);
+    expect(page, name).toBeDefined();
+    expect(readFileSync(packagePath("docs/reference", page || "runbook.md"), "utf8")).toContain(`\n### ${name}\n`);
   }
 });
 
