@@ -87,6 +87,7 @@ const fields = {
   iam: orCode(iamSchema),
   clusterIam: code,
   table: section({ write: partitions, shared: partitions, read: partitions }),
+  diagnose: code,
   panels: array(
     z.object({ title: text("a title"), series: array(z.tuple([metric, z.string()])) }, expecting("a panel")),
   ),

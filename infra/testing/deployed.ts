@@ -67,6 +67,8 @@ export class Deployed {
   logs: { function: string; message: string; [field: string]: unknown }[] = [];
   logBytes = 0;
   samples: Sample[] = [];
+  /** The zeros that follow a crossed threshold, so that its alarm clears. They are no measurements. */
+  allClears: Sample[] = [];
   /** Denied calls, crashes and invalid metrics. Any of them fails the test. */
   problems: string[] = [];
   #stop = new AbortController();
@@ -210,7 +212,7 @@ export class Deployed {
     if (name === WATCHER && line.startsWith("the runtime crashed")) this.#watcherCrashed.resolve(`${name}: ${line}`);
     try {
       const event = /^\{"(_aws|level)"/.test(line) ? JSON.parse(line) : { message: line };
-      if (event._aws) this.samples.push(...extractSamples(event));
+      if (event._aws) (event.allClear ? this.allClears : this.samples).push(...extractSamples(event));
       else this.logs.push({ function: name, ...event });
     } catch (error) {
       this.problems.push(`${name}: an invalid log line: ${messageOf(error)}: ${line}`);

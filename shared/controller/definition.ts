@@ -6,6 +6,7 @@ import { groupOf, type KubeObject, type Resource } from "../kube/resources.ts";
 import type { Key, RoutedKey } from "../runtime/hint.ts";
 import type { AwsEvent } from "../runtime/message.ts";
 import type { Alarm, Panel } from "../telemetry/metric.ts";
+import type { Finding } from "./cli.ts";
 import type { Context, FleetContext, ObjectContext } from "./context.ts";
 import type { Outcome } from "./outcome.ts";
 import type { Watch } from "./watch.ts";
@@ -117,6 +118,11 @@ export interface Controller<Settings = unknown, Fields = unknown> {
    */
   table?: { write?: readonly string[]; shared?: readonly string[]; read?: readonly string[] };
 
+  /**
+   * For `outboard doctor`: what is wrong in a cluster that only the function can tell, such as a right that its role
+   * lacks. It runs in the function, even while paused, and must change nothing.
+   */
+  diagnose?(context: Context<Settings>): Promise<Finding[]>;
   panels?: readonly Panel[];
   alarms?: readonly Alarm[];
   /** A file, relative to the controller's own, whose default export is `defineCli(...)`. Only the CLI loads it. */

@@ -7,7 +7,9 @@ import { messageOf } from "../errors.ts";
 import { Deployment } from "../fleet/deployment.ts";
 import { type ProbeRequest, probe } from "../fleet/probe.ts";
 import { logger } from "../telemetry/log.ts";
+import { AllClear } from "./all-clear.ts";
 import { mapChanges } from "./changes.ts";
+import { answerEcho } from "./echo.ts";
 import { envelope, FLEET, HINT, type Hint, type Key, type RoutedKey, SWEEP, toHints } from "./hint.ts";
 import { instrumented } from "./instrumented.ts";
 import { Invocation, sweepsEachCluster } from "./invocation.ts";
@@ -35,30 +37,46 @@ export function sweepDelays(clusters: number, intervalSeconds: number): number[]
   );
 }
 
+/** Answered with what the controller's `diagnose` finds in that cluster, as `{ findings }`. */
+export interface DiagnoseRequest {
+  diagnose: string;
+}
+
 export function controllerHandler(controller: Controller, deployment = new Deployment()) {
   logger.appendPersistentKeys({ controller: controller.name });
+  const allClear = new AllClear(deployment, controller);
   const consume = instrumented<SQSEvent, SQSBatchResponse>(deployment).handler(async ({ Records }, lambda) => {
     const stop = new AbortController();
     const remainingMs = lambda.getRemainingTimeInMillis();
     const timer = setTimeout(() => stop.abort(new Error("the invocation ran out of time")), remainingMs - RESERVE_MS);
     const invocation = new Invocation(deployment, controller, stop.signal, Date.now() + remainingMs + LEASE_MARGIN_MS);
-    const kept = await new Batch(invocation).run(Records).finally(() => clearTimeout(timer));
+    const kept = await new Batch(invocation, allClear).run(Records).finally(() => clearTimeout(timer));
     return { batchItemFailures: kept.map(({ messageId }) => ({ itemIdentifier: messageId })) };
   });
-  return (event: SQSEvent | ProbeRequest, lambda: LambdaContext) =>
-    "probe" in event ? probe(deployment, event) : consume(event, lambda);
+  async function diagnose({ diagnose: cluster }: DiagnoseRequest, lambda: LambdaContext) {
+    const remainingMs = lambda.getRemainingTimeInMillis();
+    const signal = AbortSignal.timeout(Math.max(0, remainingMs - RESERVE_MS));
+    const { fleet } = new Invocation(deployment, controller, signal, Date.now() + remainingMs);
+    return { findings: (await controller.diagnose?.(fleet.in(cluster))) ?? [] };
+  }
+  return (event: SQSEvent | ProbeRequest | DiagnoseRequest, lambda: LambdaContext) => {
+    if ("diagnose" in event) return diagnose(event, lambda);
+    return "probe" in event ? probe(deployment, event) : consume(event, lambda);
+  };
 }
 
 class Batch {
   readonly #invocation: Invocation;
   readonly #controller: Controller;
+  readonly #allClear: AllClear;
   readonly #byCluster = new Map<string, { records: Set<SQSRecord>; hints: Hint[] }>();
   readonly #jobs: Promise<SQSRecord[]>[] = [];
   /** The one sweep, or other work on a whole cluster, that this invocation's memory is for. */
   #heavy: string | undefined;
   #putBack = 0;
 
-  constructor(invocation: Invocation) {
+  constructor(invocation: Invocation, allClear: AllClear) {
+    this.#allClear = allClear;
     this.#invocation = invocation;
     this.#controller = invocation.controller;
   }
@@ -70,6 +88,7 @@ class Batch {
       try {
         const message = parseMessage(record.body);
         if ("event" in message) this.#start([record], this.#event(message.event));
+        else if ("echo" in message) this.#start([record], answerEcho(this.#invocation, message.echo));
         else if ("hint" in message) for (const hint of this.#normalized(message.hint)) this.#add(record, hint);
         else if (!hasTicked) {
           hasTicked = true;
@@ -82,7 +101,7 @@ class Batch {
     for (const [cluster, { records, hints }] of this.#byCluster)
       this.#start([...records], this.#reconcile(cluster, hints));
     const kept = new Set((await Promise.all(this.#jobs)).flat());
-    await this.#invocation.flushProblems();
+    await Promise.all([this.#invocation.flushProblems(), this.#allClear.noteBreaches()]);
     return [...kept];
   }
 
@@ -91,7 +110,7 @@ class Batch {
     const clusters = sweepsEachCluster(this.#controller) ? fleet.clusters : [];
     const delays = sweepDelays(clusters.length, isScheduled ? fleet.config.sweepInterval : 0);
     const sweeps = clusters.map(({ name }, i) => fleet.enqueue([{ ...SWEEP, cluster: name }], delays[i]));
-    this.#start([record], Promise.all(sweeps));
+    this.#start([record], Promise.all([...sweeps, this.#allClear.tick()]));
     if (this.#controller.sweepFleet)
       for (const hint of toHints(this.#controller.name, FLEET, [SWEEP])) this.#add(record, hint);
   }

@@ -1,4 +1,5 @@
 import * as z from "zod/mini";
+import type { Echo } from "./echo.ts";
 import { EVENT_SOURCE, HINT, type Hint, MESSAGE_FORMAT, TICK } from "./hint.ts";
 
 const word = z.string().check(z.minLength(1), z.maxLength(512));
@@ -47,8 +48,10 @@ const hintSchema = z.object({
   ),
 });
 
+const echoSchema = z.object({ id: word, requeued: z.optional(z.boolean()) });
+
 export type AwsEvent = z.output<typeof eventSchema>;
-export type Message = { hint: Hint } | { tick: true; scheduled: boolean } | { event: AwsEvent };
+export type Message = { hint: Hint } | { tick: true; scheduled: boolean } | { echo: Echo } | { event: AwsEvent };
 
 /** No retry can make sense of this message, so it goes to the dead-letter queue as it is. */
 export class MalformedMessage extends Error {}
@@ -67,6 +70,7 @@ export function parseMessage(body: string): Message {
     throw new MalformedMessage(`the message has format ${format}, but this release reads format ${MESSAGE_FORMAT}`);
   }
   if (event["detail-type"] === TICK) return { tick: true, scheduled: event.detail.scheduled === true };
+  if (event["detail-type"] === HINT && event.detail.echo) return { echo: check(echoSchema, event.detail.echo) };
   if (event["detail-type"] === HINT) return { hint: check(hintSchema, event.detail) };
   throw new MalformedMessage(`unknown detail-type ${JSON.stringify(event["detail-type"])}`);
 }

@@ -37,6 +37,6 @@ export interface Alarm {
   /** With dimensions, it fires for each set of values on its own, and names them. */
   metric: Metric;
   threshold: number;
-  /** How many sweep intervals in a row. The default is 1. */
+  /** With 1, the default, it fires at once. With 2 it takes two of the last three sweep intervals. */
   periods?: 1 | 2;
 }

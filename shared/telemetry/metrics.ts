@@ -24,6 +24,32 @@ export function observe<D extends string>(metric: Metric<D>, value: number, ...[
   valuesOf(metric, dimensions).push(value);
 }
 
+export interface Series {
+  metric: Metric;
+  dimensions: Record<string, string>;
+}
+
+/** The greatest value of each of a metric's series that has yet to be flushed. */
+export function pendingPeaks({ name }: Metric): (Series & { peak: number })[] {
+  return [...pending].flatMap(([dimensions, group]) =>
+    [...group]
+      .filter(([metric]) => metric.name === name)
+      .map(([metric, values]) => ({
+        metric,
+        dimensions: JSON.parse(dimensions),
+        peak: values.reduce((a, b) => Math.max(a, b)),
+      })),
+  );
+}
+
+/** In a line of its own, which says that it is no measurement. */
+export function publishZero(deployment: string, { metric, dimensions: defaultDimensions }: Series): void {
+  const output = new Metrics({ namespace: NAMESPACE, serviceName: deployment, defaultDimensions });
+  output.addMetadata("allClear", "true");
+  output.addMetric(metric.name, metric.unit, 0);
+  output.publishStoredMetrics();
+}
+
 /** Writes what was recorded to the log, in CloudWatch's embedded metric format. */
 export function flushMetrics(deployment: string): void {
   for (const [dimensions, group] of pending) {
