@@ -11,9 +11,11 @@ import {
   controllerSources,
 } from "../shared/config/schema.ts";
 import { isMissingFile, MB, readText } from "../shared/config/text-file.ts";
+import { holdsToken } from "../shared/config/tokens.ts";
 import { parseYaml, YamlError } from "../shared/config/yaml.ts";
 import { type Controller, HEALTH_CONTROLLER, type WithDryRun } from "../shared/controller/definition.ts";
 import { messageOf, UsageError } from "../shared/errors.ts";
+import { NEEDED_NOW, tokenProblems, valueAt } from "./config-tokens.ts";
 import { BadController } from "./controllers/module.ts";
 import { controllersOf, loadControllers } from "./controllers/registry.ts";
 
@@ -47,11 +49,15 @@ export class ConfigError extends UsageError {
 export function loadConfig(file: string): Config {
   const data = readData(file);
   if (data === null) throw new ConfigError(file, ["is empty; it needs at least a list of clusters"]);
+  const tokens = tokenProblems(data, true);
+  if (tokens.length > 0) throw new ConfigError(file, tokens);
   return parseConfig(withoutAnchorHolders(data), file);
 }
 
 /** Checks a configuration that is already data. Paths in it are relative to `file`. */
 export function parseConfig(data: unknown, file: string): Config {
+  const tokens = tokenProblems(data, false);
+  if (tokens.length > 0) throw new ConfigError(file, tokens);
   const controllers = ownControllers(data, file);
   const all = controllersOf({ controllers });
   const result = configSchema(
@@ -64,8 +70,10 @@ export function parseConfig(data: unknown, file: string): Config {
       );
       return own ? ` (for the controller in ${relative(dirname(file), own.file)})` : "";
     };
+    const describe = (issue: z.core.$ZodIssue) =>
+      describeIssue(holdsToken(valueAt(data, issue.path)) ? { ...issue, message: NEEDED_NOW } : issue);
     throw new ConfigError(file, [
-      ...new Set(result.error.issues.flatMap((issue) => describeIssue(issue).map((text) => text + whose(issue)))),
+      ...new Set(result.error.issues.flatMap((issue) => describe(issue).map((text) => text + whose(issue)))),
     ]);
   }
   if (controllers) result.data.controllers = controllers;

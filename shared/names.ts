@@ -8,6 +8,8 @@ export function resourceNames(deployment: string) {
     deadLetters: (controller: string) => `${deployment}-${kebab(controller)}-dead`,
     /** Roles are global, and one account may hold a deployment of this name in each region. */
     eksRole: (region: string) => `${deployment}-${region}-eks`,
+    /** Dashboards are global too. */
+    dashboard: (region: string) => `${deployment}-${region}`,
     /** Holds the credential that all functions share, until `connect` has given each its own. */
     secret: (cluster: string) => `${deployment}/clusters/${cluster}/credential`,
     /** A parameter's name may not start with "aws" or "ssm", as a deployment's may. */
@@ -16,6 +18,9 @@ export function resourceNames(deployment: string) {
       `/outboard/${deployment}/identities/${kebab(identity)}/${cluster}`,
   };
 }
+
+/** On each function's role and log group, so that a trust policy or an operator's policy can name them all. */
+export const DEPLOYMENT_TAG = "outboard.dev/deployment";
 
 /** The watcher's name as a function, and as an identity in the clusters. */
 export const WATCHER = "watcher";

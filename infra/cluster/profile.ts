@@ -9,13 +9,14 @@ import {
   listFor,
   type RbacRule,
 } from "../../shared/controller/definition.ts";
-import { type Watch, watchesOf } from "../../shared/controller/watch.ts";
+import { finalizerOf, type Watch, watchesOf } from "../../shared/controller/watch.ts";
 import type { Description, Profile } from "../../shared/fleet/description.ts";
 import { MARKER, SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
-import { CONFIG_MAPS, EVENTS, NAMESPACES } from "../../shared/kube/resources.ts";
+import { CONFIG_MAPS, EVENTS, NAMESPACES, type Resource } from "../../shared/kube/resources.ts";
 import { WATCHER } from "../../shared/names.ts";
 import { rbacSchema, watchesSchema } from "../controllers/check.ts";
 import { checked, controllersOf, deployedControllers, type Registered } from "../controllers/registry.ts";
+import { packageVersion } from "../root.ts";
 import { crdsOf, ownCrd } from "./crds.ts";
 
 export type Running = Registered & { enabled: Enabled };
@@ -52,7 +53,20 @@ export function profileOf(cluster: ClusterConfig, config: Config): Profile {
     rules,
     reviewed: cluster.events === "watch" ? [] : [...new Set(watches.map(({ resource }) => resource.plural))],
     crds: running.flatMap(crdsOf).map(({ metadata }) => metadata.name),
+    kinds: Object.fromEntries(running.map((each) => [each.controller.name, kindsOf(each)])),
+    finalizers: running.flatMap(({ controller }) =>
+      controller.for && controller.finalize ? { resource: controller.for, finalizer: finalizerOf(controller) } : [],
+    ),
+    webhookResources: cluster.events === "watch" ? [] : resourcesOf(watches),
   };
+}
+
+function kindsOf(running: Running): Resource[] {
+  return running.controller.for ? [running.controller.for] : resourcesOf(watchesIn(running));
+}
+
+function resourcesOf(watches: Watch[]): Resource[] {
+  return [...new Map(watches.map(({ resource }) => [`${resource.apiVersion} ${resource.plural}`, resource])).values()];
 }
 
 function reading({ resource, namespace }: Watch, verbs: string[]): RbacRule {
@@ -88,11 +102,33 @@ function merged(rules: RbacRule[]): RbacRule[] {
 export function describeDeployment(config: Config): Description {
   const texts = config.clusters.map((cluster) => JSON.stringify(profileOf(cluster, config)));
   const distinct = [...new Set(texts)];
+  const named = (chosen: (each: Registered) => unknown) =>
+    deployedControllers(config)
+      .filter(chosen)
+      .map(({ controller }) => controller.name);
   return {
+    version: packageVersion(),
     config: deployedForm(config),
-    controllers: deployedControllers(config).map(({ controller }) => controller.name),
+    controllers: named(() => true),
+    withOwnCli: named(({ controller, builtIn }) => controller.cli && !builtIn),
+    diagnosed: named(({ controller }) => controller.diagnose),
     tenured: controllersOf(config).flatMap(({ controller }) => (controller.tracksTenure ? controller.name : [])),
     profiles: distinct.map((text) => JSON.parse(text)),
     profileOf: texts.map((text) => distinct.indexOf(text)),
+  };
+}
+
+/** Each CRD once, and for each of the description's profiles the positions of its own. */
+export function describeCrds(config: Config, { profiles, profileOf }: Description) {
+  const texts = profiles.map((_, i) =>
+    config.clusters
+      .filter((_, position) => position === profileOf.indexOf(i))
+      .flatMap((cluster) => runningIn(cluster, config).flatMap(crdsOf))
+      .map((crd) => JSON.stringify(crd)),
+  );
+  const distinct = [...new Set(texts.flat())];
+  return {
+    crds: distinct.map((text): unknown => JSON.parse(text)),
+    byProfile: texts.map((own) => own.map((text) => distinct.indexOf(text))),
   };
 }

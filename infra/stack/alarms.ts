@@ -1,14 +1,17 @@
-import { Duration, Stack } from "aws-cdk-lib";
+import { Aspects, Duration, Stack } from "aws-cdk-lib";
 import * as cloudwatch from "aws-cdk-lib/aws-cloudwatch";
 import { SnsAction } from "aws-cdk-lib/aws-cloudwatch-actions";
 import { PolicyStatement, ServicePrincipal } from "aws-cdk-lib/aws-iam";
-import { Topic } from "aws-cdk-lib/aws-sns";
+import { EventSourceMapping } from "aws-cdk-lib/aws-lambda";
+import { type ITopic, Topic, TopicPolicy } from "aws-cdk-lib/aws-sns";
 import { Construct } from "constructs";
 import { chunks } from "../../shared/collections.ts";
-import type { Config } from "../../shared/config/schema.ts";
+import { HEALTH_CONTROLLER } from "../../shared/controller/definition.ts";
 import { runtimeAlarms, watcherMetrics } from "../../shared/telemetry/catalog.ts";
 import type { Alarm } from "../../shared/telemetry/metric.ts";
 import type { ControllerResources } from "./controller.ts";
+import { addToKeyPolicy, forAlarms } from "./encryption.ts";
+import type { DeploymentProps } from "./function.ts";
 import { alarmed } from "./metrics.ts";
 
 const FIVE_MINUTES = Duration.minutes(5);
@@ -22,25 +25,27 @@ const runbook = (entry: string) => `See ${entry} in docs/reference/runbook.md of
 
 type AlarmProps = Pick<cloudwatch.AlarmProps, "metric" | "threshold"> & Partial<cloudwatch.AlarmProps>;
 
+interface Watched {
+  controllers: ControllerResources[];
+  watcher: Construct | undefined;
+  /** The operator's own. */
+  topic: ITopic | undefined;
+}
+
 export class Alarms extends Construct {
-  readonly topic: Topic;
+  readonly topic: ITopic;
   /** By their literal names, which emulators can follow too. */
   readonly all: cloudwatch.IAlarm[] = [];
   readonly #prefix: string;
 
-  constructor(scope: Construct, config: Config, controllers: ControllerResources[], hasWatcher: boolean) {
+  constructor(scope: Construct, { config, encryptionKey }: DeploymentProps, { controllers, watcher, topic }: Watched) {
     super(scope, "Alarms");
     this.#prefix = config.name;
-    this.topic = new Topic(this, "Topic", { topicName: `${config.name}-alarms`, enforceSSL: true });
-    // A policy replaces the topic's default one, which is what let CloudWatch in.
-    this.topic.addToResourcePolicy(
-      new PolicyStatement({
-        principals: [new ServicePrincipal("cloudwatch.amazonaws.com")],
-        actions: ["sns:Publish"],
-        resources: [this.topic.topicArn],
-        conditions: { StringEquals: { "aws:SourceAccount": Stack.of(this).account } },
-      }),
-    );
+    this.topic =
+      topic ??
+      new Topic(this, "Topic", { topicName: `${config.name}-alarms`, enforceSSL: true, masterKey: encryptionKey });
+    admitAlarms(this, this.topic);
+    if (topic?.masterKey) addToKeyPolicy(this, topic.masterKey, [forAlarms(Stack.of(this))]);
 
     for (const [i, group] of chunks(controllers, MAX_METRICS).entries()) {
       const worst = (of: (resources: ControllerResources) => cloudwatch.Metric) => {
@@ -58,25 +63,16 @@ export class Alarms extends Construct {
         threshold: STUCK_SECONDS,
       });
     }
-    if (hasWatcher) {
-      this.#add(
-        "WatcherSilent",
-        `No watcher has reported for five minutes. Only sweeps notice changes. ${runbook("WatcherSilent")}`,
-        {
-          metric: alarmed(config.name, watcherMetrics.clustersWatched, FIVE_MINUTES).with({ statistic: "SampleCount" }),
-          threshold: 1,
-          comparisonOperator: cloudwatch.ComparisonOperator.LESS_THAN_THRESHOLD,
-          treatMissingData: cloudwatch.TreatMissingData.BREACHING,
-        },
-      );
-    }
+    const health = controllers.find(({ controller }) => controller.name === HEALTH_CONTROLLER);
+    if (watcher && health) this.#addWatcherSilent(watcher, health);
     const inRunbook = (alarm: Alarm) => ({ ...alarm, description: `${alarm.description} ${runbook(alarm.name)}` });
     const declared = [
       ...runtimeAlarms.map(inRunbook),
       ...controllers.flatMap(({ controller: { alarms = [] }, builtIn }) => (builtIn ? alarms.map(inRunbook) : alarms)),
     ];
     for (const { name, description, metric, threshold, periods = 1 } of declared) {
-      this.#add(name, description, {
+      const when = periods === 2 ? " It fires when that is seen in two of the last three sweep intervals." : "";
+      this.#add(name, description + when, {
         metric: alarmed(config.name, metric, Duration.seconds(config.sweepInterval)),
         threshold,
         // Sweeps drift across period boundaries, so one empty period must not clear the alarm.
@@ -84,6 +80,26 @@ export class Alarms extends Construct {
         datapointsToAlarm: periods,
       });
     }
+  }
+
+  /**
+   * Silence is filled in, or CloudWatch would go on judging by older reports. It counts only from when Lambda began
+   * to poll a queue, which is made to wait for the watcher, so that the time before the first deployment is no silence.
+   */
+  #addWatcherSilent(watcher: Construct, { queue, function: consumer }: ControllerResources): void {
+    for (const each of consumer.node.children) if (each instanceof EventSourceMapping) each.node.addDependency(watcher);
+    const period = Duration.minutes(1);
+    const usingMetrics = {
+      reports: alarmed(this.#prefix, watcherMetrics.clustersWatched, period).with({ statistic: "SampleCount" }),
+      polls: queue.metricNumberOfEmptyReceives({ period }),
+    };
+    const expression = "IF(FILL(reports, 0) > 0, 0, FILL(polls, REPEAT))";
+    const description = `No watcher has reported for five minutes. Only sweeps notice changes. ${runbook("WatcherSilent")}`;
+    this.#add("WatcherSilent", description, {
+      metric: new cloudwatch.MathExpression({ expression, usingMetrics, period, label: "Polls without a report" }),
+      threshold: 0,
+      evaluationPeriods: 5,
+    });
   }
 
   #add(name: string, description: string, props: AlarmProps): void {
@@ -100,4 +116,25 @@ export class Alarms extends Construct {
     alarm.addOkAction(new SnsAction(this.topic));
     this.all.push(cloudwatch.Alarm.fromAlarmName(alarm, "ByName", alarmName));
   }
+}
+
+/**
+ * A topic's default policy lets CloudWatch in, and any policy of its own replaces that. A topic without one is left
+ * so, since giving it one would shut out whoever else relies on the default.
+ */
+function admitAlarms(scope: Construct, topic: ITopic): void {
+  const { account } = Stack.of(scope);
+  Aspects.of(topic).add({
+    visit(node) {
+      if (!(node instanceof TopicPolicy)) return;
+      node.document.addStatements(
+        new PolicyStatement({
+          principals: [new ServicePrincipal("cloudwatch.amazonaws.com")],
+          actions: ["sns:Publish"],
+          resources: [topic.topicArn],
+          conditions: { StringEquals: { "aws:SourceAccount": account } },
+        }),
+      );
+    },
+  });
 }

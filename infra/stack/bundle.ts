@@ -1,5 +1,5 @@
 // Turns entry points into the functions' assets.
-import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { chmodSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { basename, join } from "node:path";
 import { buildSync } from "esbuild";
@@ -12,6 +12,7 @@ import { BadController, BUILD_OPTIONS, describeFailure, SDK } from "../controlle
 import type { Registered } from "../controllers/registry.ts";
 import { packagePath } from "../root.ts";
 import { cachedBundle, keepBundle } from "./bundle-cache.ts";
+import type { DeferredValues } from "./tokens.ts";
 
 export const HANDLER = "index.handler";
 
@@ -114,12 +115,19 @@ export function bundle(entry: Entry): string {
 }
 
 /** Writes a function's asset. Its revision changes whenever its code or the configuration does. */
-export function writeAsset(entry: Entry, config: Config, others: Record<string, string> = {}) {
-  const files = { "index.cjs": bundle(entry), [CONFIG_FILE]: JSON.stringify(deployedForm(config)), ...others };
+export function writeAsset(entry: Entry, config: Config, values: DeferredValues, others: Record<string, string> = {}) {
+  const given = { "index.cjs": bundle(entry), [CONFIG_FILE]: JSON.stringify(deployedForm(config)), ...others };
+  const files = Object.fromEntries(
+    Object.entries(given).map(([name, text]) => [name, name.endsWith(".json") ? values.hide(text) : text]),
+  );
   const revision = digest(files);
   const dir = join(temporaryDir(), revision);
   mkdirSync(dir, { recursive: true });
-  for (const [name, text] of Object.entries(files)) writeFileSync(join(dir, name), text);
+  for (const [name, text] of Object.entries(files)) {
+    writeFileSync(join(dir, name), text);
+    // The mode travels in the zip, and Lambda reads the file as another user. Only chmod ignores the umask.
+    chmodSync(join(dir, name), 0o644);
+  }
   return { dir, revision };
 }
 

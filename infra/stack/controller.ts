@@ -15,8 +15,10 @@ import { concurrencyOf } from "../../shared/runtime/share.ts";
 import { stateOf } from "../../shared/runtime/state.ts";
 import { ownCrd } from "../cluster/crds.ts";
 import type { Registered } from "../controllers/registry.ts";
-import { accessRules, declaredRules } from "./access.ts";
+import { concurrencyOf } from "../limits.ts";
+import { accessRules, clusterRules, declaredRules } from "./access.ts";
 import { entryOf } from "./bundle.ts";
+import { encryptQueue } from "./encryption.ts";
 import { type DeploymentProps, OutboardFunction } from "./function.ts";
 
 /** A deployed controller, for granting it rights, as in `bucket.grantRead(outboard.controller("greetings"))`. */
@@ -45,7 +47,7 @@ export class ControllerResources extends Construct implements IController {
     files?: Record<string, string>,
   ) {
     super(scope, registered.controller.name);
-    const { config } = deployment;
+    const { config, encryptionKey } = deployment;
     const { controller } = registered;
     const {
       name,
@@ -74,6 +76,7 @@ export class ControllerResources extends Construct implements IController {
       visibilityTimeout: Duration.seconds(redeliverySeconds),
       deadLetterQueue: { queue: this.deadLetters, maxReceiveCount: 5 },
     });
+    if (encryptionKey) for (const queue of [this.queue, this.deadLetters]) encryptQueue(queue, encryptionKey);
     this.lambda = new OutboardFunction(this, name, deployment, {
       entry: entryOf(registered),
       files,
@@ -97,6 +100,7 @@ export class ControllerResources extends Construct implements IController {
       // A requeue is a deliberate loop, which Lambda would cut at 16 hops. The runtime bounds it instead.
       overrides: { recursiveLoop: RecursiveLoop.ALLOW },
     });
+    for (const rule of clusterRules(registered, enabled)) this.lambda.calls(rule);
     this.function = this.lambda.function;
     this.grantPrincipal = this.lambda.role;
     // No batching window: with any, a quiet queue can wait 20 s.

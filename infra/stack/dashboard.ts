@@ -1,7 +1,8 @@
-import { Duration } from "aws-cdk-lib";
+import { Duration, Stack } from "aws-cdk-lib";
 import * as cloudwatch from "aws-cdk-lib/aws-cloudwatch";
 import type { Construct } from "constructs";
 import type { Config } from "../../shared/config/schema.ts";
+import { resourceNames } from "../../shared/names.ts";
 import { keysPanel, runtimePanels, watcherPanels } from "../../shared/telemetry/catalog.ts";
 import type { Panel } from "../../shared/telemetry/metric.ts";
 import type { ControllerResources } from "./controller.ts";
@@ -37,6 +38,7 @@ export function addDashboard(scope: Construct, config: Config, { controllers, wa
   const panels = controllers.flatMap(({ controller }) => controller.panels ?? []);
 
   const dashboard = new cloudwatch.Dashboard(scope, "Dashboard", {
+    dashboardName: resourceNames(config.name).dashboard(Stack.of(scope).region),
     defaultInterval: Duration.hours(3),
     variables: Object.entries(ANY).map(([id, pattern]) => inputBox(id, pattern)),
   });

@@ -1,23 +1,24 @@
 import { Duration, RemovalPolicy, Stack, Tags } from "aws-cdk-lib";
 import { PolicyStatement, Role, ServicePrincipal } from "aws-cdk-lib/aws-iam";
+import type { IKey } from "aws-cdk-lib/aws-kms";
 import * as lambda from "aws-cdk-lib/aws-lambda";
 import { LogGroup, RetentionDays } from "aws-cdk-lib/aws-logs";
 import { Construct } from "constructs";
 import type { Config } from "../../shared/config/schema.ts";
 import type { IamRule } from "../../shared/controller/definition.ts";
-import { resourceNames } from "../../shared/names.ts";
+import { DEPLOYMENT_TAG, resourceNames } from "../../shared/names.ts";
 import { credentialRules } from "./access.ts";
 import { type Entry, HANDLER, writeAsset } from "./bundle.ts";
 import { acknowledge, acknowledgeWildcard } from "./nag.ts";
-
-/** On each function's role, so that a role in another account can trust them all. */
-export const DEPLOYMENT_TAG = "outboard.dev/deployment";
+import { DeferredValues } from "./tokens.ts";
 
 /** What all functions of a deployment share. */
 export interface DeploymentProps {
   config: Config;
   /** How markers name this deployment. */
   owner: string;
+  encryptionKey?: IKey | undefined;
+  logRetention?: RetentionDays | undefined;
 }
 
 export interface OutboardFunctionProps {
@@ -40,22 +41,26 @@ export class OutboardFunction extends Construct {
   readonly function: lambda.Function;
   readonly role: Role;
   readonly logs: LogGroup;
-  readonly #actions: string[] = [];
+  /** The IAM prefixes of the services that its code calls, under its own role or one that it assumes. */
+  readonly services = new Set<string>();
 
-  constructor(scope: Construct, name: string, { config, owner }: DeploymentProps, props: OutboardFunctionProps) {
+  constructor(scope: Construct, name: string, deployment: DeploymentProps, props: OutboardFunctionProps) {
     super(scope, name);
+    const { config, owner, encryptionKey, logRetention = RetentionDays.ONE_MONTH } = deployment;
+    const values = new DeferredValues(this);
     const functionName = resourceNames(config.name).function(name);
-    const { dir, revision } = writeAsset(props.entry, config, props.files);
+    const { dir, revision } = writeAsset(props.entry, config, values, props.files);
     this.usesSharedCredential = props.credential === "own or shared";
     const hasIdentity = props.credential !== "none";
 
     this.logs = new LogGroup(this, "Logs", {
-      retention: RetentionDays.ONE_MONTH,
+      retention: logRetention,
+      encryptionKey,
       removalPolicy: RemovalPolicy.DESTROY,
     });
     this.role = new Role(this, "Role", { assumedBy: new ServicePrincipal("lambda.amazonaws.com") });
     this.logs.grantWrite(this.role);
-    Tags.of(this.role).add(DEPLOYMENT_TAG, config.name);
+    for (const tagged of [this.role, this.logs]) Tags.of(tagged).add(DEPLOYMENT_TAG, config.name);
     const credentials = hasIdentity
       ? credentialRules(Stack.of(this), config.name, name, this.usesSharedCredential)
       : [];
@@ -72,12 +77,14 @@ export class OutboardFunction extends Construct {
       timeout: Duration.seconds(props.timeoutSeconds),
       role: this.role,
       logGroup: this.logs,
+      environmentEncryption: encryptionKey,
       environment: {
         OUTBOARD_OWNER: owner,
         OUTBOARD_REVISION: revision,
         POWERTOOLS_SERVICE_NAME: config.name,
         ...(hasIdentity && { OUTBOARD_IDENTITY: name }),
         ...(this.usesSharedCredential && { OUTBOARD_SHARED_CREDENTIAL: "true" }),
+        ...values.environment,
         ...props.environment,
       },
       ...props.overrides,
@@ -87,12 +94,13 @@ export class OutboardFunction extends Construct {
 
   /** For a call that the function's code makes. */
   allow(rule: IamRule): void {
-    this.#actions.push(...rule.actions);
+    this.calls(rule);
     grant(this.role, rule);
   }
 
-  calls(service: string): boolean {
-    return this.#actions.some((action) => action.startsWith(`${service}:`));
+  /** Takes note of a call, whichever role has the right to it. */
+  calls({ actions }: IamRule): void {
+    for (const action of actions) this.services.add(action.replace(/:.*/, "").toLowerCase());
   }
 }
 

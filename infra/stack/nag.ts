@@ -13,7 +13,13 @@ export function acknowledgeWildcard(construct: Construct, resource: string, reas
 /** cdk-nag's spelling of a value that holds intrinsics. */
 function flatten(value: unknown): string {
   if (typeof value === "string") return value;
-  const intrinsic = value as { Ref?: string; "Fn::GetAtt"?: string[]; "Fn::Join"?: [string, unknown[]] };
+  const intrinsic = value as {
+    Ref?: string;
+    "Fn::GetAtt"?: string[];
+    "Fn::Join"?: [string, unknown[]];
+    "Fn::ImportValue"?: unknown;
+  };
+  if (intrinsic["Fn::ImportValue"]) return flatten(intrinsic["Fn::ImportValue"]);
   const join = intrinsic["Fn::Join"];
   return join ? join[1].map(flatten).join(join[0]) : `<${intrinsic.Ref ?? intrinsic["Fn::GetAtt"]?.join(".")}>`;
 }

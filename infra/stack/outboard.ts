@@ -1,52 +1,84 @@
-import { RemovalPolicy, Stack } from "aws-cdk-lib";
+import { Annotations, type CfnResource, RemovalPolicy, Stack } from "aws-cdk-lib";
 import type { Dashboard } from "aws-cdk-lib/aws-cloudwatch";
-import { AttributeType, BillingMode, Table } from "aws-cdk-lib/aws-dynamodb";
+import { AttributeType, BillingMode, Table, TableEncryption } from "aws-cdk-lib/aws-dynamodb";
+import type { Connections, IConnectable } from "aws-cdk-lib/aws-ec2";
 import { EventBus, type IEventBus } from "aws-cdk-lib/aws-events";
+import type { PolicyStatement } from "aws-cdk-lib/aws-iam";
+import type { IKey } from "aws-cdk-lib/aws-kms";
+import type { Function as LambdaFunction } from "aws-cdk-lib/aws-lambda";
+import type { RetentionDays } from "aws-cdk-lib/aws-logs";
 import { CfnSecret } from "aws-cdk-lib/aws-secretsmanager";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
 import { Construct } from "constructs";
+import { deployedForm } from "../../shared/config/drift.ts";
 import type { Config } from "../../shared/config/schema.ts";
+import { holdsToken } from "../../shared/config/tokens.ts";
 import { HEALTH_CONTROLLER } from "../../shared/controller/definition.ts";
 import { UsageError } from "../../shared/errors.ts";
-import { DESCRIPTION_FILE } from "../../shared/fleet/description.ts";
+import { DESCRIPTION_FILE, MANIFESTS_FILE } from "../../shared/fleet/description.ts";
 import { awsOwner, resourceNames, WATCHER } from "../../shared/names.ts";
-import { describeDeployment } from "../cluster/profile.ts";
+import { describeCrds, describeDeployment } from "../cluster/profile.ts";
 import { deployedControllers } from "../controllers/registry.ts";
+import { NEW_ACCOUNT_CONCURRENCY, peakConcurrency } from "../limits.ts";
 import { busArn, denyOtherCredentials } from "./access.ts";
 import { Alarms } from "./alarms.ts";
 import { buildBundles, entryOf, WATCHER_ENTRY, WEBHOOK_ENTRY } from "./bundle.ts";
 import { ControllerResources, type IController } from "./controller.ts";
 import { addDashboard } from "./dashboard.ts";
 import { addSharedEksRole } from "./eks.ts";
+import { addToKeyPolicy, grantKey, keyPolicyStatements, requireKeyArn } from "./encryption.ts";
 import type { DeploymentProps } from "./function.ts";
 import { acknowledge } from "./nag.ts";
-import { placeInVpc } from "./network.ts";
+import { type NetworkProps, placeInVpc, placementOf } from "./network.ts";
 import { acceptForwardedEvents } from "./remote.ts";
+import { settingsOf } from "./settings.ts";
+import { DeferredValues } from "./tokens.ts";
 import { addWatcher } from "./watcher.ts";
 import { addWebhook } from "./webhook.ts";
 
-export interface OutboardProps {
-  /** From `loadConfig` or `parseConfig`. */
+export interface OutboardProps extends NetworkProps {
+  /** From `loadConfig`, `defineConfig` or `parseConfig`. */
   config: Config;
-  /** How markers in the clusters name this deployment. The CLI expects the default: account, region and name. */
+  /** How markers in the clusters name this deployment. The default is its account, region and name. */
   owner?: string;
+  /** Encrypts the table, bus, queues, logs, alarm topic, credentials and environments. The default is AWS's own keys. */
+  encryptionKey?: IKey;
+  /** Where alarms go. The default is a new topic. */
+  alarmTopic?: ITopic;
+  /** The default is one month. */
+  logRetention?: RetentionDays;
 }
 
 /** A whole deployment. Renaming a construct in here would replace the resource, and lose its state. */
-export class Outboard extends Construct {
+export class Outboard extends Construct implements IConnectable {
   /** Add rules to it to receive termination notices. */
   readonly bus: IEventBus;
   /** Subscribe to it to receive alarms. */
   readonly alarmTopic: ITopic;
   readonly table: Table;
   readonly dashboard: Dashboard;
+  /** Every function: the controllers' by their keys in the configuration, and `watcher` and `webhook` if deployed. */
+  readonly functions: Readonly<Record<string, LambdaFunction>>;
+  /** What the policy of `encryptionKey` has to allow. A key that is defined in this app has been given them. */
+  readonly keyPolicyStatements: PolicyStatement[];
   readonly #controllers: ControllerResources[];
+  readonly #connections: Connections | undefined;
 
-  constructor(scope: Construct, id: string, { config, owner }: OutboardProps) {
+  constructor(scope: Construct, id: string, props: OutboardProps) {
     super(scope, id);
     const stack = Stack.of(this);
+    const { encryptionKey, logRetention } = props;
+    const config = withoutVpcTokens(requireChecked(props.config));
+    const placement = placementOf(props, props.config.vpc);
     const names = resourceNames(config.name);
-    const deployment: DeploymentProps = { config, owner: owner ?? awsOwner(stack.account, stack.region, config.name) };
+    const owner = props.owner ?? awsOwner(stack.account, stack.region, config.name);
+    const deployment: DeploymentProps = { config, owner, encryptionKey, logRetention };
+
+    this.keyPolicyStatements = keyPolicyStatements(stack, config.name);
+    if (encryptionKey) {
+      requireKeyArn(encryptionKey);
+      addToKeyPolicy(this, encryptionKey, this.keyPolicyStatements);
+    }
 
     this.table = new Table(this, "Table", {
       tableName: names.table,
@@ -54,11 +86,12 @@ export class Outboard extends Construct {
       sortKey: { name: "sk", type: AttributeType.STRING },
       billingMode: BillingMode.PAY_PER_REQUEST,
       timeToLiveAttribute: "ttl",
+      ...(encryptionKey && { encryption: TableEncryption.CUSTOMER_MANAGED, encryptionKey }),
       removalPolicy: RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE,
     });
     acknowledge(this.table, "DDB3", "The table is rebuilt from the clusters. A restored copy would be stale.");
 
-    const bus = new EventBus(this, "Bus", { eventBusName: names.bus });
+    const bus = new EventBus(this, "Bus", { eventBusName: names.bus, kmsKey: encryptionKey });
     this.bus = bus;
     acceptForwardedEvents(bus, config);
     // Rules name the bus literally, which emulators can follow too, and depend on it explicitly.
@@ -71,20 +104,30 @@ export class Outboard extends Construct {
     const credentials = new Construct(this, "Credentials");
     for (const { name } of config.clusters) {
       const description = `How Outboard reaches cluster ${name}. Filled by outboard connect.`;
-      const secret = new CfnSecret(credentials, name, { name: names.secret(name), description });
+      const secret = new CfnSecret(credentials, name, {
+        name: names.secret(name),
+        description,
+        kmsKeyId: encryptionKey?.keyArn,
+      });
       acknowledge(secret, "SMG4", "Rotation needs the operator's access to the cluster: outboard connect does it.");
     }
 
     const deployed = deployedControllers(config);
-    const description = describeDeployment(config);
+    const description = { ...describeDeployment(config), keyArn: encryptionKey?.keyArn };
     const watches = description.profiles.some(({ rules }) => WATCHER in rules);
     const listens = config.clusters.some(({ events }) => events !== "watch");
     buildBundles([...deployed.map(entryOf), ...(watches ? [WATCHER_ENTRY] : []), ...(listens ? [WEBHOOK_ENTRY] : [])]);
 
     const controllers = deployed.map((registered) => {
       const describes = registered.controller.name === HEALTH_CONTROLLER;
-      const files = describes ? { [DESCRIPTION_FILE]: JSON.stringify(description) } : undefined;
-      return new ControllerResources(this, registered, deployment, busByName, files);
+      if (!describes) return new ControllerResources(this, registered, deployment, busByName);
+      const health = new ControllerResources(this, registered, deployment, busByName, {
+        [DESCRIPTION_FILE]: JSON.stringify(description),
+        [MANIFESTS_FILE]: JSON.stringify(describeCrds(config, description)),
+      });
+      const hidden = JSON.parse(new DeferredValues(this).hide(JSON.stringify(deployedForm(config))));
+      (health.function.node.defaultChild as CfnResource).addMetadata("outboard:settings", settingsOf(hidden));
+      return health;
     });
     this.#controllers = controllers;
     for (const { controller, lambda, builtIn } of controllers) {
@@ -107,12 +150,29 @@ export class Outboard extends Construct {
     const sources = [watcher, webhook].filter((each) => each !== undefined);
     for (const user of [...controllers, ...sources]) user.node.addDependency(bus, this.table);
 
-    const alarms = new Alarms(this, config, controllers, watcher !== undefined);
+    const alarms = new Alarms(this, deployment, { controllers, watcher, topic: props.alarmTopic });
     this.alarmTopic = alarms.topic;
     const functions = [...sources, ...controllers.map(({ lambda }) => lambda)];
     if (config.clusters.some(({ eks }) => eks)) addSharedEksRole(this, config.name, functions);
-    if (config.vpc) placeInVpc(this, config.vpc, functions);
+    if (encryptionKey) for (const each of functions) grantKey(each, encryptionKey, config.name);
+    this.#connections = placement && placeInVpc(this, placement, functions);
+    this.functions = Object.fromEntries(functions.map((each) => [each.node.id, each.function]));
     this.dashboard = addDashboard(this, config, { controllers, watcher, functions, alarms: alarms.all });
+
+    const peak = peakConcurrency(description);
+    if (peak > NEW_ACCOUNT_CONCURRENCY) {
+      Annotations.of(this).addInfoV2(
+        "outboard:concurrency",
+        `Outboard may run ${peak} invocations at once, and a new account may allow only ${NEW_ACCOUNT_CONCURRENCY}. ` +
+          "outboard doctor checks the limit.",
+      );
+    }
+  }
+
+  /** The functions' own security group, as in `outboard.connections.allowTo(apiServers, Port.tcp(443))`. */
+  get connections(): Connections {
+    if (this.#connections) return this.#connections;
+    throw new UsageError("only functions in a VPC have connections; give Outboard a vpc");
   }
 
   /** A controller that runs in some cluster, by its key in the configuration. */
@@ -124,4 +184,15 @@ export class Outboard extends Construct {
       `no cluster has the controller ${JSON.stringify(name)} switched on; those that run are ${names}`,
     );
   }
+}
+
+/** In JavaScript nothing else stops a configuration that has never been checked, or given its defaults. */
+function requireChecked(config: Config): Config {
+  if (typeof config?.sweepInterval === "number" && config.concurrency) return config;
+  throw new UsageError("config must come from loadConfig(file) or defineConfig({ ... })");
+}
+
+/** Only the template needs the VPC, so its tokens need not take room in every function's environment. */
+function withoutVpcTokens(config: Config): Config {
+  return holdsToken(JSON.stringify(config.vpc)) ? { ...config, vpc: undefined } : config;
 }

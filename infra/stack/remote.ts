@@ -1,5 +1,5 @@
 // Both sides of reaching instances in another account or region.
-import { Stack } from "aws-cdk-lib";
+import { Arn, ArnFormat, Stack, Token } from "aws-cdk-lib";
 import { Alarm, MathExpression, Metric, TreatMissingData } from "aws-cdk-lib/aws-cloudwatch";
 import { CfnEventBusPolicy, EventBus, type EventPattern, Rule } from "aws-cdk-lib/aws-events";
 import { EventBus as EventBusTarget } from "aws-cdk-lib/aws-events-targets";
@@ -10,11 +10,11 @@ import { clusterNamed } from "../../shared/config/lookup.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import { whereEnabled } from "../../shared/controller/definition.ts";
 import { UsageError } from "../../shared/errors.ts";
-import { accountOf, resourceNames, sessionNameOf } from "../../shared/names.ts";
+import { DEPLOYMENT_TAG, resourceNames, sessionNameOf } from "../../shared/names.ts";
 import { controllersOf, deployedControllers } from "../controllers/registry.ts";
 import { busArn, clusterRules } from "./access.ts";
 import { MAX_METRICS } from "./alarms.ts";
-import { DEPLOYMENT_TAG, grant } from "./function.ts";
+import { grant } from "./function.ts";
 
 export interface OutboardRemoteProps {
   config: Config;
@@ -47,6 +47,11 @@ export class OutboardRemote extends Construct {
 
     for (const roleArn of new Set(createRoles ? clusters.flatMap((cluster) => cluster.roleArn ?? []) : [])) {
       const [, path = "/", roleName = ""] = /:role(\/.*\/|\/)([^/]+)$/.exec(roleArn) ?? [];
+      if (!roleName || Token.isUnresolved(path + roleName)) {
+        throw new UsageError(
+          "a roleArn is a CDK token, so the role cannot be named after it; write the role's name out, or pass createRoles: false",
+        );
+      }
       const isOurs = { StringEquals: { [`aws:PrincipalTag/${DEPLOYMENT_TAG}`]: config.name } };
       const assumedBy = new AccountPrincipal(home.account).withConditions(isOurs);
       const role = new Role(this, roleName, { roleName, path, assumedBy });
@@ -97,10 +102,12 @@ function alarmOnFailures(scope: Construct, id: string, rules: Rule[]): Alarm {
       statistic: "Sum",
     });
   const usingMetrics = Object.fromEntries(rules.map((rule, i) => [`rule${i}`, failures(rule)]));
+  // The metric exists only for failures, and CloudWatch would keep judging by the last one.
+  const filled = Object.keys(usingMetrics).map((metric) => `FILL(${metric}, 0)`);
   return new Alarm(scope, id, {
     alarmDescription:
       "EC2's events are not reaching Outboard's bus. Check that its stack is deployed with this roleArn.",
-    metric: new MathExpression({ expression: `SUM([${Object.keys(usingMetrics).join(", ")}])`, usingMetrics }),
+    metric: new MathExpression({ expression: filled.join(" + "), usingMetrics }),
     threshold: 1,
     evaluationPeriods: 1,
     treatMissingData: TreatMissingData.NOT_BREACHING,
@@ -109,7 +116,8 @@ function alarmOnFailures(scope: Construct, id: string, rules: Rule[]): Alarm {
 
 /** Lets the accounts of the clusters' roles forward AWS's own events, and nothing else, to the bus. */
 export function acceptForwardedEvents(bus: EventBus, config: Config): void {
-  const accounts = new Set(config.clusters.flatMap(({ roleArn }) => accountOf(roleArn) ?? []));
+  const roles = new Set(config.clusters.flatMap(({ roleArn }) => roleArn ?? []));
+  const accounts = new Set([...roles].flatMap((arn) => Arn.split(arn, ArnFormat.SLASH_RESOURCE_NAME).account ?? []));
   if (accounts.size === 0) return;
   const stack = Stack.of(bus);
   const patterns = controllersOf(config).flatMap(({ controller: { awsEvents = {} } }) =>

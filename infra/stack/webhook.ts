@@ -1,7 +1,8 @@
-import { Stack } from "aws-cdk-lib";
+import { Annotations, Stack, Token } from "aws-cdk-lib";
 import { FunctionUrlAuthType } from "aws-cdk-lib/aws-lambda";
 import type { Construct } from "constructs";
 import { PINS } from "../../shared/fleet/pin.ts";
+import { functionUrlProblem, NEW_ACCOUNT_CONCURRENCY, RAISE_CONCURRENCY } from "../limits.ts";
 import { accessRules } from "./access.ts";
 import { WEBHOOK_ENTRY } from "./bundle.ts";
 import { type DeploymentProps, OutboardFunction } from "./function.ts";
@@ -21,5 +22,18 @@ export function addWebhook(scope: Construct, deployment: DeploymentProps): Outbo
   });
   // An API server cannot sign requests for IAM. The function checks a secret in the path instead.
   webhook.function.addFunctionUrl({ authType: FunctionUrlAuthType.NONE });
+  // A stack without an environment goes to the region that the CDK's command line names.
+  const { region } = Stack.of(scope);
+  const found = functionUrlProblem(config, Token.isUnresolved(region) ? process.env.CDK_DEFAULT_REGION : region);
+  const notes = Annotations.of(webhook);
+  if (found)
+    notes.addWarningV2("outboard:functionUrl", `The deployment may fail: ${found.problem}. To fix: ${found.fix}.`);
+  if (config.webhook.reservedConcurrency) {
+    notes.addWarningV2(
+      "outboard:reservedConcurrency",
+      `webhook.reservedConcurrency fails to deploy in a new account whose limit is ${NEW_ACCOUNT_CONCURRENCY} ` +
+        `invocations at once. To fix: ${RAISE_CONCURRENCY}.`,
+    );
+  }
   return webhook;
 }

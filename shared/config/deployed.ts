@@ -2,6 +2,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Config } from "./schema.ts";
+import { withValues } from "./tokens.ts";
 
 /** The configuration travels in each bundle, because a fleet's does not fit in Lambda's 4 KB of environment. */
 export const CONFIG_FILE = "config.json";
@@ -13,7 +14,7 @@ export function deployedConfig(): Config {
 export const deployedPath = (name: string) => join(requireEnv("LAMBDA_TASK_ROOT"), name);
 
 export function readDeployedFile<T>(name: string): T {
-  return JSON.parse(readFileSync(deployedPath(name), "utf8"));
+  return JSON.parse(withValues(readFileSync(deployedPath(name), "utf8"), process.env));
 }
 
 export function requireEnv(name: string): string {

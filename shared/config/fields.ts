@@ -2,6 +2,7 @@
 
 import * as z from "zod/mini";
 import { formatCidr, parseCidr, tryParseCidr } from "../net/cidr.ts";
+import { holdsToken } from "./tokens.ts";
 
 export const quote = (value: unknown) => String(JSON.stringify(value)).slice(0, 80);
 
@@ -32,12 +33,19 @@ function preprocess<Schema extends z.ZodMiniType>(adapt: (value: unknown) => unk
 export const optional = z.optional;
 export const withDefault = z._default;
 
+/** A CDK token passes unchecked, and the function gets its value. */
 export function text(what: string, pattern = /^\S(.*\S)?$/) {
+  const when = ({ value }: { value: unknown }) => typeof value === "string" && !holdsToken(value);
+  return z.string(expecting(what)).check(z.regex(pattern, { ...expecting(what), when } as z.core.$ZodCheckRegexParams));
+}
+
+/** Text that is read at synthesis, and so cannot be a CDK token. */
+function literal(what: string, pattern: RegExp) {
   return z.string(expecting(what)).check(z.regex(pattern, expecting(what)));
 }
 
 export function label(max: number) {
-  return text(
+  return literal(
     `a name of up to ${max} lower-case letters, digits and inner hyphens`,
     new RegExp(`^[a-z0-9]([a-z0-9-]{0,${max - 2}}[a-z0-9])?$`),
   );
@@ -62,21 +70,27 @@ export function flag() {
   );
 }
 
-/** A duration such as `90s` or `1h30m`, as seconds. */
+/** The property is never set. It tells `defineConfig`'s types that the number is written as a duration. */
+export type Seconds = number & { readonly seconds?: never };
+
+/** A duration such as `90s`, `1h30m` or `30d`, as seconds. */
 export function duration(minSeconds: number, maxSeconds: number) {
   const what = `a duration such as 90s, 5m or 1h30m, from ${formatDuration(minSeconds)} to ${formatDuration(maxSeconds)}`;
-  const toSeconds = z.transform((value: string, { issues }) => {
+  const toSeconds = z.transform((value: string, { issues }): Seconds => {
     const part = (unit: string) => Number(new RegExp(`(\\d+)${unit}`).exec(value)?.[1] ?? 0);
-    const seconds = part("h") * 3600 + part("m") * 60 + part("s");
+    const seconds = part("d") * DAY + part("h") * 3600 + part("m") * 60 + part("s");
     if (seconds < minSeconds || seconds > maxSeconds) {
       issues.push({ code: "custom", input: value, message: `must be ${what}, not ${quote(value)}` });
     }
     return seconds;
   });
-  return z.pipe(text(what, /^(?=\d)(\d{1,9}h)?(\d{1,9}m)?(\d{1,9}s)?$/), toSeconds);
+  return z.pipe(literal(what, /^(?=\d)(\d{1,9}d)?(\d{1,9}h)?(\d{1,9}m)?(\d{1,9}s)?$/), toSeconds);
 }
 
+const DAY = 86_400;
+
 function formatDuration(seconds: number): string {
+  if (seconds > DAY && seconds % DAY === 0) return `${seconds / DAY}d`;
   if (seconds >= 3600 && seconds % 3600 === 0) return `${seconds / 3600}h`;
   return seconds >= 60 && seconds % 60 === 0 ? `${seconds / 60}m` : `${seconds}s`;
 }
@@ -107,6 +121,7 @@ export function cidr() {
 
 export function url(protocols: RegExp, what: string) {
   const isUrl = (value: string) => {
+    if (holdsToken(value)) return true;
     const parsed = URL.parse(value);
     return parsed !== null && protocols.test(parsed.protocol) && !parsed.username && !parsed.password;
   };

@@ -13,7 +13,7 @@ export function describeIssue(issue: z.core.$ZodIssue): string[] {
   });
 }
 
-function formatPath(path: Path): string {
+export function formatPath(path: Path): string {
   const part = (key: PropertyKey) =>
     typeof key === "string" && /^[\w-]{1,80}$/.test(key) ? `.${key}` : `[${JSON.stringify(key).slice(0, 80)}]`;
   return path.map(part).join("").replace(/^\./, "") || "the top level";

@@ -23,12 +23,21 @@ import { vpc } from "./vpc.ts";
 
 /** One watcher holds up to nine connections to each, and Lambda allows 1,024 open files. */
 const MAX_CLUSTERS = 100;
+/** Also the default. */
+export const MAX_TOKEN_SECONDS = 3650 * 86_400;
+
+// YAML reads an id as a number, which is harmless unless that drops a leading zero.
+const accountId = z.pipe(
+  z.transform((value) => (typeof value === "number" ? String(value) : value)),
+  text("the 12 digits of an AWS account, in quotes", /^\d{12}$/),
+);
 
 const clusterFields = {
   name: label(48),
   kubeconfig: optional(text("the path of a kubeconfig file")),
   context: optional(text("the name of a kubeconfig context")),
   eks: optional(text("the name of an EKS cluster", /^[0-9A-Za-z][\w-]{0,99}$/)),
+  eksAccount: optional(accountId),
   server: optional(url(/^https:$/, "an https:// URL")),
   tlsServerName: optional(text("a host name", /^[A-Za-z0-9.-]+$/)),
   /** A PEM file when written, and its content once loaded. */
@@ -51,6 +60,7 @@ const sweepInterval = duration(60, 3600).check(
 const fleetFields = {
   name: withDefault(name, "outboard"),
   sweepInterval: withDefault(sweepInterval, 300),
+  tokenLifetime: optional(duration(86_400, MAX_TOKEN_SECONDS)),
   watcher: withDefault(section({ memorySize: optional(integer(256, 10_240)), shards: optional(integer(1, 20)) }), {}),
   webhook: withDefault(section({ reservedConcurrency: optional(integer(1, 1000)) }), {}),
   vpc: optional(vpc),
@@ -119,6 +129,7 @@ function checkAcross(
     if (!valid("clusters", i, "name")) continue;
     if (names.has(each.name)) report(["clusters", i, "name"], `${quote(each.name)} is used twice; rename one cluster`);
     names.add(each.name);
+    if (each.eksAccount && !each.eks) report(["clusters", i, "eksAccount"], "needs eks, the EKS cluster's name");
   }
   if (names.size < config.clusters.length) return;
   for (const { name, validate } of controllers) {

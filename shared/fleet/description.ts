@@ -3,10 +3,24 @@
 import { readDeployedFile } from "../config/deployed.ts";
 import type { Config } from "../config/schema.ts";
 import type { RbacRule } from "../controller/definition.ts";
+import type { Resource } from "../kube/resources.ts";
+import { WATCHER } from "../names.ts";
 
 export const DESCRIPTION_FILE = "description.json";
+/** The CRDs are large, and few commands need them, so they are asked for apart. */
+export const MANIFESTS_FILE = "manifests.json";
 
 export interface Description {
+  /** Of the package that it was synthesized with. */
+  version: string;
+  /** How markers name it. Only a function can say. */
+  owner?: string | undefined;
+  /** The customer managed key, if it has one. */
+  keyArn?: string | undefined;
+  /** The operator's own controllers that add to the CLI, and so are not all known without their code. */
+  withOwnCli: string[];
+  /** Those that have a `diagnose` function. */
+  diagnosed: string[];
   config: Config;
   /** The names of those that have a function. */
   controllers: string[];
@@ -26,10 +40,24 @@ export interface Profile {
   /** The plurals that the webhook is called for. */
   reviewed: string[];
   crds: string[];
+  /** By controller: the kind that it is `for`, or else those that it watches. */
+  kinds: Record<string, Resource[]>;
+  /** The finalizers that the runtime adds. */
+  finalizers: { resource: Resource; finalizer: string }[];
+  /** What the webhook's rules name. Empty where the cluster is only watched. */
+  webhookResources: Resource[];
 }
 
 export function profileIn({ config, profiles, profileOf }: Description, cluster: string): Profile | undefined {
   return profiles[profileOf[config.clusters.findIndex(({ name }) => name === cluster)] ?? -1];
+}
+
+/** The functions besides the controllers'. */
+export function sourcesOf({ config, profiles }: Description): string[] {
+  return [
+    ...(profiles.some(({ rules }) => WATCHER in rules) ? [WATCHER] : []),
+    ...(config.clusters.some(({ events }) => events !== "watch") ? ["webhook"] : []),
+  ];
 }
 
 /** Only the `clusters` function has it. */

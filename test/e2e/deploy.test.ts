@@ -145,7 +145,9 @@ test("moto's EventBridge routes every kind of event as ours does", async () => {
   const ours = (type, detail) => ({ source: "outboard", "detail-type": type, detail });
   const states = ["pending", "running", "stopping", "stopped", "shutting-down", "terminated"];
   const samples = [
-    ...[...controllersOf({}).map(({ controller }) => controller.name), "unknown"].map((controller) => ours("Hint", { controller })),
+    ...[...controllersOf({}).map(({ controller }) => controller.name), "unknown"].map((controller) =>
+      ours("Hint", { controller }),
+    ),
     ours("Node Marked For Termination", { controller: "podCidrs" }),
     { ...ours("Hint", { controller: "podCidrs" }), source: "stranger" },
     { source: "aws.cloudformation", "detail-type": "CloudFormation Stack Status Change", detail: {} },
@@ -204,7 +206,8 @@ test("connect stores a least-privilege credential, probes from a function, and r
     stderr: "",
   });
   expect((await east.kube.get(CONFIG_MAPS, MARKER)).data).toEqual({ owner: OWNER, cluster: "east" });
-  const tokenOf = async () => (await credentials.read("east", "podCidrs")).endpoint.authorization.replace("Bearer ", "");
+  const tokenOf = async () =>
+    (await credentials.read("east", "podCidrs")).endpoint.authorization.replace("Bearer ", "");
   const first = await tokenOf();
   expect(await east.kubectl(["auth", "whoami", "--token", first])).toContain(
     "system:serviceaccount:kube-system:outboard-pod-cidrs",

@@ -16,7 +16,9 @@ test.each([
 test("a pattern or a condition that is not modelled is refused", () => {
   expect(() => matches({ source: [{ wildcard: "aws.*" }] }, { source: "aws.ec2" })).toThrow("does not model");
   const statement = { Effect: "Allow", Action: "a:B", Resource: "*", Condition: { Bool: { key: "true" } } };
-  expect(() => allows([statement], { action: "a:B", resource: "r", context: { key: ["true"] } })).toThrow("does not model");
+  expect(() => allows([statement], { action: "a:B", resource: "r", context: { key: ["true"] } })).toThrow(
+    "does not model",
+  );
 });
 
 test("a transaction needs the action, table and partition of each of its writes", () => {

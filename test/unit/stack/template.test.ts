@@ -59,7 +59,10 @@ test("one alarm covers every rule that forwards events", () => {
   const [{ Metrics }] = propertiesOf(remote, "CloudWatch::Alarm");
   const watched = Metrics.flatMap(({ MetricStat }) => MetricStat?.Metric.Dimensions[0].Value.Ref ?? []);
   const rules = Object.keys(remote.Resources).filter((id) => remote.Resources[id].Type === "AWS::Events::Rule");
-  expect([watched.sort(), watched.length]).toEqual([rules.sort(), CONTROLLERS.flatMap(({ awsEvents = {} }) => Object.keys(awsEvents)).length]);
+  expect([watched.sort(), watched.length]).toEqual([
+    rules.sort(),
+    CONTROLLERS.flatMap(({ awsEvents = {} }) => Object.keys(awsEvents)).length,
+  ]);
 });
 
 test("50 clusters fit within the limits of CloudFormation, IAM and Lambda", () => {

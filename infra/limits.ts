@@ -1,0 +1,38 @@
+// What Lambda may lack in an account or a region. Synthesis and `doctor` both ask this.
+import type { Config } from "../shared/config/schema.ts";
+import { type Description, sourcesOf } from "../shared/fleet/description.ts";
+
+const DEFAULT_CONCURRENCY = 4;
+/** What a new account may start with, instead of 1,000. */
+export const NEW_ACCOUNT_CONCURRENCY = 10;
+export const RAISE_CONCURRENCY = `ask for more of Lambda's "Concurrent executions" in Service Quotas`;
+
+/** A test holds this against cfn-lint's schemas. */
+export const WITHOUT_FUNCTION_URLS = [
+  ...["ap-east-2", "ap-south-2", "ap-southeast-4", "ap-southeast-5", "ap-southeast-6", "ap-southeast-7"],
+  ...["ca-west-1", "cn-northwest-1", "eu-central-2", "eu-south-2", "il-central-1", "me-central-1", "mx-central-1"],
+  ...["us-gov-east-1", "us-gov-west-1"],
+];
+
+export function concurrencyOf(config: Config, controller: string, clusters: number): number {
+  return config.concurrency[controller] ?? Math.min(100, Math.max(DEFAULT_CONCURRENCY, clusters));
+}
+
+/** With every queue busy. A watcher overlaps its successor, and the webhook is counted alike. */
+export function peakConcurrency(description: Description): number {
+  const { config, controllers, profiles, profileOf } = description;
+  const clustersOf = (name: string) =>
+    profileOf.filter((i) => profiles[i]?.controllers.some((each) => each.name === name));
+  return controllers.reduce(
+    (total, name) => total + concurrencyOf(config, name, clustersOf(name).length),
+    2 * sourcesOf(description).length,
+  );
+}
+
+export function functionUrlProblem({ clusters }: Config, region: string | undefined) {
+  if (!WITHOUT_FUNCTION_URLS.includes(region ?? "") || clusters.every(({ events }) => events === "watch")) return;
+  return {
+    problem: `the webhook needs a Lambda function URL, and ${region} is not known to have those`,
+    fix: "set events: watch on every cluster, or deploy to another region",
+  };
+}
