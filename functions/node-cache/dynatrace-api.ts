@@ -35,10 +35,12 @@ export function entityOf(hosts: readonly Host[], ip: string, networkZone: string
   return hosts.findLast((host) => inZone(host) && host.ipAddresses?.includes(ip))?.entityId;
 }
 
-export async function listHosts(access: Access, signal: AbortSignal): Promise<Host[]> {
+/** Undefined if the environment does not serve the list, which says nothing about any host. */
+export async function listHosts(access: Access, signal: AbortSignal): Promise<Host[] | undefined> {
   const path = "/v1/entity/infrastructure/hosts?includeDetails=false&pageSize=4000&relativeTime=30mins";
   const text = await call(access, path, undefined, signal);
-  const hosts = text === undefined ? [] : parse(text);
+  if (text === undefined) return undefined;
+  const hosts = parse(text);
   if (!Array.isArray(hosts)) throw new Error("Dynatrace's answer is not a list of hosts");
   return hosts;
 }

@@ -29,7 +29,7 @@ export class Monitoring {
 }
 
 export function dynatraceSender({ kube, log }: Context, monitoring: Monitoring): Sender {
-  const environments = new Map<DynaKube, Promise<{ access: Access; hosts: Host[] } | undefined>>();
+  const environments = new Map<DynaKube, Promise<{ access: Access; hosts: Host[] | undefined } | undefined>>();
 
   return async (entry, notice, signal) => {
     const skip = (why: string) => {
@@ -48,6 +48,15 @@ export function dynatraceSender({ kube, log }: Context, monitoring: Monitoring):
       return access.token.startsWith(PLATFORM_TOKEN) ? undefined : { access, hosts: await listHosts(access, signal) };
     });
     if (!environment) return skip("its DynaKube uses a platform token");
+    if (!environment.hosts) {
+      const fix = "check the DynaKube's apiUrl, and that the environment still serves API v1";
+      log.warn("Dynatrace answers 404 for its list of hosts, so no host is marked", {
+        object: entry.name,
+        dynakube: name,
+        fix,
+      });
+      return false;
+    }
     const entityId = entityOf(environment.hosts, ip, dynakube.spec?.networkZone);
     const marked = entityId && (await markForTermination(environment.access, entityId, notice.seen, signal));
     return marked || skip("Dynatrace does not know the host");

@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { createServer as createHttpServer } from "node:http";
 import { createServer } from "node:https";
 import { connect } from "node:net";
-import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
+import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test, vi } from "vitest";
 import { dynatraceSender, Monitoring } from "../../../functions/node-cache/dynatrace.ts";
 import { baseUrl, entityOf } from "../../../functions/node-cache/dynatrace-api.ts";
 import { listen } from "../../../infra/local/processes.ts";
@@ -10,6 +10,7 @@ import { motoServer } from "../../../infra/toolchain/tools.mjs";
 import { startReceiver } from "../../support/ec2-nodes.ts";
 
 let server, cert;
+const warn = vi.fn();
 const hosts = [{ entityId: "HOST-1", ipAddresses: ["10.1.0.1"] }];
 
 beforeAll(async () => {
@@ -37,7 +38,7 @@ function send(spec, { secrets = { d: { apiToken: "t" } }, ...entry } = {}) {
     get: async ({ kind }, { name }) =>
       kind === "Secret" ? secrets[name] && { data: encoded(secrets[name]) } : { ca: { data: { certs: cert } } }[name],
   };
-  const context = { kube, cluster: { nodeCache: { dynatrace: {} } }, log: { info() {} } };
+  const context = { kube, cluster: { nodeCache: { dynatrace: {} } }, log: { info() {}, warn } };
   const sender = dynatraceSender(context, new Monitoring(context));
   return sender(
     { name: "a", dynakube: "d", dynakubeIp: "10.1.0.1", ...entry },
@@ -76,6 +77,15 @@ test.each([
 ])("%s leaves nothing to send", async (_, options, methods) => {
   expect(await send({ trustedCAs: "ca" }, options)).toBe(false);
   expect(server.requests.map(({ method }) => method)).toEqual(methods);
+});
+
+test("a 404 for the list of hosts is a warning of its own, unlike a host that is not in the list", async () => {
+  expect([await send({ trustedCAs: "ca" }, { dynakubeIp: "10.1.0.9" }), warn.mock.calls]).toEqual([false, []]);
+  server.answer = () => [404];
+  expect(await send({ trustedCAs: "ca" })).toBe(false);
+  expect(warn.mock.calls).toEqual([
+    [expect.stringContaining("404 for its list of hosts"), expect.objectContaining({ dynakube: "d" })],
+  ]);
 });
 
 test("a 404 ends the matter, while other answers and a missing token are errors", async () => {
