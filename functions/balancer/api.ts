@@ -51,7 +51,7 @@ export interface Status {
   nextStartupDeadline?: string;
 }
 
-interface Fields {
+export interface Fields {
   spec: Spec;
   status?: Status;
 }

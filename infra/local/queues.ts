@@ -1,6 +1,8 @@
-import { buildApp } from "fauxqs";
+import { importLocalPackage } from "../toolchain/tools.mjs";
 import type { Reply, Service } from "./call.ts";
 import { queueUrl, type Template } from "./template.ts";
+
+const { buildApp }: typeof import("fauxqs") = await importLocalPackage("fauxqs");
 
 interface QueueProperties {
   QueueName: string;

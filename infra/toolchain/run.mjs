@@ -1,9 +1,20 @@
 // The entry of every npm script: gets Node 24, the npm packages and the task's tools, then runs the task.
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execute, explainingTools, node24 } from "./node24.mjs";
-import { cacheDir, dynamoDbLocal, java, kubernetesTool, motoServer, run, ToolError } from "./tools.mjs";
+import {
+  cacheDir,
+  cfnLint,
+  dynamoDbLocal,
+  java,
+  kubernetesTool,
+  motoServer,
+  NESTED_NPM,
+  oldestApiServer,
+  run,
+  ToolError,
+} from "./tools.mjs";
 
 const root = fileURLToPath(new URL("../..", import.meta.url));
 const localTools = [() => kubernetesTool("kube-apiserver"), java, dynamoDbLocal];
@@ -13,6 +24,11 @@ const biome = "node_modules/@biomejs/biome/bin/biome";
 const TASKS = {
   app: { steps: [["infra/app.ts"]], cwd: process.cwd() },
   bench: { steps: [["test/bench/main.ts"]], tools: [...localTools, motoServer] },
+  // Whatever an earlier build left in the folder would be packed too.
+  build: {
+    steps: [["node_modules/typescript/bin/tsc", "-p", "tsconfig.build.json"]],
+    tools: [() => rmSync(join(root, "dist"), { recursive: true, force: true })],
+  },
   cdk: { steps: [["node_modules/aws-cdk/bin/cdk"]] },
   check: { steps: [[biome, "ci", "--error-on-warnings"], ["node_modules/typescript/bin/tsc"]] },
   demo: { steps: [["test/demo/main.ts"]], tools: [...localTools, motoServer] },
@@ -20,7 +36,10 @@ const TASKS = {
   // npm runs scripts in the project's root, but relative paths mean where the user typed the command.
   outboard: { steps: [["cli/main.ts"]], cwd: process.env.INIT_CWD },
   soak: { steps: [["test/faults/main.ts"]], tools: [...localTools, motoServer] },
-  test: { steps: [["node_modules/vitest/vitest.mjs", "run"]], tools: [...localTools, motoServer] },
+  test: {
+    steps: [["node_modules/vitest/vitest.mjs", "run"]],
+    tools: [...localTools, motoServer, cfnLint, oldestApiServer],
+  },
 };
 
 /** @param {string} file @returns {Record<string, { version?: string, optional?: boolean }>} */
@@ -44,7 +63,7 @@ async function main() {
   process.env.NODE_COMPILE_CACHE ??= join(cacheDir(), "compiled");
   if (!packagesAreCurrent()) {
     console.error("outboard: installing npm packages");
-    run("npm", ["ci", "--include=dev", "--ignore-scripts", "--loglevel=error"], root);
+    run("npm", ["ci", "--include=dev", ...NESTED_NPM], root);
   }
   for (const install of task.tools ?? []) install();
 

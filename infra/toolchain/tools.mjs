@@ -4,6 +4,7 @@ import { createHash } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
+import { pathToFileURL } from "node:url";
 
 const CONDA_PACKAGES = {
   node: ["nodejs=24.16.0"],
@@ -19,6 +20,12 @@ const DYNAMODB = {
   spec: "amplify-dynamodb-simulator@2.9.30",
   sha512: "xTeeRLvzEfqyd5lh3bH4c0kHvSHHmmhD5ZDsHFKAQ5g2Zl6JqlFdutaQhCLHzxEp6Ry1o7TB6niIoXuQAnSewQ==",
 };
+
+/** Only the local stack needs these, and they are a hundred packages, so those who only deploy never get them. */
+export const LOCAL_PACKAGES = { fauxqs: "2.8.0", selfsigned: "5.5.0" };
+
+/** An npm that runs this passes on its own flags, which are not meant for another. */
+export const NESTED_NPM = ["--ignore-scripts", "--loglevel=error", "--dry-run=false", "--global=false"];
 
 export class ToolError extends Error {}
 
@@ -72,6 +79,20 @@ export function dynamoDbLocal() {
     rmSync(tarball);
   });
   return join(dir, "emulator");
+}
+
+/** From a checkout's own packages, or else from the cache. @param {keyof typeof LOCAL_PACKAGES} name */
+export async function importLocalPackage(name) {
+  const isCheckout = existsSync(new URL("../../package-lock.json", import.meta.url));
+  if (isCheckout) return import(name);
+  const spec = `${name}@${LOCAL_PACKAGES[name]}`;
+  const dir = cached(name, spec, (target) => {
+    mkdirSync(target, { recursive: true });
+    writeFileSync(join(target, "package.json"), "{}");
+    writeFileSync(join(target, "index.mjs"), `export * from "${name}";`);
+    run("npm", ["install", spec, "--prefix", target, "--no-audit", "--no-fund", ...NESTED_NPM], target);
+  });
+  return import(pathToFileURL(join(dir, "index.mjs")).href);
 }
 
 /** @param {keyof typeof CONDA_PACKAGES} name */
