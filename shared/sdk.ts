@@ -15,11 +15,14 @@ export {
   type Cli,
   type CliContext,
   defineCli,
+  type Explanation,
   type Finding,
   liftFinalizer,
+  type Obstacle,
   type Options,
   type Report,
   type Step,
+  type Subject,
   stepForEach,
 } from "./controller/cli.ts";
 export { type Child, type Context, eachKey, type FleetContext, type ObjectContext } from "./controller/context.ts";

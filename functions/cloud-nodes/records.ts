@@ -40,6 +40,11 @@ const refOf = ({ metadata: { name, uid } }: Node): NodeRef => ({ name, uid });
 
 export const partitionOf = (cluster: string) => `cloud-nodes#${cluster}`;
 
+export function keysOfNode(cluster: string, uid: string) {
+  const pk = partitionOf(cluster);
+  return { seen: { pk, sk: SEEN + uid }, absent: { pk, sk: ABSENT + uid } };
+}
+
 export class Records {
   readonly #context: Context;
   readonly #pk: string;

@@ -2,13 +2,14 @@ import {
   type CliContext,
   clusterNamed,
   defineCli,
+  NODES,
   type Options,
   table,
   timestamp,
   UsageError,
   warn,
 } from "../../shared/sdk.ts";
-import { type Entry, entriesOf } from "./entry.ts";
+import { type Entry, entriesOf, entryKey } from "./entry.ts";
 
 type Row = ReturnType<typeof rowOf>;
 
@@ -27,6 +28,23 @@ export default defineCli({
       },
     },
   ],
+
+  async explain({ table }, { cluster, resource, object }) {
+    if (resource.kind !== NODES.kind) return undefined;
+    const entry = await table.get<Entry>(entryKey(cluster.name, object.metadata));
+    if (!entry) return { facts: ["it is not in the cache yet"] };
+    const { marked, reason, undelivered } = rowOf(cluster.name, entry);
+    const cause = `its notice has not reached ${undelivered.join(", ")}`;
+    return {
+      facts: [
+        marked
+          ? `its termination was announced at ${marked}, for the reason ${reason}`
+          : "no termination has been announced",
+      ],
+      obstacles:
+        undelivered.length > 0 ? [{ cause, fix: "see outboard logs --controller nodeCache for the error" }] : [],
+    };
+  },
 });
 
 async function read({ config, table }: CliContext, { cluster, all }: Options): Promise<Row[]> {

@@ -4,6 +4,8 @@ import {
   defineCli,
   Ec2,
   instancesById,
+  NODES,
+  type Node,
   type Options,
   parseCidr,
   plural,
@@ -12,6 +14,8 @@ import {
   warn,
 } from "../../shared/sdk.ts";
 import { NETWORKS } from "../pod-cidrs/public.ts";
+import { ec2Rules } from "./iam.ts";
+import { routedNode } from "./node.ts";
 import { podRangesOf } from "./ranges.ts";
 import { readRecords, recordsOfCluster, routingNetworkOf } from "./records.ts";
 import { removeRoutesOfCluster } from "./removal.ts";
@@ -75,6 +79,40 @@ async function ec2Of(context: CliContext, cluster: string): Promise<Ec2> {
 
 export default defineCli({
   sections: { cidrs },
+
+  async explain({ table }, { cluster, resource, object }) {
+    if (resource.kind !== NODES.kind) return undefined;
+    const node = routedNode(object as Node);
+    if (!node) return { facts: ["it needs no route while it has no CIDR, or if it is not on EC2"] };
+    const { routes, checks } = await readRecords(table, routingNetworkOf(cluster));
+    const own = routes.filter(({ uid }) => uid === node.uid);
+    const facts = [
+      ...own.map(
+        ({ cidr, tableId, instanceId, state }) => `the route for ${cidr} in ${tableId} to ${instanceId} is ${state}`,
+      ),
+      ...checks
+        .filter(({ uid }) => uid === node.uid)
+        .map(({ instanceId }) => `Outboard switched off the source/destination check of ${instanceId}`),
+    ];
+    const fix = "switch on cloudNodes, or give the kubelet a valid --provider-id";
+    const obstacles =
+      node.instance || node.unmanaged ? [] : [{ cause: "it waits for the Node to name its instance", fix }];
+    return { facts: own.length > 0 ? facts : ["it has no route of Outboard's", ...facts], obstacles };
+  },
+
+  iam({ clusters }) {
+    const routed = clusters.filter(settingsOf);
+    const atHome = routed.flatMap((cluster) => (cluster.roleArn ? [] : (settingsOf(cluster) ?? [])));
+    // An operator only ever takes routes away.
+    const rules = ec2Rules(atHome).map((rule) => ({
+      ...rule,
+      actions: rule.actions.filter((action) => !/(Create|Replace)Route/.test(action)),
+    }));
+    return [
+      ...(atHome.length > 0 ? rules : []),
+      { actions: ["sts:AssumeRole"], resources: routed.flatMap(({ roleArn }) => roleArn ?? []) },
+    ];
+  },
 
   /** An API server can be down while its Nodes run on. The instances that have routes can be asked after. */
   async signsOfLife(context, cluster) {

@@ -1,11 +1,13 @@
-import { allow, defineController, describing, type Enabled, NODES, watch } from "../../shared/sdk.ts";
+import { allow, defineController, NODES, watch } from "../../shared/sdk.ts";
 import { CLUSTER_CIDRS, LEDGERS, NETWORKS, podCidrSettingsOf } from "../pod-cidrs/public.ts";
 import { routesContext } from "./context.ts";
+import { diagnose } from "./diagnose.ts";
+import { ec2Rules } from "./iam.ts";
 import { metrics } from "./metrics.ts";
 import { keyOf, routedNode } from "./node.ts";
 import { reconcileBatch } from "./reconcile.ts";
 import { ROUTE_PARTITIONS } from "./records.ts";
-import { type Settings, settings } from "./settings.ts";
+import { settings } from "./settings.ts";
 import { sweep } from "./sweep.ts";
 
 export const nodeWatch = watch({
@@ -23,25 +25,6 @@ export const nodeWatch = watch({
   },
 });
 
-function clusterIam(clusters: Enabled<Settings>[]) {
-  const arn = (resource: string) => `arn:*:ec2:*:*:${resource}`;
-  const lists = clusters.map(({ settings }) => settings.routeTableIds);
-  const tables = lists.some((ids) => ids.length === 0) ? ["*"] : [...new Set(lists.flat())];
-  return [
-    describing("DescribeInstances", "DescribeNetworkInterfaces", "DescribeRouteTables"),
-    {
-      actions: ["ec2:CreateRoute", "ec2:ReplaceRoute", "ec2:DeleteRoute"],
-      resources: tables.map((id) => arn(`route-table/${id}`)),
-      whyWildcard: "A table's id is unique in any region. Tables found by their tag are not known in advance.",
-    },
-    {
-      actions: ["ec2:ModifyInstanceAttribute", "ec2:ModifyNetworkInterfaceAttribute"],
-      resources: [arn("instance/*"), arn("network-interface/*")],
-      whyWildcard: "Nodes' instances are not known in advance.",
-    },
-  ];
-}
-
 export default defineController({
   name: "routes",
   title: "VPC routes",
@@ -56,7 +39,8 @@ export default defineController({
     ...(podCidrSettingsOf(cluster)?.pools ? [allow(CLUSTER_CIDRS, ["list"])] : []),
   ],
   table: { read: [NETWORKS, LEDGERS], write: [ROUTE_PARTITIONS] },
-  clusterIam,
+  clusterIam: (clusters) => ec2Rules(clusters.map(({ settings }) => settings)),
+  diagnose: (context) => diagnose(routesContext(context)),
   cli: "cli.ts",
   panels: [
     {

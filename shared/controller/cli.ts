@@ -9,6 +9,7 @@ import { wroteFinalizer } from "../kube/ownership.ts";
 import type { KubeObject, Resource } from "../kube/resources.ts";
 import type { State } from "../runtime/state.ts";
 import { plural } from "../text.ts";
+import type { IamRule } from "./definition.ts";
 
 export interface CliContext {
   /** The deployed configuration. */
@@ -51,6 +52,25 @@ export interface Finding {
   fix: string;
 }
 
+/** What `outboard explain` was asked about, as the operator has just read it. */
+export interface Subject {
+  cluster: ClusterConfig;
+  resource: Resource;
+  object: KubeObject;
+}
+
+/** What keeps a controller from finishing with an object. */
+export interface Obstacle {
+  cause: string;
+  fix: string;
+}
+
+export interface Explanation {
+  /** What the controller has done with the object or knows of it, each in a short sentence. */
+  facts?: string[];
+  obstacles?: Obstacle[];
+}
+
 /** Something that `disconnect` shows before it asks, and then does. It must be safe to repeat. */
 export interface Step {
   what: string;
@@ -70,6 +90,13 @@ export interface Cli {
   doctor?(context: CliContext): Promise<Finding[]>;
   /** For `doctor`: what is wrong with a connected cluster. */
   doctorCluster?(context: CliContext, cluster: ClusterConfig, kube: KubeClient): Promise<Finding[]>;
+  /**
+   * For `explain`, in a cluster where the controller runs: what it adds to what is told of any controller, which is
+   * its warnings, retries, pause and rights. Undefined for an object that is none of its business.
+   */
+  explain?(context: CliContext, subject: Subject): Promise<Explanation | undefined>;
+  /** For `policy`: the AWS rights that these commands and hooks need beyond the table. */
+  iam?(config: Config): readonly IamRule[];
   /** For `disconnect`: what to undo. The functions have lost their rights by the time that the steps run. */
   disconnect?(context: CliContext, cluster: ClusterConfig, kube: KubeClient): Promise<Step[]>;
   /** For `disconnect --gone`: what to release, besides `state`. */

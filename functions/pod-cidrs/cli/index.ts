@@ -2,6 +2,7 @@ import { type CliContext, clusterNamed, defineCli, liftFinalizer, type Options, 
 import { CLUSTER_CIDRS, POOL_FINALIZER } from "../pools.ts";
 import { suggestSettings } from "./discover.ts";
 import { checkLedger, checkNetworks } from "./doctor.ts";
+import { explain } from "./explain.ts";
 import { readNetworks, renderRanges } from "./networks.ts";
 import { isCarriedOn, releaseSteps } from "./release.ts";
 
@@ -45,6 +46,7 @@ export default defineCli({
   init: suggestSettings,
   doctor: checkNetworks,
   doctorCluster: checkLedger,
+  explain,
   disconnect: async (_context, _cluster, kube) => [await liftFinalizer(kube, CLUSTER_CIDRS, POOL_FINALIZER)],
   release: releaseSteps,
   isCarriedOn,
