@@ -14,7 +14,7 @@ import type { Running } from "./profile.ts";
 /** On our CRDs, whoever applies them. Upstream's have the same names. */
 export const CRD_LABELS = { "outboard.dev/crd": "true" };
 
-type Crd = Manifest & Pick<V1CustomResourceDefinition, "spec">;
+export type Crd = Manifest & Pick<V1CustomResourceDefinition, "spec">;
 
 const CONDITIONS: V1JSONSchemaProps = {
   type: "array",

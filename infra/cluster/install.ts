@@ -2,7 +2,7 @@
 
 import type { AuthenticationV1TokenRequest } from "@kubernetes/client-node";
 import pMap from "p-map";
-import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
+import { MAX_TOKEN_SECONDS } from "../../shared/config/schema.ts";
 import type { Proof } from "../../shared/fleet/credentials.ts";
 import { SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
 import { randomId } from "../../shared/ids.ts";
@@ -10,12 +10,12 @@ import type { KubeClient } from "../../shared/kube/client.ts";
 import { hasCode } from "../../shared/kube/errors.ts";
 import { isManagedByUs } from "../../shared/kube/ownership.ts";
 import { type Metadata, pathOf, type Raw, type Resource, SECRETS } from "../../shared/kube/resources.ts";
-import { pause } from "../../shared/time.ts";
+import { pause, timestamp } from "../../shared/time.ts";
 import { CRD_LABELS } from "./crds.ts";
 import {
   ACCESS_LABELS,
-  crdsFor,
   IDENTITY_LABEL,
+  type Installation,
   type Manifest,
   NAME,
   rbacFor,
@@ -25,9 +25,8 @@ import {
 } from "./manifests.ts";
 
 const AT_ONCE = { concurrency: 8 };
-const TOKEN_SECONDS = 10 * 365 * 24 * 3600;
 const ACCESS_SELECTOR = Object.entries(ACCESS_LABELS).map((label) => label.join("="))[0];
-const SERVICE_ACCOUNTS = resourceOf({ apiVersion: "v1", kind: "ServiceAccount" });
+export const SERVICE_ACCOUNTS = resourceOf({ apiVersion: "v1", kind: "ServiceAccount" });
 /** In an order that takes rights away before the things they refer to. */
 export const RBAC_RESOURCES = [
   ...["RoleBinding", "ClusterRoleBinding", "Role", "ClusterRole"].map((kind) => resourceOf(rbacKind(kind))),
@@ -35,8 +34,8 @@ export const RBAC_RESOURCES = [
 ];
 
 /** Adds and updates. It returns the CRDs that were left as they are, because someone else installed them. */
-export async function install(kube: KubeClient, cluster: ClusterConfig, config: Config, { replaceCrds = false } = {}) {
-  const [crds, rbac] = [crdsFor(cluster, config), rbacFor(cluster, config)];
+export async function install(kube: KubeClient, installation: Installation, { replaceCrds = false } = {}) {
+  const [{ crds }, rbac] = [installation, rbacFor(installation)];
   await pMap(rbac, (manifest) => requireOurs(kube, manifest), AT_ONCE);
   const foreign: string[] = [];
   for (const crd of crds) {
@@ -53,8 +52,8 @@ export async function install(kube: KubeClient, cluster: ClusterConfig, config: 
 }
 
 /** Removes the identities that the cluster no longer needs. Functions may use them until they have new credentials. */
-export async function pruneIdentities(kube: KubeClient, cluster: ClusterConfig, config: Config): Promise<void> {
-  const rbac = rbacFor(cluster, config);
+export async function pruneIdentities(kube: KubeClient, installation: Installation): Promise<void> {
+  const rbac = rbacFor(installation);
   for (const resource of RBAC_RESOURCES) await prune(kube, resource, rbac);
 }
 
@@ -82,7 +81,9 @@ export async function apply(kube: KubeClient, manifest: Manifest): Promise<void>
 /** A copy that someone has made of one of ours has the label too, but another name. */
 function hasOurName({ name, labels }: Metadata): boolean {
   const identity = labels?.[IDENTITY_LABEL];
-  return identity ? name === serviceAccountOf(identity).name : new RegExp(`^${NAME}(-token-[0-9a-f]{16})?$`).test(name);
+  return identity
+    ? name === serviceAccountOf(identity).name
+    : new RegExp(`^${NAME}(-token-([0-9a-f]{16}|a|b))?$`).test(name);
 }
 
 /** Deletes our objects of one kind, except those to keep. */
@@ -97,36 +98,54 @@ export async function prune(kube: KubeClient, resource: Resource, keep: Pick<Man
   }
 }
 
+export interface Tokens {
+  proofs: Record<string, Proof>;
+  issuedAt: string;
+  expiresAt: string | undefined;
+  /** The Secret that they are bound to, if it is one from the manifests. */
+  anchor?: string;
+  revokeOthers(): Promise<void>;
+}
+
 /** A token for each identity. They are bound to one empty Secret, so that deleting the Secret revokes them. */
-export async function issueTokens(kube: KubeClient, identities: readonly string[]) {
+export async function issueTokens(kube: KubeClient, identities: readonly string[], seconds?: number): Promise<Tokens> {
   const namespace = SYSTEM_NAMESPACE;
   const metadata = { namespace, name: `${NAME}-token-${randomId()}`, labels: ACCESS_LABELS };
   // Tokens that are issued after this are another operator's, who may be about to store them.
   const earlier = await kube.list(SECRETS, { namespace, labelSelector: ACCESS_SELECTOR });
   const { uid } = (await kube.create(SECRETS, { metadata })).metadata;
-  const boundObjectRef = { apiVersion: "v1", kind: "Secret", name: metadata.name, uid };
-  const proofs: Record<string, Proof> = {};
-  let expiresAt: string | undefined;
-  async function issue(identity: string) {
-    const { status } = await kube.request<Raw<AuthenticationV1TokenRequest>>({
-      method: "POST",
-      path: pathOf(SERVICE_ACCOUNTS, serviceAccountOf(identity), "token"),
-      body: { spec: { expirationSeconds: TOKEN_SECONDS, boundObjectRef } },
-    });
-    if (!status?.token) throw new Error("the API server issued no token");
-    proofs[identity] = { authorization: `Bearer ${status.token}` };
-    expiresAt ??= status.expirationTimestamp;
-  }
-  await pMap(identities, issue, AT_ONCE);
   return {
-    proofs,
-    expiresAt,
+    ...(await requestTokens(kube, identities, { name: metadata.name, uid }, seconds)),
     async revokeOthers() {
       for (const { metadata } of earlier.filter((secret) => hasOurName(secret.metadata))) {
         await kube.delete(SECRETS, { ...metadata, resourceVersion: undefined });
       }
     },
   };
+}
+
+export async function requestTokens(
+  kube: KubeClient,
+  identities: readonly string[],
+  secret: { name: string; uid?: string },
+  expirationSeconds = MAX_TOKEN_SECONDS,
+): Promise<Omit<Tokens, "revokeOthers">> {
+  const boundObjectRef = { apiVersion: "v1", kind: "Secret", ...secret };
+  const issuedAt = timestamp();
+  const proofs: Record<string, Proof> = {};
+  let expiresAt: string | undefined;
+  async function issue(identity: string) {
+    const { status } = await kube.request<Raw<AuthenticationV1TokenRequest>>({
+      method: "POST",
+      path: pathOf(SERVICE_ACCOUNTS, serviceAccountOf(identity), "token"),
+      body: { spec: { expirationSeconds, boundObjectRef } },
+    });
+    if (!status?.token) throw new Error("the API server issued no token");
+    proofs[identity] = { authorization: `Bearer ${status.token}` };
+    expiresAt ??= status.expirationTimestamp;
+  }
+  await pMap(identities, issue, AT_ONCE);
+  return { proofs, issuedAt, expiresAt };
 }
 
 async function untilEstablished(kube: KubeClient, crd: Manifest): Promise<void> {

@@ -1,10 +1,11 @@
 // What a cluster needs installed: CRDs, and a ServiceAccount with its RBAC for each identity.
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
 import type { RbacRule } from "../../shared/controller/definition.ts";
+import type { Profile } from "../../shared/fleet/description.ts";
 import { SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
 import type { Ref, Resource } from "../../shared/kube/resources.ts";
 import { kebab } from "../../shared/names.ts";
-import { crdsOf } from "./crds.ts";
+import { type Crd, crdsOf } from "./crds.ts";
 import { profileOf, runningIn } from "./profile.ts";
 
 export const NAME = "outboard";
@@ -36,18 +37,23 @@ export function resourceOf({ apiVersion, kind }: Pick<Manifest, "apiVersion" | "
 export const rbacKind = (kind: string) => ({ apiVersion: `${RBAC_GROUP}/v1`, kind });
 export const CRDS = resourceOf({ apiVersion: "apiextensions.k8s.io/v1", kind: "CustomResourceDefinition" });
 
-export function manifestsFor(cluster: ClusterConfig, config: Config): Manifest[] {
-  return [...crdsFor(cluster, config), ...rbacFor(cluster, config)];
+/** What one cluster needs, by the operator's file or by the deployment's own account of itself. */
+export interface Installation {
+  cluster: ClusterConfig;
+  profile: Profile;
+  crds: Crd[];
 }
 
-export function crdsFor(cluster: ClusterConfig, config: Config): Manifest[] {
+export function installationOf(cluster: ClusterConfig, config: Config): Installation {
+  return { cluster, profile: profileOf(cluster, config), crds: crdsFor(cluster, config) };
+}
+
+export function crdsFor(cluster: ClusterConfig, config: Config): Crd[] {
   return runningIn(cluster, config).flatMap(crdsOf);
 }
 
-export function rbacFor(cluster: ClusterConfig, config: Config): Manifest[] {
-  return Object.entries(profileOf(cluster, config).rules).flatMap(([identity, rules]) =>
-    rbacOf(identity, rules, cluster),
-  );
+export function rbacFor({ cluster, profile }: Installation): Manifest[] {
+  return Object.entries(profile.rules).flatMap(([identity, rules]) => rbacOf(identity, rules, cluster));
 }
 
 function rbacOf(identity: string, all: RbacRule[], { eks }: ClusterConfig): Manifest[] {

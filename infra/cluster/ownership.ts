@@ -10,10 +10,15 @@ import type { KubeClient } from "../../shared/kube/client.ts";
 import { CONFIG_MAPS } from "../../shared/kube/resources.ts";
 import type { Endpoint } from "../../shared/kube/transport.ts";
 
+/** No stored object has this version, so an apply that carries it can only create. */
+const CREATE_ONLY = "1";
+
 export interface Claimant {
   config: Config;
   owner: string;
   table: Table;
+  /** It will change nothing in the cluster, and may end without a word, so its marker keeps nobody out. */
+  onlyLooks?: boolean;
   /** Whether a function still reaches the cluster that the name is pinned to. */
   stillReached?: (name: string) => Promise<boolean>;
 }
@@ -44,7 +49,7 @@ export function objection({ config, owner }: Claimant, name: string, found: Foun
   if (pinned && pinned.uid !== uid && !consent.replace) {
     return "another cluster answers under this name; check the context, or use --replace if it was rebuilt";
   }
-  if (marker && marker.owner !== owner && !consent.takeOver) {
+  if (marker && !marker.dryRun && marker.owner !== owner && !consent.takeOver) {
     return `it belongs to the deployment ${marker.owner}; use --take-over to take it from there`;
   }
   if (marker?.owner === owner && isOtherName(marker.cluster) && !consent.takeOver) {
@@ -53,7 +58,7 @@ export function objection({ config, owner }: Claimant, name: string, found: Foun
   return undefined;
 }
 
-/** Pins and marks the cluster, and returns its UID. It writes nothing if there is an objection. */
+/** Pins and marks the cluster, and says whether it was ours already. It writes nothing if there is an objection. */
 export async function takeOwnership(
   claimant: Claimant,
   name: string,
@@ -61,22 +66,26 @@ export async function takeOwnership(
   endpoint: Endpoint,
   consent: Consent,
 ) {
-  const { owner, table } = claimant;
+  const { owner, table, onlyLooks = false } = claimant;
   const [uid, marker, pins] = await Promise.all([readClusterUid(kube), readMarker(kube), table.query<Pin>(PINS)]);
   const problem = objection(claimant, name, { uid, marker, pins }, consent);
   if (problem) throw new NotOurs(problem);
   if (pins.some((pin) => pin.sk === name && pin.uid !== uid)) await requireGone(claimant, name, endpoint);
 
   // Of two who race for one cluster, one fails here. A new owner starts without an epoch, so it adopts.
-  const data = { owner, cluster: name };
-  if (!marker) await kube.create(CONFIG_MAPS, { metadata: MARKER, data });
-  else if (marker.owner !== owner || marker.cluster !== name) {
-    await kube.replace(CONFIG_MAPS, { metadata: { ...MARKER, resourceVersion: marker.resourceVersion }, data });
-  }
+  const data = { owner, cluster: name, ...(onlyLooks && { dryRun: "true" }) };
+  const metadata = { ...MARKER, resourceVersion: marker?.resourceVersion ?? CREATE_ONLY };
+  const wasOurs = marker?.owner === owner && marker.cluster === name;
+  // RBAC can limit an apply to one name, but not a create.
+  if (!marker)
+    await kube.patch(CONFIG_MAPS, MARKER, { apiVersion: "v1", kind: "ConfigMap", metadata, data }, { type: "apply" });
+  else if (!wasOurs) await kube.replace(CONFIG_MAPS, { metadata, data });
+  else if (marker.dryRun !== onlyLooks)
+    await kube.patch(CONFIG_MAPS, MARKER, { metadata, data: { dryRun: data.dryRun ?? null } });
   await table.update<Pin>(pinKey(name), (pin) => (pin?.uid === uid ? undefined : { uid }));
   const whereabouts = whereaboutsOf(endpoint, clusterNamed(claimant.config, name));
   await table.update<Whereabouts>(whereaboutsKey(name), () => whereabouts);
-  return uid;
+  return { uid, wasOurs };
 }
 
 /** Replacing a cluster releases the old one's blocks, and a wrong context looks just like a rebuild. */

@@ -1,8 +1,11 @@
 // The webhook configuration that makes an API server tell us of changes.
-import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
-import { groupOf } from "../../shared/kube/resources.ts";
-import { ACCESS_LABELS, type Manifest, resourceOf } from "./manifests.ts";
-import { runningIn, watchesIn } from "./profile.ts";
+import { randomBytes } from "node:crypto";
+import type { Table } from "../../shared/aws/table.ts";
+import { type Pin, pinKey, secretDigest } from "../../shared/fleet/pin.ts";
+import type { KubeClient } from "../../shared/kube/client.ts";
+import { groupOf, type Resource } from "../../shared/kube/resources.ts";
+import { apply, requireOurs } from "./install.ts";
+import { ACCESS_LABELS, type Installation, type Manifest, resourceOf } from "./manifests.ts";
 
 const KIND = { apiVersion: "admissionregistration.k8s.io/v1", kind: "ValidatingWebhookConfiguration" };
 export const WEBHOOKS = resourceOf(KIND);
@@ -15,10 +18,34 @@ const NOT_A_HEARTBEAT =
   `request.resource.resource != 'nodes' || !has(request.subResource) || request.subResource != 'status' || ` +
   `${substance("object")} != ${substance("oldObject")}`;
 
-export function webhookFor(cluster: ClusterConfig, config: Config, url: string, ca?: string): Manifest {
-  const watched = runningIn(cluster, config).flatMap(watchesIn);
-  const resources = new Map(watched.map(({ resource }) => [`${resource.apiVersion} ${resource.plural}`, resource]));
-  const rules = [...resources.values()].map((resource) => ({
+export interface WebhookAddress {
+  url: string;
+  ca?: string | undefined;
+}
+
+/** Installs the configuration with a new secret. Without an address it only makes the webhook refuse the cluster. */
+export async function setWebhook(
+  kube: KubeClient,
+  table: Table,
+  { cluster: { name }, profile }: Installation,
+  address: WebhookAddress | undefined,
+): Promise<void> {
+  const secret = randomBytes(32).toString("base64url");
+  const webhook =
+    address && webhookFor(profile.webhookResources, `${address.url.replace(/\/+$/, "")}/${name}/${secret}`, address.ca);
+  if (webhook) await requireOurs(kube, webhook);
+  await table.update<Pin>(pinKey(name), (pin) => pin && { ...pin, webhookDigest: webhook && secretDigest(secret) });
+  if (webhook) await apply(kube, webhook);
+}
+
+/** Unless someone has pointed it elsewhere since. */
+export async function removeWebhook(kube: KubeClient, { url }: WebhookAddress): Promise<void> {
+  const stored = await kube.get(WEBHOOKS as Resource<{ webhooks?: { clientConfig: { url?: string } }[] }>, WEBHOOK);
+  if (stored?.webhooks?.[0]?.clientConfig.url?.startsWith(`${url}/`)) await kube.delete(WEBHOOKS, stored.metadata);
+}
+
+function webhookFor(resources: Resource[], url: string, ca?: string): Manifest {
+  const rules = resources.map((resource) => ({
     apiGroups: [groupOf(resource)],
     apiVersions: resource.apiVersion.split("/").slice(-1),
     operations: ["CREATE", "UPDATE", "DELETE"],

@@ -1,4 +1,5 @@
-// Holds a call against a synthesized policy, as IAM would.
+// Holds a call against a synthesized policy. It is quick and small, and the tests have an IAM simulator check its verdicts.
+import { getOrCreate } from "../../shared/collections.ts";
 import type { Call } from "./call.ts";
 import { lastName, type Template } from "./template.ts";
 
@@ -73,8 +74,18 @@ export function needsOf(
     case "ec2": {
       // Describe calls have no resource of their own.
       if (operation.startsWith("Describe")) return [{ action, resource: "*" }];
-      const target = input.RouteTableId ? `route-table/${input.RouteTableId}` : `instance/${input.InstanceId}`;
-      return [{ action, resource: arn(service, target) }];
+      if (input.RouteTableId) return [{ action, resource: arn(service, `route-table/${input.RouteTableId}`) }];
+      const target = input.InstanceId
+        ? `instance/${input.InstanceId}`
+        : `network-interface/${input.NetworkInterfaceId}`;
+      const [field, value] = Object.entries(input).find(([name]) => /^\w+\.Value$/.test(name)) ?? [];
+      const attribute = field?.replace(".Value", "");
+      const context: Need["context"] = attribute
+        ? { "ec2:Attribute": [attribute], [`ec2:Attribute/${attribute}`]: [String(value)] }
+        : {};
+      return [
+        { action, resource: input.InstanceId || input.NetworkInterfaceId ? arn(service, target) : undefined, context },
+      ];
     }
     default:
       // A REST API does not name its action.
@@ -105,17 +116,46 @@ function dynamoDbNeeds(operation: string, input: DynamoDbInput, arn: Arn): Need[
   return [need(input.TableName, [(input.Key ?? input.Item)?.pk?.S ?? input.ExpressionAttributeValues?.[":pk"]?.S])];
 }
 
+export interface Verdict {
+  caller: string;
+  need: Need;
+  /** Undefined under an assumed role, whose policy is not in this template. */
+  allowed: boolean | undefined;
+}
+
+/** Judges each distinct need once. */
+export class Verdicts {
+  readonly all = new Map<string, Verdict>();
+
+  /** The first need that the caller's policy does not allow. */
+  denied(call: Call, policy: Statement[], arn: Arn): Need | undefined {
+    const { caller, assumed } = call;
+    return needsOf(call, arn).find((need) => {
+      const judge = () => ({ caller, need, allowed: assumed ? undefined : allows(policy, need) });
+      return getOrCreate(this.all, JSON.stringify([caller, assumed, need]), judge).allowed === false;
+    });
+  }
+}
+
 export function allows(statements: Statement[], { action, resource, context = {} }: Need): boolean {
   const applying = statements.filter(
     ({ Effect, Action, Resource, Condition = {} }) =>
       like(Action, action) &&
       (resource === undefined ? Effect === "Allow" : like(Resource, resource)) &&
       Object.entries(Condition).every(([operator, tests]) =>
-        // A key that the call does not show cannot be held against it.
-        Object.entries(tests).every(([key, wanted]) => !context[key] || holds(operator, wanted, context[key])),
+        Object.entries(tests).every(([key, wanted]) => {
+          const values = valuesOf(key, context);
+          // A key that the call does not show cannot be held against it.
+          return !values || holds(operator, wanted, values);
+        }),
       ),
   );
   return applying.length > 0 && applying.every(({ Effect }) => Effect === "Allow");
+}
+
+function valuesOf(key: string, context: Record<string, string[]>): string[] | undefined {
+  if (key === "lambda:SourceFunctionArn") return ["every call here comes from a function's code"];
+  return context[key] ?? (key.startsWith("ec2:Attribute/") && context["ec2:Attribute"] ? [] : undefined);
 }
 
 function holds(operator: string, wanted: Many, values: string[]): boolean {
@@ -123,6 +163,9 @@ function holds(operator: string, wanted: Many, values: string[]): boolean {
   if (operator === "ForAllValues:StringEquals") return values.every((value) => [wanted].flat().includes(value));
   if (operator === "StringLike") return values.some((value) => like(wanted, value));
   if (operator === "StringEquals") return values.some((value) => [wanted].flat().includes(value));
+  if (operator === "StringEqualsIgnoreCase")
+    return values.some((value) => [wanted].flat().some((each) => each.toLowerCase() === value.toLowerCase()));
+  if (operator === "Null") return String(values.length === 0) === wanted;
   throw new Error(`the local stack does not model the IAM condition ${operator}`);
 }
 

@@ -4,6 +4,7 @@ import pMap from "p-map";
 import { remove } from "../../shared/aws/item.ts";
 import { Table } from "../../shared/aws/table.ts";
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
+import { HEALTH_CONTROLLER } from "../../shared/controller/definition.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { addressOf } from "../../shared/fleet/address.ts";
 import { type Credential, Credentials, type Stored } from "../../shared/fleet/credentials.ts";
@@ -16,11 +17,12 @@ import { localOwner, resourceNames } from "../../shared/names.ts";
 import { FLEET } from "../../shared/runtime/hint.ts";
 import { keysOf } from "../../shared/runtime/keys.ts";
 import { pause } from "../../shared/time.ts";
-import { install, issueTokens, pruneIdentities } from "../cluster/install.ts";
+import { install, issueTokens, pruneIdentities, type Tokens } from "../cluster/install.ts";
 import { proxyTo } from "../cluster/kubeconfig/cluster.ts";
 import { endpointOf, loadKubeconfig, type OperatorEndpoint, withKube } from "../cluster/kubeconfig.ts";
+import { installationOf } from "../cluster/manifests.ts";
 import { type Claimant, type Consent, NotOurs, takeOwnership } from "../cluster/ownership.ts";
-import { profileOf } from "../cluster/profile.ts";
+import { setWebhook, type WebhookAddress } from "../cluster/webhook.ts";
 import { controllersOf, deployedControllers } from "../controllers/registry.ts";
 import type { LocalStack } from "./stack.ts";
 
@@ -28,6 +30,8 @@ const RETRY_MS = 5000;
 
 export interface JoinOptions extends Consent {
   install?: boolean | undefined;
+  /** With `install`, the clusters that have a webhook are pointed here. */
+  webhook?: WebhookAddress | undefined;
   signal: AbortSignal;
   report(cluster: string, credential: Credential): void;
 }
@@ -71,22 +75,26 @@ async function repeat(refresh: () => Promise<void>, signal: AbortSignal): Promis
 function link(claimant: Claimant, cluster: ClusterConfig, credentials: Credentials, options: JoinOptions) {
   const kubeconfig = loadKubeconfig(cluster);
   const { config, table } = claimant;
-  const identities = Object.keys(profileOf(cluster, config).rules);
+  const installation = installationOf(cluster, config);
+  const identities = Object.keys(installation.profile.rules);
+  const acting = installation.profile.controllers.filter(({ name }) => name !== HEALTH_CONTROLLER);
+  const onlyLooks = acting.length > 0 && acting.every(({ dryRun }) => dryRun);
   const tenured = controllersOf(config).flatMap(({ controller }) => (controller.tracksTenure ? controller.name : []));
   let stored: Stored | undefined;
   let reported: string | undefined;
 
   /** Without tokens of their own, all identities get the operator's proof. */
-  function connected(uid: string, own: OperatorEndpoint, tokens?: Stored["proofs"]): Stored {
+  function connected(uid: string, own: OperatorEndpoint, tokens?: Tokens): Stored {
     const { authorization, cert, key, impersonation, systemCa, server } = own;
     // The functions run on this machine, so they need its proxy. NO_PROXY may treat their address differently.
     const proxy = proxyTo(kubeconfig.cluster(), cluster.server ?? server);
     const proofs = identities.map((identity) => [
       identity,
-      { proxy, ...(tokens?.[identity] ?? { authorization, cert, key, impersonation }) },
+      { proxy, ...(tokens?.proofs[identity] ?? { authorization, cert, key, impersonation }) },
     ]);
+    const lifetime = { issuedAt: tokens?.issuedAt, expiresAt: tokens?.expiresAt };
     return {
-      credential: { state: "connected", uid, endpoint: { ...addressOf(own), systemCa }, identities },
+      credential: { state: "connected", uid, endpoint: { ...addressOf(own), systemCa }, identities, ...lifetime },
       proofs: Object.fromEntries(proofs),
     };
   }
@@ -98,14 +106,15 @@ function link(claimant: Claimant, cluster: ClusterConfig, credentials: Credentia
       return connected(stored.credential.uid, own.renew && (await isRefused(own)) ? await own.renew() : own);
     }
     return withKube(own, async (kube) => {
-      const uid = await takeOwnership(claimant, cluster.name, kube, own, options);
+      const { uid } = await takeOwnership({ ...claimant, onlyLooks }, cluster.name, kube, own, options);
       // Anything may have happened since the last run, and a state folder may be an old copy.
       await breakTenure(table, tenured, cluster.name);
       if (!options.install) return connected(uid, own);
-      await install(kube, cluster, config);
-      const { proofs, revokeOthers } = await issueTokens(kube, identities);
-      await Promise.all([revokeOthers(), pruneIdentities(kube, cluster, config)]);
-      return connected(uid, own, proofs);
+      await install(kube, installation);
+      const tokens = await issueTokens(kube, identities, config.tokenLifetime);
+      await Promise.all([tokens.revokeOthers(), pruneIdentities(kube, installation)]);
+      if (options.webhook && cluster.events !== "watch") await setWebhook(kube, table, installation, options.webhook);
+      return connected(uid, own, tokens);
     });
   }
 

@@ -11,7 +11,8 @@ import { Events } from "./events.ts";
 import { LocalFunction } from "./function.ts";
 import { functionSpecs } from "./functions.ts";
 import { Gateway, proxyTo } from "./gateway.ts";
-import { allows, needsOf } from "./iam.ts";
+import { Verdicts } from "./iam.ts";
+import { Logs } from "./logs.ts";
 import { parametersService } from "./parameters.ts";
 import { type MappingProperties, poll } from "./poller.ts";
 import { Queues } from "./queues.ts";
@@ -43,6 +44,8 @@ export class LocalStack {
   readonly functions = new Map<string, LocalFunction>();
   readonly secrets = new Map<string, string | undefined>();
   readonly parameters = new Map<string, string>();
+  readonly verdicts = new Verdicts();
+  readonly #logs = new Logs();
   readonly #options: LocalOptions;
   readonly #assemblyDir = mkdtempSync(join(tmpdir(), "outboard-local-"));
   readonly #gateway = new Gateway((call) => this.#serve(call));
@@ -63,6 +66,7 @@ export class LocalStack {
       sqs: this.queues.serve,
       events: this.events.serve,
       secretsmanager: secretsService(this.secrets),
+      logs: this.#logs.serve,
       lambda: (call) => this.#invokeForOperator(call),
     };
   }
@@ -105,7 +109,7 @@ export class LocalStack {
       this.#stopped.signal.throwIfAborted();
       return { result: await target.invoke(event) };
     } catch (error) {
-      if (!this.#stopped.signal.aborted) this.#options.log(name, `the invocation failed: ${messageOf(error)}`);
+      if (!this.#stopped.signal.aborted) this.#log(name, `the invocation failed: ${messageOf(error)}`);
       return undefined;
     }
   }
@@ -144,8 +148,13 @@ export class LocalStack {
     const endpointOf = (name: string) => this.#gateway.endpoint(this.#shortName(name));
     for (const spec of functionSpecs(template, endpointOf, this.#proxies.ec2 !== undefined)) {
       const name = this.#shortName(spec.name);
-      this.functions.set(name, new LocalFunction(spec, (line) => this.#options.log(name, line)));
+      this.functions.set(name, new LocalFunction(spec, (line) => this.#log(name, line)));
     }
+  }
+
+  #log(name: string, line: string): void {
+    this.#logs.add(name, line);
+    this.#options.log(name, line);
   }
 
   #shortName(functionName: string): string {
@@ -153,14 +162,14 @@ export class LocalStack {
   }
 
   async #serve(call: Call): Promise<Reply> {
-    // An assumed role's policy is not in this template.
-    const isOwnRole = call.caller !== OPERATOR && !call.assumed;
     const policy = this.functions.get(call.caller)?.spec.policy ?? [];
-    const needs = isOwnRole ? needsOf(call, (service, resource) => this.template.arn(service, resource)) : [];
-    const denied = needs.find((need) => !allows(policy, need));
+    const arn = (service: string, resource: string) => this.template.arn(service, resource);
+    const denied = call.caller === OPERATOR ? undefined : this.verdicts.denied(call, policy, arn);
     if (denied) {
-      this.#options.log(call.caller, `IAM denied ${JSON.stringify(denied)}`);
-      return refusal(call, "AccessDeniedException", `not authorized to perform ${denied.action}`, 403);
+      // A dry run only asks whether it may.
+      if (!call.input.DryRun) this.#log(call.caller, `IAM denied ${JSON.stringify(denied)}`);
+      const code = call.service === "ec2" ? "UnauthorizedOperation" : "AccessDeniedException";
+      return refusal(call, code, `not authorized to perform ${denied.action}`, 403);
     }
     const forward = this.#services[call.service] ?? (call.service ? this.#proxies.ec2 : undefined) ?? unmodelled;
     return this.#options.intercept ? this.#options.intercept(call, forward) : forward(call);
@@ -179,7 +188,9 @@ export class LocalStack {
   async #invokeForOperator(call: Call): Promise<Reply> {
     const [, name, what] = /\/functions\/([^/]+)\/(invocations|configuration)$/.exec(call.path) ?? [];
     if (!name) return unmodelled(call);
-    if (what === "configuration") return json({ Role: this.functions.get(this.#shortName(name))?.spec.role });
+    const LogGroup = this.#shortName(name);
+    if (what === "configuration")
+      return json({ Role: this.functions.get(LogGroup)?.spec.role, LoggingConfig: { LogGroup } });
     const outcome = await this.invoke(this.#shortName(name), call.input);
     if (outcome) return json(outcome.result ?? {});
     return { ...json({ errorMessage: "see the log" }), headers: { "x-amz-function-error": "Unhandled" } };

@@ -12,11 +12,14 @@ import { count } from "../telemetry/metrics.ts";
 const metrics = {
   unreachable: metric("ClusterUnreachable", "Count", ["Cluster"]),
   mismatched: metric("ClusterMismatched", "Count", ["Cluster"]),
+  expiring: metric("TokenExpiring", "Count", ["Cluster"]),
 };
 
 async function sweep({ cluster, connection, log }: Context): Promise<void> {
   try {
-    await connection.verify(0);
+    if (!(await connection.verify(0)).isExpiring) return;
+    count(metrics.expiring, 1, { Cluster: cluster.name });
+    log.warn("the cluster's tokens are near their end; run outboard connect");
   } catch (error) {
     if (!(error instanceof ClusterUnavailable)) throw error;
     if (error.state === "disconnected") return log.info("not connected yet");
@@ -59,7 +62,7 @@ export default defineController({
   alarms: [
     {
       name: "ClusterUnreachable",
-      description: "A cluster's API server has not answered two sweeps in a row.",
+      description: "A cluster's API server does not answer, or refuses Outboard's credential.",
       metric: metrics.unreachable,
       threshold: 0,
       periods: 2,
@@ -68,6 +71,12 @@ export default defineController({
       name: "ClusterMismatched",
       description: "Another cluster answers under this name, or another deployment owns it. Nothing is written to it.",
       metric: metrics.mismatched,
+      threshold: 0,
+    },
+    {
+      name: "TokenExpiring",
+      description: "A cluster's tokens are in their last 30 days, or the last third of a shorter life.",
+      metric: metrics.expiring,
       threshold: 0,
     },
   ],

@@ -7,7 +7,7 @@ import { type Endpoint, type Send, Transport } from "../kube/transport.ts";
 import { Cached, within } from "../time.ts";
 import { type Address, addressOf, withOverrides } from "./address.ts";
 import type { Control } from "./control.ts";
-import type { Credential, Credentials, EksAccess } from "./credentials.ts";
+import { type Credential, type Credentials, type EksAccess, isExpiring } from "./credentials.ts";
 import { type Marker, readClusterUid, readMarker } from "./marker.ts";
 
 const VERIFIED_FOR_MS = 5000;
@@ -46,6 +46,8 @@ export interface Verified {
   marker: Marker;
   /** Whether the credential is the one that all functions share. */
   isShared: boolean;
+  /** Whether its token is near its end. */
+  isExpiring: boolean;
   /** Aborts when the credential is replaced or erased. */
   superseded: AbortSignal;
 }
@@ -58,6 +60,7 @@ export class Connection {
   readonly #credential: Cached<Credential>;
   readonly #verified = new Cached(() => this.#verifyOrHoldOff());
   readonly #control: Control;
+  readonly #credentials: Credentials;
   #announced: { revision: string; at: number } | undefined;
   #open: { way: unknown; transport: Transport; superseded: AbortController } | undefined;
   #down: { error: ClusterUnavailable; until: number } | undefined;
@@ -65,6 +68,7 @@ export class Connection {
   constructor(cluster: ClusterConfig, owner: string, identity: string, credentials: Credentials, control: Control) {
     this.#identity = identity;
     this.#control = control;
+    this.#credentials = credentials;
     this.#cluster = cluster;
     this.#owner = owner;
     this.#credential = new Cached(() => credentials.read(cluster.name, identity));
@@ -94,7 +98,12 @@ export class Connection {
 
   /** Whether the cluster has joined the fleet, reachable or not. */
   async hasJoined(): Promise<boolean> {
-    return (await this.#credential.get(0)).state !== "disconnected";
+    const known = await this.#credential.get((await this.#isOutdated()) ? 0 : FAILING_CREDENTIAL_FOR_MS);
+    // This may be asked for every batch. Joining writes a parameter, so the secret need not be paid for each time.
+    const isStillOut =
+      known.state === "disconnected" &&
+      (await this.#credentials.readParameters(this.#cluster.name)).state === known.state;
+    return !isStillOut && (await this.#credential.get(0)).state !== "disconnected";
   }
 
   readonly send: Send = async (request) => {
@@ -168,7 +177,14 @@ export class Connection {
     if (marker.owner !== this.#owner || marker.cluster !== this.#cluster.name) {
       throw this.#unavailable("mismatched", `its marker gives it to ${marker.owner}, as ${marker.cluster}`);
     }
-    return { transport, uid, marker, isShared: !credential.identities, superseded: superseded.signal };
+    return {
+      transport,
+      uid,
+      marker,
+      isShared: !credential.identities,
+      isExpiring: isExpiring(credential),
+      superseded: superseded.signal,
+    };
   }
 
   #transport(stored: Endpoint, eks: EksAccess | undefined) {

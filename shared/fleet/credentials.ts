@@ -31,7 +31,10 @@ export type Credential = { revision?: string | undefined } & (
       uid: string;
       endpoint: Endpoint;
       eks?: EksAccess | undefined;
+      issuedAt?: string | undefined;
       expiresAt?: string | undefined;
+      /** The Secret from the manifests that its tokens are bound to, after `connect --skip-install`. */
+      anchor?: string | undefined;
       /** Who has an identity in the cluster. Undefined in a shared credential. */
       identities?: string[] | undefined;
     }
@@ -39,6 +42,16 @@ export type Credential = { revision?: string | undefined } & (
   | { state: "refused"; reason: string; mismatched: boolean }
   | { state: "disconnected" }
 );
+
+const EXPIRY_WARNING_MS = 30 * 86_400_000;
+
+/** Whether its tokens are in their last 30 days, or in the last third of a shorter life than 90. */
+export function isExpiring(credential: Credential, now = Date.now()): boolean {
+  if (credential.state !== "connected" || !credential.expiresAt) return false;
+  const end = Date.parse(credential.expiresAt);
+  const lifetime = end - Date.parse(credential.issuedAt ?? "1970");
+  return end - now < Math.min(EXPIRY_WARNING_MS, Math.max(0, lifetime / 3));
+}
 
 /** The secret part of an endpoint. */
 export type Proof = Pick<Endpoint, "authorization" | "cert" | "key" | "impersonation" | "proxy"> & {
@@ -65,9 +78,11 @@ export class Credentials {
   readonly #parameters: SSMClient;
   readonly #names: ReturnType<typeof resourceNames>;
   readonly #options: AwsOptions | undefined;
+  readonly #keyArn: string | undefined;
 
-  /** Without `shared`, the credential in Secrets Manager is not looked for. */
-  constructor(deployment: string, options?: AwsOptions, shared = true) {
+  /** Without `shared`, the credential in Secrets Manager is not looked for. `keyArn` encrypts what is written. */
+  constructor(deployment: string, options?: AwsOptions, shared = true, keyArn?: string) {
+    this.#keyArn = keyArn;
     this.#secrets = shared ? measured(new SecretsManagerClient(withDeadlines(options)), "SecretsManager") : undefined;
     // Parameter Store takes only a few writes a second.
     this.#parameters = measured(new SSMClient({ ...withDeadlines(options), maxAttempts: 8 }), "SSM");
@@ -78,7 +93,18 @@ export class Credentials {
   /** With an identity, its proof is part of the endpoint, if it has one. */
   async read(cluster: string, identity?: string): Promise<Credential> {
     const secret = await this.#readSecret(cluster);
-    if (secret && !secret.moved) return secret;
+    return secret && !secret.moved ? secret : this.readParameters(cluster, identity);
+  }
+
+  /** For a report, by someone who may not read the secret, since that can hold a token. */
+  peek(cluster: string): Promise<Credential> {
+    return this.read(cluster).catch((error: unknown) =>
+      errorName(error) === "AccessDeniedException" ? this.readParameters(cluster) : Promise.reject(error),
+    );
+  }
+
+  /** Without a look for a shared credential. Unlike a secret, a parameter is free to read. */
+  async readParameters(cluster: string, identity?: string): Promise<Credential> {
     const own = identity ? [this.#names.identityParameter(identity, cluster)] : [];
     const [credential, stored] = await this.#get([this.#names.clusterParameter(cluster), ...own]);
     const connected = (credential ?? { state: "disconnected" }) as Credential;
@@ -158,7 +184,7 @@ export class Credentials {
   async #put(Name: string, value: object): Promise<void> {
     const Value = JSON.stringify({ ...value, format: FORMAT });
     // That is the free tier, unless a bundle of CA certificates makes the value larger than 4 KB.
-    const kind = { Type: "SecureString", Tier: "Intelligent-Tiering" } as const;
+    const kind = { Type: "SecureString", Tier: "Intelligent-Tiering", KeyId: this.#keyArn } as const;
     await this.#parameters.send(new PutParameterCommand({ Name, Value, Overwrite: true, ...kind }));
   }
 }

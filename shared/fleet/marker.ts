@@ -11,14 +11,16 @@ export interface Marker {
   cluster: string | undefined;
   /** The epoch of its last adoption by the pod CIDR allocator. */
   epoch: string | undefined;
+  /** Its owner is an `outboard local` that changes nothing, so anyone may take the cluster. */
+  dryRun: boolean;
   resourceVersion: string;
 }
 
 export async function readMarker(kube: KubeClient): Promise<Marker | undefined> {
   const map = await kube.get(CONFIG_MAPS, MARKER);
   if (!map) return undefined;
-  const { owner, cluster, epoch } = map.data ?? {};
-  return { owner, cluster, epoch, resourceVersion: map.metadata.resourceVersion };
+  const { owner, cluster, epoch, dryRun } = map.data ?? {};
+  return { owner, cluster, epoch, dryRun: dryRun === "true", resourceVersion: map.metadata.resourceVersion };
 }
 
 /** What a cluster's name is pinned to. */

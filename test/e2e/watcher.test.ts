@@ -1,6 +1,7 @@
 import pMap from "p-map";
 import { beforeAll, beforeEach, expect, test } from "vitest";
 import { install } from "../../infra/cluster/install.ts";
+import { installationOf } from "../../infra/cluster/manifests.ts";
 import { json } from "../../infra/local/call.ts";
 import { LocalFunction } from "../../infra/local/function.ts";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
@@ -133,7 +134,7 @@ test("a connection that goes silent is replaced, and a missing CRD holds up no o
   };
   east.proxy.cutWatches();
   await expect.poll(() => silenced).toBe(true);
-  await install(east.kube, deployed.config.clusters[0], deployed.config);
+  await install(east.kube, installationOf(deployed.config.clusters[0], deployed.config));
   expect(await join(east, "in-silence")).toHaveLength(1);
   await expect
     .poll(() => deployed.hints)
