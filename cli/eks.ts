@@ -1,73 +1,129 @@
 // The access entries that let each function's role into an EKS cluster.
-import { CreateAccessEntryCommand, DeleteAccessEntryCommand, EKSClient } from "@aws-sdk/client-eks";
+import * as eks from "@aws-sdk/client-eks";
+import { isEksServer } from "../infra/cluster/eks-context.ts";
 import { eksGroupOf } from "../infra/cluster/manifests.ts";
 import { errorName, withDeadlines } from "../shared/aws/client.ts";
 import type { ClusterConfig } from "../shared/config/schema.ts";
 import type { EksAccess, Stored } from "../shared/fleet/credentials.ts";
 import { accountOf } from "../shared/names.ts";
 import { say } from "../shared/terminal.ts";
-import { roleOf } from "./functions.ts";
-import { identityOf, type Target } from "./target.ts";
+import { identityOf } from "./aws-errors.ts";
+import { probeAs, roleOf } from "./functions.ts";
+import type { Target } from "./target.ts";
+
+const unless = (name: string) => (error: unknown) => (errorName(error) === name ? undefined : Promise.reject(error));
 
 export class AccessEntries {
   readonly access: EksAccess;
   readonly #target: Target;
-  readonly #cluster: ClusterConfig;
-  readonly #client: EKSClient;
+  readonly #name: string;
+  /** Undefined for a cluster in another account, where the operator's credentials do not reach. */
+  readonly #client: eks.EKSClient | undefined;
+  /** By identity, the roles whose entries were there already. */
+  readonly #inherited = new Map<string, string>();
 
-  private constructor(target: Target, cluster: ClusterConfig, access: EksAccess) {
+  private constructor(target: Target, name: string, access: EksAccess, client: eks.EKSClient | undefined) {
     this.access = access;
     this.#target = target;
-    this.#cluster = cluster;
-    this.#client = new EKSClient(withDeadlines({ ...target.aws, region: access.region }, 20_000));
+    this.#name = name;
+    this.#client = client;
   }
 
-  /** Undefined where functions sign in with tokens. */
-  static async of(target: Target, cluster: ClusterConfig): Promise<AccessEntries | undefined> {
+  /** Undefined where functions sign in with tokens. `server` is the one that the operator's kubeconfig leads to. */
+  static async of(target: Target, cluster: ClusterConfig, server: string): Promise<AccessEntries | undefined> {
     if (!cluster.eks || target.local) return undefined;
-    return new AccessEntries(target, cluster, {
-      cluster: cluster.eks,
-      region: cluster.region ?? (await identityOf(target)).region,
-    });
+    const home = await identityOf(target);
+    const access = { cluster: cluster.eks, region: cluster.region ?? home.region };
+    if ((cluster.eksAccount ?? accountOf(cluster.roleArn) ?? home.account) !== home.account)
+      return new AccessEntries(target, cluster.name, access, undefined);
+
+    // Another account may have a cluster of the same name, and this one must not get the entries in its place.
+    const client = new eks.EKSClient(withDeadlines({ ...target.aws, region: access.region }, 20_000));
+    const command = new eks.DescribeClusterCommand({ name: access.cluster });
+    const { endpoint, accessConfig } =
+      (await client.send(command).catch(unless("ResourceNotFoundException")))?.cluster ?? {};
+    const where = `account ${home.account} and region ${access.region}`;
+    const advice = "check eks and region, and for another account set eksAccount";
+    if (!endpoint) throw new Error(`there is no EKS cluster ${access.cluster} in ${where}; ${advice}`);
+    if (isEksServer(server) && new URL(endpoint).host !== new URL(server).host)
+      throw new Error(`the EKS cluster ${access.cluster} in ${where} is not the one in your kubeconfig; ${advice}`);
+    if (accessConfig?.authenticationMode === "CONFIG_MAP") {
+      const update = `update-cluster-config --region ${access.region} --name ${access.cluster}`;
+      throw new Error(
+        `it takes no access entries yet; run aws eks ${update} --access-config authenticationMode=API_AND_CONFIG_MAP`,
+      );
+    }
+    return new AccessEntries(target, cluster.name, access, client);
   }
 
   /** Gives each identity's function its entry, and returns what to store for it. */
   async create(identities: readonly string[]): Promise<Stored["proofs"]> {
     const proofs: Stored["proofs"] = {};
+    const commands: string[] = [];
     for (const identity of identities) {
       const principal = await roleOf(this.#target, identity);
-      await this.#set(principal, eksGroupOf(identity));
       proofs[identity] = { principal };
+      if (this.#client) await this.#ensure(this.#client, identity, principal);
+      else commands.push(`${this.#command("create", principal)} --kubernetes-groups ${eksGroupOf(identity)}`);
     }
+    this.#ask("unless that is done, run this in the cluster's account", commands);
     return proofs;
+  }
+
+  /**
+   * EKS ties an entry to the role's hidden id, so one that was made for an earlier role of the same name looks right
+   * and never works. Only the cluster's refusal shows that. Says whether any entry was made anew.
+   */
+  async repair(): Promise<boolean> {
+    if (!this.#client) {
+      say(
+        `${this.#name}: an entry that exists and still gets a 401 is for an earlier role; delete it, and create it again`,
+      );
+      return false;
+    }
+    let repaired = false;
+    for (const [identity, principalArn] of this.#inherited) {
+      const result = await probeAs(this.#target, identity, this.#name);
+      if (result.state !== "unreachable" || !/: 401 /.test(result.reason)) continue;
+      say(`${this.#name}: the access entry of ${principalArn} is refused, so it is made anew`);
+      await this.#client.send(new eks.DeleteAccessEntryCommand({ clusterName: this.access.cluster, principalArn }));
+      await this.#ensure(this.#client, identity, principalArn);
+      repaired = true;
+    }
+    return repaired;
   }
 
   /** Deletes the entries that were made for a stored credential, except those that are still in use. */
   async delete({ credential, proofs }: Stored, inUse: Stored["proofs"] = {}): Promise<void> {
-    if (credential.state !== "connected" || credential.eks?.cluster !== this.access.cluster) return;
+    const clusterName = this.access.cluster;
+    if (credential.state !== "connected" || credential.eks?.cluster !== clusterName) return;
     const kept = Object.values(inUse).map(({ principal }) => principal);
-    for (const principal of [credential.eks.roleArn, ...Object.values(proofs).map((proof) => proof.principal)]) {
-      if (principal && !kept.includes(principal)) await this.#set(principal, undefined);
+    const commands: string[] = [];
+    for (const principalArn of [credential.eks.roleArn, ...Object.values(proofs).map((proof) => proof.principal)]) {
+      if (!principalArn || kept.includes(principalArn)) continue;
+      const command = new eks.DeleteAccessEntryCommand({ clusterName, principalArn });
+      if (this.#client) await this.#client.send(command).catch(unless("ResourceNotFoundException"));
+      else commands.push(this.#command("delete", principalArn));
     }
+    this.#ask("these entries are no longer used, so run this in the cluster's account", commands);
   }
 
-  async #set(principalArn: string, group: string | undefined): Promise<void> {
-    const { cluster: clusterName, region } = this.access;
-    const { name, roleArn } = this.#cluster;
-    // The operator's credentials are the deployment's account's.
-    if (roleArn && accountOf(roleArn) !== accountOf(principalArn)) {
-      const what = `--region ${region} --cluster-name ${clusterName} --principal-arn ${principalArn}`;
-      const command = group
-        ? `create-access-entry ${what} --kubernetes-groups ${group}`
-        : `delete-access-entry ${what}`;
-      return say(`${name}: unless that is done, run this in the cluster's account:\n  aws eks ${command}`);
-    }
-    try {
-      if (group)
-        await this.#client.send(new CreateAccessEntryCommand({ clusterName, principalArn, kubernetesGroups: [group] }));
-      else await this.#client.send(new DeleteAccessEntryCommand({ clusterName, principalArn }));
-    } catch (error) {
-      if (errorName(error) !== (group ? "ResourceInUseException" : "ResourceNotFoundException")) throw error;
-    }
+  async #ensure(client: eks.EKSClient, identity: string, principalArn: string): Promise<void> {
+    const [entry, group] = [{ clusterName: this.access.cluster, principalArn }, eksGroupOf(identity)];
+    const command = new eks.CreateAccessEntryCommand({ ...entry, kubernetesGroups: [group] });
+    if (await client.send(command).catch(unless("ResourceInUseException"))) return;
+    this.#inherited.set(identity, principalArn);
+    const { kubernetesGroups = [] } = (await client.send(new eks.DescribeAccessEntryCommand(entry))).accessEntry ?? {};
+    if (!kubernetesGroups.includes(group))
+      await client.send(new eks.UpdateAccessEntryCommand({ ...entry, kubernetesGroups: [...kubernetesGroups, group] }));
+  }
+
+  #command(verb: string, principalArn: string): string {
+    const { region, cluster } = this.access;
+    return `aws eks ${verb}-access-entry --region ${region} --cluster-name ${cluster} --principal-arn ${principalArn}`;
+  }
+
+  #ask(what: string, commands: string[]): void {
+    if (commands.length > 0) say([`${this.#name}: ${what}:`, ...commands].join("\n  "));
   }
 }

@@ -6,12 +6,17 @@ import {
   LambdaClient,
 } from "@aws-sdk/client-lambda";
 import pMap from "p-map";
+import type { Crd } from "../infra/cluster/crds.ts";
+import { type Installation, installationOf } from "../infra/cluster/manifests.ts";
 import { withDeadlines } from "../shared/aws/client.ts";
-import type { DescribeRequest, KnockRequest } from "../shared/clusters/handler.ts";
+import type { CrdsRequest, DescribeRequest, KnockRequest } from "../shared/clusters/handler.ts";
+import { clusterNamed } from "../shared/config/lookup.ts";
+import type { Finding } from "../shared/controller/cli.ts";
 import { HEALTH_CONTROLLER, type RbacRule } from "../shared/controller/definition.ts";
 import type { Reply } from "../shared/fleet/address.ts";
 import { type Description, profileIn } from "../shared/fleet/description.ts";
 import type { ProbeRequest, ProbeResult, Right } from "../shared/fleet/probe.ts";
+import type { DiagnoseRequest } from "../shared/runtime/handler.ts";
 import type { Target } from "./target.ts";
 
 type Deployment = Pick<Target, "aws" | "names">;
@@ -34,6 +39,21 @@ async function ask<Answer>(
 
 export function deployedDescription(deployment: Deployment): Promise<Description> {
   return ask(deployment, HEALTH_CONTROLLER, { describe: true } satisfies DescribeRequest, 10_000);
+}
+
+/** By the operator's file if that has the cluster, and otherwise by the deployment. */
+export async function installationIn(target: Target, name: string): Promise<Installation> {
+  const written = target.file?.clusters.find((each) => each.name === name);
+  if (written && target.file) return installationOf(written, target.file);
+  const [cluster, profile] = [clusterNamed(target.config, name), profileIn(target.description, name)];
+  if (!profile) throw new Error(`the deployment does not say what cluster ${name} needs`);
+  const { crds } = await ask<{ crds: Crd[] }>(target, HEALTH_CONTROLLER, { crdsOf: name } satisfies CrdsRequest);
+  return { cluster, profile, crds };
+}
+
+export async function diagnoseIn(deployment: Deployment, controller: string, cluster: string): Promise<Finding[]> {
+  return (await ask<{ findings: Finding[] }>(deployment, controller, { diagnose: cluster } satisfies DiagnoseRequest))
+    .findings;
 }
 
 /** Looks at a cluster from inside one identity's function, and checks these of its rights. */
@@ -63,12 +83,21 @@ export async function knockFromFunction(deployment: Deployment, cluster: string)
     .replies;
 }
 
-/** The ARN of a function's role. */
-export async function roleOf({ aws, names }: Deployment, name: string): Promise<string> {
+function configurationOf({ aws, names }: Deployment, name: string) {
   const command = new GetFunctionConfigurationCommand({ FunctionName: names.function(name) });
-  const { Role } = await new LambdaClient(withDeadlines(aws)).send(command);
-  if (!Role) throw new Error(`Lambda names no role for ${names.function(name)}`);
+  return new LambdaClient(withDeadlines(aws)).send(command);
+}
+
+/** The ARN of a function's role. */
+export async function roleOf(deployment: Deployment, name: string): Promise<string> {
+  const { Role } = await configurationOf(deployment, name);
+  if (!Role) throw new Error(`Lambda names no role for ${deployment.names.function(name)}`);
   return Role;
+}
+
+export async function logGroupOf(deployment: Deployment, name: string): Promise<string> {
+  const { LoggingConfig } = await configurationOf(deployment, name);
+  return LoggingConfig?.LogGroup ?? `/aws/lambda/${deployment.names.function(name)}`;
 }
 
 export function rightsIn({ apiGroups, resources, verbs, resourceNames, namespace }: RbacRule): Right[] {

@@ -32,8 +32,12 @@ export async function clusterSteps(
   const revoke = async () => {
     for (const resource of [SECRETS, ...RBAC_RESOURCES]) await prune(kube, resource);
   };
-  const finalizers = controllersOf(target.file).flatMap(({ controller }) =>
-    controller.for && controller.finalize ? [liftFinalizer(kube, controller.for, finalizerOf(controller))] : [],
+  const written = controllersOf(target.file ?? {}).flatMap(({ controller }) =>
+    controller.for && controller.finalize ? { resource: controller.for, finalizer: finalizerOf(controller) } : [],
+  );
+  const known = [...written, ...target.description.profiles.flatMap(({ finalizers }) => finalizers)];
+  const finalizers = [...new Map(known.map(({ finalizer, resource }) => [finalizer, resource]))].map(
+    ([finalizer, resource]) => liftFinalizer(kube, resource, finalizer),
   );
   const [lifting, own] = await Promise.all([
     Promise.all(finalizers),
@@ -73,7 +77,7 @@ export async function tableSteps(target: Target, cluster: string): Promise<Step[
   const steps = inOrder(await fromEach(target, (plugin, context) => plugin.release?.(context, cluster)));
   const controllers = new Set([
     ...description.controllers,
-    ...controllersOf(file).map(({ controller }) => controller.name),
+    ...controllersOf(file ?? {}).map(({ controller }) => controller.name),
   ]);
   const partitions = [...controllers].flatMap((name) =>
     [problemsOf, keysOf, stateOf].map((partition) => partition(name, cluster)),

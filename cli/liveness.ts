@@ -7,7 +7,7 @@ import { readLeases, summarize } from "../shared/fleet/lease.ts";
 import { readClusterUid } from "../shared/fleet/marker.ts";
 import { type Pin, pinKey } from "../shared/fleet/pin.ts";
 import { knockFromFunction } from "./functions.ts";
-import type { Target } from "./target.ts";
+import { knownAccessTo, type Target } from "./target.ts";
 
 /** Throws if a deployed function cannot be asked, since that is the side whose view counts. */
 export async function signsOfLife(target: Target, name: string): Promise<Reply[]> {
@@ -29,10 +29,10 @@ async function knockFromHere({ table, credentials, config }: Target, name: strin
   return credential?.state === "connected" ? [await knock(addressOf(credential.endpoint))] : [];
 }
 
-async function askAsOperator({ file, table }: Target, name: string): Promise<Reply[]> {
-  const cluster = file.clusters.find((each) => each.name === name);
+async function askAsOperator(target: Target, name: string): Promise<Reply[]> {
+  const cluster = knownAccessTo(target, name);
   if (!cluster) return [];
-  const pin = await table.get<Pin>(pinKey(name));
+  const pin = await target.table.get<Pin>(pinKey(name));
   try {
     const uid = await inCluster(cluster, readClusterUid);
     const answered = uid === (pin?.uid ?? uid);

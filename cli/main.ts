@@ -2,21 +2,26 @@ import { existsSync } from "node:fs";
 import { parseArgs } from "node:util";
 import { Command, CommanderError } from "commander";
 import { loadConfig } from "../infra/config.ts";
+import { packageVersion } from "../infra/root.ts";
 import { messageOf, UsageError } from "../shared/errors.ts";
 import { warn } from "../shared/terminal.ts";
 import { connect } from "./commands/connect.ts";
 import { controllerCommands } from "./commands/controllers.ts";
 import { disconnect } from "./commands/disconnect.ts";
 import { doctor } from "./commands/doctor.ts";
+import { explain } from "./commands/explain.ts";
 import { init } from "./commands/init.ts";
 import { local } from "./commands/local.ts";
+import { logs } from "./commands/logs.ts";
 import { manifests } from "./commands/manifests.ts";
 import { newController } from "./commands/new.ts";
 import { pauseAndResume } from "./commands/pause.ts";
+import { policy } from "./commands/policy.ts";
 import { redrive } from "./commands/redrive.ts";
 import { resync } from "./commands/resync.ts";
 import { status } from "./commands/status.ts";
 import { test } from "./commands/test.ts";
+import { DEFAULT_FILE } from "./target.ts";
 
 const COMMANDS = [
   init,
@@ -26,6 +31,9 @@ const COMMANDS = [
   manifests,
   status,
   doctor,
+  explain,
+  logs,
+  policy,
   pauseAndResume,
   resync,
   redrive,
@@ -35,7 +43,9 @@ const COMMANDS = [
 
 const program = new Command("outboard")
   .description("Kubernetes controllers that run outside the cluster, as AWS Lambda functions")
-  .option("--config <file>", "the configuration file", "outboard.yaml")
+  .version(packageVersion())
+  .option("--config <file>", "the configuration file", DEFAULT_FILE)
+  .option("--deployment <name>", "act on this deployment, without a configuration file")
   .configureHelp({ showGlobalOptions: true })
   .exitOverride();
 for (const register of COMMANDS) register(program);
@@ -48,9 +58,9 @@ async function addControllerCommands(): Promise<void> {
   const {
     values,
     positionals: [name],
-  } = parseArgs({ options: { config: { type: "string" } }, strict: false });
+  } = parseArgs({ options: { config: { type: "string" }, deployment: { type: "string" } }, strict: false });
   if (program.commands.some((command) => command.name() === name)) return;
-  const file = String(values.config ?? "outboard.yaml");
+  const file = String(values.config ?? (values.deployment ? "" : DEFAULT_FILE));
   let config = {};
   try {
     if (existsSync(file)) config = loadConfig(file);

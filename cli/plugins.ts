@@ -11,7 +11,8 @@ import { kebab } from "../shared/names.ts";
 import { FLEET } from "../shared/runtime/hint.ts";
 import { State } from "../shared/runtime/state.ts";
 import { warn } from "../shared/terminal.ts";
-import { regionOf, type Target } from "./target.ts";
+import { regionOf } from "./aws-errors.ts";
+import type { Target } from "./target.ts";
 
 export interface Plugin extends Cli {
   controller: string;
@@ -52,9 +53,18 @@ export function contextFor({ config, table, aws, credentials }: Target, { contro
         config.clusters.find(({ name }) => name === cluster) ?? (await table.get<Whereabouts>(whereaboutsKey(cluster)));
       return { region: known?.region ?? (await regionOf(aws)), roleArn: known?.roleArn };
     },
-    isConnected: async (cluster) => (await credentials.read(cluster)).state !== "disconnected",
+    isConnected: async (cluster) => (await credentials.peek(cluster)).state !== "disconnected",
     isKnown: async (cluster) => (await table.get(pinKey(cluster))) !== undefined,
   };
+}
+
+/** The deployed controllers of the operator's own whose hooks cannot be run, because no file at hand names their code. */
+export function withoutCode({
+  description,
+  file = {},
+}: Pick<Target, "description"> & { file?: Pick<Config, "controllers"> }): string[] {
+  const known = controllersOf(file).map(({ controller }) => controller.name);
+  return description.withOwnCli.filter((name) => !known.includes(name));
 }
 
 /** Asks each controller, and joins the answers. */
@@ -62,7 +72,7 @@ export async function fromEach<T>(
   target: Target,
   ask: (plugin: Plugin, context: CliContext) => Promise<T[]> | undefined,
 ): Promise<T[]> {
-  const plugins = await pluginsOf(target.file);
+  const plugins = await pluginsOf(target.file ?? {});
   return (await Promise.all(plugins.map((plugin) => ask(plugin, contextFor(target, plugin)) ?? []))).flat();
 }
 

@@ -1,39 +1,47 @@
 // The deployment that a command acts on.
-import { GetCallerIdentityCommand, STSClient } from "@aws-sdk/client-sts";
+import { existsSync } from "node:fs";
 import type { Command } from "commander";
+import type { Source } from "../infra/cluster/kubeconfig/files.ts";
 import { describeDeployment } from "../infra/cluster/profile.ts";
-import { loadConfig } from "../infra/config.ts";
+import { loadConfig, parseConfig } from "../infra/config.ts";
 import { findRunning } from "../infra/local/running.ts";
-import { type AwsOptions, errorName, withDeadlines } from "../shared/aws/client.ts";
+import { packageVersion } from "../infra/root.ts";
+import type { AwsOptions } from "../shared/aws/client.ts";
 import { Table } from "../shared/aws/table.ts";
-import type { ClusterConfig, Config } from "../shared/config/schema.ts";
+import type { Config } from "../shared/config/schema.ts";
 import { messageOf, UsageError } from "../shared/errors.ts";
 import { Credentials } from "../shared/fleet/credentials.ts";
 import type { Description } from "../shared/fleet/description.ts";
-import { awsOwner, localOwner, resourceNames } from "../shared/names.ts";
+import { resourceNames } from "../shared/names.ts";
 import { warn } from "../shared/terminal.ts";
+import { describeError, isMissing, isSignedOut, type Tried } from "./aws-errors.ts";
 import { deployedDescription } from "./functions.ts";
 
-export interface TargetOptions {
-  config: string;
+export const DEFAULT_FILE = "outboard.yaml";
+
+export interface TargetOptions extends Partial<Source> {
+  config?: string;
+  deployment?: string;
+  cluster?: string | undefined;
   local?: boolean;
   json?: boolean;
 }
 
-export interface Target {
+export interface Target extends Tried {
   /** What is deployed. Only if that could not be had is it the file's. */
   config: Config;
   description: Description;
-  /** The operator's file, which may be older or newer. */
-  file: Config;
+  /** The operator's file, which may be older or newer. There is none with `--deployment` alone. */
+  file: Config | undefined;
   /** Why the deployment could not be asked for its configuration, if so. */
   unconfirmed: string | undefined;
   names: ReturnType<typeof resourceNames>;
-  local: boolean;
   /** For any SDK client. On AWS it is empty: the SDK finds the operator's profile and region itself. */
   aws: AwsOptions;
   table: Table;
   credentials: Credentials;
+  /** What `--kubeconfig` and `--context` say of one cluster. */
+  access: (Source & { name: string }) | undefined;
 }
 
 /** A command that acts on the deployed stack, or with `--local` on the running `outboard local`. */
@@ -41,23 +49,103 @@ export function operating(program: Command, name: string, description: string): 
   return program.command(name).description(description).option("--local", "act on the running outboard local");
 }
 
+/** For a command that looks into a cluster as the operator. */
+export function withKubeconfig(command: Command): Command {
+  return command
+    .option("--kubeconfig <file>", "the cluster's kubeconfig, in place of the configuration's")
+    .option("--context <name>", "the cluster's context, in place of the configuration's");
+}
+
 export const JSON_OPTION = ["--json", "print JSON"] as const;
 
-/** Wraps the action of an `operating` command. */
-export function withTarget<Options>(action: (target: Target, options: Options & TargetOptions) => Promise<void>) {
-  return async (_: unknown, command: Command) => {
-    const options = command.optsWithGlobals() as Options & TargetOptions;
-    const target = await openTarget(options);
-    await action(target, options).catch((error: unknown) => {
-      throw isMissing(error) ? notDeployed(target.config, error) : error;
-    });
+/** Wraps the action of an `operating` command. With `evenBlind` it runs with neither a description nor a file. */
+export function withTarget<Options>(
+  action: (target: Target, options: Options & TargetOptions, ...args: string[]) => Promise<void>,
+  { evenBlind = false } = {},
+) {
+  return async (...given: unknown[]) => {
+    const command = given.at(-1) as Command;
+    const options = optionsOf(command) as Options & TargetOptions;
+    const { file, ...tried } = await locate(options);
+    await explainingAws(tried, async () =>
+      action(await openTarget(tried, file, options, evenBlind), options, ...command.args),
+    );
   };
 }
 
-const isMissing = (error: unknown) => /^(ResourceNotFoundException|QueueDoesNotExist)$/.test(errorName(error));
+/** `config` is set only if it was typed. */
+export function optionsOf(command: Command): TargetOptions {
+  const { config, ...options } = command.optsWithGlobals();
+  return command.getOptionValueSourceWithGlobals("config") === "default" ? options : { ...options, config };
+}
 
-function notDeployed({ name }: Config, error: unknown): Error {
-  return new Error(`${messageOf(error)}; is ${name} deployed from this configuration, in this account and region?`);
+export async function explainingAws<T>(tried: Tried, run: () => Promise<T>): Promise<T> {
+  try {
+    return await run();
+  } catch (error) {
+    throw error instanceof UsageError ? error : new Error(await describeError(error, tried), { cause: error });
+  }
+}
+
+/** Which deployment is meant, and the operator's file if there is one. It calls nothing on AWS. */
+export async function locate({ config, deployment, local = false }: TargetOptions) {
+  const path = config ?? (deployment === undefined ? DEFAULT_FILE : undefined);
+  if (path && !config && !existsSync(path)) {
+    throw new UsageError(`${path}: no such file; name one with --config, or work without one with --deployment NAME`);
+  }
+  const file = path === undefined ? undefined : loadConfig(path);
+  if (file && (deployment ?? file.name) !== file.name)
+    throw new UsageError(`${path} is for the deployment ${file.name}, not ${deployment}; leave out one of the two`);
+  if (local && !path) throw new UsageError("--local finds outboard local by its file, so use --config");
+  const aws = local && path ? await findRunning(path) : {};
+  if (!aws) throw new Error(`no outboard local is running with ${path}; start it, or leave out --local`);
+  return { file, name: (file ?? emptyDeployment(deployment)).name, aws, local };
+}
+
+function emptyDeployment(name: string | undefined): Config {
+  return { ...parseConfig({ name, clusters: [{ name: "none" }] }, "--deployment"), clusters: [] };
+}
+
+export async function openTarget(
+  tried: Tried,
+  file: Config | undefined,
+  options: TargetOptions,
+  evenBlind = false,
+): Promise<Target> {
+  const { name, aws } = tried;
+  const names = resourceNames(name);
+  let unconfirmed: string | undefined;
+  const description = await deployedDescription({ aws, names }).catch((error: unknown) => {
+    if (isMissing(error) || isSignedOut(error) || !(file || evenBlind)) throw error;
+    // A pause must work even when no function does.
+    unconfirmed = messageOf(error);
+    const instead = file ? "the file stands in, and may differ" : "its clusters and controllers are not known";
+    warn(`could not ask the deployment for its configuration, so ${instead}: ${unconfirmed}`);
+    return describeDeployment(file ?? emptyDeployment(name));
+  });
+  if (description.version !== packageVersion()) {
+    warn(
+      `this is version ${packageVersion()}, but ${name} runs ${description.version}; use that one, or deploy this one`,
+    );
+  }
+  return {
+    ...tried,
+    config: description.config,
+    description,
+    file,
+    unconfirmed,
+    names,
+    table: new Table(names.table, aws),
+    credentials: new Credentials(name, aws, true, description.keyArn),
+    access: accessFrom(options, description.config),
+  };
+}
+
+function accessFrom({ kubeconfig, context, cluster }: TargetOptions, { clusters }: Config): Target["access"] {
+  if (kubeconfig === undefined && context === undefined) return undefined;
+  const name = cluster ?? (clusters.length === 1 ? clusters[0]?.name : undefined);
+  if (!name) throw new UsageError("--kubeconfig and --context lead to one cluster, so name it with --cluster");
+  return { name, ...(kubeconfig !== undefined && { kubeconfig }), ...(context !== undefined && { context }) };
 }
 
 /** For a command that takes things away, which must know what the deployment uses. */
@@ -65,51 +153,24 @@ export function requireConfirmed({ unconfirmed }: Target): void {
   if (unconfirmed) throw new Error("this command has to know the deployed configuration; deploy this version first");
 }
 
-/** How the operator reaches a cluster. One that the file lacks must not get the current context by accident. */
-export function accessTo({ file }: Target, name: string): ClusterConfig {
-  const cluster = file.clusters.find((each) => each.name === name);
-  if (cluster) return cluster;
-  throw new UsageError(`cluster ${name} is deployed, but the file lacks it, and so its kubeconfig; use a newer file`);
+/** How the operator reaches a cluster, if they have said. None gets the current context by accident. */
+export function knownAccessTo({ file, access }: Target, name: string): Source | undefined {
+  const written = file?.clusters.find((each) => each.name === name);
+  return access?.name === name ? { ...written, ...access } : written;
 }
 
-async function openTarget({ config: file, local = false }: TargetOptions): Promise<Target> {
-  const written = loadConfig(file);
-  const aws = local ? await findRunning(file) : {};
-  if (!aws) throw new Error(`no outboard local is running with ${file}; start it, or leave out --local`);
-  const names = resourceNames(written.name);
-  let unconfirmed: string | undefined;
-  const description = await deployedDescription({ aws, names }).catch((error: unknown) => {
-    if (isMissing(error)) throw notDeployed(written, error);
-    // A pause must work even when no function does.
-    unconfirmed = messageOf(error);
-    warn(`could not ask the deployment for its configuration, so ${file} stands in, and may differ: ${unconfirmed}`);
-    return describeDeployment(written);
-  });
-  return {
-    config: description.config,
-    description,
-    file: written,
-    unconfirmed,
-    names,
-    local,
-    aws,
-    table: new Table(names.table, aws),
-    credentials: new Credentials(written.name, aws),
-  };
-}
-
-export const regionOf = (aws: AwsOptions) => new STSClient(aws).config.region();
-
-export async function identityOf({ aws }: Target) {
-  const sts = new STSClient(withDeadlines(aws));
-  const [, partition = "aws", , , account = ""] =
-    (await sts.send(new GetCallerIdentityCommand())).Arn?.split(":") ?? [];
-  return { partition, account, region: await regionOf(aws) };
+export function accessTo(target: Target, name: string): Source {
+  const access = knownAccessTo(target, name);
+  if (access) return access;
+  throw new UsageError(
+    target.file
+      ? `cluster ${name} is deployed, but the file lacks it, and so its kubeconfig; use a newer file, or --context`
+      : `without a file, say how you reach the cluster: --cluster ${name} --context NAME`,
+  );
 }
 
 /** How markers name the deployment. */
-export async function ownerOf(target: Target): Promise<string> {
-  if (target.local) return localOwner(target.config.name);
-  const { account, region } = await identityOf(target);
-  return awsOwner(account, region, target.config.name);
+export function ownerOf({ description: { owner } }: Target): string {
+  if (!owner) throw new Error("the deployment does not say how markers name it; deploy this version first");
+  return owner;
 }

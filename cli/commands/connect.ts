@@ -1,45 +1,54 @@
-import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
-import type { Command } from "commander";
-import { apply, install, issueTokens, prune, pruneIdentities, requireOurs } from "../../infra/cluster/install.ts";
+import { type Command, Option } from "commander";
+import { eksContextOf } from "../../infra/cluster/eks-context.ts";
+import { issueAnchoredTokens, OTHER_TOKENS, requireInstalled } from "../../infra/cluster/gitops.ts";
+import { install, issueTokens, prune, pruneIdentities, type Tokens } from "../../infra/cluster/install.ts";
+import type { Kubeconfig } from "../../infra/cluster/kubeconfig/files.ts";
 import { endpointOf, loadKubeconfig, withKube } from "../../infra/cluster/kubeconfig.ts";
+import type { Installation } from "../../infra/cluster/manifests.ts";
 import { type Consent, takeOwnership } from "../../infra/cluster/ownership.ts";
-import { profileOf } from "../../infra/cluster/profile.ts";
-import { WEBHOOKS, webhookFor } from "../../infra/cluster/webhook.ts";
+import { setWebhook, WEBHOOKS } from "../../infra/cluster/webhook.ts";
 import { describeDifference, differences } from "../../shared/config/drift.ts";
 import { clusterNamed } from "../../shared/config/lookup.ts";
-import type { ClusterConfig } from "../../shared/config/schema.ts";
+import { type ClusterConfig, MAX_TOKEN_SECONDS } from "../../shared/config/schema.ts";
 import { HEALTH_CONTROLLER } from "../../shared/controller/definition.ts";
-import { messageOf, UsageError } from "../../shared/errors.ts";
+import { UsageError } from "../../shared/errors.ts";
 import { addressOf } from "../../shared/fleet/address.ts";
+import type { Credential } from "../../shared/fleet/credentials.ts";
 import { profileIn } from "../../shared/fleet/description.ts";
-import { type Pin, pinKey, secretDigest } from "../../shared/fleet/pin.ts";
+import { SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
 import { breakTenure } from "../../shared/fleet/tenure.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import type { Endpoint } from "../../shared/kube/transport.ts";
 import { say, warn } from "../../shared/terminal.ts";
 import { pause } from "../../shared/time.ts";
+import { describeError } from "../aws-errors.ts";
 import { AccessEntries } from "../eks.ts";
-import { describeRights, probe, probeAs, webhookUrl } from "../functions.ts";
+import { describeRights, installationIn, probe, probeAs, webhookUrl } from "../functions.ts";
 import { lossesIn } from "../losses.ts";
 import { CLUSTER_OPTION, Queues } from "../queues.ts";
-import { accessTo, operating, ownerOf, requireConfirmed, type Target, withTarget } from "../target.ts";
+import { accessTo, operating, ownerOf, requireConfirmed, type Target, withKubeconfig, withTarget } from "../target.ts";
 
-const SHORT_LIVED_MS = 300 * 24 * 3600_000;
 /** Access entries, RBAC and secrets each take a moment to reach everyone. */
 const PROBES = 5;
 
 interface Options extends Consent {
   cluster?: string;
+  skipInstall?: boolean;
   replaceCrds?: boolean;
   webhookUrl?: string;
   webhookCa?: string;
 }
 
 export function connect(program: Command): void {
-  operating(program, "connect", "install CRDs and RBAC, and store a new credential; run it again to rotate that")
+  withKubeconfig(
+    operating(program, "connect", "install CRDs and RBAC, and store new credentials; run it again to rotate them"),
+  )
     .option(...CLUSTER_OPTION)
+    .addOption(
+      new Option("--skip-install", "use the CRDs and RBAC that were applied from manifests").conflicts("replaceCrds"),
+    )
     .option("--replace", "accept a rebuilt cluster under a known name")
     .option("--take-over", "take the cluster from the deployment that owns it")
     .option("--replace-crds", "overwrite CRDs that someone else installed under the same names")
@@ -50,84 +59,112 @@ export function connect(program: Command): void {
 
 async function connectAll(target: Target, options: Options): Promise<void> {
   requireConfirmed(target);
-  const { config, file } = target;
-  if ((options.replace || options.takeOver) && !options.cluster && file.clusters.length > 1) {
+  const { config, file = config, access } = target;
+  const only = options.cluster ?? access?.name;
+  if ((options.replace || options.takeOver) && !only && file.clusters.length > 1) {
     throw new UsageError("--replace and --take-over lift a safety check, so name the cluster with --cluster");
   }
-  if (config.clusters.some(({ name }) => name === options.cluster)) accessTo(target, options.cluster ?? "");
-  const clusters = options.cluster ? [clusterNamed(file, options.cluster)] : file.clusters;
-  const kubeconfigs = clusters.map((cluster) => ({ cluster, kubeconfig: loadKubeconfig(cluster) }));
-  const owner = await ownerOf(target);
-  for (const { cluster, kubeconfig } of kubeconfigs) {
+  if (only && !config.clusters.some(({ name }) => name === only)) clusterNamed(file, only);
+  const names = only ? [only] : file.clusters.map(({ name }) => name);
+  const kubeconfigs = names.map((name) => ({ name, kubeconfig: loadKubeconfig(accessTo(target, name)) }));
+  for (const { name, kubeconfig } of kubeconfigs) {
     try {
       const endpoint = await endpointOf(kubeconfig);
-      await withKube(endpoint, (kube) => connectOne(target, { cluster, kube, endpoint, owner }, options));
-      say(`${cluster.name}: connected; a deployed function reaches it, with every right it needs`);
+      if (!config.clusters.some((each) => each.name === name))
+        throw new Error(`the deployment ${ownerOf(target)} does not have it; deploy first`);
+      const installation = await installationIn(target, name);
+      if (!target.local) warnOfEks(installation.cluster, kubeconfig);
+      await withKube(endpoint, (kube) => connectOne(target, { installation, kube, endpoint }, options));
+      say(`${name}: connected; a deployed function reaches it, with every right it needs`);
     } catch (error) {
-      warn(`${cluster.name}: ${messageOf(error)}`);
+      warn(`${name}: ${await describeError(error, target)}`);
       process.exitCode = 1;
     }
   }
 }
 
-interface Joining {
-  cluster: ClusterConfig;
-  kube: KubeClient;
-  endpoint: Endpoint;
-  owner: string;
+function warnOfEks({ name, eks }: ClusterConfig, kubeconfig: Kubeconfig): void {
+  const found = eks ? undefined : eksContextOf(kubeconfig);
+  if (!found) return;
+  warn(
+    `${name}: this is an EKS cluster, but it has no eks key, so it gets ServiceAccount tokens. EKS may end those ` +
+      `within a day, and Outboard then stops working there. Add "eks: ${found.name ?? "CLUSTER"}", deploy, and connect again`,
+  );
 }
 
-async function connectOne(target: Target, { cluster, kube, endpoint, owner }: Joining, options: Options) {
-  const { config, file, table, credentials } = target;
+interface Joining {
+  installation: Installation;
+  kube: KubeClient;
+  endpoint: Endpoint;
+}
+
+async function connectOne(target: Target, { installation, kube, endpoint }: Joining, options: Options) {
+  const { config, table, credentials, description } = target;
+  const { cluster, profile } = installation;
   const { name } = cluster;
-  if (!config.clusters.some((each) => each.name === name)) {
-    throw new Error(`the deployment ${owner} does not have it; deploy first`);
-  }
   refuseLosses(target, name);
   if (!(cluster.server ?? endpoint.server).startsWith("https:")) throw new Error("its server is not an https:// URL");
   const previous = await credentials.readAll(name);
+  const identities = Object.keys(profile.rules);
+  const entries = await AccessEntries.of(target, cluster, endpoint.server);
+  const seconds = (target.file ?? config).tokenLifetime ?? MAX_TOKEN_SECONDS;
+
+  // With --skip-install, whatever can be missing is found before anything is written.
+  let tokens: Tokens | undefined;
+  if (options.skipInstall) await requireInstalled(kube, identities, installation.crds);
+  if (options.skipInstall && !entries) {
+    const inUse = previous.credential.state === "connected" ? previous.credential.anchor : undefined;
+    tokens = await issueAnchoredTokens(kube, identities, {
+      seconds,
+      inUse,
+      revoke: Boolean(inUse || options.takeOver),
+    });
+  }
   const stillReached = async () => (await probeAs(target, HEALTH_CONTROLLER, name)).state === "reachable";
-  const uid = await takeOwnership({ config, owner, table, stillReached }, name, kube, endpoint, options);
-  for (const crd of await install(kube, cluster, file, options)) {
+  const claimant = { config, owner: ownerOf(target), table, stillReached };
+  const { uid, wasOurs } = await takeOwnership(claimant, name, kube, endpoint, options);
+  for (const crd of options.skipInstall ? [] : await install(kube, installation, options)) {
     say(
       `${name}: someone else installed the CRD ${crd}, so it is used as it is; --replace-crds puts ours in its place`,
     );
   }
+  if (!entries) tokens ??= await issueTokens(kube, identities, seconds);
 
-  const identities = Object.keys(profileOf(cluster, file).rules);
-  const entries = await AccessEntries.of(target, cluster);
-  const token = entries ? undefined : await issueTokens(kube, identities);
   // A controller that the file has, and the deployment has not yet, gets its entry from the next connect.
-  const deployed = identities.filter((identity) => profileIn(target.description, name)?.rules[identity]);
-  const proofs = token?.proofs ?? (await entries?.create(deployed)) ?? {};
-  const isRotation = previous.credential.state === "connected" && previous.credential.uid === uid && !options.takeOver;
-  if (!isRotation) await breakTenure(table, target.description.tenured, name);
+  const deployed = identities.filter((identity) => profileIn(description, name)?.rules[identity]);
+  const proofs = tokens?.proofs ?? (await entries?.create(deployed)) ?? {};
+  const isRotation =
+    previous.credential.state === "connected" && previous.credential.uid === uid && wasOurs && !options.takeOver;
+  if (!isRotation) await breakTenure(table, description.tenured, name);
   // Of the operator's kubeconfig, only the way to the server is kept.
-  const way = { endpoint: addressOf(endpoint), eks: entries?.access, expiresAt: token?.expiresAt };
+  const { issuedAt, expiresAt, anchor } = tokens ?? {};
+  const way = { endpoint: addressOf(endpoint), eks: entries?.access, issuedAt, expiresAt, anchor };
   await credentials.write(name, { state: "connected", uid, ...way, identities: Object.keys(proofs) }, proofs);
 
-  const problem = await problemOf(target, cluster).catch(messageOf);
+  const problem = await problemOf(target, name, entries).catch((error: unknown) => describeError(error, target));
   if (problem && isRotation) await credentials.write(name, previous.credential, previous.proofs);
   if (problem) {
     const aftermath = isRotation
       ? "The old credential stays."
       : "Until it can, or you disconnect it, the cluster may block others that depend on it.";
-    throw new Error(`a deployed function cannot use it: ${problem}. ${aftermath}`);
+    const sync = options.skipInstall ? " Check that the output of outboard manifests is synced." : "";
+    throw new Error(`a deployed function cannot use it: ${problem}.${sync} ${aftermath}`);
   }
   // Another operator may have stored earlier tokens since.
   if (isDeepStrictEqual((await credentials.readAll(name)).proofs, proofs)) {
-    await token?.revokeOthers();
+    await tokens?.revokeOthers();
     await entries?.delete(previous, proofs);
-    await pruneIdentities(kube, cluster, file);
+    if (options.skipInstall) warnOfLeftovers(name, previous.credential, options);
+    else await pruneIdentities(kube, installation);
   }
-  if (token?.expiresAt && Date.parse(token.expiresAt) - Date.now() < SHORT_LIVED_MS) {
-    warn(`${name}: the API server limits tokens, so connect it again before ${token.expiresAt}`);
-  }
-  await setWebhook(target, cluster, kube, options);
+  if (issuedAt && expiresAt && Date.parse(expiresAt) - Date.parse(issuedAt) < 900 * seconds)
+    warn(`${name}: the API server limits tokens, so connect it again before ${expiresAt}`);
+  await connectWebhook(target, installation, kube, options);
   await new Queues(target).resync({ cluster: name });
 }
 
 function refuseLosses({ file, config, description }: Target, name: string): void {
+  if (!file?.clusters.some((each) => each.name === name)) return;
   const losses = lossesIn(name, file, description);
   if (losses.length === 0) return;
   const keys = differences(file, config).filter(({ cluster = name }) => cluster === name);
@@ -137,24 +174,37 @@ function refuseLosses({ file, config, description }: Target, name: string): void
   );
 }
 
-async function problemOf(target: Target, cluster: ClusterConfig): Promise<string | undefined> {
+async function problemOf(target: Target, name: string, entries?: AccessEntries): Promise<string | undefined> {
   for (let attempt = 1; ; attempt++) {
-    const result = await probe(target, cluster.name);
+    const result = await probe(target, name);
     if (result.state === "reachable" && result.denied.length === 0) return undefined;
-    if (attempt === PROBES) return "reason" in result ? result.reason : `it may not ${describeRights(result.denied)}`;
-    await pause(500 * attempt);
+    if (attempt < PROBES) await pause(500 * attempt);
+    else if (result.state === "reachable") return `it may not ${describeRights(result.denied)}`;
+    else return (await entries?.repair()) ? problemOf(target, name) : result.reason;
   }
 }
 
-async function setWebhook(target: Target, cluster: ClusterConfig, kube: KubeClient, options: Options): Promise<void> {
-  const secret = cluster.events === "watch" ? undefined : randomBytes(32).toString("base64url");
-  const base = secret && (options.webhookUrl ?? (await webhookUrl(target))).replace(/\/+$/, "");
-  const ca = options.webhookCa && readFileSync(options.webhookCa, "utf8");
-  const webhook = secret && webhookFor(cluster, target.file, `${base}/${cluster.name}/${secret}`, ca);
-  if (webhook) await requireOurs(kube, webhook);
-  await target.table.update<Pin>(
-    pinKey(cluster.name),
-    (pin) => pin && { ...pin, webhookDigest: secret && secretDigest(secret) },
+/** The small role cannot find the tokens that were issued without it. */
+function warnOfLeftovers(name: string, previous: Credential, { takeOver }: Options): void {
+  if (!takeOver && (previous.state !== "connected" || previous.anchor || previous.eks)) return;
+  const again = takeOver ? ", and after the next sync run connect --skip-install once more" : "";
+  warn(
+    `${name}: earlier tokens may still be valid. To revoke them, have an administrator run ` +
+      `kubectl delete secrets -n ${SYSTEM_NAMESPACE} -l '${OTHER_TOKENS}'${again}`,
   );
-  await (webhook ? apply(kube, webhook) : prune(kube, WEBHOOKS));
+}
+
+async function connectWebhook(target: Target, installation: Installation, kube: KubeClient, options: Options) {
+  if (installation.cluster.events === "watch") {
+    await setWebhook(kube, target.table, installation, undefined);
+    if (!options.skipInstall) await prune(kube, WEBHOOKS);
+    return;
+  }
+  // A running outboard local looks after its own.
+  if (target.local && !options.webhookUrl) return;
+  const url = options.webhookUrl ?? (await webhookUrl(target));
+  await setWebhook(kube, target.table, installation, {
+    url,
+    ca: options.webhookCa && readFileSync(options.webhookCa, "utf8"),
+  });
 }

@@ -1,6 +1,6 @@
 import { createInterface } from "node:readline";
 import type { Command } from "commander";
-import { inCluster } from "../../infra/cluster/kubeconfig.ts";
+import { endpointOf, loadKubeconfig, withKube } from "../../infra/cluster/kubeconfig.ts";
 import { clusterNamed } from "../../shared/config/lookup.ts";
 import type { Step } from "../../shared/controller/cli.ts";
 import { UsageError } from "../../shared/errors.ts";
@@ -12,9 +12,9 @@ import { say } from "../../shared/terminal.ts";
 import { AccessEntries } from "../eks.ts";
 import { clusterSteps, successorOf, tableSteps } from "../leave.ts";
 import { signsOfLife } from "../liveness.ts";
-import { fromEach } from "../plugins.ts";
+import { fromEach, withoutCode } from "../plugins.ts";
 import { Queues } from "../queues.ts";
-import { accessTo, operating, ownerOf, requireConfirmed, type Target, withTarget } from "../target.ts";
+import { accessTo, operating, ownerOf, requireConfirmed, type Target, withKubeconfig, withTarget } from "../target.ts";
 
 interface Options {
   cluster: string;
@@ -23,25 +23,38 @@ interface Options {
 }
 
 export function disconnect(program: Command): void {
-  operating(program, "disconnect", "remove Outboard from a cluster, or release what a destroyed one held")
+  withKubeconfig(
+    operating(program, "disconnect", "remove Outboard from a cluster, or release what a destroyed one held"),
+  )
     .requiredOption("--cluster <name>", "the cluster")
     .option("--gone", "the cluster no longer exists: release its claims and routes")
     .option("--yes", "do not ask")
-    .action(withTarget<Options>((target, options) => (options.gone ? forget : leave)(target, options)));
+    .action(withTarget<Options>(run));
+}
+
+function run(target: Target, options: Options): Promise<void> {
+  requireConfirmed(target);
+  const unknown = withoutCode(target);
+  if (unknown.length > 0) {
+    throw new UsageError(
+      `${unknown.join(", ")} may have something to undo, which takes the code; use a file that lists it under controllers`,
+    );
+  }
+  return (options.gone ? forget : leave)(target, options);
 }
 
 async function leave(target: Target, options: Options): Promise<void> {
-  requireConfirmed(target);
   // One that has been deployed away can still be cleaned, with the file that had it.
   const isDeployed = target.config.clusters.some(({ name }) => name === options.cluster);
-  const cluster = clusterNamed(isDeployed ? target.config : target.file, options.cluster);
-  const [owner, pin, entries, stored] = await Promise.all([
-    ownerOf(target),
+  const cluster = clusterNamed(isDeployed ? target.config : (target.file ?? target.config), options.cluster);
+  const owner = ownerOf(target);
+  const endpoint = await endpointOf(loadKubeconfig(accessTo(target, cluster.name)));
+  const [pin, entries, stored] = await Promise.all([
     target.table.get<Pin>(pinKey(cluster.name)),
-    AccessEntries.of(target, cluster),
+    AccessEntries.of(target, cluster, endpoint.server),
     target.credentials.readAll(cluster.name),
   ]);
-  await inCluster(accessTo(target, cluster.name), async (kube) => {
+  await withKube(endpoint, async (kube) => {
     const [uid, marker] = await Promise.all([readClusterUid(kube), readMarker(kube)]);
     if (pin && pin.uid !== uid)
       throw new Error(`another cluster answers as ${cluster.name}; check the context, or use --gone`);
@@ -62,7 +75,6 @@ async function leave(target: Target, options: Options): Promise<void> {
 }
 
 async function forget(target: Target, options: Options): Promise<void> {
-  requireConfirmed(target);
   const name = options.cluster;
   const steps = await tableSteps(target, name);
   if (steps.length === 0 && !target.config.clusters.some((each) => each.name === name)) {

@@ -1,56 +1,83 @@
-import type { Command } from "commander";
+import { type Command, InvalidArgumentError } from "commander";
 import pMap from "p-map";
 import { clusterNamed } from "../../shared/config/lookup.ts";
-import type { ClusterConfig } from "../../shared/config/schema.ts";
-import type { Finding } from "../../shared/controller/cli.ts";
-import { messageOf } from "../../shared/errors.ts";
 import { FLEET } from "../../shared/runtime/hint.ts";
 import { report } from "../../shared/terminal.ts";
+import { Checkup } from "../doctor/checkup.ts";
 import { checkCluster } from "../doctor/cluster.ts";
 import { checkDeployment, checkDrift, checkedByControllers } from "../doctor/deployment.ts";
+import { checkLambda } from "../doctor/lambda.ts";
+import { checkPath } from "../doctor/path.ts";
 import { checkProblems } from "../doctor/problems.ts";
+import { withoutCode } from "../plugins.ts";
 import { CLUSTER_OPTION } from "../queues.ts";
 import { readStatus } from "../status.ts";
-import { JSON_OPTION, operating, type Target, withTarget } from "../target.ts";
+import { JSON_OPTION, operating, type Target, withKubeconfig, withTarget } from "../target.ts";
+
+interface Options {
+  cluster?: string;
+  probeTimeout: number;
+}
 
 export function doctor(program: Command): void {
-  operating(program, "doctor", "find what is wrong, and say how to fix it")
+  withKubeconfig(operating(program, "doctor", "find what is wrong, and say how to fix it"))
     .option(...CLUSTER_OPTION)
+    .option("--probe-timeout <seconds>", "how long to wait for the probes that go over the bus", seconds, 30)
     .option(...JSON_OPTION)
     .action(
-      withTarget<{ cluster?: string }>(async (target, options) => {
-        const only = options.cluster;
-        const clusters = only ? [clusterNamed(target.config, only)] : target.config.clusters;
-        const general = [
-          ...checkDrift(target),
-          ...checkDeployment(await readStatus(target)),
-          ...(await checkProblems(target, FLEET)),
-          ...(await checkedByControllers(target, (plugin, context) => plugin.doctor?.(context))),
-        ].filter(({ cluster = only }) => !only || cluster === only);
-        const findings = [
-          ...general,
-          ...(await pMap(clusters, (each) => examine(target, each), { concurrency: 4 })).flat(),
-        ];
-        report(options, { findings }, render);
-        if (findings.length > 0) process.exitCode = 1;
+      withTarget<Options>(async (target, options) => {
+        const checkup = await examine(target, options);
+        report(options, checkup, render);
+        if (checkup.findings.length > 0) process.exitCode = 1;
       }),
     );
 }
 
-async function examine(target: Target, cluster: ClusterConfig): Promise<Finding[]> {
-  const findings = await Array.fromAsync(checkCluster(target, cluster)).catch((error: unknown): Finding[] => [
-    {
-      check: "access",
-      problem: `it could not be probed: ${messageOf(error)}`,
-      fix: "check the stack, and your own AWS rights",
-    },
-  ]);
-  return findings.map((finding) => ({ ...finding, cluster: cluster.name }));
+function seconds(text: string): number {
+  if (/^[1-9]\d{0,3}$/.test(text)) return Number(text);
+  throw new InvalidArgumentError("Give a whole number of seconds.");
 }
 
-function render({ findings }: { findings: Finding[] }): string {
-  const lines = findings.map(
-    ({ check, cluster, problem, fix }) => `[${check}] ${cluster ? `${cluster}: ` : ""}${problem}\n  fix: ${fix}`,
+async function examine(target: Target, { cluster: only, probeTimeout }: Options): Promise<Checkup> {
+  const checkup = new Checkup();
+  const clusters = only ? [clusterNamed(target.config, only)] : target.config.clusters;
+  const general = [
+    ...checkDrift(target),
+    ...checkDeployment(await readStatus(target)),
+    ...(await checkProblems(target, FLEET)),
+    ...(await checkedByControllers(target, (plugin, context) => plugin.doctor?.(context))),
+  ];
+  checkup.findings.push(...general.filter(({ cluster = only }) => !only || cluster === only));
+  checkup.skipped.push(
+    ...withoutCode(target).map((name) => `what ${name} checks itself: no file at hand names its code`),
   );
-  return lines.join("\n") || "Found nothing wrong.";
+  // An earlier release would take a probe for a malformed message.
+  if (!target.local && !target.unconfirmed) await checkAccount(target, checkup, probeTimeout);
+
+  const check = (cluster: (typeof clusters)[number]) =>
+    checkup.attempt("it", () => Array.fromAsync(checkCluster(target, cluster, checkup)), cluster.name);
+  const results = await pMap(clusters, check, { concurrency: 4 });
+  for (const [i, { name }] of clusters.entries())
+    checkup.findings.push(...(results[i] ?? []).map((finding) => ({ ...finding, cluster: name })));
+  return checkup;
+}
+
+/** What no emulator can vouch for. */
+async function checkAccount(target: Target, checkup: Checkup, probeTimeout: number): Promise<void> {
+  const { checkAlarms, checkDashboard } = await import("../doctor/cloudwatch.ts");
+  await checkup.attempt("the path over the bus", () => checkPath(target, checkup, probeTimeout));
+  await checkup.attempt("Lambda's limits", () => checkLambda(target, checkup));
+  await checkup.attempt("the alarms", () => checkAlarms(target, checkup));
+  await checkup.attempt("the dashboard", () => checkDashboard(target, checkup));
+}
+
+function render({ findings, verified, skipped }: Checkup): string {
+  return [
+    ...verified.map(({ check, detail }) => `ok [${check}] ${detail}`),
+    ...skipped.map((what) => `not checked: ${what}`),
+    ...findings.map(
+      ({ check, cluster, problem, fix }) => `[${check}] ${cluster ? `${cluster}: ` : ""}${problem}\n  fix: ${fix}`,
+    ),
+    ...(findings.length === 0 ? ["Found nothing wrong."] : []),
+  ].join("\n");
 }

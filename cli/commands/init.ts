@@ -2,6 +2,7 @@ import { existsSync, writeFileSync } from "node:fs";
 import { dirname, relative, resolve } from "node:path";
 import type { Command } from "commander";
 import { stringify } from "yaml";
+import { eksContextOf } from "../../infra/cluster/eks-context.ts";
 import { endpointOf, loadKubeconfig, withKube } from "../../infra/cluster/kubeconfig.ts";
 import { parseConfig } from "../../infra/config.ts";
 import { UsageError } from "../../shared/errors.ts";
@@ -50,12 +51,15 @@ async function run(file: string, { kubeconfig, context: contexts, name, force }:
 async function describe(file: string | undefined, wanted: string | undefined) {
   const kubeconfig = loadKubeconfig({ kubeconfig: file, context: wanted });
   const context = kubeconfig.context.name;
-  const [, region, eks] = /^arn:[\w-]+:eks:([\w-]+):\d+:cluster\/(.+)$/.exec(kubeconfig.cluster().name) ?? [];
+  const found = eksContextOf(kubeconfig);
+  const { name: eks, region, account } = found ?? {};
   const words = (eks ?? context.split("@").at(-1) ?? "")
     .toLowerCase()
     .slice(0, 44)
     .match(/[a-z0-9]+/g);
-  const entry = { name: words?.join("-") ?? "cluster", context, eks, region };
+  const entry = { name: words?.join("-") ?? "cluster", context, eks, eksAccount: eks && account, region };
+  if (found && !eks)
+    warn(`${entry.name}: this is an EKS cluster, but the kubeconfig does not name it; add "eks: CLUSTER"`);
   const suggest = async (kube: KubeClient) => {
     const suggested: Record<string, object | undefined> = {};
     for (const { controller, init } of await pluginsOf({}))

@@ -11,7 +11,7 @@ export function pauseAndResume(program: Command): void {
   operating(program, "pause", "stop writing to clusters and EC2, within 10 s")
     .option(...CLUSTER_OPTION)
     .option(...CONTROLLER_OPTION)
-    .action(withTarget<Scope>(pause));
+    .action(withTarget<Scope>(pause, { evenBlind: true }));
   operating(program, "resume", "lift pauses, and catch up")
     .option(...CLUSTER_OPTION)
     .option(...CONTROLLER_OPTION)

@@ -5,27 +5,32 @@ import { WEBHOOK, WEBHOOKS } from "../../infra/cluster/webhook.ts";
 import type { ClusterConfig } from "../../shared/config/schema.ts";
 import type { Finding } from "../../shared/controller/cli.ts";
 import { messageOf } from "../../shared/errors.ts";
+import { isExpiring } from "../../shared/fleet/credentials.ts";
 import { profileIn } from "../../shared/fleet/description.ts";
 import { readClusterUid } from "../../shared/fleet/marker.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
-import { describeRights, probe } from "../functions.ts";
-import { accessTo, type Target } from "../target.ts";
+import { describeRights, diagnoseIn, probe } from "../functions.ts";
+import { controllersIn } from "../queues.ts";
+import { accessTo, knownAccessTo, type Target } from "../target.ts";
+import type { Checkup } from "./checkup.ts";
 import { checkedByControllers } from "./deployment.ts";
 import { checkProblems } from "./problems.ts";
 
-const EXPIRY_WARNING_MS = 30 * 24 * 3600_000;
-
-export async function* checkCluster(target: Target, cluster: ClusterConfig): AsyncGenerator<Finding> {
-  const connect = `outboard connect --cluster ${cluster.name}`;
-  const [result, credential] = await Promise.all([probe(target, cluster.name), target.credentials.read(cluster.name)]);
-  if (result.state !== "reachable") {
+export async function* checkCluster(target: Target, cluster: ClusterConfig, checkup: Checkup): AsyncGenerator<Finding> {
+  const [result, credential] = await Promise.all([
+    checkup.attempt("the functions' access", () => probe(target, cluster.name), cluster.name),
+    target.credentials.peek(cluster.name),
+  ]);
+  const isFromGit = credential.state === "connected" && credential.anchor;
+  const connect = `${isFromGit ? "sync outboard manifests, and run " : ""}outboard connect --cluster ${cluster.name}${isFromGit ? " --skip-install" : ""}`;
+  if (result && result.state !== "reachable") {
     const fix = {
       disconnected: connect,
       unreachable: `check the API server and the way to it (vpc, server); for a refused credential, run ${connect}`,
       mismatched: `check the context; for a rebuilt cluster, run ${connect} --replace`,
     }[result.state];
     yield { check: "access", problem: `a deployed function finds it ${result.state}: ${result.reason}`, fix };
-  } else if (result.denied.length > 0) {
+  } else if (result && result.denied.length > 0) {
     yield { check: "rbac", problem: `the functions may not ${describeRights(result.denied)}`, fix: connect };
   }
   if (credential.state !== "connected") return;
@@ -37,8 +42,18 @@ export async function* checkCluster(target: Target, cluster: ClusterConfig): Asy
     };
   }
   yield* await checkProblems(target, cluster.name);
-  if (credential.expiresAt && Date.parse(credential.expiresAt) - Date.now() < EXPIRY_WARNING_MS) {
+  if (isExpiring(credential)) {
     yield { check: "access", problem: `its token ends at ${credential.expiresAt}`, fix: connect };
+  }
+
+  const running = controllersIn(target, cluster.name);
+  for (const name of result?.state === "reachable" && !target.local ? target.description.diagnosed : []) {
+    if (!running.includes(name)) continue;
+    yield* (await checkup.attempt(
+      `what ${name} tries itself`,
+      () => diagnoseIn(target, name, cluster.name),
+      cluster.name,
+    )) ?? [];
   }
 
   async function inspect(kube: KubeClient, uid: string): Promise<Finding[]> {
@@ -57,6 +72,8 @@ export async function* checkCluster(target: Target, cluster: ClusterConfig): Asy
     ];
   }
 
+  if (!target.file && !knownAccessTo(target, cluster.name))
+    return void checkup.skipped.push(`${cluster.name}: its CRDs and Nodes, which take --cluster and --context`);
   try {
     yield* await inCluster(accessTo(target, cluster.name), (kube) => inspect(kube, credential.uid));
   } catch (error) {

@@ -14,7 +14,7 @@ export function* checkDrift({ file, config, unconfirmed }: Target): Generator<Fi
     const fix = "deploy this version; if that is done, look at the clusters function's log, and your own AWS rights";
     yield { check: "drift", problem: `the deployment does not give its configuration: ${unconfirmed}`, fix };
   }
-  for (const difference of differences(file, config)) {
+  for (const difference of file ? differences(file, config) : []) {
     const fix = "deploy the file, or bring it up to date";
     yield { check: "drift", cluster: difference.cluster, problem: describeDifference(difference), fix };
   }

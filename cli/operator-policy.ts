@@ -1,0 +1,116 @@
+// The IAM rights that the commands need. All of this is pure.
+import { eksGroupOf } from "../infra/cluster/manifests.ts";
+import { HEALTH_CONTROLLER, type IamRule } from "../shared/controller/definition.ts";
+import { type Description, sourcesOf } from "../shared/fleet/description.ts";
+import { accountOf, DEPLOYMENT_TAG, resourceNames } from "../shared/names.ts";
+import { EVENT_SOURCE } from "../shared/runtime/hint.ts";
+
+export interface Home {
+  partition: string;
+  account: string;
+  region: string;
+}
+
+const rule = (
+  service: string,
+  actions: string[],
+  resources: string[],
+  conditions?: IamRule["conditions"],
+): IamRule => ({
+  actions: actions.map((action) => `${service}:${action}`),
+  resources,
+  conditions,
+});
+
+/** Functions and queues are named one by one, because another deployment's name may begin with this one's. */
+export function operatorRules(description: Description, home: Home): { readOnly: IamRule[]; full: IamRule[] } {
+  const { config, controllers, keyArn } = description;
+  const { partition, account, region } = home;
+  const names = resourceNames(config.name);
+  const arn = (service: string, resource: string, where = region) =>
+    `arn:${partition}:${service}:${where}:${account}:${resource}`;
+  const functionOf = (name: string) => arn("lambda", `function:${names.function(name)}`);
+  const functions = [...controllers, ...sourcesOf(description)].map(functionOf);
+  const queues = controllers.map((name) => arn("sqs", names.queue(name)));
+  const deadLetters = controllers.map((name) => arn("sqs", names.deadLetters(name)));
+  const table = [arn("dynamodb", `table/${names.table}`)];
+  const bus = arn("events", `event-bus/${names.bus}`);
+  const addresses = arn("ssm", `parameter${names.clusterParameter("*")}`);
+  const proofs = arn("ssm", `parameter${names.identityParameter("*", "*")}`);
+  const key = (actions: string[], conditions: Record<string, string | string[]>) =>
+    keyArn ? [rule("kms", actions, [keyArn], { StringEquals: conditions })] : [];
+  const through = (...services: string[]) => ({
+    "kms:ViaService": services.map((each) => `${each}.${region}.amazonaws.com`),
+  });
+
+  const eks = config.clusters.filter(
+    ({ eks, eksAccount, roleArn }) => eks && (eksAccount ?? accountOf(roleArn) ?? account) === account,
+  );
+  const eksArns = (resource: (name: string) => string) =>
+    eks.map((each) => arn("eks", resource(each.eks ?? ""), each.region));
+
+  const readOnly = [
+    // Whoever may invoke a controller can hand it any event. This function only reports.
+    rule("lambda", ["InvokeFunction"], [functionOf(HEALTH_CONTROLLER)]),
+    rule("lambda", ["GetFunctionConfiguration", "GetFunctionUrlConfig"], functions),
+    rule("lambda", ["GetAccountSettings"], ["*"]),
+    rule("dynamodb", ["DescribeTable", "GetItem", "BatchGetItem", "Query"], table),
+    rule("sqs", ["GetQueueUrl", "GetQueueAttributes"], [...queues, ...deadLetters]),
+    rule("ssm", ["GetParameters"], [addresses]),
+    rule("logs", ["FilterLogEvents", "StartQuery"], [arn("logs", "log-group:*")], {
+      StringEquals: { [`aws:ResourceTag/${DEPLOYMENT_TAG}`]: config.name },
+    }),
+    rule("cloudwatch", ["DescribeAlarms", "DescribeAlarmHistory"], [arn("cloudwatch", "alarm:*")]),
+    rule("cloudwatch", ["GetDashboard"], [arn("cloudwatch", `dashboard/${names.dashboard(region)}`, "")]),
+    rule("cloudwatch", ["GetMetricData"], ["*"]),
+    ...key(["Decrypt"], through("dynamodb", "ssm", "logs")),
+  ];
+  const full = [
+    ...readOnly,
+    rule("lambda", ["InvokeFunction"], functions),
+    rule("dynamodb", ["PutItem", "DeleteItem"], table),
+    rule("sqs", ["SendMessage"], queues),
+    rule("sqs", ["ReceiveMessage", "ChangeMessageVisibility", "DeleteMessage", "StartMessageMoveTask"], deadLetters),
+    rule("ssm", ["GetParameters", "PutParameter", "DeleteParameters"], [addresses, proofs]),
+    rule(
+      "secretsmanager",
+      ["GetSecretValue", "PutSecretValue"],
+      [arn("secretsmanager", `secret:${names.secret("*")}-??????`)],
+    ),
+    rule("events", ["DescribeEventBus"], [bus]),
+    rule("events", ["PutEvents"], [bus], { "ForAllValues:StringEquals": { "events:source": [EVENT_SOURCE] } }),
+    rule(
+      "eks",
+      ["DescribeCluster"],
+      eksArns((name) => `cluster/${name}`),
+    ),
+    rule(
+      "eks",
+      ["CreateAccessEntry"],
+      eksArns((name) => `cluster/${name}`),
+      {
+        "ForAllValues:StringLike": { "eks:kubernetesGroups": [eksGroupOf("*")] },
+      },
+    ),
+    rule(
+      "eks",
+      ["DescribeAccessEntry", "UpdateAccessEntry", "DeleteAccessEntry"],
+      eksArns((name) => `access-entry/${name}/role/${account}/*`),
+    ),
+    ...key(["Decrypt", "Encrypt", "GenerateDataKey"], through("sqs", "ssm", "secretsmanager")),
+    ...key(["Decrypt", "GenerateDataKey"], { "kms:EncryptionContext:aws:events:event-bus:arn": bus }),
+  ];
+  return { readOnly, full };
+}
+
+export function policyOf(rules: readonly IamRule[]) {
+  const Statement = rules
+    .filter(({ resources }) => resources.length > 0)
+    .map(({ actions, resources, conditions }) => ({
+      Effect: "Allow",
+      Action: actions,
+      Resource: [...new Set(resources)],
+      Condition: conditions,
+    }));
+  return { Version: "2012-10-17", Statement };
+}
