@@ -23,6 +23,7 @@ export default defineConfig({
     alias: {
       "outboard-k8s/controller": join(import.meta.dirname, "shared/sdk.ts"),
       "outboard-k8s/testing": join(import.meta.dirname, "infra/testing/index.ts"),
+      "outboard-k8s": join(import.meta.dirname, "infra/index.ts"),
     },
   },
   test: {

@@ -1,8 +1,8 @@
 // What Lambda may lack in an account or a region. Synthesis and `doctor` both ask this.
 import type { Config } from "../shared/config/schema.ts";
 import { type Description, sourcesOf } from "../shared/fleet/description.ts";
+import { concurrencyOf } from "../shared/runtime/share.ts";
 
-const DEFAULT_CONCURRENCY = 4;
 /** What a new account may start with, instead of 1,000. */
 export const NEW_ACCOUNT_CONCURRENCY = 10;
 export const RAISE_CONCURRENCY = `ask for more of Lambda's "Concurrent executions" in Service Quotas`;
@@ -14,18 +14,14 @@ export const WITHOUT_FUNCTION_URLS = [
   ...["us-gov-east-1", "us-gov-west-1"],
 ];
 
-export function concurrencyOf(config: Config, controller: string, clusters: number): number {
-  return config.concurrency[controller] ?? Math.min(100, Math.max(DEFAULT_CONCURRENCY, clusters));
-}
-
-/** With every queue busy. A watcher overlaps its successor, and the webhook is counted alike. */
+/** With every queue busy. Each of the watcher's shards overlaps its successor, and the webhook counts as one more. */
 export function peakConcurrency(description: Description): number {
-  const { config, controllers, profiles, profileOf } = description;
+  const { config, controllers, profiles, profileOf, watcherShards = 0 } = description;
   const clustersOf = (name: string) =>
     profileOf.filter((i) => profiles[i]?.controllers.some((each) => each.name === name));
   return controllers.reduce(
     (total, name) => total + concurrencyOf(config, name, clustersOf(name).length),
-    2 * sourcesOf(description).length,
+    2 * (watcherShards + Number(sourcesOf(description).includes("webhook"))),
   );
 }
 

@@ -2,6 +2,7 @@ import { Aspects, Duration, Stack } from "aws-cdk-lib";
 import * as cloudwatch from "aws-cdk-lib/aws-cloudwatch";
 import { SnsAction } from "aws-cdk-lib/aws-cloudwatch-actions";
 import { PolicyStatement, ServicePrincipal } from "aws-cdk-lib/aws-iam";
+import { Rule } from "aws-cdk-lib/aws-events";
 import { EventSourceMapping } from "aws-cdk-lib/aws-lambda";
 import { type ITopic, Topic, TopicPolicy } from "aws-cdk-lib/aws-sns";
 import { Construct } from "constructs";
@@ -87,7 +88,8 @@ export class Alarms extends Construct {
    * to poll a queue, which is made to wait for the watcher, so that the time before the first deployment is no silence.
    */
   #addWatcherSilent(watcher: Construct, { queue, function: consumer }: ControllerResources): void {
-    for (const each of consumer.node.children) if (each instanceof EventSourceMapping) each.node.addDependency(watcher);
+    const schedules = watcher.node.children.filter((child) => child instanceof Rule);
+    for (const each of consumer.node.children) if (each instanceof EventSourceMapping) each.node.addDependency(...schedules);
     const period = Duration.minutes(1);
     const usingMetrics = {
       reports: alarmed(this.#prefix, watcherMetrics.clustersWatched, period).with({ statistic: "SampleCount" }),

@@ -15,7 +15,6 @@ import { concurrencyOf } from "../../shared/runtime/share.ts";
 import { stateOf } from "../../shared/runtime/state.ts";
 import { ownCrd } from "../cluster/crds.ts";
 import type { Registered } from "../controllers/registry.ts";
-import { concurrencyOf } from "../limits.ts";
 import { accessRules, clusterRules, declaredRules } from "./access.ts";
 import { entryOf } from "./bundle.ts";
 import { encryptQueue } from "./encryption.ts";

@@ -32,6 +32,7 @@ import { acknowledge } from "./nag.ts";
 import { type NetworkProps, placeInVpc, placementOf } from "./network.ts";
 import { acceptForwardedEvents } from "./remote.ts";
 import { settingsOf } from "./settings.ts";
+import { planShards } from "./shards.ts";
 import { DeferredValues } from "./tokens.ts";
 import { addWatcher } from "./watcher.ts";
 import { addWebhook } from "./webhook.ts";
@@ -113,7 +114,11 @@ export class Outboard extends Construct implements IConnectable {
     }
 
     const deployed = deployedControllers(config);
-    const description = { ...describeDeployment(config), keyArn: encryptionKey?.keyArn };
+    const description = {
+      ...describeDeployment(config),
+      keyArn: encryptionKey?.keyArn,
+      watcherShards: planShards(config).length,
+    };
     const watches = description.profiles.some(({ rules }) => WATCHER in rules);
     const listens = config.clusters.some(({ events }) => events !== "watch");
     buildBundles([...deployed.map(entryOf), ...(watches ? [WATCHER_ENTRY] : []), ...(listens ? [WEBHOOK_ENTRY] : [])]);

@@ -17,6 +17,7 @@ export interface Description {
   owner?: string | undefined;
   /** The customer managed key, if it has one. */
   keyArn?: string | undefined;
+  watcherShards?: number | undefined;
   /** The operator's own controllers that add to the CLI, and so are not all known without their code. */
   withOwnCli: string[];
   /** Those that have a `diagnose` function. */

@@ -1,17 +1,21 @@
 import assert from "node:assert/strict";
 import { afterAll, afterEach, beforeAll } from "vitest";
 import { World } from "../../infra/testing/index.ts";
+import { disputedCalls } from "./iam.ts";
 import { recordSamples } from "./metric-coverage.ts";
 
 /**
  * One world for a test file, reset after each test. With `shared` it is reset only at the end, so that one
- * deployment can serve every test. A call that IAM denied fails the run.
+ * deployment can serve every test. A call that IAM denied fails the run, and so does one that the IAM simulator
+ * judges otherwise than the local stack did.
  */
 export function useWorld(clusters: string[], { shared = false } = {}) {
   const world = new World();
   const reset = async () => {
     recordSamples(world.deployments.flatMap(({ samples }) => samples));
+    const deployments = [...world.deployments];
     assert.deepEqual((await world.reset()).problems, []);
+    for (const deployed of deployments) assert.deepEqual(await disputedCalls(deployed), []);
   };
   beforeAll(() => world.start(clusters));
   if (!shared) afterEach(reset);
