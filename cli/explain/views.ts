@@ -91,15 +91,16 @@ export async function viewsOf(target: Target, asked: Asked, object: KubeObject |
 }
 
 async function accessOf(target: Target, controller: string, cluster: string, profile?: Profile): Promise<Explanation> {
-  const connect = `outboard connect --cluster ${cluster}`;
+  const connect = `outboard connect --cluster ${cluster}; with GitOps, sync outboard manifests and add --skip-install`;
   try {
     const result = await probeAs(target, controller, cluster, profile?.rules[controller]);
     if (result.state !== "reachable") {
-      const fix = result.state === "disconnected" ? connect : `outboard doctor --cluster ${cluster}`;
+      const isRefused = result.state === "disconnected" || /: 40[13] /.test(result.reason);
+      const fix = isRefused ? connect : `outboard doctor --cluster ${cluster}`;
       return { obstacles: [{ cause: `its function finds the cluster ${result.state}: ${result.reason}`, fix }] };
     }
     const cause = `its function may not ${describeRights(result.denied)}`;
-    return result.denied.length > 0 ? { obstacles: [{ cause, fix: `${connect}, or sync outboard manifests` }] } : {};
+    return result.denied.length > 0 ? { obstacles: [{ cause, fix: connect }] } : {};
   } catch (error) {
     return { facts: [`its function's rights were not checked: ${messageOf(error)}`] };
   }

@@ -1,8 +1,8 @@
 import { Aspects, Duration, Stack } from "aws-cdk-lib";
 import * as cloudwatch from "aws-cdk-lib/aws-cloudwatch";
 import { SnsAction } from "aws-cdk-lib/aws-cloudwatch-actions";
-import { PolicyStatement, ServicePrincipal } from "aws-cdk-lib/aws-iam";
 import { Rule } from "aws-cdk-lib/aws-events";
+import { PolicyStatement, ServicePrincipal } from "aws-cdk-lib/aws-iam";
 import { EventSourceMapping } from "aws-cdk-lib/aws-lambda";
 import { type ITopic, Topic, TopicPolicy } from "aws-cdk-lib/aws-sns";
 import { Construct } from "constructs";
@@ -89,7 +89,8 @@ export class Alarms extends Construct {
    */
   #addWatcherSilent(watcher: Construct, { queue, function: consumer }: ControllerResources): void {
     const schedules = watcher.node.children.filter((child) => child instanceof Rule);
-    for (const each of consumer.node.children) if (each instanceof EventSourceMapping) each.node.addDependency(...schedules);
+    for (const each of consumer.node.children)
+      if (each instanceof EventSourceMapping) each.node.addDependency(...schedules);
     const period = Duration.minutes(1);
     const usingMetrics = {
       reports: alarmed(this.#prefix, watcherMetrics.clustersWatched, period).with({ statistic: "SampleCount" }),

@@ -1,6 +1,6 @@
 // From init to disconnect, with the real CDK CLI against moto, and a real API server.
 import { execFile } from "node:child_process";
-import { appendFileSync, readFileSync } from "node:fs";
+import { appendFileSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { json as readJson } from "node:stream/consumers";
@@ -113,7 +113,10 @@ test("cdk deploy makes the table, queues, rules and functions", { timeout: 400_0
   appendFileSync(file, "    cloudNodes:\n    nodeCache:\n    region: us-east-1\n");
   await cdk("bootstrap", `aws://${MOTO_ACCOUNT}/us-east-1`);
   const app = `${process.execPath} ${packagePath("infra/app.ts")}`;
-  await cdk("deploy", "--app", app, "-c", `config=${file}`, "--require-approval", "never");
+  const umask = process.umask(0o027);
+  const deploying = cdk("deploy", "--app", app, "-c", `config=${file}`, "--require-approval", "never");
+  process.umask(umask);
+  await deploying;
 
   const jobs = ["clusters", "pod-cidrs", "cloud-nodes", "node-cache"].map((job) => `outboard-${job}`);
   expect((await new DynamoDBClient(aws).send(new ListTablesCommand())).TableNames).toEqual(["outboard"]);
@@ -139,6 +142,36 @@ test("cdk deploy makes the table, queues, rules and functions", { timeout: 400_0
       .filter((rule) => (rule.EventBusName ?? "default") === EventBusName);
     expect(Rules).toHaveLength(declared.length);
   }
+});
+
+test("the uploaded zips can be read by Lambda's user, though the umask was 027", async () => {
+  const { Resources } = JSON.parse(readFileSync(join(world.dir, "cdk.out/outboard.template.json"), "utf8"));
+  const { S3Key } = Object.values(Resources).find(({ Type }) => Type === "AWS::Lambda::Function").Properties.Code;
+  const url = `${moto.url}/cdk-hnb659fds-assets-${MOTO_ACCOUNT}-us-east-1/${S3Key}`;
+  const authorization = "AWS4-HMAC-SHA256 Credential=local/20270101/us-east-1/s3/aws4_request";
+  const zip = Buffer.from(await (await fetch(url, { headers: { authorization } })).arrayBuffer());
+  // Each entry of the central directory has its mode 40 bytes in.
+  const entries = [...zip.toString("latin1").matchAll(/PK\cA\cB/g)].filter(
+    ({ index }) => index >= zip.readUInt32LE(zip.length - 6),
+  );
+  expect(new Set(entries.map(({ index }) => zip.readUInt16LE(index + 40) & 0o777))).toEqual(new Set([0o644]));
+});
+
+test("cdk diff names the setting that has changed", async () => {
+  const changed = join(world.dir, "changed.yaml");
+  writeFileSync(changed, readFileSync(file, "utf8").replace("nodeMaskSizeIPv4: 25", "nodeMaskSizeIPv4: 26"));
+  const app = `${process.execPath} ${packagePath("infra/app.ts")}`;
+  const options = [
+    "-c",
+    `config=${changed}`,
+    "--template",
+    "cdk.out/outboard.template.json",
+    "--output",
+    "changed",
+    "--no-color",
+  ];
+  const { stdout, stderr } = await cdk("diff", "--app", app, ...options);
+  expect(stdout + stderr).toMatch(/clusters.east.podCidrs.nodeMaskSizeIPv4:\s+\S+ \[-\] 25\s+\S+ \[\+\] 26/);
 });
 
 test("moto's EventBridge routes every kind of event as ours does", async () => {
@@ -199,6 +232,14 @@ test("connect stores a least-privilege credential, probes from a function, and r
   for (const secret of template.all("AWS::SecretsManager::Secret"))
     await new SecretsManagerClient(aws).send(new CreateSecretCommand(secret));
   expect((await outboard(["status"])).stdout).toMatch(/east +not connected/);
+
+  // A trial on the operator's machine, which changed nothing, has left its marker.
+  const trial = await world.deploy({
+    name: "trial",
+    clusters: [{ name: "east", podCidrs: { clusterCidrs: "10.244.0.0/16", dryRun: true } }],
+  });
+  await trial.stop();
+  expect((await east.kube.get(CONFIG_MAPS, MARKER)).data.owner).toBe("local/trial");
 
   expect(await outboard(["connect"])).toEqual({
     code: 0,

@@ -1,23 +1,23 @@
 // EKS cannot run here. Its token review is played by the proxy, which checks the signature as STS would.
 import { createHash, createHmac } from "node:crypto";
-import { createServer } from "node:http";
-import { json } from "node:stream/consumers";
-import { expect, onTestFinished, test, vi } from "vitest";
-import { eksAccessOf, setAccessEntry } from "../../cli/eks.ts";
-import { listen } from "../../infra/local/processes.ts";
+import { readFileSync, writeFileSync } from "node:fs";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { parse } from "yaml";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
+import { runCli } from "../../infra/testing/deployed.ts";
 import { Credentials } from "../../shared/fleet/credentials.ts";
-import { resourceNames } from "../../shared/names.ts";
+import { startAccount } from "../support/account.ts";
 import { join } from "../support/ipam.ts";
 import { useWorld } from "../support/use-world.ts";
 
-const world = useWorld(["east"]);
-const ROLE = "arn:aws:iam::000000000000:role/outboard-us-east-1-eks";
+const world = useWorld(["east"], { shared: true });
+const CLUSTER = { name: "east", eks: "prod", podCidrs: { clusterCidrs: "10.0.0.0/16" } };
+let [deployed, account, east] = [];
 
-function isSignedFor(cluster, authorization) {
+/** The role that signed the token, if the signature holds. */
+function signerFor(cluster, authorization) {
   const url = URL.parse(Buffer.from(authorization.replace("Bearer k8s-aws-v1.", ""), "base64url").toString());
-  if (url?.host !== "sts.eu-west-1.amazonaws.com" || url.searchParams.get("Action") !== "GetCallerIdentity")
-    return false;
+  if (url?.host !== "sts.us-east-1.amazonaws.com" || url.searchParams.get("Action") !== "GetCallerIdentity") return;
   const { "X-Amz-Signature": signature, ...query } = Object.fromEntries(url.searchParams);
   const sha = (text) => createHash("sha256").update(text).digest("hex");
   const pairs = Object.keys(query)
@@ -37,67 +37,96 @@ function isSignedFor(cluster, authorization) {
     (key, part) => createHmac("sha256", key).update(part).digest(),
     "AWS4session-secret",
   );
-  return signed.toString("hex") === signature && query["X-Amz-Security-Token"] === "session/token+";
+  const isValid = signed.toString("hex") === signature && query["X-Amz-Security-Token"].startsWith("session/token+");
+  return isValid ? query["X-Amz-Security-Token"].replace("session/token+", "") : undefined;
 }
 
-test("functions sign in to an EKS cluster with an IAM token, and have their rights through its group", async () => {
-  const { east } = world.clusters;
-  const assumed = [];
-  const intercept = (call, forward) => {
-    if (call.service !== "sts") return forward(call);
-    assumed.push(call.input.RoleArn);
-    const keys =
-      "<AccessKeyId>session</AccessKeyId><SecretAccessKey>session-secret</SecretAccessKey><SessionToken>session/token+</SessionToken>";
-    return {
-      status: 200,
-      body: `<AssumeRoleResponse><AssumeRoleResult><Credentials>${keys}</Credentials></AssumeRoleResult></AssumeRoleResponse>`,
-    };
-  };
-  const deployed = await world.deploy(
-    { clusters: [{ name: "east", eks: "prod", podCidrs: { clusterCidrs: "10.0.0.0/16" } }] },
-    { intercept },
-  );
-  await deployed.idle();
+const roleOf = (name) => deployed.stack.functions.get(name).spec.role;
+const outboard = (...args) => account.cli(...args, "--config", deployed.file);
+const groups = () => [...account.accessEntries.values()].map(({ kubernetesGroups }) => kubernetesGroups.join()).sort();
 
-  const { authorization: admin } = east.endpoint;
-  east.proxy.fault = ({ headers }) => {
-    if (!isSignedFor("prod", headers.authorization)) return kubeStatus(401, "Unauthorized");
-    Object.assign(headers, { authorization: admin, "impersonate-user": "role", "impersonate-group": "outboard" });
+beforeAll(async () => {
+  ({ east } = world.clusters);
+  // Each function's session token names its role, as STS would when EKS asks who has signed.
+  const beforeStart = ({ functions }) => {
+    for (const { spec } of functions.values())
+      Object.assign(spec.environment, {
+        AWS_SECRET_ACCESS_KEY: "session-secret",
+        AWS_SESSION_TOKEN: `session/token+${spec.role}`,
+      });
   };
-  const credentials = new Credentials("outboard", deployed.stack.aws);
-  const { uid, endpoint } = await credentials.read("east");
-  const eks = { cluster: "prod", region: "eu-west-1", roleArn: ROLE };
-  await credentials.write("east", {
-    state: "connected",
-    uid,
-    endpoint: { ...endpoint, authorization: undefined },
-    eks,
-  });
-  east.proxy.cutWatches();
-  expect(await join(east, "a")).toEqual(["10.0.0.0/24"]);
-  expect(new Set(assumed)).toEqual(new Set([ROLE]));
+  deployed = await world.deploy({ clusters: [CLUSTER] }, { connect: false, beforeStart });
+  account = await startAccount(deployed);
+  account.eks.endpoint = east.url;
+  account.policy = JSON.parse((await outboard("policy")).stdout).Statement;
+  east.proxy.fault = ({ headers }) => {
+    const entry = account.accessEntries.get(signerFor("prod", headers.authorization ?? ""));
+    if (!entry || entry.isForAnEarlierRole) return kubeStatus(401, "Unauthorized");
+    const as = { "impersonate-user": "role", "impersonate-group": [...entry.kubernetesGroups, "system:authenticated"] };
+    Object.assign(headers, { authorization: east.endpoint.authorization, ...as });
+  };
+});
+afterAll(() => account?.close());
+
+test("connect makes no entry in a cluster that it cannot find, or that takes none", async () => {
+  account.eks.name = "another";
+  expect((await outboard("connect")).stderr).toMatch(
+    /no EKS cluster prod in account 000000000000 and region us-east-1.*eksAccount/,
+  );
+  account.eks = { ...account.eks, name: "prod", accessConfig: { authenticationMode: "CONFIG_MAP" } };
+  expect((await outboard("connect")).stderr).toContain("authenticationMode=API_AND_CONFIG_MAP");
+  account.eks.accessConfig.authenticationMode = "API";
+  expect(groups()).toEqual([]);
 });
 
-test("the access entry is made for that role and group, and only described for another account", async () => {
-  const requests = [];
-  const server = createServer(async (request, response) => {
-    const identity =
-      "<GetCallerIdentityResult><Arn>arn:aws:iam::000000000000:user/operator</Arn></GetCallerIdentityResult>";
-    if (request.url === "/") return response.end(`<GetCallerIdentityResponse>${identity}</GetCallerIdentityResponse>`);
-    requests.push([request.method, request.url, await json(request)]);
-    response.writeHead(409, { "x-amzn-errortype": "ResourceInUseException" }).end("{}");
+test("each function signs in as its own role, once connect has repaired the entries that were there", async () => {
+  account.accessEntries.set(roleOf("watcher"), { kubernetesGroups: ["auditors"] });
+  account.accessEntries.set(roleOf("pod-cidrs"), {
+    kubernetesGroups: ["outboard:pod-cidrs"],
+    isForAnEarlierRole: true,
   });
-  onTestFinished(() => server.close().closeAllConnections());
-  const target = { aws: { endpoint: `http://127.0.0.1:${await listen(server)}` }, names: resourceNames("outboard") };
-  const cluster = { name: "east", eks: "prod", region: "eu-west-1" };
-  const access = await eksAccessOf(target, cluster);
-  await setAccessEntry(target, cluster, access, true);
-  using printed = vi.spyOn(console, "log").mockImplementation(() => {});
-  await setAccessEntry(target, { ...cluster, roleArn: "arn:aws:iam::111111111111:role/remote" }, access, true);
-  expect(requests).toMatchObject([
-    ["POST", "/clusters/prod/access-entries", { principalArn: ROLE, kubernetesGroups: ["outboard"] }],
-  ]);
-  expect(printed.mock.lastCall[0]).toContain(
-    `create-access-entry --region eu-west-1 --cluster-name prod --principal-arn ${ROLE}`,
+  expect(await outboard("connect")).toMatchObject({
+    code: 0,
+    stdout: expect.stringMatching(
+      /^east: the access entry of \S+podCidrs\S+ is refused, so it is made anew\neast: connected/,
+    ),
+  });
+  expect(groups()).toEqual(["auditors,outboard:watcher", "outboard:clusters", "outboard:pod-cidrs"]);
+  expect(JSON.stringify([...deployed.stack.parameters.values()])).not.toContain("Bearer");
+  expect(await join(east, "a")).toEqual(["10.0.0.0/24"]);
+});
+
+test("for a cluster in another account it prints the commands, and calls no EKS", async () => {
+  const file = `${deployed.file}.elsewhere`;
+  writeFileSync(
+    file,
+    readFileSync(deployed.file, "utf8").replace("eks: prod", 'eks: prod\n    eksAccount: "111111111111"'),
   );
+  account.calls = [];
+  const { stdout } = await account.cli("connect", "--config", file);
+  expect(stdout).toContain(
+    `aws eks create-access-entry --region us-east-1 --cluster-name prod --principal-arn ${roleOf("watcher")} --kubernetes-groups outboard:watcher`,
+  );
+  expect(account.calls.filter(({ service }) => service === "eks")).toEqual([]);
+});
+
+test("disconnect deletes the entries", async () => {
+  expect(await outboard("disconnect", "--cluster", "east", "--yes")).toMatchObject({ code: 0 });
+  expect([groups(), (await new Credentials("outboard", deployed.stack.aws).read("east")).state]).toEqual([
+    [],
+    "disconnected",
+  ]);
+});
+
+test("init knows an eksctl kubeconfig, and connect warns of one whose cluster has no eks key", async () => {
+  const kubeconfig = `${east.kubeconfig}.eksctl`;
+  writeFileSync(kubeconfig, readFileSync(east.kubeconfig, "utf8").replaceAll('"east"', '"prod.eu-west-1.eksctl.io"'));
+  const file = `${world.dir}/init.yaml`;
+  expect((await runCli(["init", "--kubeconfig", kubeconfig, "--config", file])).code).toBe(0);
+  expect(parse(readFileSync(file, "utf8")).clusters).toMatchObject([
+    { name: "prod", eks: "prod", region: "eu-west-1" },
+  ]);
+
+  world.configure({ clusters: [{ ...CLUSTER, eks: undefined, kubeconfig }] });
+  expect((await outboard("connect")).stderr).toMatch(/this is an EKS cluster, but it has no eks key.*Add "eks: prod"/);
 });

@@ -120,3 +120,13 @@ test("the printed manifests apply, and grant what the controllers need and no mo
     stderr: expect.stringContaining("has west"),
   });
 });
+
+test("a dry run's marker keeps nobody out, but only until that deployment acts", async () => {
+  const { east } = world.clusters;
+  const run = (name, dryRun) => world.deploy({ name, clusters: [{ name: "east", podCidrs: { ...podCidrs, dryRun } }] });
+  const owner = async () => (await east.kube.get(CONFIG_MAPS, MARKER)).data.owner;
+  await run("trial", true);
+  await run("trial", false);
+  await run("other", true);
+  expect(await owner()).toBe("local/trial");
+});

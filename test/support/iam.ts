@@ -21,7 +21,8 @@ export interface Request {
 }
 
 /** The simulator drops keys whose variable part follows a colon, so they are given to it as tags. */
-const spelled = (value) => JSON.parse(JSON.stringify(value).replaceAll('"kms:EncryptionContext:', '"aws:PrincipalTag/'));
+const spelled = (value) =>
+  JSON.parse(JSON.stringify(value).replaceAll('"kms:EncryptionContext:', '"aws:PrincipalTag/'));
 const documentOf = (Statement) => spelled({ Version: "2012-10-17", Statement });
 
 /** `Allowed`, `ImplicitlyDenied` or `ExplicitlyDenied`. A policy or a request that IAM would not take is an error. */
@@ -51,7 +52,7 @@ export const contextOf = (context: Record<string, string[]> = {}) =>
 /** Most deployments of a run have the same policies and make the same calls. */
 const known = new Map<string, Promise<boolean>>();
 
-function remembered(request: Request): Promise<boolean> {
+export function remembered(request: Request): Promise<boolean> {
   const id = digest(JSON.stringify(request).replace(/\b(i|eni)-[0-9a-f]+/g, "$1"));
   if (!known.has(id)) known.set(id, isAllowed(request));
   return known.get(id);

@@ -13,7 +13,8 @@ process.once("exit", () => rmSync(root, { recursive: true, force: true }));
 export function synth(build: (app: App) => unknown, { nag = false } = {}) {
   const app = new App({
     outdir: mkdtempSync(join(root, "out-")),
-    context: { "@aws-cdk/core:defaultCrossStackReferences": "strong" }, builtinCloudFormationValidation: false,
+    context: { "@aws-cdk/core:defaultCrossStackReferences": "strong" },
+    builtinCloudFormationValidation: false,
     stackTraces: false,
   });
   if (nag) Validations.of(app).addPlugins(new AwsSolutionsChecks(app));
