@@ -206,11 +206,10 @@ describe("doctor", () => {
     ).toEqual(["true", "true"]);
   });
 
-  test("names a lost probe, a queue out of reach, a low limit, a refused query, a failed notification and a condition that does not hold", async () => {
-    deployed.deliver = ({ detail }, send) => detail.controller === "widgets" || send();
+  test("names a queue out of reach, a low limit, a refused query, a failed notification and a condition that does not hold", async () => {
     deployed.intercept = (call, forward) =>
       call.caller === "routes" && call.service === "sqs" ? refusal(call, "KmsAccessDenied", "no key") : forward(call);
-    onTestFinished(() => Object.assign(deployed, { deliver: undefined, intercept: undefined }));
+    onTestFinished(() => Object.assign(deployed, { intercept: undefined }));
     onTestFinished(
       ec2.inject(({ action }) =>
         action === "ModifyInstanceAttribute" ? ec2Error("UnauthorizedOperation", 403) : undefined,
@@ -225,13 +224,7 @@ describe("doctor", () => {
       if (call.input.AlarmName === "outboard-QueueAge")
         return json({ AlarmHistoryItems: [{ HistorySummary: "Failed to execute action" }] });
     };
-    const file = `${deployed.file}.webhook`;
-    writeFileSync(file, readFileSync(deployed.file, "utf8").replace("name: east", "name: east\n    events: both"));
-    const { stdout } = await runCli(["doctor", "--probe-timeout", "8", "--config", file], {
-      env: { ...account.env, AWS_REGION: "eu-central-2" },
-    });
-    expect(stdout).toMatch(/\[lambda\] the webhook needs a Lambda function URL, and eu-central-2/);
-    expect((await doctor("--probe-timeout", "8")).findings).toEqual(
+    expect((await doctor()).findings).toEqual(
       like(
         /^alarms: the last notification of 1 alarm was not delivered/,
         /^alarms: the query of outboard-RouteTableFull fails: syntax error/,
@@ -239,10 +232,22 @@ describe("doctor", () => {
         /^dashboard: .*"Warnings and errors" fails: unexpected symbol/,
         /^iam: .* may not switch the source\/destination check of i-\w+ with ModifyInstanceAttribute/,
         /^lambda: the account allows 10 invocations at once, and Outboard may use 26/,
-        /^path: a probe sent over the bus to widgets was not answered within 8 s; its queue is empty/,
         /^path: routes gets hints, but cannot send to its own queue.*no key/,
       ),
     );
+  });
+
+  test("names a probe that is lost, and a webhook that the region cannot have", async () => {
+    deployed.deliver = ({ detail }, send) => detail.echo || send();
+    onTestFinished(() => Object.assign(deployed, { deliver: undefined }));
+    const file = `${deployed.file}.webhook`;
+    writeFileSync(file, readFileSync(deployed.file, "utf8").replace("name: east", "name: east\n    events: both"));
+    const env = { ...account.env, AWS_REGION: "eu-central-2" };
+    const { stdout } = await runCli(["doctor", "--probe-timeout", "1", "--config", file], { env });
+    expect(stdout).toMatch(
+      /\[path\] a probe sent over the bus to widgets was not answered within 1 s\n {2}fix: its queue is empty/,
+    );
+    expect(stdout).toContain("[lambda] the webhook needs a Lambda function URL, and eu-central-2");
   });
 });
 

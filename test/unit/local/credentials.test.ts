@@ -16,7 +16,12 @@ async function stores(keyArn = undefined) {
     secretsmanager: secretsService(new Map()),
     dynamodb: () => json({}),
   };
-  const gateway = new Gateway((call) => calls.push(call) && services[call.service](call));
+  const gateway = new Gateway((call) => {
+    calls.push(call);
+    const reply = services[call.service](call);
+    // The SDK repeats a refused call if the server's clock differs from its own, which a test moves.
+    return { ...reply, headers: { ...reply.headers, date: new Date().toUTCString() } };
+  });
   await gateway.start();
   onTestFinished(() => gateway.stop());
   const aws = { region: "us-east-1", endpoint: gateway.endpoint("a"), credentials: LOCAL_CREDENTIALS };
