@@ -1,6 +1,6 @@
 // From init to disconnect, with the real CDK CLI against moto, and a real API server.
 import { execFile } from "node:child_process";
-import { appendFileSync, readFileSync } from "node:fs";
+import { appendFileSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { json as readJson } from "node:stream/consumers";
@@ -24,7 +24,7 @@ import {
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { parse } from "yaml";
 import { loadConfig } from "../../infra/config.ts";
-import { CONTROLLERS } from "../../infra/controllers.ts";
+import { controllersOf } from "../../infra/controllers/registry.ts";
 import { Events } from "../../infra/local/events.ts";
 import { LocalFunction } from "../../infra/local/function.ts";
 import { functionSpecs } from "../../infra/local/functions.ts";
@@ -43,22 +43,24 @@ import { useWorld } from "../support/use-world.ts";
 
 const world = useWorld(["east"], { shared: true });
 const OWNER = `aws/${MOTO_ACCOUNT}/us-east-1/outboard`;
-let [moto, lambda, aws, env, file, template, clusters] = [];
+let [moto, lambda, aws, env, file, template] = [];
+const functions = new Map();
 
 beforeAll(async () => {
   moto = await startMoto();
   aws = { endpoint: moto.url, region: "us-east-1" };
   // moto cannot run function code, so invocations come here, to the deployed bundle.
-  lambda = createServer(async (request, response) =>
-    response.end(JSON.stringify(await clusters.invoke(await readJson(request)))),
-  );
+  lambda = createServer(async (request, response) => {
+    const deployed = functions.get(request.url.split("/").at(-2));
+    response.end(JSON.stringify(await deployed.invoke(await readJson(request))));
+  });
   env = { AWS_ENDPOINT_URL: moto.url, AWS_ENDPOINT_URL_LAMBDA: `http://127.0.0.1:${await listen(lambda)}` };
   file = join(world.dir, "deployed.yaml");
 });
 
 afterAll(async () => {
   lambda.close();
-  await Promise.all([clusters?.kill(), moto.stop()]);
+  await Promise.all([...functions.values().map((each) => each.kill()), moto.stop()]);
 });
 
 const outboard = (args, input = "") => runCli([...args, "--config", file], { env, input });
@@ -111,7 +113,10 @@ test("cdk deploy makes the table, queues, rules and functions", { timeout: 400_0
   appendFileSync(file, "    cloudNodes:\n    nodeCache:\n    region: us-east-1\n");
   await cdk("bootstrap", `aws://${MOTO_ACCOUNT}/us-east-1`);
   const app = `${process.execPath} ${packagePath("infra/app.ts")}`;
-  await cdk("deploy", "--app", app, "-c", `config=${file}`, "--require-approval", "never");
+  const umask = process.umask(0o027);
+  const deploying = cdk("deploy", "--app", app, "-c", `config=${file}`, "--require-approval", "never");
+  process.umask(umask);
+  await deploying;
 
   const jobs = ["clusters", "pod-cidrs", "cloud-nodes", "node-cache"].map((job) => `outboard-${job}`);
   expect((await new DynamoDBClient(aws).send(new ListTablesCommand())).TableNames).toEqual(["outboard"]);
@@ -139,11 +144,43 @@ test("cdk deploy makes the table, queues, rules and functions", { timeout: 400_0
   }
 });
 
+test("the uploaded zips can be read by Lambda's user, though the umask was 027", async () => {
+  const { Resources } = JSON.parse(readFileSync(join(world.dir, "cdk.out/outboard.template.json"), "utf8"));
+  const { S3Key } = Object.values(Resources).find(({ Type }) => Type === "AWS::Lambda::Function").Properties.Code;
+  const url = `${moto.url}/cdk-hnb659fds-assets-${MOTO_ACCOUNT}-us-east-1/${S3Key}`;
+  const authorization = "AWS4-HMAC-SHA256 Credential=local/20270101/us-east-1/s3/aws4_request";
+  const zip = Buffer.from(await (await fetch(url, { headers: { authorization } })).arrayBuffer());
+  // Each entry of the central directory has its mode 40 bytes in.
+  const entries = [...zip.toString("latin1").matchAll(/PK\cA\cB/g)].filter(
+    ({ index }) => index >= zip.readUInt32LE(zip.length - 6),
+  );
+  expect(new Set(entries.map(({ index }) => zip.readUInt16LE(index + 40) & 0o777))).toEqual(new Set([0o644]));
+});
+
+test("cdk diff names the setting that has changed", async () => {
+  const changed = join(world.dir, "changed.yaml");
+  writeFileSync(changed, readFileSync(file, "utf8").replace("nodeMaskSizeIPv4: 25", "nodeMaskSizeIPv4: 26"));
+  const app = `${process.execPath} ${packagePath("infra/app.ts")}`;
+  const options = [
+    "-c",
+    `config=${changed}`,
+    "--template",
+    "cdk.out/outboard.template.json",
+    "--output",
+    "changed",
+    "--no-color",
+  ];
+  const { stdout, stderr } = await cdk("diff", "--app", app, ...options);
+  expect(stdout + stderr).toMatch(/clusters.east.podCidrs.nodeMaskSizeIPv4:\s+\S+ \[-\] 25\s+\S+ \[\+\] 26/);
+});
+
 test("moto's EventBridge routes every kind of event as ours does", async () => {
   const ours = (type, detail) => ({ source: "outboard", "detail-type": type, detail });
   const states = ["pending", "running", "stopping", "stopped", "shutting-down", "terminated"];
   const samples = [
-    ...[...CONTROLLERS.map(({ name }) => name), "unknown"].map((controller) => ours("Hint", { controller })),
+    ...[...controllersOf({}).map(({ controller }) => controller.name), "unknown"].map((controller) =>
+      ours("Hint", { controller }),
+    ),
     ours("Node Marked For Termination", { controller: "podCidrs" }),
     { ...ours("Hint", { controller: "podCidrs" }), source: "stranger" },
     { source: "aws.cloudformation", "detail-type": "CloudFormation Stack Status Change", detail: {} },
@@ -186,14 +223,23 @@ test("moto's EventBridge routes every kind of event as ours does", async () => {
 
 test("connect stores a least-privilege credential, probes from a function, and rotates", async () => {
   const { east } = world.clusters;
-  const spec = functionSpecs(template, () => moto.url, true).find(({ name }) => name === "outboard-clusters");
-  clusters = new LocalFunction({ ...spec, environment: { ...spec.environment, OUTBOARD_OWNER: OWNER } }, () => {});
+  for (const spec of functionSpecs(template, () => moto.url, true)) {
+    const environment = { ...spec.environment, OUTBOARD_OWNER: OWNER };
+    functions.set(spec.name, new LocalFunction({ ...spec, environment }, () => {}));
+  }
   const credentials = new Credentials("outboard", aws);
   // moto's CloudFormation skips secrets.
-  expect(await outboard(["connect"])).toMatchObject({ code: 1, stderr: expect.stringContaining("deploy first") });
   for (const secret of template.all("AWS::SecretsManager::Secret"))
     await new SecretsManagerClient(aws).send(new CreateSecretCommand(secret));
   expect((await outboard(["status"])).stdout).toMatch(/east +not connected/);
+
+  // A trial on the operator's machine, which changed nothing, has left its marker.
+  const trial = await world.deploy({
+    name: "trial",
+    clusters: [{ name: "east", podCidrs: { clusterCidrs: "10.244.0.0/16", dryRun: true } }],
+  });
+  await trial.stop();
+  expect((await east.kube.get(CONFIG_MAPS, MARKER)).data.owner).toBe("local/trial");
 
   expect(await outboard(["connect"])).toEqual({
     code: 0,
@@ -201,10 +247,11 @@ test("connect stores a least-privilege credential, probes from a function, and r
     stderr: "",
   });
   expect((await east.kube.get(CONFIG_MAPS, MARKER)).data).toEqual({ owner: OWNER, cluster: "east" });
-  const tokenOf = async () => (await credentials.read("east")).endpoint.authorization.replace("Bearer ", "");
+  const tokenOf = async () =>
+    (await credentials.read("east", "podCidrs")).endpoint.authorization.replace("Bearer ", "");
   const first = await tokenOf();
   expect(await east.kubectl(["auth", "whoami", "--token", first])).toContain(
-    "system:serviceaccount:kube-system:outboard",
+    "system:serviceaccount:kube-system:outboard-pod-cidrs",
   );
 
   expect((await outboard(["connect", "--cluster", "east"])).code).toBe(0);
