@@ -66,6 +66,7 @@ export { hasCode, isAlreadyExists, isGone, isNotServed, isStale, KubeError, NoAn
 export type { KubeEvent } from "./kube/events.ts";
 export { setFinalizer } from "./kube/finalizers.ts";
 export { isUnmanaged, listNodes, taintOf, UNINITIALIZED_TAINT, UNMANAGED } from "./kube/nodes.ts";
+export { FIELD_MANAGER } from "./kube/ownership.ts";
 export {
   CONFIG_MAPS,
   groupOf,
@@ -113,4 +114,4 @@ export { type Alarm, type Metric, metric, type Panel } from "./telemetry/metric.
 export { count, observe } from "./telemetry/metrics.ts";
 export { bar, say, table, warn } from "./terminal.ts";
 export { plural, some } from "./text.ts";
-export { backoff, Cached, pause, secondsSince, timestamp } from "./time.ts";
+export { backoff, Cached, pause, secondsSince, timestamp, within } from "./time.ts";
