@@ -58,6 +58,8 @@ async function leave(target: Target, options: Options): Promise<void> {
       options,
     );
   });
+  // What it shared with other clusters ends now, and not at the next sweep.
+  await new Queues(target).resync({});
   say("Its Nodes keep their CIDRs, so its claims and routes stay. Once it is destroyed, release them with --gone.");
 }
 
