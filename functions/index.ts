@@ -6,3 +6,4 @@ export { default as multiClusterService } from "./multi-cluster-service/controll
 export { default as nodeCache } from "./node-cache/controller.ts";
 export { default as podCidrs } from "./pod-cidrs/controller.ts";
 export { default as routes } from "./routes/controller.ts";
+export { default as serviceExports } from "./service-exports/controller.ts";

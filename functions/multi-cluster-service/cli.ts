@@ -1,50 +1,42 @@
-import { defineCli, type KubeObject, liftFinalizer, type Resource, say, stepForEach } from "../../shared/sdk.ts";
-import * as marks from "./marks.ts";
-import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "./resources.ts";
-import { settingsIn } from "./settings.ts";
+import { type CliContext, defineCli, type KubeObject, liftFinalizer, stepForEach } from "../../shared/sdk.ts";
+import { SERVICES } from "./core/api.ts";
+import { deleteCopies, deleteEach, removalStep } from "./core/cli.ts";
+import { originOf } from "./core/metadata.ts";
+import * as karmada from "./resources.ts";
+
+const isHub = ({ config }: CliContext, cluster: string) =>
+  Boolean(config.multiClusterService) && karmada.settingsOf(config).hub === cluster;
+
+function removal(context: CliContext, cluster: string) {
+  const what = isHub(context, cluster)
+    ? "end every MultiClusterService, since it is the hub: the members lose their copies of Services and slices"
+    : "withdraw its endpoints from every MultiClusterService";
+  return context.config.multiClusterService ? [removalStep(context, karmada.PARTITION, cluster, what)] : [];
+}
 
 export default defineCli({
-  async disconnect({ config }, { name: cluster }, kube) {
-    const isHub = settingsIn(config)?.hub === cluster;
-    const drop =
-      (resource: Resource) =>
-      ({ metadata }: KubeObject) =>
-        kube.delete(resource, { ...metadata, resourceVersion: undefined });
-    const originOf = ({ metadata }: KubeObject) => {
-      const origin = marks.originOf(metadata, cluster);
-      // A hub's Services are its own, even those that began as copies.
-      return isHub && origin ? "adopted" : origin;
-    };
+  async disconnect(context, { name: cluster }, kube) {
+    const origin = ({ metadata }: KubeObject) => originOf(metadata, cluster);
+    // A hub's Services are its own, even those that began as copies.
+    const isCreated = (service: KubeObject) => origin(service) === "created" && !isHub(context, cluster);
     const unmark = (service: KubeObject) => {
-      const keys = originOf(service) ? marks.COPY_KEYS : marks.CLAIM_KEYS;
-      return kube.patch(SERVICES, service.metadata, {
-        metadata: { uid: service.metadata.uid, ...marks.removing(keys) },
-      });
+      const marks = karmada.removing(origin(service) ? karmada.COPY_KEYS : karmada.CLAIM_KEYS);
+      return kube.patch(SERVICES, service.metadata, { metadata: { uid: service.metadata.uid, ...marks } });
     };
-    if (isHub) say("It is the hub: the members keep their copies until they are disconnected too.");
+    const isMarked = (service: KubeObject) => origin(service) || karmada.isClaimed(service.metadata);
     return [
-      await stepForEach(
-        kube,
-        "delete N that we copied",
-        SLICES,
-        ({ metadata }) => marks.isOurSlice(metadata),
-        drop(SLICES),
-      ),
-      await stepForEach(
-        kube,
-        "delete N that we created",
-        SERVICES,
-        (service) => originOf(service) === "created",
-        drop(SERVICES),
-      ),
+      ...removal(context, cluster),
+      await deleteCopies(kube, karmada.SLICE_MARKS, "delete N that we copied"),
+      await deleteEach(kube, "delete N that we created", SERVICES, isCreated),
       await stepForEach(
         kube,
         "remove our labels from N",
         SERVICES,
-        (service) => originOf(service) !== "created" && marks.isClaimed(service.metadata),
+        (each) => isMarked(each) && !isCreated(each),
         unmark,
       ),
-      await liftFinalizer(kube, MULTI_CLUSTER_SERVICES, marks.FINALIZER),
+      await liftFinalizer(kube, karmada.MULTI_CLUSTER_SERVICES, karmada.FINALIZER),
     ];
   },
+  release: async (context, cluster) => (isHub(context, cluster) ? removal(context, cluster) : []),
 });

@@ -1,36 +1,71 @@
-import { allow, type ClusterConfig, type Config, defineController, NAMESPACES } from "../../shared/sdk.ts";
-import { membersOf, settingsOf } from "./members.ts";
-import { metrics } from "./metrics.ts";
-import { reconcileBatch } from "./reconciler.ts";
-import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "./resources.ts";
-import { checkMembers, settings } from "./settings.ts";
-import { sweep } from "./sweep.ts";
-import { sweepFleet } from "./sweep-fleet.ts";
+// Karmada's MultiClusterService. The hub holds it and its Service; the providers and consumers get a copy of that
+// Service, and each consumer gets the other providers' EndpointSlices. `core/api.ts` says how the work is run.
+import { allow, type ClusterConfig, type Config, defineController, metric, NAMESPACES } from "../../shared/sdk.ts";
+import { type Api, SERVICES, SLICES } from "./core/api.ts";
+import { declarationOf } from "./core/declaration.ts";
+import { originOf } from "./core/metadata.ts";
+import { checkClusters, membersOf } from "./core/settings.ts";
+import { migrateKey, migration } from "./migration.ts";
+import { isLive, type Plan } from "./plan.ts";
+import { reconcile } from "./reconcile.ts";
+import {
+  isClaimed,
+  JOBS,
+  MULTI_CLUSTER_SERVICES,
+  type MultiClusterService,
+  PARTITION,
+  SLICE_MARKS,
+  settings,
+  settingsOf,
+} from "./resources.ts";
 import { watchesFor } from "./watches.ts";
 
-const isHub = ({ name }: ClusterConfig, config: Config) => settingsOf(config).hub === name;
-const isMember = ({ name }: ClusterConfig, config: Config) => membersOf(config).includes(name);
+const isHub = (cluster: string, config: Config) => settingsOf(config).hub === cluster;
+const isMember = ({ name }: ClusterConfig, config: Config) => membersOf(config, settingsOf(config)).includes(name);
+
+const api: Api<Plan> = {
+  root: MULTI_CLUSTER_SERVICES,
+  partition: PARTITION,
+  settingsOf,
+  slices: SLICE_MARKS,
+  reconcile,
+  kindsIn: (cluster, config) => (isHub(cluster, config) ? [MULTI_CLUSTER_SERVICES, SERVICES] : [SERVICES]),
+  markedFor: (_, { metadata }, cluster, config) =>
+    (isHub(cluster, config) ? isClaimed(metadata) : originOf(metadata, cluster)) ? metadata.name : undefined,
+  isFailing: (mcs: MultiClusterService) =>
+    isLive(mcs) && (mcs.status?.conditions ?? []).some(({ status }) => status === "False"),
+  migration,
+  jobs: JOBS,
+  metrics: {
+    writes: metric("MultiClusterWrites", "Count", ["Job"]),
+    failures: metric("MultiClusterFailures", "Count", ["Job"]),
+    objects: metric("MultiClusterServices"),
+    failing: metric("MultiClusterServicesFailing"),
+    cleanupsPending: metric("MultiClusterCleanupsPending"),
+    membersReady: metric("MembersReady"),
+    memberNotReady: metric("MemberNotReady", "Count", ["Cluster"]),
+    membersExpired: metric("MembersExpired"),
+  },
+};
 
 export default defineController({
+  ...declarationOf(api),
   name: "multiClusterService",
   title: "MultiClusterService",
-  // It runs in every cluster, because one that has left `members` still has copies to remove.
-  scope: "fleet",
   settings,
-  validate: checkMembers,
-  reconcileBatch,
-  sweep,
-  sweepFleet,
+  validate: checkClusters("multiClusterService"),
+  migrateKey,
   cli: "cli.ts",
   watches({ cluster, config }) {
-    const { multiClusterServices, services, slices } = watchesFor(settingsOf(config).hub);
-    const [hub, member] = [isHub(cluster, config), isMember(cluster, config)];
+    const { multiClusterServices, services, slices } = watchesFor(api, settingsOf(config).hub);
+    const [hub, member] = [isHub(cluster.name, config), isMember(cluster, config)];
     return [...(hub ? [multiClusterServices] : []), ...(hub || member ? [services] : []), ...(member ? [slices] : [])];
   },
+  // A cluster that the first release connected has only these rights, until it is connected again.
   rbac({ cluster, config }) {
     const writes = isMember(cluster, config) ? ["create", "update"] : [];
     const slices = allow(SLICES, ["get", "list", "delete", ...writes]);
-    if (isHub(cluster, config)) {
+    if (isHub(cluster.name, config)) {
       return [
         allow(MULTI_CLUSTER_SERVICES, ["get", "list", "patch"]),
         allow(MULTI_CLUSTER_SERVICES, ["patch"], "status"),
@@ -41,41 +76,19 @@ export default defineController({
     const namespaces = isMember(cluster, config) ? [allow(NAMESPACES, ["create"])] : [];
     return [allow(SERVICES, ["get", "list", "patch", "delete", ...writes]), slices, ...namespaces];
   },
-  crds: ({ cluster, config }) => (isHub(cluster, config) ? ["multiclusterservice.crd.yaml"] : []),
-  table: { write: ["mcs#*"] },
-  panels: [
-    {
-      title: "MultiClusterServices",
-      series: [
-        [metrics.services, "Maximum"],
-        [metrics.failing, "Maximum"],
-        [metrics.cleanupsPending, "Maximum"],
-      ],
-    },
-    {
-      title: "Member health",
-      overview: true,
-      series: [
-        [metrics.membersReady, "Minimum"],
-        [metrics.memberNotReady, "Maximum"],
-        [metrics.membersExpired, "Maximum"],
-      ],
-    },
-    { title: "Writes by job", series: [[metrics.writes, "Sum"]] },
-    { title: "Failures by job", series: [[metrics.failures, "Sum"]] },
-  ],
+  crds: ({ cluster, config }) => (isHub(cluster.name, config) ? ["multiclusterservice.crd.yaml"] : []),
   alarms: [
     {
       name: "MultiClusterServicesFailing",
       description: "A MultiClusterService has a false condition, so some cluster lacks its Service or its endpoints.",
-      metric: metrics.failing,
+      metric: api.metrics.failing,
       threshold: 0,
       periods: 2,
     },
     {
       name: "MemberEndpointsExpired",
       description: "A member has been unreachable for longer than endpointExpiry, and its endpoints are withdrawn.",
-      metric: metrics.membersExpired,
+      metric: api.metrics.membersExpired,
       threshold: 0,
     },
   ],

@@ -1,58 +1,32 @@
-// The hub's word on one Service, stored so that members can act on it while the hub is down or the objects are gone.
-import { type Config, digest, randomId } from "../../shared/sdk.ts";
-import { holds } from "./changes.ts";
-import type { FleetHealth } from "./health.ts";
-import { LABELS } from "./marks.ts";
-import { membersOf, select } from "./members.ts";
-import { pack, unpack } from "./pack.ts";
-import { hasErrors, type Report } from "./report.ts";
-import { isCrossCluster, type MultiClusterService, type Service, type ServiceRef } from "./resources.ts";
-import { type Template, templateOf, type Wanted } from "./service-copy.ts";
+// The hub's word on one Service, which is stored so that members can go on while the hub is down. All of this is pure.
+import { idOf, type Service, type ServiceRef, union } from "./core/api.ts";
+import { PREFER } from "./core/metadata.ts";
+import { namespaceRefusal, type Settings } from "./core/settings.ts";
+import { LABELS, type MultiClusterService, type Spec } from "./resources.ts";
+import { type Template, templateOf } from "./service-copy.ts";
 
-/** What members act on. */
-interface Orders {
-  providers: string[];
-  consumers: string[];
-  /** Where the Service belongs. Once the MultiClusterService is gone, where its copies may stay. */
-  holders: string[];
+export interface Plan {
+  /** Absent once the MultiClusterService is gone. */
+  share?:
+    | {
+        /** Absent for every member. */
+        providers?: string[] | undefined;
+        consumers?: string[] | undefined;
+        preferLocal?: boolean;
+        template?: Template | undefined;
+      }
+    | undefined;
   /** Absent when the hub has no such Service. */
-  hubUid: string | undefined;
-  /** Absent without a Service, or without a MultiClusterService. */
-  templateDigest: string | undefined;
+  hubUid?: string | undefined;
+  /** Where the Service belongs. Once the MultiClusterService is gone, where its copies may stay. */
+  holders?: string[] | undefined;
+  /** It was shared before there was a `namespaces` setting, so the default of that does not end it. */
+  isInherited?: boolean | undefined;
 }
 
-export interface Plan extends ServiceRef, Orders {
-  /** Changes with the orders. */
-  revision: string;
-  template: Uint8Array | undefined;
-  /** Every cluster that may hold something. It is listed before the first write and until it reports being clean. */
-  involved: string[];
-  /** Digests of the Warning Events that have been recorded and still apply. */
-  warned: string[];
-}
+type Live = MultiClusterService & { metadata: { deletionTimestamp?: undefined } };
 
-/** Everything that the hub decides from. */
-export interface HubState {
-  config: Config;
-  ref: ServiceRef;
-  /** Only one of type CrossCluster. */
-  mcs: MultiClusterService | undefined;
-  service: Service | undefined;
-  plan: Plan | undefined;
-  reports: ReadonlyMap<string, Report>;
-  health: FleetHealth;
-}
-
-export function hubState(state: HubState): HubState {
-  const { mcs, service } = state;
-  return {
-    ...state,
-    mcs: mcs && isCrossCluster(mcs) ? mcs : undefined,
-    service: service?.metadata.deletionTimestamp ? undefined : service,
-  };
-}
-
-export function isLive(mcs: MultiClusterService | undefined): mcs is MultiClusterService {
+export function isLive(mcs: MultiClusterService | undefined): mcs is Live {
   return mcs !== undefined && !mcs.metadata.deletionTimestamp;
 }
 
@@ -61,76 +35,51 @@ export function permanentIdOf({ metadata }: MultiClusterService): string {
   return metadata.labels?.[LABELS.permanentId] || metadata.uid;
 }
 
-/** Copying this one would point every member's pods at other clusters' API servers. */
-export function isApiService({ namespace, name }: ServiceRef): boolean {
-  return namespace === "default" && name === "kubernetes";
-}
-
-function joinedClusters({ config, health }: HubState): string[] {
-  return config.clusters.map(({ name }) => name).filter((name) => health.get(name)?.state !== "disconnected");
-}
-
-export function joinedMembers(state: HubState): string[] {
-  const joined = joinedClusters(state);
-  return membersOf(state.config).filter((name) => joined.includes(name));
-}
-
-/**
- * Undefined once there is nothing left to do or remember. `search` says that copies may be anywhere, as after the
- * table was lost, and then every cluster is asked.
- */
-export function nextPlan(state: HubState, search: boolean): Plan | undefined {
-  const { ref, mcs, service, plan, reports } = state;
-  const [joined, members] = [joinedClusters(state), joinedMembers(state)];
-  const live = isLive(mcs) && !isApiService(ref);
-  const chosen = live ? select(mcs.spec, members) : undefined;
-  const [providers, consumers] = [chosen?.providers.clusters ?? [], chosen?.consumers.clusters ?? []];
-  const active = union(providers, consumers);
-  const template = live && service ? templateOf(service, permanentIdOf(mcs)) : undefined;
-  const orders: Orders = {
-    providers,
-    consumers,
-    holders: live ? active : (plan?.holders ?? members).filter((name) => members.includes(name)),
-    hubUid: service?.metadata.uid,
-    templateDigest: template && digest(template),
+/** The clusters that the spec names for each role, and the deprecated field that they came from, if they did. */
+export function listsIn(spec: Spec) {
+  const from = (current: Spec["providerClusters"], older: "serviceProvisionClusters" | "serviceConsumptionClusters") =>
+    [
+      { names: current?.map(({ name }) => name) },
+      { names: spec[older], deprecated: older },
+      { names: spec.range?.clusterNames, deprecated: "range.clusterNames" },
+    ].find(({ names }) => names?.length);
+  return {
+    providers: from(spec.providerClusters, "serviceProvisionClusters"),
+    consumers: from(spec.consumerClusters, "serviceConsumptionClusters"),
   };
-  const revision = plan && holds(plan, orders) ? plan.revision : randomId();
-  const isClean = (report: Report | undefined) => report?.revision === revision && !hasErrors(report) && !report.origin;
-  const leaving = (plan?.involved ?? []).filter((name) => joined.includes(name) && !isClean(reports.get(name)));
-  const involved = union(active, leaving, search ? joined : []);
-  if (!isLive(mcs) && involved.length === 0) return undefined;
-  const packed = revision === plan?.revision ? plan.template : template && pack(template);
-  return { ...ref, ...orders, revision, template: packed, involved, warned: plan?.warned ?? [] };
 }
 
-export function isSamePlan(stored: Plan | undefined, next: Plan | undefined): boolean {
-  if (!next) return !stored;
-  const { revision, involved, warned } = next;
-  return holds(stored, { revision, involved, warned });
+export function planFrom(mcs: MultiClusterService | undefined, service: Service | undefined, before?: Plan): Plan {
+  const hubUid = service?.metadata.uid;
+  if (!isLive(mcs)) return { hubUid, holders: before?.holders };
+  const { providers, consumers } = listsIn(mcs.spec);
+  const share = {
+    providers: providers?.names,
+    consumers: consumers?.names,
+    preferLocal: mcs.metadata.annotations?.[PREFER] === "local",
+    template: service && templateOf(service, permanentIdOf(mcs)),
+  };
+  return { share, hubUid, isInherited: before?.isInherited };
 }
 
-/** The clusters that have not yet tried this revision. */
-export function behind(plan: Plan | undefined, reports: HubState["reports"]): string[] {
-  return plan?.involved.filter((name) => reports.get(name)?.revision !== plan.revision) ?? [];
+/** Why the Service may not be shared, if so. */
+export function refusalOf(ref: ServiceRef, { isInherited }: Plan, settings: Settings): string | undefined {
+  // Copying this one would point every member's pods at other clusters' API servers.
+  if (idOf(ref) === "default/kubernetes") return "the API server's own Service cannot be shared";
+  return isInherited && !settings.namespaces ? undefined : namespaceRefusal(ref.namespace, settings);
 }
 
-export function isLeaving(plan: Plan, cluster: string): boolean {
-  return !plan.providers.includes(cluster) && !plan.consumers.includes(cluster);
+export interface Roles {
+  providers: string[];
+  consumers: string[];
+  /** Both together. */
+  active: string[];
+  holders: string[];
 }
 
-export function wantedIn(plan: Plan, cluster: string): Wanted {
-  if (!plan.hubUid || !plan.holders.includes(cluster)) return { is: "absent" };
-  return plan.template
-    ? { is: "copy", template: unpack<Template>(plan.template) }
-    : { is: "kept", hubUid: plan.hubUid };
-}
-
-/** The providers whose slices belong in that cluster. */
-export function providersFor(plan: Plan, cluster: string, health: FleetHealth): string[] {
-  if (!plan.consumers.includes(cluster)) return [];
-  return plan.providers.filter((provider) => provider !== cluster && !health.get(provider)?.expired);
-}
-
-function union(...lists: string[][]): string[] {
-  return [...new Set(lists.flat())].sort();
+export function rolesIn({ share, holders }: Plan, members: readonly string[], isRefused: boolean): Roles {
+  const among = (names: readonly string[] = members) => union(members.filter((name) => names.includes(name)));
+  const [providers, consumers] = share && !isRefused ? [among(share.providers), among(share.consumers)] : [[], []];
+  const active = union(providers, consumers);
+  return { providers, consumers, active, holders: share ? active : among(holders) };
 }

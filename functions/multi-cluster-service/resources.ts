@@ -1,7 +1,14 @@
-import type { V1Condition, V1EndpointSlice, V1Service } from "@kubernetes/client-node";
-import { type KubeObject, type Raw, resource } from "../../shared/sdk.ts";
+// Karmada's kind, the marks by which its objects are known, and this controller's settings.
+import { type Condition, type Config, fields, type KubeObject, resource } from "../../shared/sdk.ts";
+import type { ServiceRef } from "./core/api.ts";
+import { type Marks, ORIGIN } from "./core/metadata.ts";
+import { commonSettings, type Settings } from "./core/settings.ts";
+import { isSealed, KARMADA_DISPATCHER, MANAGED_BY, SERVICE_NAME, type SliceMarks } from "./core/slices.ts";
 
-export type Condition = Raw<V1Condition>;
+export { SERVICES, SLICES } from "./core/api.ts";
+
+export const settings = fields.section({ hub: fields.label(48), ...commonSettings });
+export const settingsOf = (config: Config) => config.multiClusterService as Settings & { hub: string };
 
 export interface Spec {
   types: string[];
@@ -13,38 +20,91 @@ export interface Spec {
   range?: { clusterNames?: string[] };
 }
 
-export interface Fields {
+interface Fields {
   spec: Spec;
   status?: { conditions?: Condition[] };
 }
 
 export type MultiClusterService = KubeObject<Fields>;
-export type Service = KubeObject<V1Service>;
-export type Slice = KubeObject<V1EndpointSlice>;
-
-/** Names a MultiClusterService, and with it the Service in every cluster. */
-export interface ServiceRef {
-  namespace: string;
-  name: string;
-}
 
 export const MULTI_CLUSTER_SERVICES = resource<Fields>(
   "networking.karmada.io/v1alpha1",
   "MultiClusterService",
   "multiclusterservices",
 );
-export const SERVICES = resource<V1Service>("v1", "Service", "services");
-export const SLICES = resource<V1EndpointSlice>("discovery.k8s.io/v1", "EndpointSlice", "endpointslices");
 
-export function idOf({ namespace, name }: { namespace?: string | undefined; name: string }): string {
-  return `${namespace}/${name}`;
+export const isCrossCluster = ({ spec }: MultiClusterService) => spec.types.includes("CrossCluster");
+
+export const PARTITION = "mcs";
+export const FINALIZER = "karmada.io/multiclusterservice-controller";
+
+/** The names under which Events and metrics show the jobs. */
+export const JOBS = {
+  service: "multiclusterservice-controller",
+  collect: "endpointslice-collect-controller",
+  slices: "endpointslice-dispatch-controller",
+};
+
+export const LABELS = {
+  /** Not proof of a copy: Kubernetes passes a Service's labels on to the slices that it makes for it. */
+  managed: "karmada.io/managed",
+  claimedBy: "resourcetemplate.karmada.io/claimed-by",
+  permanentId: "multiclusterservice.karmada.io/permanent-id",
+} as const;
+
+export const ANNOTATIONS = {
+  name: "multiclusterservice.karmada.io/name",
+  namespace: "multiclusterservice.karmada.io/namespace",
+  hubUid: "resourcetemplate.karmada.io/uid",
+  conflictResolution: "work.karmada.io/conflict-resolution",
+  provider: "endpointslice.karmada.io/provision-cluster",
+} as const;
+
+/** The annotations that list the keys which a copy was given. */
+export const KEY_LISTS = {
+  labels: "resourcetemplate.karmada.io/managed-labels",
+  annotations: "resourcetemplate.karmada.io/managed-annotations",
+};
+
+type Keys = Record<keyof Marks, readonly string[]>;
+
+/** What ties a Service, on the hub or in a member, to its MultiClusterService. */
+export const CLAIM_KEYS: Keys = {
+  labels: [LABELS.claimedBy, LABELS.permanentId],
+  annotations: [ANNOTATIONS.name, ANNOTATIONS.namespace],
+};
+
+/** Every mark on a Service copy. */
+export const COPY_KEYS: Keys = {
+  labels: [...CLAIM_KEYS.labels, LABELS.managed],
+  annotations: [...CLAIM_KEYS.annotations, ANNOTATIONS.hubUid, ...Object.values(KEY_LISTS), ORIGIN],
+};
+
+export function claim({ namespace, name }: ServiceRef, permanentId: string) {
+  return {
+    labels: { [LABELS.claimedBy]: MULTI_CLUSTER_SERVICES.kind, [LABELS.permanentId]: permanentId },
+    annotations: { [ANNOTATIONS.name]: name, [ANNOTATIONS.namespace]: namespace },
+  };
 }
 
-export function isCrossCluster({ spec }: MultiClusterService): boolean {
-  return spec.types.includes("CrossCluster");
+export const isClaimed = ({ labels }: Marks) => labels?.[LABELS.claimedBy] === MULTI_CLUSTER_SERVICES.kind;
+
+/** The `metadata` of a merge patch that removes those marks. */
+export function removing({ labels, annotations }: Keys) {
+  const nulls = (keys: readonly string[]) => Object.fromEntries(keys.map((key) => [key, null]));
+  return { labels: nulls(labels), annotations: nulls(annotations) };
 }
 
-export function refOf(id: string): ServiceRef {
-  const [namespace = "", name = ""] = id.split("/");
-  return { namespace, name };
-}
+export const SLICE_MARKS: SliceMarks = {
+  prefix: "",
+  of: (service, provider) => ({
+    labels: { [SERVICE_NAME]: service, [MANAGED_BY]: KARMADA_DISPATCHER, [LABELS.managed]: "true" },
+    annotations: { [ANNOTATIONS.provider]: provider },
+  }),
+  // Karmada's own copies count, so that they are taken over in place.
+  isCopy: (metadata) =>
+    metadata.labels?.[LABELS.managed] === "true" &&
+    (metadata.labels[MANAGED_BY] === KARMADA_DISPATCHER || isSealed(metadata)),
+  serviceOf: ({ labels }) => labels?.[SERVICE_NAME],
+  providerOf: ({ annotations }) => annotations?.[ANNOTATIONS.provider],
+};

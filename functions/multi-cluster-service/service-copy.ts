@@ -1,17 +1,9 @@
-// What a member's copy of the hub's Service should be.
+// What a member's copy of the hub's Service should be. All of this is pure.
 import { isDeepStrictEqual } from "node:util";
-import {
-  ANNOTATIONS,
-  COPY_KEYS,
-  claim,
-  isClaimed,
-  LABELS,
-  type Origin,
-  originMark,
-  type Place,
-  type Strings,
-} from "./marks.ts";
-import type { Service, ServiceRef } from "./resources.ts";
+import { FIELD_MANAGER } from "../../shared/sdk.ts";
+import { json, type Service, type ServiceRef } from "./core/api.ts";
+import { managersOf, type Origin, originMark, overlay, portable, type Strings, without } from "./core/metadata.ts";
+import { ANNOTATIONS, COPY_KEYS, claim, KEY_LISTS, LABELS } from "./resources.ts";
 
 type ServiceSpec = NonNullable<Service["spec"]>;
 type Port = NonNullable<ServiceSpec["ports"]>[number];
@@ -20,148 +12,100 @@ export interface Template {
   labels: Strings;
   annotations: Strings;
   spec: ServiceSpec;
+  /** The hub's own addresses. A copy that had them would capture them in its cluster. */
+  withheld: Pick<ServiceSpec, "externalIPs" | "loadBalancerIP">;
 }
 
+/** Leaves out what the hub allocated or defaulted for itself, and what belongs to it alone. */
 export function templateOf(hub: Service, permanentId: string): Template {
   const { namespace = "", name, uid } = hub.metadata;
-  const marks = claim(namespace, name, permanentId);
-  const labels = { ...without(hub.metadata.labels, COPY_KEYS.labels), ...marks.labels, [LABELS.managed]: "true" };
-  const annotations = {
-    ...without(hub.metadata.annotations, COPY_KEYS.annotations),
-    ...marks.annotations,
-    [ANNOTATIONS.hubUid]: uid,
-  };
-  const keysOf = (strings: Strings) => Object.keys(strings).sort().join(",");
-  const lists = { [ANNOTATIONS.managedLabels]: keysOf(labels), [ANNOTATIONS.managedAnnotations]: keysOf(annotations) };
-  return { labels, annotations: { ...annotations, ...lists }, spec: portableSpec(hub) };
-}
-
-/** Leaves out what the hub allocated for itself. */
-function portableSpec(hub: Service): ServiceSpec {
-  const { clusterIP, clusterIPs, healthCheckNodePort, ...spec } = hub.spec ?? {};
+  const marks = claim({ namespace, name }, permanentId);
+  const { clusterIP, clusterIPs, healthCheckNodePort, externalIPs, loadBalancerIP, ...spec } = hub.spec ?? {};
+  const chosen = <T>(value: T, ...path: string[]) => (managersOf(hub, "spec", ...path).length > 0 ? value : undefined);
+  const families = spec.ipFamilyPolicy === "PreferDualStack" ? spec.ipFamilies?.slice(0, 1) : spec.ipFamilies;
+  const nodePortOf = ({ port, protocol, nodePort }: Port) =>
+    chosen(nodePort, "ports", `k:${JSON.stringify({ port, protocol })}`, "nodePort");
   return json({
-    ...spec,
-    ...(clusterIP === "None" && { clusterIP, clusterIPs }),
-    // Whether there is a second family is for each cluster to say.
-    ipFamilies: spec.ipFamilyPolicy === "PreferDualStack" ? spec.ipFamilies?.slice(0, 1) : spec.ipFamilies,
-    ports: spec.ports?.map((port) => (choseNodePort(hub, port) ? port : { ...port, nodePort: undefined })),
+    labels: { ...without(portable(hub.metadata.labels), COPY_KEYS.labels), ...marks.labels, [LABELS.managed]: "true" },
+    annotations: {
+      ...without(portable(hub.metadata.annotations), COPY_KEYS.annotations),
+      ...marks.annotations,
+      [ANNOTATIONS.hubUid]: uid,
+    },
+    spec: {
+      ...spec,
+      ...(clusterIP === "None" && { clusterIP, clusterIPs }),
+      // Whether there is a second family is for each cluster to say, unless one is required.
+      ipFamilies: chosen(families, "ipFamilies"),
+      ipFamilyPolicy: chosen(spec.ipFamilyPolicy, "ipFamilyPolicy"),
+      ports: spec.ports?.map((port) => ({ ...port, nodePort: nodePortOf(port) })),
+    },
+    withheld: { externalIPs, loadBalancerIP },
   });
-}
-
-/** A node port that a user asked for has a field manager. One that the API server allocated has none. */
-function choseNodePort({ metadata }: Service, { port, protocol }: Port): boolean {
-  type Fields = Record<string, Record<string, Record<string, Record<string, object>>>>;
-  const key = `k:${JSON.stringify({ port, protocol })}`;
-  return (metadata.managedFields ?? []).some(
-    ({ fieldsV1 }) => (fieldsV1 as Fields | undefined)?.["f:spec"]?.["f:ports"]?.[key]?.["f:nodePort"],
-  );
-}
-
-export type ServiceStep =
-  | { do: "nothing" | "delete" }
-  | { do: "refuse"; because: string }
-  | { do: "create"; body: { metadata: ServiceRef } }
-  | { do: "update"; body: Service }
-  /** `release` hands an adopted Service back. `unclaim` leaves a copy whose MultiClusterService is gone. */
-  | { do: "release" | "unclaim" };
-
-export type Wanted =
-  | { is: "copy"; template: Template }
-  /** Left as it is, if it was copied from this Service. */
-  | { is: "kept"; hubUid: string }
-  | { is: "absent" };
-
-export function serviceStep(
-  place: Place & ServiceRef,
-  wanted: Wanted,
-  existing: Service | undefined,
-  origin: Origin | undefined,
-): ServiceStep {
-  if (wanted.is === "copy") return copyStep(place, wanted.template, existing, origin);
-  if (!existing || !origin || existing.metadata.deletionTimestamp) return { do: "nothing" };
-  if (wanted.is === "kept" && existing.metadata.annotations?.[ANNOTATIONS.hubUid] === wanted.hubUid) {
-    return { do: isClaimed(existing.metadata) ? "unclaim" : "nothing" };
-  }
-  return { do: origin === "created" ? "delete" : "release" };
 }
 
 export const CONFLICT = `it has a Service of its own by that name, and ${ANNOTATIONS.conflictResolution} is abort`;
 
-export function forbidsTakeover({ annotations }: Template): boolean {
-  return annotations[ANNOTATIONS.conflictResolution] === "abort";
-}
-
-export function isForeign(existing: Service | undefined, origin: Origin | undefined): boolean {
-  return existing !== undefined && !origin && existing.metadata.labels?.[LABELS.managed] !== "true";
-}
-
-function copyStep(
-  place: Place & ServiceRef,
-  template: Template,
+/** A Service that we may not take over is somebody else's, so it neither gives nor gets endpoints. */
+export function isInConflict(
+  template: Template | undefined,
   existing: Service | undefined,
   origin: Origin | undefined,
-): ServiceStep {
-  const { labels, spec } = template;
-  const mark = originMark(existing ? (origin ?? "adopted") : "created", place);
-  const annotations = { ...template.annotations, [ANNOTATIONS.origin]: mark };
-  if (!existing) {
-    const body = { metadata: { namespace: place.namespace, name: place.name, labels, annotations }, spec };
-    return { do: "create", body };
-  }
-  if (forbidsTakeover(template) && isForeign(existing, origin)) return { do: "refuse", because: CONFLICT };
-  if (existing.metadata.deletionTimestamp) return { do: "refuse", because: "its Service is being deleted" };
-  const fixed = immutableDifference(spec, existing.spec ?? {});
-  if (fixed && origin === "created") return { do: "delete" };
-  if (fixed) return { do: "refuse", because: `its own Service differs in ${fixed}, which cannot be changed` };
-
-  const current = existing.metadata;
-  const given = (list: string) => current.annotations?.[list]?.split(",") ?? [];
-  const body = {
-    ...existing,
-    metadata: {
-      ...current,
-      labels: { ...without(current.labels, given(ANNOTATIONS.managedLabels)), ...labels },
-      annotations: { ...without(current.annotations, given(ANNOTATIONS.managedAnnotations)), ...annotations },
-    },
-    spec: withAllocations(spec, existing.spec ?? {}),
-  };
-  return isDeepStrictEqual(body, existing) ? { do: "nothing" } : { do: "update", body };
+) {
+  const isForeign = existing !== undefined && !origin && existing.metadata.labels?.[LABELS.managed] !== "true";
+  return isForeign && template?.annotations[ANNOTATIONS.conflictResolution] === "abort";
 }
 
-function immutableDifference(wanted: ServiceSpec, current: ServiceSpec): string | undefined {
+export function copyOf(template: Template, ref: ServiceRef, cluster: string, existing?: Service, origin?: Origin) {
+  const mark = originMark(existing ? (origin ?? "adopted") : "created", cluster, ref);
+  const metadata = { ...existing?.metadata, ...ref, ...overlay(existing?.metadata, template, KEY_LISTS, mark) };
+  return json({ ...existing, metadata, spec: existing ? withMembersOwn(template, existing) : template.spec });
+}
+
+export function immutableDifference({ spec: wanted }: Template, { spec: current = {} }: Service): string | undefined {
   if (wanted.type === "ExternalName" || current.type === "ExternalName") return undefined;
   if ((wanted.clusterIP === "None") !== (current.clusterIP === "None")) return "being headless";
-  if (wanted.clusterIP !== "None" && wanted.ipFamilies?.[0] !== current.ipFamilies?.[0]) return "its primary IP family";
+  const family = wanted.ipFamilies?.[0];
+  if (family && wanted.clusterIP !== "None" && family !== current.ipFamilies?.[0]) return "its primary IP family";
   const reclassed = wanted.loadBalancerClass && wanted.loadBalancerClass !== current.loadBalancerClass;
   return reclassed && current.type === "LoadBalancer" ? "its load balancer class" : undefined;
 }
 
-/** Keeps what the member allocated, wherever the new spec still has a use for it. */
-function withAllocations(wanted: ServiceSpec, current: ServiceSpec): ServiceSpec {
+/** Keeps what the member allocated, defaulted or was given, wherever the new spec still has a use for it. */
+function withMembersOwn({ spec: wanted, withheld }: Template, existing: Service): ServiceSpec {
+  const current = existing.spec ?? {};
   if (wanted.type === "ExternalName") return wanted;
   const balanced = wanted.type === "LoadBalancer";
-  const preferDual = [wanted, current].every(({ ipFamilyPolicy }) => ipFamilyPolicy === "PreferDualStack");
+  const impliedPolicy = wanted.ipFamilies?.length === 2 ? "RequireDualStack" : current.ipFamilyPolicy;
+  const ipFamilyPolicy = wanted.ipFamilyPolicy ?? impliedPolicy;
+  const size = ipFamilyPolicy === "SingleStack" ? 1 : 2;
+  const keepsFamilies = wanted.ipFamilies?.every((family, i) => family === current.ipFamilies?.[i]) ?? true;
   const nodePortOf = ({ port, protocol }: Port) =>
     current.ports?.find((each) => each.port === port && each.protocol === protocol)?.nodePort;
-  return json({
+  // An earlier release copied the hub's addresses.
+  const own = <Field extends keyof Template["withheld"]>(field: Field) =>
+    isDeepStrictEqual(current[field], withheld[field]) && managersOf(existing, "spec", field).includes(FIELD_MANAGER)
+      ? undefined
+      : current[field];
+  return {
     ...wanted,
     clusterIP: wanted.clusterIP ?? current.clusterIP,
-    clusterIPs: wanted.clusterIPs ?? current.clusterIPs?.slice(0, wanted.ipFamilyPolicy === "SingleStack" ? 1 : 2),
-    ...(preferDual && { ipFamilies: current.ipFamilies }),
+    clusterIPs: wanted.clusterIPs ?? current.clusterIPs?.slice(0, size),
+    ipFamilyPolicy,
+    ipFamilies: keepsFamilies ? current.ipFamilies?.slice(0, size) : wanted.ipFamilies,
+    externalIPs: own("externalIPs"),
     // Load balancer controllers set the class on admission.
     ...(balanced && { loadBalancerClass: wanted.loadBalancerClass ?? current.loadBalancerClass }),
+    ...(balanced && { loadBalancerIP: own("loadBalancerIP") }),
     ...(balanced && wanted.externalTrafficPolicy === "Local" && { healthCheckNodePort: current.healthCheckNodePort }),
     ...((balanced || wanted.type === "NodePort") && {
       ports: wanted.ports?.map((port) => ({ ...port, nodePort: port.nodePort ?? nodePortOf(port) })),
     }),
-  });
+  };
 }
 
-function without(strings: Strings = {}, keys: readonly string[]): Strings {
-  return Object.fromEntries(Object.entries(strings).filter(([key]) => !keys.includes(key)));
-}
-
-/** Drops undefined fields, so that the value compares equal to what a server sends. */
-function json<T>(value: T): T {
-  return JSON.parse(JSON.stringify(value));
+/** Whether Kubernetes puts zone hints on the Service's own endpoints, and which. */
+export function distributionOf({ spec, annotations }: Template): string | undefined {
+  const mode = ["topology-mode", "topology-aware-hints"].map((key) => annotations[`service.kubernetes.io/${key}`]);
+  return spec.trafficDistribution ?? mode.find((value) => value?.toLowerCase() === "auto");
 }

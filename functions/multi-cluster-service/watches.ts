@@ -1,60 +1,60 @@
+// Which changes are worth a pass. Those that a pass makes itself when it first shares a Service are not.
 import { digest, type Seen, watch } from "../../shared/sdk.ts";
-import { keyFor } from "./keys.ts";
-import { FINALIZER, isClaimed, isSliceCopy, isSourceSlice, LABELS, originOf } from "./marks.ts";
-import { isCrossCluster, MULTI_CLUSTER_SERVICES, SERVICES, type ServiceRef, SLICES } from "./resources.ts";
-import { contentOf, isIntact } from "./slice-content.ts";
+import { type Api, SERVICES, type ServiceRef, serviceKey } from "./core/api.ts";
+import { sliceWatch } from "./core/declaration.ts";
+import { originOf, PREFER, without } from "./core/metadata.ts";
+import type { Plan } from "./plan.ts";
+import { CLAIM_KEYS, FINALIZER, isClaimed, isCrossCluster, LABELS, MULTI_CLUSTER_SERVICES } from "./resources.ts";
 
-export function watchesFor(hub: string) {
+export function watchesFor(api: Api<Plan>, hub: string) {
   const multiClusterServices = watch({
     resource: MULTI_CLUSTER_SERVICES,
     view(object) {
       if (!isCrossCluster(object)) return undefined;
-      const { generation, deletionTimestamp, finalizers, labels } = object.metadata;
-      return [generation, deletionTimestamp, finalizers?.includes(FINALIZER), labels?.[LABELS.permanentId]];
+      const { generation, deletionTimestamp, finalizers, labels, annotations } = object.metadata;
+      const id = finalizers?.includes(FINALIZER) ? labels?.[LABELS.permanentId] : undefined;
+      return { state: digest([generation, deletionTimestamp, annotations?.[PREFER]]), id };
     },
-    keys: ({ namespace = "", name }) => [keyFor("plan", { namespace, name }, hub)],
+    keys({ namespace, name, before, after }) {
+      const wasEnrolled = before && !before.id && before.state === after?.state;
+      return wasEnrolled ? [] : [serviceKey(api.root, { namespace, name })];
+    },
   });
 
   const isNamed = (seen: Seen, { namespace, name }: ServiceRef) => seen(multiClusterServices, namespace, hub).has(name);
 
   const services = watch({
     resource: SERVICES,
-    view: ({ metadata, spec }, cluster) => ({
-      claimed: isClaimed(metadata),
-      copy: originOf(metadata, cluster) !== undefined,
-      state: digest([spec, metadata.labels, metadata.annotations, metadata.deletionTimestamp]),
-    }),
+    view({ metadata, spec }, cluster) {
+      const { labels, annotations, deletionTimestamp } = metadata;
+      const claim = [
+        CLAIM_KEYS.labels.map((key) => labels?.[key]),
+        CLAIM_KEYS.annotations.map((key) => annotations?.[key]),
+      ];
+      const rest = [without(labels, CLAIM_KEYS.labels), without(annotations, CLAIM_KEYS.annotations)];
+      return {
+        claim: isClaimed(metadata) ? digest(claim) : undefined,
+        origin: originOf(metadata, cluster),
+        state: digest([spec, rest, deletionTimestamp]),
+      };
+    },
     keys({ cluster, namespace = "", name, before, after }, seen) {
       const ref = { namespace, name };
+      const isOwnWrite =
+        cluster === hub
+          ? before && !before.claim && before.state === after?.state
+          : !before && after?.origin === "created";
+      if (isOwnWrite && isNamed(seen, ref)) return [];
       // Copies outlive their MultiClusterService, and nothing on the hub's Service shows that it still has some.
-      if (cluster === hub && !after) return [keyFor("plan", ref, hub)];
-      const marked = [before, after].some((view) => view?.claimed || view?.copy);
-      return marked || isNamed(seen, ref) ? [keyFor(cluster === hub ? "plan" : "member", ref, cluster)] : [];
+      const matters = (cluster === hub && !after) || [before, after].some((view) => view?.claim || view?.origin);
+      return matters || isNamed(seen, ref) ? [serviceKey(api.root, ref)] : [];
     },
   });
 
-  const slices = watch({
-    resource: SLICES,
-    labelSelector: LABELS.serviceName,
-    view(slice) {
-      const { metadata } = slice;
-      const service = metadata.labels?.[LABELS.serviceName];
-      const copy = isSliceCopy(metadata);
-      if (!service || !(copy || isSourceSlice(metadata))) return undefined;
-      // Our updates take a copy from one intact state to another, and so publish nothing.
-      const state = copy && isIntact(slice) ? "intact" : digest(contentOf(slice));
-      return { service, copy, claimed: isClaimed(metadata), state };
-    },
-    keys: ({ cluster, namespace = "", before, after }, seen) =>
-      [before, after].flatMap((view) => {
-        if (!view) return [];
-        const ref = { namespace, name: view.service };
-        if (view.copy) return [keyFor("dispatch", ref, cluster)];
-        // The marks in the member come first, so that endpoints keep flowing while the hub cannot be watched.
-        const shared = view.claimed || seen(services, namespace).get(ref.name)?.claimed || isNamed(seen, ref);
-        return shared ? [keyFor("collect", ref, cluster)] : [];
-      }),
-  });
-
+  // The member's own marks come first, so that endpoints keep flowing while the hub cannot be watched.
+  const slices = sliceWatch(
+    api,
+    (seen, ref) => seen(services, ref.namespace).get(ref.name)?.claim || isNamed(seen, ref),
+  );
   return { multiClusterServices, services, slices };
 }

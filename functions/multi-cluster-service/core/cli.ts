@@ -1,0 +1,34 @@
+// The steps of `disconnect` that both APIs have.
+import {
+  type CliContext,
+  type KubeClient,
+  type KubeObject,
+  type Resource,
+  type Step,
+  stepForEach,
+} from "../../../shared/sdk.ts";
+import { SLICES } from "./api.ts";
+import type { Health } from "./health.ts";
+import { isSealed, type SliceMarks } from "./slices.ts";
+import { healthKey } from "./store.ts";
+
+/** Tells the functions that the cluster was taken out on purpose, so that they wait for no health window. */
+export function removalStep({ table }: CliContext, partition: string, cluster: string, what: string): Step {
+  const since = Date.now();
+  const health: Health = { state: "disconnected", probe: "disconnected", since, expired: false, removed: true };
+  return { what, run: () => table.update<Health>(healthKey(partition, cluster), () => health) };
+}
+
+export function deleteEach(
+  kube: KubeClient,
+  what: string,
+  resource: Resource,
+  isOurs: (object: KubeObject) => boolean,
+) {
+  const drop = ({ metadata }: KubeObject) => kube.delete(resource, { ...metadata, resourceVersion: undefined });
+  return stepForEach(kube, what, resource, isOurs, drop);
+}
+
+export function deleteCopies(kube: KubeClient, marks: SliceMarks, what: string): Promise<Step> {
+  return deleteEach(kube, what, SLICES, ({ metadata }) => isSealed(metadata) && marks.isCopy(metadata));
+}

@@ -1,0 +1,77 @@
+// What the two controllers declare alike.
+import { digest, type FleetContext, type Key, type Panel, type Seen, type Watch, watch } from "../../../shared/sdk.ts";
+import { type Api, type ServiceRef, SLICES, serviceKey } from "./api.ts";
+import { reconcileKey } from "./reconcile.ts";
+import { contentOf, fingerprint, intactSeal, isSource, SERVICE_NAME, sourceName } from "./slices.ts";
+import { sweep } from "./sweep.ts";
+
+export function declarationOf<Facts>(api: Api<Facts>) {
+  const { metrics } = api;
+  const panels: Panel[] = [
+    {
+      title: `${api.root.kind}s`,
+      series: [
+        [metrics.objects, "Maximum"],
+        [metrics.failing, "Maximum"],
+        [metrics.cleanupsPending, "Maximum"],
+      ],
+    },
+    {
+      title: `${api.root.kind}: member health`,
+      overview: true,
+      series: [
+        [metrics.membersReady, "Minimum"],
+        [metrics.memberNotReady, "Maximum"],
+        [metrics.membersExpired, "Maximum"],
+      ],
+    },
+    { title: "Writes by job", series: [[metrics.writes, "Sum"]] },
+    { title: "Failures by job", series: [[metrics.failures, "Sum"]] },
+  ];
+  return {
+    // It runs in every cluster, because one that has left `members` still has copies to remove.
+    scope: "fleet" as const,
+    reconcileFleetKey: (key: Key, fleet: FleetContext) => reconcileKey(api, key, fleet),
+    sweepFleet: (fleet: FleetContext) => sweep(api, fleet),
+    table: { write: [`${api.partition}#*`] },
+    panels,
+  };
+}
+
+interface SliceView {
+  service: string;
+  fingerprint: string;
+  /** A source has a digest of its content, and so has a copy that somebody else has edited. */
+  state: string;
+  copyOf?: string;
+}
+
+export function sliceWatch<Facts>(api: Api<Facts>, isShared: (seen: Seen, service: ServiceRef) => unknown): Watch {
+  const marks = api.slices;
+  const slices: Watch<unknown, SliceView> = watch({
+    resource: SLICES,
+    labelSelector: SERVICE_NAME,
+    view(slice): SliceView | undefined {
+      const { metadata } = slice;
+      const isCopy = marks.isCopy(metadata);
+      const service = isCopy ? marks.serviceOf(metadata) : isSource(metadata) && metadata.labels?.[SERVICE_NAME];
+      if (!service) return undefined;
+      const content = contentOf(slice);
+      const state = isCopy && intactSeal(marks, slice) ? "intact" : digest([content, isCopy && metadata.labels]);
+      const copyOf = marks.providerOf(metadata) ?? "";
+      return { service, state, fingerprint: fingerprint(content), ...(isCopy && { copyOf }) };
+    },
+    keys({ namespace = "", name, before, after }, seen) {
+      // Our own write needs no second look, unless it has landed so late that its source is different by now.
+      if (after?.state === "intact" && after.copyOf && (before ?? after).service === after.service) {
+        const source = seen(slices, namespace, after.copyOf).get(sourceName(marks, after.copyOf, name));
+        if (source?.fingerprint === after.fingerprint && source.service === after.service) return [];
+      }
+      return [before, after].flatMap((view) => {
+        const ref = view && { namespace, name: view.service };
+        return ref && (view.copyOf !== undefined || isShared(seen, ref)) ? [serviceKey(api.root, ref)] : [];
+      });
+    },
+  });
+  return slices;
+}

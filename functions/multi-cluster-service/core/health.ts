@@ -1,0 +1,51 @@
+// A cluster's health, which changes only after a whole window of probes that agree. All of this is pure.
+import type { Unavailability } from "../../../shared/sdk.ts";
+import type { Settings } from "./settings.ts";
+
+const ROUTINE_PROBE_SECONDS = 30;
+
+export type Probe = "answering" | Unavailability;
+
+export interface Health {
+  /** A `disconnected` cluster has not joined the fleet, or has left it, and counts as no member. */
+  state: "ready" | "notReady" | "disconnected";
+  /** What the latest probe found. No work waits for a cluster that did not answer it. */
+  probe: Probe;
+  /** When it began to answer, or stopped, in epoch milliseconds. */
+  since: number;
+  /** Whether its endpoints are withdrawn from the consumers. */
+  expired: boolean;
+  /** It has kept the others waiting, so until then only its own key works in it. */
+  slowUntil?: number | undefined;
+  /** The operator has disconnected it. A credential that is merely missing does not prove that. */
+  removed?: boolean | undefined;
+}
+
+/** A cluster that has never been probed has no entry, and is taken for ready. */
+export type FleetHealth = ReadonlyMap<string, Health>;
+
+type Timing = Pick<Settings, "healthWindow" | "endpointExpiry">;
+
+export function nextHealth(previous: Health | undefined, probe: Probe, now: number, timing: Timing): Health {
+  const answering = probe === "answering";
+  const since = previous && (previous.probe === "answering") === answering ? previous.since : now;
+  const lasted = (seconds: number | undefined) => seconds !== undefined && now - since >= seconds * 1000;
+  const indicated = answering ? "ready" : probe === "disconnected" ? "disconnected" : "notReady";
+  // Connecting is the operator's own act, and there is nothing to flap between.
+  const joining = previous ? previous.state === "disconnected" && answering : probe === "disconnected";
+  const state = joining || lasted(timing.healthWindow) ? indicated : (previous?.state ?? "ready");
+  const overdue = previous?.expired || (!answering && lasted(timing.endpointExpiry));
+  const expired = state === "notReady" && timing.endpointExpiry !== undefined && overdue;
+  const removed = state === "disconnected" ? previous?.removed : undefined;
+  return { state, probe, since, expired, slowUntil: previous?.slowUntil, removed };
+}
+
+/** In seconds. Nothing probes a healthy cluster between sweeps, unless endpoints can expire. */
+export function nextProbeDelay({ state, probe, since }: Health, now: number, timing: Timing): number | undefined {
+  if (state === "disconnected") return undefined;
+  if (state === "ready" && probe === "answering") return timing.endpointExpiry && ROUTINE_PROBE_SECONDS;
+  const elapsed = (now - since) / 1000;
+  const deadlines = [timing.healthWindow, timing.endpointExpiry ?? 0].filter((seconds) => seconds > elapsed);
+  // Most outages are short, so the first probes come soon.
+  return Math.max(1, Math.min(ROUTINE_PROBE_SECONDS, elapsed, ...deadlines.map((seconds) => seconds - elapsed)));
+}

@@ -1,0 +1,157 @@
+// One cluster, as one pass over one Service reads and writes it.
+import { isDeepStrictEqual } from "node:util";
+import {
+  type Context,
+  digest,
+  hasCode,
+  isGone,
+  type KubeClient,
+  type KubeEvent,
+  type KubeObject,
+  NAMESPACES,
+  type Resource,
+} from "../../../shared/sdk.ts";
+import { type Job, json, type ServiceRef, SLICES, type Slice } from "./api.ts";
+import { afterRepair, describeRepair, type Hold, isActive, isHeld, NAMESPACE, terminatingHold } from "./holds.ts";
+import { type Origin, originOf } from "./metadata.ts";
+
+/** The cluster itself, or the sweep's snapshot of it. */
+export interface Access extends Pick<Context, "record" | "dryRun"> {
+  kube: Pick<KubeClient, "get" | "create" | "replace" | "patch" | "delete">;
+  slices(service: ServiceRef): Promise<Slice[]>;
+  wrote(job: Job, action: string, object: string): void;
+}
+
+/** The member cannot take this as it stands, and trying again will not change that. */
+export class Refused extends Error {}
+
+export class Member {
+  readonly name: string;
+  readonly ref: ServiceRef;
+  holds: Hold[] = [];
+  createdUid: string | undefined;
+  /** Whether an earlier pass has been here, so that a write may be a repair. */
+  isKnown = false;
+  mayCreateNamespace = false;
+  /** Why the pass has nothing more to do with it. */
+  leftOut: Error | undefined;
+  readonly #access: Access;
+
+  constructor(name: string, ref: ServiceRef, access: Access) {
+    this.name = name;
+    this.ref = ref;
+    this.#access = access;
+  }
+
+  get<T>(resource: Resource<T>, name = this.ref.name): Promise<KubeObject<T> | undefined> {
+    return this.#kube.get(resource, resource === NAMESPACES ? { name } : { ...this.ref, name });
+  }
+
+  slices(name = this.ref.name): Promise<Slice[]> {
+    return this.#access.slices({ ...this.ref, name });
+  }
+
+  originOf({ metadata }: KubeObject): Origin | undefined {
+    return metadata.uid === this.createdUid ? "created" : originOf(metadata, this.name);
+  }
+
+  /**
+   * Creates the object or replaces `existing`, unless that changes nothing or is on hold, and gives what is there then.
+   * `intent` is whatever the object follows. Without one, the write is known to be no repair.
+   */
+  async put<T>(
+    resource: Resource<T>,
+    object: { metadata: { name: string } },
+    existing: KubeObject<T> | undefined,
+    intent?: unknown,
+  ): Promise<KubeObject<T> | undefined> {
+    const desired = json(object);
+    if (isDeepStrictEqual(desired, existing)) return existing;
+    return this.#write(resource, desired, existing, intent, () =>
+      existing ? this.#kube.replace(resource, desired) : this.#create(resource, desired),
+    );
+  }
+
+  /** Sets labels, annotations or finalizers, and with `null` removes them. */
+  mark<T>(resource: Resource<T>, existing: KubeObject<T>, marks: object): Promise<KubeObject<T> | undefined> {
+    const { uid, resourceVersion } = existing.metadata;
+    const patch = { metadata: { ...marks, uid, resourceVersion } };
+    const desired = { ...existing, metadata: { ...existing.metadata, ...marks } };
+    return this.#write(resource, desired, existing, marks, () => this.#kube.patch(resource, existing.metadata, patch));
+  }
+
+  async setStatus<T>(resource: Resource<T>, existing: KubeObject<T> & { status?: object }, fields: object) {
+    const { uid, resourceVersion } = existing.metadata;
+    if (!resourceVersion || isDeepStrictEqual({ ...existing.status, ...json(fields) }, existing.status)) return;
+    const patch = { metadata: { uid, resourceVersion }, status: fields };
+    await this.#kube.patch(resource, existing.metadata, patch, { subresource: "status" });
+  }
+
+  async delete(resource: Resource, { metadata }: KubeObject): Promise<void> {
+    const object = `${resource.kind} ${metadata.name}`;
+    if (metadata.deletionTimestamp) return;
+    await this.#kube.delete(resource, metadata);
+    this.holds = this.holds.filter((hold) => hold.object !== object);
+    this.#access.wrote(jobFor(resource), "delete", object);
+  }
+
+  async record(resource: Resource, { metadata }: KubeObject, events: readonly KubeEvent[]): Promise<void> {
+    await Promise.all(events.map((event) => this.#access.record(resource, metadata, event)));
+  }
+
+  /** Work that has been given up on must not go on writing once the pass has ended. */
+  get #kube(): Access["kube"] {
+    if (this.leftOut) throw this.leftOut;
+    return this.#access.kube;
+  }
+
+  async #write<T>(
+    resource: Resource<T>,
+    desired: { metadata: { name: string } },
+    existing: KubeObject<T> | undefined,
+    intent: unknown,
+    send: () => Promise<KubeObject<T> | undefined>,
+  ): Promise<KubeObject<T> | undefined> {
+    // Only what a dry run has pretended to create has no version.
+    if (existing && !existing.metadata.resourceVersion) return existing;
+    const [job, object] = [jobFor(resource), `${resource.kind} ${desired.metadata.name}`];
+    const repair =
+      this.isKnown && intent !== undefined
+        ? { cluster: this.name, job, object, intent: digest(intent), ...describeRepair(object, desired, existing) }
+        : undefined;
+    if (repair && isHeld(this.holds, repair, Date.now())) return existing;
+    const stored = await send();
+    // Admission, or an older CRD, can turn a write into one that changes nothing.
+    if (!stored || stored.metadata.resourceVersion === existing?.metadata.resourceVersion) return stored;
+    if (repair && !this.#access.dryRun) this.holds = afterRepair(this.holds, repair, Date.now());
+    this.#access.wrote(job, existing ? "update" : "create", object);
+    return stored;
+  }
+
+  async #create<T>(resource: Resource<T>, object: { metadata: { name: string } }): Promise<KubeObject<T> | undefined> {
+    const { namespace } = this.ref;
+    if (this.holds.some((hold) => hold.object === NAMESPACE && isActive(hold, Date.now()))) return undefined;
+    try {
+      return await this.#kube.create(resource, object);
+    } catch (error) {
+      if (isTerminating(error)) {
+        const others = this.holds.filter((hold) => hold.object !== NAMESPACE);
+        this.holds = [...others, terminatingHold(this.name, "collect", namespace, Date.now())];
+        return undefined;
+      }
+      if (!isGone(error, namespace) || !this.mayCreateNamespace) throw error;
+    }
+    await this.#kube.create(NAMESPACES, { metadata: { name: namespace } }).catch((error: unknown) => {
+      if (!hasCode(error, 409)) throw error;
+    });
+    // A dry run leaves nowhere to try the object.
+    return this.#access.dryRun ? undefined : this.#kube.create(resource, object);
+  }
+}
+
+const jobFor = (resource: Resource): Job => (resource === SLICES ? "slices" : "service");
+
+function isTerminating(error: unknown): boolean {
+  const causes = hasCode(error, 403) ? error.status?.details?.causes : undefined;
+  return causes?.some(({ reason }) => reason === "NamespaceTerminating") ?? false;
+}

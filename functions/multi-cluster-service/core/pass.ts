@@ -1,0 +1,220 @@
+// One pass over one Service: work in several clusters side by side, of which none may fail or hold up another.
+import { setImmediate } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
+import {
+  ClusterUnavailable,
+  type Config,
+  digest,
+  getOrCreate,
+  hasCode,
+  isAlreadyExists,
+  isGone,
+  isStale,
+  type KubeEvent,
+  messageOf,
+  NoAnswer,
+  Paused,
+} from "../../../shared/sdk.ts";
+import { type Job, json, type ServiceRef, union } from "./api.ts";
+import type { FleetHealth } from "./health.ts";
+import { isActive, isRemembered } from "./holds.ts";
+import { type Access, Member } from "./member.ts";
+import { membersOf, type Settings } from "./settings.ts";
+import { fitted, type ServiceRecord } from "./store.ts";
+
+/**
+ * For how long a member may keep the others waiting in one pass. A change can wait for the pass before its own too, so
+ * this is under half of the two seconds that are promised. It grows while every cluster is slow, as in a burst.
+ */
+const ALLOWANCE_MS = { least: 900, most: 1800 };
+
+export interface Environment<Facts> {
+  config: Config;
+  settings: Settings;
+  health: FleetHealth;
+  record: ServiceRecord<Facts> | undefined;
+  /** The cluster that is being caught up. Such a pass waits for every member, since no change waits for it. */
+  catchingUp?: string | undefined;
+  access(cluster: string): Access;
+  save(record: ServiceRecord<Facts> | undefined): Promise<void>;
+}
+
+export class Late extends Error {}
+class Down extends Error {}
+
+export interface Failure {
+  cluster: string;
+  job: Job;
+  is: "late" | "raced" | "paused" | "down" | "unreachable" | "held" | "failed";
+  message: string;
+  error?: unknown;
+  until?: number;
+}
+
+/** These say nothing of the cluster yet: another pass follows, and will. */
+export const isPending = ({ is }: Failure) => is === "late" || is === "raced" || is === "paused";
+
+export interface Task<T> {
+  /** Undefined unless the work has succeeded in time. */
+  value: T | undefined;
+  ended: Promise<void>;
+}
+
+export class Pass<Facts> {
+  readonly ref: ServiceRef;
+  readonly env: Environment<Facts>;
+  /** The connected clusters, and the members among them. */
+  readonly joined: string[];
+  readonly members: string[];
+  /** The clusters that may hold something of ours. */
+  readonly involved: Set<string>;
+  lastKnown: ServiceRecord<Facts>["lastKnown"] = [];
+  readonly #failures: Failure[] = [];
+  readonly #members = new Map<string, Member>();
+  readonly #open = new Map<Promise<void>, { member: Member; job: Job }>();
+  /** For each cluster that has answered or been waited for, how long the others have waited. */
+  readonly #delays = new Map<Member, number>();
+  readonly #answered = new Set<Member>();
+  readonly #warned: string[] = [];
+  #busyMs = 0;
+
+  constructor(ref: ServiceRef, env: Environment<Facts>) {
+    const { config, settings, health, record, catchingUp } = env;
+    this.ref = ref;
+    this.env = env;
+    this.joined = config.clusters.map(({ name }) => name).filter((name) => health.get(name)?.state !== "disconnected");
+    this.members = membersOf(config, settings).filter((name) => this.joined.includes(name));
+    this.involved = new Set(this.joined.filter((name) => record?.clusters.includes(name) || name === catchingUp));
+  }
+
+  member(name: string): Member {
+    return getOrCreate(this.#members, name, () => {
+      const { record, health, catchingUp, access } = this.env;
+      const member = new Member(name, this.ref, access(name));
+      const { probe = "answering", slowUntil = 0 } = health.get(name) ?? {};
+      member.isKnown = record !== undefined;
+      member.holds = record?.holds.filter(({ cluster }) => cluster === name) ?? [];
+      member.createdUid = new Map(record?.created).get(name);
+      if (probe !== "answering") member.leftOut = new Down(`it is ${probe}`);
+      else if (!catchingUp && slowUntil > Date.now()) member.leftOut = new Late("it is slow");
+      return member;
+    });
+  }
+
+  /** Begins work in a cluster. Whatever it throws becomes one of the `failures`. */
+  start<T>(cluster: string, job: Job, work: (member: Member) => Promise<T>): Task<T> {
+    const member = this.member(cluster);
+    const running = member.leftOut ? Promise.reject(member.leftOut) : work(member);
+    const task: Task<T> = {
+      value: undefined,
+      ended: running.then(
+        (value) => {
+          if (!this.#open.delete(task.ended)) return;
+          task.value = value;
+          this.#answered.add(member);
+        },
+        (error: unknown) => {
+          if (this.#open.delete(task.ended)) this.#fail(member, job, error);
+        },
+      ),
+    };
+    this.#open.set(task.ended, { member, job });
+    return task;
+  }
+
+  /** Waits for the work that has begun, and leaves out each member that keeps the others waiting for too long. */
+  async wait(): Promise<void> {
+    while (this.#open.size > 0) {
+      const behind = new Set([...this.#open.values()].map(({ member }) => member));
+      const isAwaited = !this.env.catchingUp && [...this.#answered].some((member) => !behind.has(member));
+      const allowance = Math.min(ALLOWANCE_MS.most, ALLOWANCE_MS.least + this.#busyMs);
+      const left = (member: Member) => allowance - (this.#delays.get(member) ?? 0);
+      const started = performance.now();
+      await firstOf([...this.#open.keys()], isAwaited ? Math.min(...[...behind].map(left)) : undefined);
+      const elapsed = performance.now() - started;
+      if (!isAwaited) this.#busyMs += elapsed;
+      for (const member of isAwaited ? behind : []) this.#delays.set(member, (this.#delays.get(member) ?? 0) + elapsed);
+      for (const [ended, { member, job }] of this.#open) {
+        if (isAwaited && left(member) <= 0 && this.#open.delete(ended)) this.#fail(member, job, new Late("it is slow"));
+      }
+    }
+  }
+
+  /** What has gone wrong so far, and what is on hold. */
+  get failures(): Failure[] {
+    const holds = [...this.#members.values()].flatMap(({ holds }) =>
+      holds.filter((hold) => isActive(hold, Date.now())),
+    );
+    const held = holds.map(
+      ({ cluster, job, message, until }): Failure => ({ cluster, job, is: "held", message, until }),
+    );
+    return [...this.#failures, ...held];
+  }
+
+  /** For a condition: each of those clusters that is not ready or has failed at those jobs, with the cause. */
+  causes(clusters: readonly string[], jobs: readonly Job[], providers: readonly string[]): string[] {
+    const failures = Map.groupBy(this.failures, ({ cluster }) => cluster);
+    return clusters.flatMap((cluster) => {
+      const { state, probe, expired } = this.env.health.get(cluster) ?? {};
+      const withdrawn = expired && providers.includes(cluster) ? ", and its endpoints are withdrawn" : "";
+      const messages =
+        state === "notReady"
+          ? [`it is not ready (${probe === "answering" ? "recovering" : probe})${withdrawn}`]
+          : (failures.get(cluster) ?? []).flatMap((each) =>
+              jobs.includes(each.job) && !isPending(each) ? each.message : [],
+            );
+      return union(messages).map((message) => `cluster ${cluster}: ${message}`);
+    });
+  }
+
+  /** Of the warnings that apply to that object now, those that are yet to be recorded. Call it before `save`. */
+  newWarnings(uid: string, warnings: readonly KubeEvent[]): KubeEvent[] {
+    const idOf = (event: KubeEvent) => digest([uid, event], 8);
+    this.#warned.push(...warnings.map(idOf));
+    return warnings.filter((event) => !this.env.record?.warned.includes(idOf(event)));
+  }
+
+  /** Stores the record if it has changed. It goes once no cluster is `active` or owed a cleanup, unless `isLive`. */
+  async save(facts: Facts, active: readonly string[], isLive: boolean): Promise<void> {
+    const { record: before } = this.env;
+    const failing = new Set(this.failures.map(({ cluster }) => cluster));
+    const owed = union([...this.involved].filter((name) => failing.has(name) && !active.includes(name)));
+    const clusters = union(active, owed);
+    const created = clusters.flatMap((name): [string, string][] => {
+      const { createdUid } = this.member(name);
+      return createdUid ? [[name, createdUid]] : [];
+    });
+    const holds = union([...this.#members.keys()]).flatMap((name) => this.member(name).holds);
+    // A warning that could not be checked has not ended.
+    const warned = union(this.#warned, this.#failures.length > 0 ? (before?.warned ?? []) : []).slice(0, 200);
+    const record = fitted(json({ facts, clusters, owed, created, lastKnown: this.lastKnown, holds, warned }));
+    if (!isLive && clusters.length === 0) return before && this.env.save(undefined);
+    if (isDeepStrictEqual(record, before)) return;
+    await this.env.save({ ...record, holds: holds.filter((hold) => isRemembered(hold, Date.now())) });
+  }
+
+  #fail(member: Member, job: Job, error: unknown): void {
+    const is = classify(error, this.env.catchingUp !== undefined);
+    if (is === "late" || is === "unreachable") member.leftOut ??= error as Error;
+    // The reason for an outage differs from call to call, and each change of a condition is a write.
+    const message = error instanceof ClusterUnavailable ? `it is ${error.state}` : messageOf(error).slice(0, 500);
+    this.#failures.push({ cluster: member.name, job, is, message, error });
+  }
+}
+
+function classify(error: unknown, isCatchUp: boolean): Failure["is"] {
+  if (error instanceof Late || (error instanceof NoAnswer && !isCatchUp)) return "late";
+  if (error instanceof ClusterUnavailable || error instanceof NoAnswer) return "unreachable";
+  if (error instanceof Down) return "down";
+  if (error instanceof Paused) return "paused";
+  const wasDeleted = hasCode(error, 404) && isGone(error, error.status?.details?.name ?? "");
+  return isStale(error) || isAlreadyExists(error) || wasDeleted ? "raced" : "failed";
+}
+
+async function firstOf(promises: Promise<void>[], timeoutMs: number | undefined): Promise<void> {
+  const due = Promise.withResolvers<void>();
+  const timer = timeoutMs === undefined ? undefined : setTimeout(due.resolve, Math.max(1, timeoutMs));
+  // After a stall of this process, answers that have arrived get their turn before anyone is called late.
+  await Promise.race([...promises, due.promise.then(() => setImmediate())]);
+  clearTimeout(timer);
+}

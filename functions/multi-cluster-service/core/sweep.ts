@@ -1,0 +1,203 @@
+// The sweep lists each cluster once, makes every Service's pass over those lists, and enqueues each that would write.
+import {
+  type Context,
+  digest,
+  type FleetContext,
+  getOrCreate,
+  isDefined,
+  type KubeObject,
+  messageOf,
+  observe,
+  type Resource,
+  remove,
+  within,
+} from "../../../shared/sdk.ts";
+import { type Api, idOf, memberKey, refOf, SLICES, type Slice, serviceKey, union } from "./api.ts";
+import { type FleetHealth, nextProbeDelay } from "./health.ts";
+import type { Access } from "./member.ts";
+import { Late, Pass } from "./pass.ts";
+import { outcomeOf, probe } from "./reconcile.ts";
+import { membersOf } from "./settings.ts";
+import { isSealed, SERVICE_NAME } from "./slices.ts";
+import { Store } from "./store.ts";
+import { overlappingRanges } from "./warnings.ts";
+
+/** For each of the two rounds of lists. The Services of a cluster that takes longer are enqueued, and so caught up. */
+const LISTS_MS = { roots: 8000, rest: 25_000 };
+
+/** What one cluster held. */
+class Snapshot {
+  readonly objects = new Map<string, KubeObject>();
+  readonly slices = new Map<string, Slice[]>();
+  /** The Services for which it has something with our marks. */
+  readonly marked = new Set<string>();
+  error: unknown;
+
+  add({ kind }: Resource, object: KubeObject): void {
+    this.objects.set(`${kind} ${idOf(object.metadata)}`, object);
+  }
+
+  /** A list that fails or is cut short is never taken as empty: every read of the snapshot then fails. */
+  async fill(timeoutMs: number, list: () => Promise<unknown>): Promise<void> {
+    if (this.error) return;
+    const listed = list().then(
+      () => ({ error: undefined }),
+      (error: unknown) => ({ error }),
+    );
+    this.error = ((await within(timeoutMs, listed)) ?? { error: new Late("it is slow") }).error;
+  }
+
+  access(write: () => Promise<never>, visit: () => void): Access {
+    const read = async <T>(value: T) => (this.error ? Promise.reject(this.error) : value);
+    const get = <T>({ kind }: Resource<T>, ref: { name: string }) =>
+      read(this.objects.get(`${kind} ${idOf(ref)}`) as KubeObject<T> | undefined);
+    return {
+      kube: { get, create: write, replace: write, patch: write, delete: write },
+      record: write,
+      dryRun: false,
+      wrote() {},
+      slices: (ref) => {
+        visit();
+        return read(this.slices.get(idOf(ref)) ?? []);
+      },
+    };
+  }
+}
+
+export async function sweep<Facts>(api: Api<Facts>, fleet: FleetContext): Promise<void> {
+  const { config } = fleet;
+  const [settings, store] = [api.settingsOf(config), new Store<Facts>(fleet, api.partition)];
+  const health = await probeAll(api, fleet, store);
+  const records = await store.loadAll();
+  const unconverted = (await api.migration?.sweep(fleet, new Set(records.keys()))) ?? [];
+  const { snapshots, roots } = await listAll(api, fleet, health, [...records.keys()]);
+
+  const marked = [...snapshots.values()].map((snapshot) => [...snapshot.marked]);
+  const ids = union(
+    [...records.keys()],
+    ...marked,
+    roots.map(({ metadata }) => idOf(metadata)),
+  );
+  const stale = new Set(unconverted);
+  const behind = new Set<string>();
+  for (const id of ids.filter((id) => !stale.has(id))) {
+    const visited = new Set<string>();
+    const write = async () => {
+      stale.add(id);
+      throw new Error("a sweep writes nothing");
+    };
+    const access = (name: string) => (snapshots.get(name) ?? new Snapshot()).access(write, () => visited.add(name));
+    const pass = new Pass(refOf(id), {
+      config,
+      settings,
+      health,
+      record: records.get(id)?.record,
+      access,
+      save: write,
+    });
+    await api.reconcile(pass).catch(() => stale.add(id));
+    const isMissed = pass.failures.some(({ is }) => is === "late" || is === "unreachable");
+    if (isMissed || outcomeOf(pass.failures).is !== "done") stale.add(id);
+    // No record leads to these, as after the loss of the table, so only a pass that is sent there finds them.
+    for (const [cluster, { marked }] of snapshots) {
+      if (!marked.has(id) || visited.has(cluster) || pass.involved.has(cluster)) continue;
+      await store.addToBacklog(cluster, pass.ref);
+      behind.add(cluster);
+    }
+  }
+  await fleet.enqueue([...[...stale].map((id) => serviceKey(api.root, refOf(id))), ...[...behind].map(memberKey)]);
+
+  const failing = roots.filter(api.isFailing).length;
+  const owed = [...records.values()].flatMap((loaded) => loaded?.record.owed ?? []).length;
+  if (roots.length > 0) observe(api.metrics.objects, roots.length);
+  if (failing > 0) observe(api.metrics.failing, failing);
+  if (owed > 0) observe(api.metrics.cleanupsPending, owed);
+}
+
+/** Also makes sure that each member's key is due when it should be, and forgets clusters that have left. */
+async function probeAll<Facts>(api: Api<Facts>, fleet: FleetContext, store: Store<Facts>): Promise<FleetHealth> {
+  const { config, log, table } = fleet;
+  const [settings, names] = [api.settingsOf(config), fleet.clusters.map(({ name }) => name)];
+  const members = membersOf(config, settings);
+  const probeOne = (cluster: string) =>
+    probe(api, cluster, fleet).catch((error) => log.warn("could not probe", { cluster, error: messageOf(error) }));
+  await Promise.all(names.map(probeOne));
+  const [health, backlog] = await Promise.all([store.health(), store.backlog()]);
+
+  const schedule = (name: string) => {
+    const known = health.get(name);
+    const isBehind = known?.probe === "answering" && backlog.some(({ cluster }) => cluster === name);
+    const delay = isBehind ? 0 : known && nextProbeDelay(known, Date.now(), settings);
+    return delay === undefined ? undefined : fleet.enqueue([memberKey(name)], Math.ceil(delay));
+  };
+  await Promise.all(names.map(schedule));
+  const hasLeft = (name: string) => !names.includes(name) || health.get(name)?.state === "disconnected";
+  const obsolete = [
+    ...[...health.values()].filter(({ sk }) => !names.includes(sk)),
+    ...backlog.filter(({ cluster }) => hasLeft(cluster)),
+  ];
+  for (const item of obsolete) await table.tryWrite(remove(item));
+
+  const states = members.map((name) => health.get(name)).filter(isDefined);
+  const expired = states.filter(({ expired }) => expired).length;
+  observe(api.metrics.membersReady, states.filter(({ state }) => state === "ready").length);
+  for (const { sk, state } of states) if (state === "notReady") observe(api.metrics.memberNotReady, 1, { Cluster: sk });
+  if (expired > 0) observe(api.metrics.membersExpired, expired);
+  const pairs = overlappingRanges(config, members);
+  if (pairs.length > 0) log.warn("members' pod ranges overlap", { pairs: pairs.slice(0, 20) });
+  // Lists take long anyway, so a slow member is swept like any other.
+  return new Map([...health].map(([name, each]) => [name, { ...each, slowUntil: undefined }]));
+}
+
+/** Keeps only what concerns a Service that is shared, has a record, or has left our marks behind. */
+async function listAll<Facts>(api: Api<Facts>, fleet: FleetContext, health: FleetHealth, recorded: string[]) {
+  const { config } = fleet;
+  const reachable = fleet.clusters.filter(({ name }) => (health.get(name)?.probe ?? "answering") === "answering");
+  const snapshots = new Map(reachable.map(({ name }) => [name, new Snapshot()]));
+  const inEach = (
+    timeoutMs: number,
+    list: (context: Context, snapshot: Snapshot, kinds: Resource[]) => Promise<void>,
+  ) =>
+    Promise.all(
+      [...snapshots].map(([name, snapshot]) =>
+        snapshot.fill(timeoutMs, () => list(fleet.in(name), snapshot, api.kindsIn(name, config))),
+      ),
+    );
+
+  const roots: KubeObject[] = [];
+  await inEach(LISTS_MS.roots, async ({ kube }, snapshot, kinds) => {
+    for (const object of kinds.includes(api.root) ? await kube.listIfServed(api.root) : []) {
+      roots.push(object);
+      snapshot.add(api.root, object);
+    }
+  });
+
+  const shared = new Set([...recorded, ...roots.map(({ metadata }) => idOf(metadata))]);
+  // Every consumer has the same endpoints, and memory holds them once.
+  const interned = new Map<string, Slice["endpoints"]>();
+  await inEach(LISTS_MS.rest, async ({ kube, cluster }, snapshot, kinds) => {
+    const matters = ({ metadata: { namespace } }: KubeObject, name: string, markedFor: string | undefined) => {
+      if (markedFor) snapshot.marked.add(idOf({ namespace, name: markedFor }));
+      return markedFor || !namespace || shared.has(idOf({ namespace, name }));
+    };
+    const scanKind = (kind: Resource) =>
+      kube
+        .scan(kind, {}, (object) => {
+          const markedFor = api.markedFor(kind, object, cluster.name, config);
+          if (matters(object, object.metadata.name, markedFor)) snapshot.add(kind, object);
+        })
+        .catch(async (error: unknown) => {
+          if (!(await kube.isNotServed(kind, error))) throw error;
+        });
+    const scanSlices = kube.scan(SLICES, { labelSelector: SERVICE_NAME }, (slice) => {
+      const { managedFields, ...metadata } = slice.metadata;
+      const name = metadata.labels?.[SERVICE_NAME] ?? "";
+      const isOurs = isSealed(metadata) && api.slices.isCopy(metadata);
+      if (!matters(slice, name, isOurs ? api.slices.serviceOf(metadata) : undefined)) return;
+      const endpoints = getOrCreate(interned, digest(slice.endpoints ?? [], 32), () => slice.endpoints);
+      getOrCreate(snapshot.slices, idOf({ ...metadata, name }), () => []).push({ ...slice, metadata, endpoints });
+    });
+    await Promise.all([scanSlices, ...kinds.filter((kind) => kind !== api.root).map(scanKind)]);
+  });
+  return { snapshots, roots };
+}

@@ -1,0 +1,203 @@
+// One pass over a MultiClusterService: from the hub's two objects to each member's Service and slices, and back.
+import { SERVICES, type Service, type Slice, union } from "./core/api.ts";
+import { collect, dispatch } from "./core/endpoints.ts";
+import { type Member, Refused } from "./core/member.ts";
+import { hasMarks } from "./core/metadata.ts";
+import { isPending, type Pass, type Task } from "./core/pass.ts";
+import { hintsFor, routed, type Source, sourcesIn } from "./core/slices.ts";
+import { isLive, type Plan, permanentIdOf, planFrom, refusalOf, rolesIn } from "./plan.ts";
+import {
+  ANNOTATIONS,
+  CLAIM_KEYS,
+  COPY_KEYS,
+  claim,
+  FINALIZER,
+  isClaimed,
+  isCrossCluster,
+  JOBS,
+  LABELS,
+  MULTI_CLUSTER_SERVICES,
+  type MultiClusterService,
+  removing,
+  SLICE_MARKS,
+  settingsOf,
+} from "./resources.ts";
+import { CONFLICT, copyOf, distributionOf, immutableDifference, isInConflict, type Template } from "./service-copy.ts";
+import { conditionsAfter, type Result, warningsAfter } from "./status.ts";
+
+interface Hub {
+  mcs: MultiClusterService | undefined;
+  service: Service | undefined;
+}
+
+interface Observed {
+  service: Service | undefined;
+  sources: Source[];
+  copies: Slice[];
+}
+
+export async function reconcile(pass: Pass<Plan>): Promise<void> {
+  const { config, record, health } = pass.env;
+  const settings = settingsOf(config);
+  const reads = new Map<string, Task<Observed>>();
+  const observe = (clusters: Iterable<string>) => {
+    for (const name of clusters) {
+      if (!reads.has(name))
+        reads.set(
+          name,
+          pass.start(name, "collect", (member) => read(member, name === settings.hub)),
+        );
+    }
+    return pass.wait();
+  };
+
+  // The members of the last pass are read beside the hub, so that they need not wait for one that is slow.
+  const hubRead = pass.start(settings.hub, "service", readHub);
+  await observe(pass.involved);
+  const hub = hubRead.value;
+  const plan = hub
+    ? planFrom(hub.mcs, hub.service, record?.facts)
+    : health.get(settings.hub)?.removed
+      ? {}
+      : record?.facts;
+  if (!plan) return;
+  const refusal = refusalOf(pass.ref, plan, settings);
+  const roles = rolesIn(plan, pass.members, refusal !== undefined);
+  // A deletion that finds no record may follow the loss of the table, with copies still about.
+  if (!record && !isLive(hub?.mcs) && isHeld(hub?.mcs)) for (const name of pass.joined) pass.involved.add(name);
+
+  // The finalizer comes before any write in a member.
+  const enrolment = hub && pass.start(settings.hub, "service", (member) => enrol(member, hub.mcs));
+  await observe(union(roles.active, [...pass.involved]));
+  if (!record && isLive(hub?.mcs) && !enrolment?.value) return;
+  const mcs = enrolment?.value ?? hub?.mcs;
+
+  const template = plan.share?.template;
+  const observed = new Map([...reads].flatMap(([name, { value }]) => (value ? [[name, value] as const] : [])));
+  const inConflict = (name: string) => {
+    const service = observed.get(name)?.service;
+    return (
+      roles.active.includes(name) && isInConflict(template, service, service && pass.member(name).originOf(service))
+    );
+  };
+  const preferLocal = plan.share?.preferLocal ?? false;
+  const providers = new Map(roles.providers.map((name) => [name, inConflict(name) ? [] : observed.get(name)?.sources]));
+  const everyCopy = [...observed.values()].flatMap(({ copies }) => copies);
+  const sourcesFor = collect(pass, SLICE_MARKS, providers, everyCopy, preferLocal);
+  const routing = {
+    preferLocal,
+    keepTopology: settings.keepTopology,
+    hints: hintsFor(template && distributionOf(template)),
+  };
+
+  const writes = [...observed].map(([name, { service, sources, copies }]) => {
+    const consumes = roles.consumers.includes(name) && !inConflict(name);
+    const others = consumes ? sourcesFor(copies).filter(({ provider }) => provider !== name) : [];
+    const remote = routed(name, others, sources, routing);
+    const holds = roles.holders.includes(name);
+    // The hub's namespace is missing only because the user deleted it.
+    pass.member(name).mayCreateNamespace = name !== settings.hub;
+    const applied = pass.start(name, "service", async (member) => {
+      if (name === settings.hub) return hub?.service;
+      if (holds && template) return applyCopy(member, template, service);
+      return retireCopy(member, service, holds ? plan.hubUid : undefined);
+    });
+    // A member that refuses the Service must still lose endpoints that are gone.
+    pass.start(name, "slices", async (member) => {
+      await applied.ended;
+      await dispatch(member, SLICE_MARKS, remote, copies);
+      if (inConflict(name) && roles.consumers.includes(name)) throw new Refused(CONFLICT);
+    });
+    return { name, applied, remote, sources: consumes || providers.get(name)?.length ? sources : [] };
+  });
+  if (hub) pass.start(settings.hub, "service", (member) => markService(member, hub.service, refusal ? undefined : mcs));
+  await pass.wait();
+
+  const members = writes.map(({ applied, ...rest }) => ({ ...rest, service: applied.value }));
+  const result: Result = { roles, refusal, plan, members, hasSlices: sourcesFor([]).length > 0 };
+  const warnings = mcs ? pass.newWarnings(mcs.metadata.uid, warningsAfter(pass, mcs, result)) : [];
+  const keeping = members.flatMap(({ name, service }) => (service && name !== settings.hub ? name : []));
+  await pass.save({ ...plan, holders: roles.holders }, union(roles.active, keeping), plan.share !== undefined);
+  if (!mcs) return;
+
+  const isFinished = !pass.failures.some(isPending);
+  const { conditions, events } = conditionsAfter(pass, mcs, result);
+  pass.start(settings.hub, "service", async (member) => {
+    // The record now has the warnings as recorded, so they come before any write that could lose a race.
+    await member.record(MULTI_CLUSTER_SERVICES, mcs, warnings);
+    if (isLive(mcs)) {
+      if (events.length > 0) await member.setStatus(MULTI_CLUSTER_SERVICES, mcs, { conditions });
+      await member.record(MULTI_CLUSTER_SERVICES, mcs, events);
+    } else if (isHeld(mcs) && isFinished) {
+      // Every cluster has been tried. What one could not delete is in the record, so a dead member blocks no deletion.
+      const finalizers = mcs.metadata.finalizers?.filter((name) => name !== FINALIZER);
+      await member.mark(MULTI_CLUSTER_SERVICES, mcs, { finalizers });
+    }
+  });
+  await pass.wait();
+}
+
+const isHeld = (mcs: MultiClusterService | undefined) => mcs?.metadata.finalizers?.includes(FINALIZER);
+
+async function readHub(hub: Member): Promise<Hub> {
+  const [mcs, service] = await Promise.all([hub.get(MULTI_CLUSTER_SERVICES), hub.get(SERVICES)]);
+  return {
+    mcs: mcs && isCrossCluster(mcs) ? mcs : undefined,
+    service: service?.metadata.deletionTimestamp ? undefined : service,
+  };
+}
+
+/** The hub's own Service is no copy. */
+async function read(member: Member, isHub: boolean): Promise<Observed> {
+  const [service, slices] = await Promise.all([isHub ? undefined : member.get(SERVICES), member.slices()]);
+  const copies = slices.filter(({ metadata }) => SLICE_MARKS.isCopy(metadata));
+  return { service, sources: sourcesIn(member.name, slices), copies };
+}
+
+async function enrol(hub: Member, mcs: MultiClusterService | undefined): Promise<MultiClusterService | undefined> {
+  if (!isLive(mcs) || (isHeld(mcs) && mcs.metadata.labels?.[LABELS.permanentId])) return mcs;
+  const finalizers = [...new Set([...(mcs.metadata.finalizers ?? []), FINALIZER])];
+  return hub.mark(MULTI_CLUSTER_SERVICES, mcs, { finalizers, labels: { [LABELS.permanentId]: permanentIdOf(mcs) } });
+}
+
+async function markService(hub: Member, service: Service | undefined, mcs: MultiClusterService | undefined) {
+  const marks = isLive(mcs) ? claim(hub.ref, permanentIdOf(mcs)) : undefined;
+  if (service && (marks ? !hasMarks(service.metadata, marks) : isClaimed(service.metadata))) {
+    await hub.mark(SERVICES, service, marks ?? removing(CLAIM_KEYS));
+  }
+}
+
+async function applyCopy(member: Member, template: Template, existing: Service | undefined) {
+  const origin = existing && member.originOf(existing);
+  if (isInConflict(template, existing, origin)) throw new Refused(CONFLICT);
+  if (existing?.metadata.deletionTimestamp) throw new Refused("its Service is being deleted");
+  const fixed = existing && immutableDifference(template, existing);
+  if (fixed && origin !== "created") throw new Refused(`its own Service differs in ${fixed}, which cannot be changed`);
+  if (fixed) await member.delete(SERVICES, existing);
+
+  const kept = fixed ? undefined : existing;
+  const copy = await member.put(SERVICES, copyOf(template, member.ref, member.name, kept, origin), kept, template);
+  if (copy && (!kept || origin === "created")) member.createdUid = copy.metadata.uid;
+  if (kept && !origin && copy !== kept) {
+    // The Service's owner may never look at the hub.
+    const message = "This Service now follows the hub's Service of the same name, because of a MultiClusterService";
+    await member.record(SERVICES, kept, [
+      { source: JOBS.service, type: "Warning", reason: "ServiceTakenOver", message },
+    ]);
+  }
+  return copy;
+}
+
+/** Gives the copy if it stays, which it does for as long as the very Service that it was copied from. */
+async function retireCopy(member: Member, existing: Service | undefined, hubUid: string | undefined) {
+  const origin = existing && member.originOf(existing);
+  if (!origin || existing.metadata.deletionTimestamp) return undefined;
+  if (hubUid && existing.metadata.annotations?.[ANNOTATIONS.hubUid] === hubUid) {
+    return isClaimed(existing.metadata) ? member.mark(SERVICES, existing, removing(CLAIM_KEYS)) : existing;
+  }
+  await (origin === "created"
+    ? member.delete(SERVICES, existing)
+    : member.mark(SERVICES, existing, removing(COPY_KEYS)));
+  member.createdUid = undefined;
+  return undefined;
+}

@@ -1,0 +1,139 @@
+// What a pass has to say on the MultiClusterService: its two conditions, and its Events. All of this is pure.
+import { isDeepStrictEqual } from "node:util";
+import { isDefined, type KubeEvent, withCondition } from "../../shared/sdk.ts";
+import { NO_SLICE_API } from "./core/access.ts";
+import { idOf, type Service, union } from "./core/api.ts";
+import { originOf, PREFER } from "./core/metadata.ts";
+import { isPending, type Pass } from "./core/pass.ts";
+import { namespaceRefusal } from "./core/settings.ts";
+import type { Source } from "./core/slices.ts";
+import { trafficWarnings, warning } from "./core/warnings.ts";
+import { isLive, listsIn, type Plan, type Roles } from "./plan.ts";
+import { JOBS, type MultiClusterService, settingsOf } from "./resources.ts";
+
+export interface Result {
+  plan: Plan;
+  roles: Roles;
+  refusal: string | undefined;
+  hasSlices: boolean;
+  /** Those that could be read: the Service that each has now, its own slices, and those that it gets. */
+  members: { name: string; service: Service | undefined; sources: Source[]; remote: Source[] }[];
+}
+
+/** Each condition that changes has an Event. One that would be true waits until every cluster has had its say. */
+export function conditionsAfter(pass: Pass<Plan>, mcs: MultiClusterService, result: Result) {
+  const { plan, roles, refusal, hasSlices } = result;
+  const { hub } = settingsOf(pass.env.config);
+  const nobody = (["providers", "consumers"] as const)
+    .filter((role) => roles[role].length === 0)
+    .map((role) => `none of the ${role} is a member: ${plan.share?.[role]?.join(", ") ?? "none is connected"}`);
+  // A cluster that is on its way out fails no condition, so that dropping a dead one from the lists clears them.
+  const verdicts = [
+    {
+      type: "ServiceApplied",
+      success: "Service is propagated to target clusters.",
+      event: { source: JOBS.service, reason: "SyncService" },
+      causes: [
+        ...(refusal ? [refusal] : [...(plan.hubUid ? [] : [`the hub has no Service ${idOf(pass.ref)}`]), ...nobody]),
+        ...pass.causes(roles.active, ["collect", "service"], roles.providers),
+        ...(roles.active.includes(hub) ? [] : pass.causes([hub], ["service"], [])),
+      ],
+      applies: true,
+    },
+    {
+      type: "EndpointSliceDispatched",
+      success: "EndpointSlice are dispatched successfully",
+      event: { source: JOBS.slices, reason: "DispatchEndpointSlice" },
+      causes: pass.causes(roles.active, ["collect", "slices"], roles.providers),
+      applies: hasSlices,
+    },
+  ];
+
+  let conditions = mcs.status?.conditions ?? [];
+  const events: KubeEvent[] = [];
+  for (const { type, success, event, causes, applies } of verdicts) {
+    const isTrue = causes.length === 0;
+    if (isTrue && (pass.failures.some(isPending) || !(applies || conditions.some((each) => each.type === type))))
+      continue;
+    const [suffix, message] = isTrue ? ["Succeed", success] : ["Failed", causes.join("; ")];
+    const condition = { type, status: isTrue ? "True" : "False", reason: type + suffix, message } as const;
+    const next = withCondition(conditions, condition, mcs.metadata.generation);
+    if (isDeepStrictEqual(next, conditions)) continue;
+    conditions = next;
+    events.push({ source: event.source, type: isTrue ? "Normal" : "Warning", reason: event.reason + suffix, message });
+  }
+  return { conditions, events };
+}
+
+/** Every warning that applies now. */
+export function warningsAfter(pass: Pass<Plan>, mcs: MultiClusterService, result: Result): KubeEvent[] {
+  const { plan, roles, refusal, members } = result;
+  const { config, settings } = pass.env;
+  const leaving = [...pass.involved].filter((name) => !roles.active.includes(name));
+  const putOff = warning(
+    JOBS.service,
+    "SyncServiceFailed",
+    pass.causes(leaving, ["collect", "service", "slices"], []),
+    (causes) => `Cleanup is put off in ${causes}`,
+  );
+  if (!isLive(mcs) || refusal) return putOff;
+
+  const lists = listsIn(mcs.spec);
+  const spec = plan.share?.template?.spec;
+  const notFound = (role: "providers" | "consumers", source: string) =>
+    warning(
+      source,
+      "ClusterNotFound",
+      union(lists[role]?.names ?? []).flatMap((name) => (pass.members.includes(name) ? [] : JSON.stringify(name))),
+      (names) => `These ${role} are not connected members, and are skipped: ${names}`,
+    );
+  return [
+    putOff,
+    notFound("providers", JOBS.service),
+    notFound("consumers", JOBS.slices),
+    warning(
+      JOBS.service,
+      "DeprecatedField",
+      union([lists.providers?.deprecated, lists.consumers?.deprecated].filter(isDefined)).map(
+        (field) => `spec.${field}`,
+      ),
+      (fields) => `Honoured but deprecated: ${fields}; use providerClusters and consumerClusters`,
+    ),
+    warning(
+      JOBS.service,
+      "PortsIgnored",
+      mcs.spec.ports?.length ? ["spec.ports"] : [],
+      (field) => `${field} filters nothing; every port is exposed`,
+    ),
+    warning(
+      JOBS.service,
+      "NamespaceNotListed",
+      [namespaceRefusal(pass.ref.namespace, settings)].filter(isDefined),
+      (reason) => `This goes on only because an earlier release began it: ${reason}`,
+    ),
+    warning(
+      JOBS.service,
+      "APIIncompatible",
+      union(pass.failures.flatMap(({ cluster, message }) => (message === NO_SLICE_API ? cluster : []))),
+      (names) => `Cluster ${names} is skipped: ${NO_SLICE_API}`,
+    ),
+    warning(
+      JOBS.service,
+      "ServiceTakenOver",
+      union(
+        members.flatMap(({ name, service }) => (service && originOf(service.metadata, name) === "adopted" ? name : [])),
+      ),
+      (names) => `The Service that was already in ${names} now follows the hub's, and is never deleted`,
+    ),
+    trafficWarnings(JOBS.service, config, {
+      clusters: roles.active,
+      sources: members.flatMap(({ sources }) => sources),
+      consumers: new Map(
+        members.map(({ name, service, remote }) => [name, { families: service?.spec?.ipFamilies, remote }]),
+      ),
+      sharesHostnames: spec?.clusterIP === "None",
+      internalTrafficPolicy: spec?.clusterIP === "None" ? undefined : spec?.internalTrafficPolicy,
+      prefer: mcs.metadata.annotations?.[PREFER],
+    }),
+  ].flat();
+}

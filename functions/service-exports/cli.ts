@@ -1,0 +1,39 @@
+import { defineCli, FIELD_MANAGER, type KubeObject, stepForEach } from "../../shared/sdk.ts";
+import {
+  deleteCopies,
+  deleteEach,
+  managersOf,
+  membersOf,
+  removalStep,
+  SERVICES,
+} from "../multi-cluster-service/public.ts";
+import { checkCoreDns } from "./coredns.ts";
+import {
+  derivedFrom,
+  isImported,
+  PARTITION,
+  SERVICE_EXPORTS,
+  SERVICE_IMPORTS,
+  SLICE_MARKS,
+  settingsOf,
+} from "./resources.ts";
+
+export default defineCli({
+  async doctorCluster({ config }, { name }, kube) {
+    return config.serviceExports && membersOf(config, settingsOf(config)).includes(name) ? checkCoreDns(kube) : [];
+  },
+
+  async disconnect(context, { name: cluster }, kube) {
+    const hasOurStatus = (object: KubeObject) => managersOf(object, "status", "conditions").includes(FIELD_MANAGER);
+    const clearStatus = ({ metadata }: KubeObject) =>
+      kube.patch(SERVICE_EXPORTS, metadata, { status: { conditions: null } }, { subresource: "status" });
+    const withdrawal = removalStep(context, PARTITION, cluster, "withdraw its exports from the other members");
+    return [
+      ...(context.config.serviceExports ? [withdrawal] : []),
+      await deleteCopies(kube, SLICE_MARKS, "delete N that we imported"),
+      await deleteEach(kube, "delete N that we derived", SERVICES, (each) => derivedFrom(each, cluster) !== undefined),
+      await deleteEach(kube, "delete N that we made", SERVICE_IMPORTS, (each) => isImported(each, cluster)),
+      await stepForEach(kube, "remove our conditions from N", SERVICE_EXPORTS, hasOurStatus, clearStatus),
+    ];
+  },
+});
