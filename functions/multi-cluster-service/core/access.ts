@@ -17,7 +17,7 @@ export function accessTo<Facts>({ metrics, jobs }: Api<Facts>, context: Context,
     wrote(job, action, object) {
       if (dryRun) return;
       count(metrics.writes, 1, { Job: jobs[job] });
-      log[job === "slices" ? "debug" : "info"]("wrote", { action, object, service: idOf(ref) });
+      log[job === "slices" ? "debug" : "info"]("wrote", { action, target: object, object: idOf(ref) });
     },
   };
 }

@@ -35,6 +35,8 @@ export function declarationOf<Facts>(api: Api<Facts>) {
     sweepFleet: (fleet: FleetContext) => sweep(api, fleet),
     table: { write: [`${api.partition}#*`] },
     panels,
+    // More would only queue in the API servers, where a busy member could not be told from a slow one.
+    keysAtOnce: 8,
   };
 }
 
