@@ -24,9 +24,10 @@ import { fitted, type ServiceRecord } from "./store.ts";
 
 /**
  * For how long a member may keep the others waiting in one pass. A change can wait for the pass before its own too, so
- * this is under half of the two seconds that are promised. It grows while every cluster is slow, as in a burst.
+ * this is under half of the two seconds that are promised. Time in which nobody was ahead is added: in a burst every
+ * cluster is slow, and leaving one out would only make more work.
  */
-const ALLOWANCE_MS = { least: 900, most: 1800 };
+const ALLOWANCE_MS = 800;
 
 export interface Environment<Facts> {
   config: Config;
@@ -72,7 +73,7 @@ export class Pass<Facts> {
   readonly #failures: Failure[] = [];
   readonly #members = new Map<string, Member>();
   readonly #open = new Map<Promise<void>, { member: Member; job: Job }>();
-  /** For each cluster that has answered or been waited for, how long the others have waited. */
+  /** How long the others have waited for each cluster. */
   readonly #delays = new Map<Member, number>();
   readonly #answered = new Set<Member>();
   readonly #warned: string[] = [];
@@ -127,7 +128,7 @@ export class Pass<Facts> {
     while (this.#open.size > 0) {
       const behind = new Set([...this.#open.values()].map(({ member }) => member));
       const isAwaited = !this.env.catchingUp && [...this.#answered].some((member) => !behind.has(member));
-      const allowance = Math.min(ALLOWANCE_MS.most, ALLOWANCE_MS.least + this.#busyMs);
+      const allowance = ALLOWANCE_MS + this.#busyMs;
       const left = (member: Member) => allowance - (this.#delays.get(member) ?? 0);
       const started = performance.now();
       await firstOf([...this.#open.keys()], isAwaited ? Math.min(...[...behind].map(left)) : undefined);
@@ -177,6 +178,8 @@ export class Pass<Facts> {
   /** Stores the record if it has changed. It goes once no cluster is `active` or owed a cleanup, unless `isLive`. */
   async save(facts: Facts, active: readonly string[], isLive: boolean): Promise<void> {
     const { record: before } = this.env;
+    // Only status and Events follow, which few passes write. They have an allowance of their own.
+    this.#delays.clear();
     const failing = new Set(this.failures.map(({ cluster }) => cluster));
     const owed = union([...this.involved].filter((name) => failing.has(name) && !active.includes(name)));
     const clusters = union(active, owed);
