@@ -56,11 +56,16 @@ export interface Change<View> {
   after: View | undefined;
 }
 
-/** The views that another of the controller's watches holds in a namespace, by name. The cluster defaults to the change's. */
+/**
+ * The views that another of the controller's watches holds in a namespace, by name. The cluster defaults to the change's.
+ * With `ifAtHand` the answer is empty, and costs nothing, where they would have to be fetched: in the webhook, and for a
+ * cluster that another of the watcher's shards has.
+ */
 export type Seen = <View>(
   watch: Watch<unknown, View>,
   namespace: string | undefined,
   cluster?: string,
+  options?: { ifAtHand?: boolean },
 ) => ReadonlyMap<string, View>;
 
 /**

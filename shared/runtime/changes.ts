@@ -73,9 +73,9 @@ export async function mapChanges(
     // With no memory of other kinds, the mapping is run until it asks for nothing that has not been listed for it.
     for (const listed = new Map<string, Map<string, unknown>>(); ; ) {
       const missing: Promise<unknown>[] = [];
-      const seen = (other: Watch, namespace: string | undefined, where = cluster) => {
+      const seen = (other: Watch, namespace: string | undefined, where = cluster, { ifAtHand = false } = {}) => {
         const id = JSON.stringify([where, other.resource.plural, namespace]);
-        if (!listed.has(id))
+        if (!listed.has(id) && !ifAtHand)
           missing.push(context.once(id, () => viewsIn(where, other, namespace)).then((views) => listed.set(id, views)));
         return listed.get(id) ?? new Map();
       };

@@ -158,12 +158,12 @@ export class FleetWatch {
     const { controller } = source;
     // A list reports its changes one by one, and only all of them together say what is selected.
     for (const narrowed of this.#narrowed.get(source) ?? []) queueMicrotask(() => narrowed.update());
-    const seen = (watch: Watch, namespace: string | undefined, cluster = change.cluster) => {
+    const seen = (watch: Watch, namespace: string | undefined, cluster = change.cluster, { ifAtHand = false } = {}) => {
       const id = streamId(cluster, watch);
-      const { filters = [] } = this.#streams.get(id) ?? this.#borrow(id) ?? {};
+      const { filters = [] } = this.#streams.get(id) ?? (ifAtHand ? undefined : this.#borrow(id)) ?? {};
       const own = filters.filter((each) => each.controller === controller);
       const filter = own.find((each) => each.watch === watch) ?? own[0];
-      if (filter && !filter.synced) getOrCreate(this.#misled, filter, () => new Set()).add(source);
+      if (filter && !filter.synced && !ifAtHand) getOrCreate(this.#misled, filter, () => new Set()).add(source);
       return filter?.viewsIn(namespace) ?? new Map();
     };
     try {

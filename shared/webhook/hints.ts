@@ -34,8 +34,8 @@ export function hintsFor(controller: Controller, cluster: ClusterConfig, config:
       after,
     )) {
       let needsOthers = false;
-      const seen: Seen = () => {
-        needsOthers = true;
+      const seen: Seen = (_watch, _namespace, _cluster, options) => {
+        needsOthers ||= !options?.ifAtHand;
         return new Map();
       };
       const mapped = watch.keys(change, seen);
