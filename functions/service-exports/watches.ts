@@ -61,7 +61,7 @@ export function watchesFor(api: Api<Export[]>, members: readonly string[]) {
       // This key finds the Services that have a record. One whose first pass is under way has none yet.
       { cluster: FLEET, kind: NAMESPACES.kind, name: namespace },
       ...members.flatMap((member) =>
-        [...seen(exports, namespace, member).keys()].map((name) => keyOf({ namespace, name })),
+        [...seen(exports, namespace, member, { ifAtHand: true }).keys()].map((name) => keyOf({ namespace, name })),
       ),
     ],
   });

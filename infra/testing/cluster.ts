@@ -44,12 +44,15 @@ export class Cluster {
   proxy!: ApiProxy;
   #dir: string;
   #etcdUrl: string;
+  #flags: object;
   #token = randomUUID();
   #port: number | undefined;
   #server: Child | undefined;
   #managers: Child[] = [];
 
-  constructor(name: string, dir: string, etcdUrl: string) {
+  /** `serverFlags` are added to the API server's, or replace them. */
+  constructor(name: string, dir: string, etcdUrl: string, serverFlags: object = {}) {
+    this.#flags = serverFlags;
     this.name = name;
     this.#dir = join(dir, name);
     this.#etcdUrl = etcdUrl;
@@ -84,6 +87,7 @@ export class Cluster {
       "service-cluster-ip-range": "10.96.0.0/16",
       // No controller makes default ServiceAccounts here.
       "disable-admission-plugins": "ServiceAccount",
+      ...this.#flags,
     });
     this.#server = new Child(`the API server of ${this.name}`, kubernetesTool("kube-apiserver"), args);
     await this.#server.ready(async () => {

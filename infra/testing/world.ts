@@ -49,13 +49,14 @@ export class World<Name extends string = string> {
   dynamoDbClient!: DynamoDBClient;
   #etcd: Awaited<ReturnType<typeof startEtcd>> | undefined;
 
-  async start(names: readonly Name[]): Promise<this> {
+  /** `flags` are for the API servers, such as another `service-cluster-ip-range`. */
+  async start(names: readonly Name[], flags: Partial<Record<Name, object>> = {}): Promise<this> {
     if (Number.parseInt(process.versions.node, 10) < 24)
       throw new Error("the test kit needs Node 24; run the tests with npx outboard test");
     this.dir = mkdtempSync(join(tmpdir(), "outboard-world-"));
     const startClusters = async () => {
       this.#etcd = await startEtcd(this.dir);
-      for (const name of names) this.clusters[name] = new Cluster(name, this.dir, this.#etcd.url);
+      for (const name of names) this.clusters[name] = new Cluster(name, this.dir, this.#etcd.url, flags[name]);
       await Promise.all(this.#all.map((cluster) => cluster.start()));
     };
     dynamoDb ??= startDynamoDb();

@@ -1,17 +1,25 @@
 import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
-import { afterEach, beforeAll, describe, expect, test } from "vitest";
+import { afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "../../functions/multi-cluster-service/resources.ts";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
-import { gate } from "../../infra/testing/wait.ts";
 import { NAMESPACES } from "../../shared/kube/resources.ts";
-import { DISPATCHER, endpointsAt, PODS, SharedService, tableWrites } from "../support/shared-service.ts";
+import {
+  DISPATCHER,
+  endpointsAt,
+  mend,
+  PODS,
+  SharedService,
+  unnoticed,
+  workOfSweep,
+} from "../support/shared-service.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const NAMES = ["east", "west", "lab"];
 const world = useWorld(NAMES, { shared: true });
 const inNamespace = (namespace, name?) => new SharedService(world, namespace, name);
 const SELECTING = { spec: { selector: { app: "api" } } };
+const PREFER_LOCAL = { annotations: { "outboard.dev/prefer": "local" } };
 let deployed;
 
 beforeAll(async () => {
@@ -20,22 +28,11 @@ beforeAll(async () => {
   deployed = await world.deploy({ clusters: NAMES.map((name) => ({ name })), multiClusterService: { hub: "east" } });
 });
 
-afterEach(() => {
-  deployed.deliver = undefined;
-  deployed.intercept = undefined;
-  for (const name of NAMES) world.clusters[name].proxy.fault = undefined;
-});
+afterEach(() => mend(world));
 
-/** Makes changes of which no hint arrives. */
-async function unnoticed(change) {
-  await deployed.idle(150);
-  const dropped = Promise.withResolvers();
-  deployed.deliver = () => dropped.resolve();
-  await change();
-  await dropped.promise;
-  await deployed.idle(150);
-  deployed.deliver = undefined;
-}
+const writesTo = (part) =>
+  NAMES.flatMap((name) => world.clusters[name].proxy.writes).filter(({ path }) => path.includes(part));
+const messages = async (api, reason) => (await api.events(reason)).map(({ message }) => message);
 
 describe("the documented example, with slices from kube-controller-manager", () => {
   const api = inNamespace("shop");
@@ -162,7 +159,7 @@ describe("changes and cleanup", () => {
 
     await api.move(["lab"], ["east"]);
     expect([await api.service("west"), await api.copies("west")]).toEqual([undefined, {}]);
-    await expect.poll(async () => (await api.items()).filter((key) => key.includes("/west/"))).toEqual([]);
+    await expect.poll(async () => (await api.record()).clusters).toEqual(["east", "lab"]);
     const hubCalls = world.clusters.east.proxy.writes.filter(({ path }) => path.includes("/services"));
     expect(hubCalls.filter(({ method, body }) => method !== "PATCH" || "spec" in JSON.parse(body))).toEqual([]);
   });
@@ -194,13 +191,16 @@ describe("changes and cleanup", () => {
     const api = await inNamespace("retire").share(["west"], ["lab"]);
     await api.putSlice("west", "a", ["10.2.0.1"]);
     await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
-    const slow = gate();
-    world.clusters.lab.proxy.fault = async ({ method }) => void (method === "DELETE" && (await slow.hold()));
+    const slow = Promise.withResolvers();
+    onTestFinished(() => slow.resolve());
+    let deletes = 0;
+    world.clusters.lab.proxy.fault = ({ method }) => (method === "DELETE" && ++deletes ? slow.promise : undefined);
     await api.deleteMcs();
-    await slow.reached;
+    // The second is the catch-up's, so the first pass has ended without the member.
+    await expect.poll(() => deletes).toBe(2);
     await expect.poll(async () => (await api.service("east")).metadata.labels).toBeUndefined();
     expect((await api.mcs()).metadata.finalizers).toHaveLength(1);
-    slow.open();
+    slow.resolve();
     await expect.poll(() => api.mcs()).toBeUndefined();
     expect(await api.copies("lab")).toEqual({});
     expect((await api.service("east")).metadata.annotations).toBeUndefined();
@@ -218,7 +218,9 @@ describe("changes and cleanup", () => {
     const web = await inNamespace("missed", "web").share(["west"], ["lab"]);
     for (const name of ["a", "b", "c"]) await api.putSlice("west", name, ["10.2.0.1"]);
     await expect.poll(() => api.addresses("lab")).toHaveLength(3);
-    await unnoticed(() => Promise.all([api.deleteSlice("west", "a"), web.putSlice("west", "b", ["10.2.0.2"])]));
+    await unnoticed(deployed, () =>
+      Promise.all([api.deleteSlice("west", "a"), web.putSlice("west", "b", ["10.2.0.2"])]),
+    );
     expect(await api.addresses("lab")).toHaveLength(3);
     deployed.tick();
     await expect.poll(() => api.copies("lab")).toEqual({ "west-c": ["10.2.0.1"] });
@@ -228,61 +230,68 @@ describe("changes and cleanup", () => {
     await expect.poll(() => web.copies("lab")).toEqual({ "west-b": ["10.2.0.2"], "west-c": ["10.2.0.3"] });
   });
 
+  /** Fails the first such write to lab, and gives a function that makes it land after all. */
+  function holdBack(method) {
+    const held = Promise.withResolvers();
+    world.clusters.lab.proxy.fault = (call, send) => {
+      if (call.method !== method || !call.path.includes("/endpointslices")) return undefined;
+      held.resolve(send);
+      return kubeStatus(500, "Timeout");
+    };
+    return held.promise;
+  }
+
   test("a read that was overtaken never replaces the newer one", async () => {
     const api = await inNamespace("overtaken").share(["west"], ["lab"]);
-    await deployed.idle(150);
-    const stall = gate();
-    deployed.intercept = async (call, forward) => {
-      if (call.operation === "TransactWriteItems") await stall.hold();
-      return forward(call);
-    };
-    await api.putSlice("west", "a", ["10.2.0.1"]);
-    await stall.reached;
-    await api.putSlice("west", "a", ["10.2.0.2"]);
-    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.2"]);
-    stall.open();
-    await deployed.idle();
-    expect(await api.addresses("lab")).toEqual(["10.2.0.2"]);
-    const written = world.clusters.lab.proxy.writes.filter(({ path }) => path.includes("/overtaken/endpointslices"));
-    expect(written.map(({ body }) => JSON.parse(body).endpoints[0].addresses)).toEqual([["10.2.0.2"]]);
-  });
-
-  test("a write that lands after its change was undone is put right", async () => {
-    const api = await inNamespace("undone").share(["west"], ["lab"]);
     await api.putSlice("west", "a", ["10.2.0.1"]);
     await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
-    const stall = gate();
-    const { proxy } = world.clusters.lab;
-    const lists = () =>
-      proxy.calls.filter(({ path, status }) => path.endsWith("/undone/endpointslices") && status).length;
-    await deployed.idle(150);
-    proxy.fault = async ({ method }) => void (method === "PUT" && (await stall.hold()));
+    const held = holdBack("PUT");
     await api.putSlice("west", "a", ["10.2.0.2"]);
-    await stall.reached;
-    const before = lists();
+    const land = await held;
+    await api.putSlice("west", "a", ["10.2.0.3"]);
+    await mend(world);
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.3"]);
+    const newer = await api.slice("lab", "west-a");
+    await land();
+    expect(await api.slice("lab", "west-a")).toEqual(newer);
+  });
+
+  test.each([
+    ["PUT", (api) => api.putSlice("west", "a", ["10.2.0.2"]), (api) => api.putSlice("west", "a", ["10.2.0.1"])],
+    ["POST", (api) => api.putSlice("west", "b", ["10.2.0.2"]), (api) => api.deleteSlice("west", "b")],
+  ])("a %s that lands after its change was undone is put right", async (method, change, undo) => {
+    const api = await inNamespace(`undone-${method.toLowerCase()}`).share(["west"], ["lab"]);
     await api.putSlice("west", "a", ["10.2.0.1"]);
-    await expect.poll(lists).toBeGreaterThan(before);
-    stall.open();
-    await deployed.idle();
-    expect(await api.slice("lab", "west-a")).toMatchObject({
-      metadata: { generation: 3 },
-      endpoints: endpointsAt(["10.2.0.1"]),
-    });
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
+    const held = holdBack(method);
+    await change(api);
+    const land = await held;
+    await expect.poll(() => api.condition("EndpointSliceDispatched")).toMatchObject({ status: "False" });
+    await undo(api);
+    await expect.poll(() => api.condition("EndpointSliceDispatched")).toMatchObject({ status: "True" });
+    await mend(world);
+    await deployed.idle(150);
+    await land();
+    expect(world.clusters.lab.proxy.writes.findLast((call) => call.method === method).status).toBeLessThan(300);
+    await expect.poll(() => api.copies("lab")).toEqual({ "west-a": ["10.2.0.1"] });
   });
 
   test("a slice of 1,000 endpoints that fits no table item arrives whole", async () => {
-    const api = await inNamespace("large").share(["west"], ["lab"]);
+    const api = inNamespace("large");
+    await api.createService();
+    // This has the slices stored too, as far as they fit.
+    await api.createMcs(["west"], ["lab"], {}, PREFER_LOCAL);
     const addresses = Array.from({ length: 1000 }, (_, i) => `10.2.${i >> 8}.${i & 255}`);
     const targetRef = () => ({ kind: "Pod", name: randomBytes(450).toString("base64url") });
     const endpoints = endpointsAt(addresses).map((endpoint) => ({ ...endpoint, targetRef: targetRef() }));
-    const parts = async () => (await api.items()).filter((key) => key.includes("/west/big/"));
     await api.putSlice("west", "big", [], { endpoints });
     await expect.poll(() => api.addresses("lab")).toHaveLength(1000);
     expect((await api.slice("lab", "west-big")).endpoints).toEqual(endpoints);
-    expect(await parts()).toHaveLength(2);
+    await expect.poll(() => api.condition("EndpointSliceDispatched")).toMatchObject({ status: "True" });
+    expect((await api.record()).lastKnown).toEqual([]);
     await api.putSlice("west", "big", addresses.slice(1));
     await expect.poll(() => api.addresses("lab")).toHaveLength(999);
-    expect(await parts()).toHaveLength(1);
+    await expect.poll(async () => (await api.record()).lastKnown).toHaveLength(1);
   });
 });
 
@@ -304,7 +313,7 @@ describe("slice copies", () => {
     await api.deleteSlice("lab", "west-a");
     await restored();
 
-    await unnoticed(() => api.deleteSlice("west", "a"));
+    await unnoticed(deployed, () => api.deleteSlice("west", "a"));
     await api.putSlice("west", "a", ["fd00::1"], { addressType: "IPv6" });
     await expect.poll(() => api.copies("lab")).toEqual({ "west-a": ["fd00::1"] });
   });
@@ -379,7 +388,7 @@ describe("Service copies", () => {
     await api.deleteService("lab");
     await expect.poll(() => api.service("lab")).toMatchObject({ spec: { ports } });
 
-    await unnoticed(() => api.deleteService());
+    await unnoticed(deployed, () => api.deleteService());
     await api.createService({ spec: { clusterIP: "None" } });
     await expect.poll(() => api.service("lab")).toMatchObject({ spec: { clusterIP: "None" } });
   });
@@ -463,11 +472,7 @@ describe("Service copies", () => {
       .toMatchObject({ status: "False", message: expect.stringContaining("cannot be shared") });
     await api.deleteMcs();
     await expect.poll(() => api.mcs()).toBeUndefined();
-    expect(
-      NAMES.flatMap((name) => world.clusters[name].proxy.writes).filter(({ path }) =>
-        path.includes("/default/services"),
-      ),
-    ).toEqual([]);
+    expect(writesTo("/default/services")).toEqual([]);
   });
 });
 
@@ -604,20 +609,167 @@ describe("members that refuse", () => {
   });
 });
 
+describe("local first", () => {
+  test("a consumer gets remote endpoints only while it has no ready one of its own", async () => {
+    const api = inNamespace("nearby");
+    await api.createService();
+    await api.putSlice("west", "a", ["10.2.0.1"]);
+    await api.putSlice("lab", "own", ["10.3.0.1"]);
+    await api.createMcs(["west"], ["east", "lab"], {}, PREFER_LOCAL);
+    await expect.poll(() => api.condition("EndpointSliceDispatched")).toMatchObject({ status: "True" });
+    expect([await api.addresses("east"), await api.copies("lab")]).toEqual([["10.2.0.1"], {}]);
+
+    // More often than a repair may be repeated, since none of this is one.
+    for (let i = 0; i < 5; i++) {
+      await api.putSlice("lab", "own", [], { endpoints: [{ addresses: ["10.3.0.1"], conditions: { ready: false } }] });
+      await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
+      await api.putSlice("lab", "own", ["10.3.0.1"]);
+      await expect.poll(() => api.copies("lab")).toEqual({});
+    }
+    expect(await api.events("DispatchEndpointSliceFailed")).toEqual([]);
+
+    await api
+      .kube()
+      .patch(MULTI_CLUSTER_SERVICES, api.ref, { metadata: { annotations: { "outboard.dev/prefer": "Local" } } });
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
+    await expect.poll(() => messages(api, "InvalidPreference")).toEqual([expect.stringContaining('"Local"')]);
+  });
+});
+
+describe("a good guest in the members", () => {
+  test("kube-system is refused, and every cluster keeps its own DNS", async () => {
+    const dns = inNamespace("kube-system", "kube-dns");
+    const own = await Promise.all(
+      NAMES.map((name, i) => dns.createService({ spec: { ports: [{ port: 53 + i }] } }, name)),
+    );
+    await dns.putSlice("east", "kube-dns", ["10.1.0.53"]);
+    await dns.createMcs([], []);
+    await expect
+      .poll(() => dns.condition("ServiceApplied"))
+      .toMatchObject({ status: "False", message: expect.stringMatching(/kube-system .*namespaces setting/) });
+    expect(await Promise.all(NAMES.map((name) => dns.service(name)))).toEqual(own);
+    expect(writesTo("/kube-system/endpointslices")).toEqual([]);
+  });
+
+  test("the hub's addresses and other tools' marks stay there, and a member keeps its own", async () => {
+    const marks = {
+      labels: { team: "shop", "app.kubernetes.io/instance": "shop", "kustomize.toolkit.fluxcd.io/name": "shop" },
+      annotations: {
+        note: "1",
+        "argocd.argoproj.io/tracking-id": "shop:/Service:marks/api",
+        "meta.helm.sh/release-name": "shop",
+        "service.beta.kubernetes.io/aws-load-balancer-eip-allocations": "eipalloc-1",
+        "service.beta.kubernetes.io/aws-load-balancer-scheme": "internal",
+      },
+    };
+    const spec = { type: "LoadBalancer", externalIPs: ["192.0.2.1"], loadBalancerIP: "192.0.2.2" };
+    const api = await inNamespace("marks").share(["west"], ["lab"], { metadata: marks, spec });
+    const copy = await api.service("lab");
+    expect([copy.spec.externalIPs, copy.spec.loadBalancerIP]).toEqual([undefined, undefined]);
+    const copied = (field) => Object.keys(marks[field]).filter((key) => key in copy.metadata[field]);
+    expect([copied("labels"), copied("annotations")]).toEqual([
+      ["team"],
+      ["note", "service.beta.kubernetes.io/aws-load-balancer-scheme"],
+    ]);
+
+    const own = {
+      metadata: { annotations: { "meta.helm.sh/release-name": "lab" } },
+      spec: { externalIPs: ["192.0.2.3"] },
+    };
+    await api.patchAs("helm", "lab", SERVICES, "api", own);
+    await api.kube().patch(SERVICES, api.ref, { metadata: { labels: { team: "web" } } });
+    await expect.poll(async () => (await api.service("lab")).metadata.labels.team).toBe("web");
+    expect(await api.service("lab")).toMatchObject(own);
+  });
+
+  test("a fight over an annotation ends after a few rounds, names the rival, and stops no other change", async () => {
+    const api = await inNamespace("fight").share(["west"], ["lab"], { metadata: { annotations: { mode: "hub" } } });
+    const isWrong = ({ metadata }) => metadata.annotations.mode !== "member";
+    const rival = await api.fight("lab", SERVICES, "api", isWrong, { metadata: { annotations: { mode: "member" } } });
+    onTestFinished(async () => {
+      rival.stop();
+      await Promise.all([api.deleteMcs(), api.deleteService()]);
+    });
+    const message = 'cluster lab: "rival" keeps changing metadata.annotations.mode of the Service api';
+    await expect.poll(() => api.condition("ServiceApplied")).toMatchObject({ status: "False", message });
+    await api.putSlice("west", "a", ["10.2.0.1"]);
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
+    await deployed.sweep();
+    expect(rival.rounds()).toBeLessThanOrEqual(6);
+    expect(await api.condition("ServiceApplied")).toMatchObject({ message });
+    expect(await deployed.stuck("multiClusterService", "*")).toContain("api");
+
+    await api.kube().patch(SERVICES, api.ref, { spec: { selector: { app: "v2" } } });
+    await expect.poll(async () => (await api.service("lab")).spec.selector).toEqual({ app: "v2" });
+  });
+
+  test("so does a fight over a slice copy", async () => {
+    const api = await inNamespace("slice-fight").share(["west"], ["lab"]);
+    const rival = await api.fight("lab", SLICES, "west-a", ({ endpoints }) => endpoints, { endpoints: [] });
+    onTestFinished(async () => {
+      rival.stop();
+      await Promise.all([api.deleteMcs(), api.deleteService()]);
+    });
+    await api.putSlice("west", "a", ["10.2.0.1"]);
+    await expect
+      .poll(async () => (await api.condition("EndpointSliceDispatched"))?.message)
+      .toBe('cluster lab: "rival" keeps changing endpoints of the EndpointSlice west-a');
+    await deployed.idle();
+    expect(rival.rounds()).toBeLessThanOrEqual(6);
+  });
+
+  test("a terminating namespace gets one slow retry, a condition and a log line, however endpoints change", async () => {
+    const api = inNamespace("ending");
+    await api.terminateNamespace("lab");
+    onTestFinished(() => Promise.all([api.deleteMcs(), api.deleteService()]));
+    await api.createService();
+    await api.createMcs(["east"], ["west", "lab"]);
+    const message = "cluster lab: its namespace ending is terminating";
+    await expect.poll(() => api.condition("ServiceApplied")).toMatchObject({ status: "False", message });
+    const refused = () => writesTo("/ending/").filter(({ status }) => status === 403).length;
+    const [before, started] = [refused(), Date.now()];
+    for (const address of ["10.1.0.1", "10.1.0.2", "10.1.0.3"]) {
+      await api.putSlice("east", "a", [address]);
+      await expect.poll(() => api.addresses("west")).toEqual([address]);
+    }
+    await deployed.sweep();
+    expect(refused() - before).toBeLessThanOrEqual(Math.floor((Date.now() - started) / 20_000));
+    expect(deployed.logs).toContainEqual(expect.objectContaining({ level: "WARN", object: "ending/api" }));
+  });
+
+  test("what would misroute is reported: one host name or address in two providers, and a local-only policy", async () => {
+    const db = await inNamespace("twins", "db").share(["east", "west"], ["lab"], { spec: { clusterIP: "None" } });
+    const pod = (address) => [{ addresses: [address], hostname: "db-0", targetRef: { kind: "Pod", name: "db-0" } }];
+    await db.putSlice("east", "a", [], { endpoints: pod("10.1.0.1") });
+    await db.putSlice("west", "a", [], { endpoints: pod("10.2.0.1") });
+    await expect
+      .poll(() => messages(db, "DuplicateHostname"))
+      .toEqual([expect.stringContaining("db-0 (east and west)")]);
+    expect(await db.events("DuplicateAddress")).toEqual([]);
+    await db.putSlice("west", "a", [], { endpoints: pod("10.1.0.1") });
+    await expect
+      .poll(() => messages(db, "DuplicateAddress"))
+      .toEqual([expect.stringContaining("10.1.0.1 (east and west)")]);
+
+    const api = await inNamespace("twins").share(["west"], ["lab"], { spec: { internalTrafficPolicy: "Local" } });
+    await expect.poll(() => api.events("RemoteEndpointsUnused")).toMatchObject([{ type: "Warning", count: 1 }]);
+  });
+
+  test("with trafficDistribution every remote endpoint has a hint, for no zone or node of the consumer's", async () => {
+    const api = await inNamespace("zones").share(["west"], ["lab"], { spec: { trafficDistribution: "PreferClose" } });
+    const endpoint = { addresses: ["10.2.0.1"], zone: "a" };
+    await api.putSlice("west", "a", [], {
+      endpoints: [{ ...endpoint, nodeName: "n", hints: { forZones: [{ name: "a" }] } }],
+    });
+    const endpoints = async () => (await api.slice("lab", "west-a"))?.endpoints.map(({ conditions, ...rest }) => rest);
+    const remote = [{ name: "remote-west" }];
+    await expect.poll(endpoints).toEqual([{ ...endpoint, hints: { forZones: remote } }]);
+    await api.kube().patch(SERVICES, api.ref, { spec: { trafficDistribution: "PreferSameNode" } });
+    await expect.poll(endpoints).toEqual([{ ...endpoint, hints: { forZones: remote, forNodes: remote } }]);
+  });
+});
+
 test("a settled system writes nothing, and its sweep finds no work", async () => {
-  await deployed.sweep();
-  const writes = () => [
-    tableWrites(deployed.calls).length,
-    ...NAMES.map((name) => world.clusters[name].proxy.writes.length),
-  ];
-  const [before, calls] = [writes(), deployed.calls.length];
-  await deployed.sweep();
-  expect(writes()).toEqual(before);
-  const sent = deployed.calls.slice(calls).filter(({ operation }) => operation === "SendMessageBatch");
-  const kinds = sent.flatMap(({ input }) =>
-    input.Entries.map(({ MessageBody }) => JSON.parse(MessageBody).detail.kind),
-  );
-  // No sweep asks for a dispatch, but a late retry from the failures above does.
-  expect([...new Set(kinds)].filter((kind) => kind !== "Dispatch")).toEqual(["Sweep"]);
+  expect(await workOfSweep(world)).toEqual([]);
   expect(await deployed.deadLetters("multiClusterService")).toEqual([]);
 });

@@ -1,9 +1,15 @@
 import { ScanCommand } from "@aws-sdk/client-dynamodb";
+import { unpack } from "../../functions/multi-cluster-service/core/store.ts";
 import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "../../functions/multi-cluster-service/resources.ts";
+import { SERVICE_EXPORTS, SERVICE_IMPORTS } from "../../functions/service-exports/resources.ts";
+import type { Cluster } from "../../infra/testing/cluster.ts";
+import type { Deployed } from "../../infra/testing/deployed.ts";
+import { follow } from "../../infra/testing/follow.ts";
 import { until } from "../../infra/testing/wait.ts";
 import type { World } from "../../infra/testing/world.ts";
 import { isAlreadyExists } from "../../shared/kube/errors.ts";
-import { NAMESPACES, NODES, resource } from "../../shared/kube/resources.ts";
+import { NAMESPACES, NODES, pathOf, resource } from "../../shared/kube/resources.ts";
+import { pause } from "../../shared/time.ts";
 
 export const DISPATCHER = "endpointslice-dispatch-controller.karmada.io";
 export const PODS = resource("v1", "Pod", "pods");
@@ -31,12 +37,45 @@ export class SharedService {
     return this.#world.clusters[cluster].kube;
   }
 
-  async create(cluster: string, kind, { metadata = {}, ...body }) {
-    const kube = this.kube(cluster);
-    if (!(await kube.get(NAMESPACES, { name: this.ref.namespace }))) {
-      await kube.create(NAMESPACES, { metadata: { name: this.ref.namespace } }).catch(unlessItExists);
+  async createNamespace(...clusters: string[]) {
+    const metadata = { name: this.ref.namespace };
+    for (const kube of clusters.map((cluster) => this.kube(cluster))) {
+      if (!(await kube.get(NAMESPACES, metadata))) await kube.create(NAMESPACES, { metadata }).catch(unlessItExists);
     }
-    return kube.create(kind, { metadata: { ...this.ref, ...metadata }, ...body });
+  }
+
+  async create(cluster: string, kind, { metadata = {}, ...body }) {
+    await this.createNamespace(cluster);
+    return this.kube(cluster).create(kind, { metadata: { ...this.ref, ...metadata }, ...body });
+  }
+
+  /** A merge patch by a field manager that is not Outboard's. */
+  patchAs(fieldManager: string, cluster: string, kind, name: string, body) {
+    const [path, contentType] = [pathOf(kind, { ...this.ref, name }), "application/merge-patch+json"];
+    return this.kube(cluster).request({ method: "PATCH", path, query: { fieldManager }, body, contentType });
+  }
+
+  /** A controller in the member that patches the object whenever `isWrong` says so. Gives how often it has. */
+  async fight(cluster: string, kind, name: string, isWrong, patch) {
+    let rounds = 0;
+    const stop = await follow(this.#world.clusters[cluster], kind, (type, object) => {
+      if (type === "DELETED" || object.metadata.namespace !== this.ref.namespace || object.metadata.name !== name)
+        return;
+      if (isWrong(object))
+        this.patchAs("rival", cluster, kind, name, patch).then(
+          () => rounds++,
+          () => {},
+        );
+    });
+    return { stop, rounds: () => rounds };
+  }
+
+  /** Without a namespace controller, it stays terminating until `finish` is called. */
+  async terminateNamespace(cluster: string) {
+    const [kube, ref] = [this.kube(cluster), { name: this.ref.namespace }];
+    await this.createNamespace(cluster);
+    await kube.delete(NAMESPACES, ref);
+    return async () => kube.replace(NAMESPACES, { ...(await kube.get(NAMESPACES, ref)), spec: {} }, "finalize");
   }
 
   /** Without a selector in `spec`, no controller makes slices for it. */
@@ -44,8 +83,9 @@ export class SharedService {
     return this.create(cluster, SERVICES, { metadata, spec: { ports: PORTS, ...spec } });
   }
 
-  createMcs(providers: string[], consumers: string[], spec = {}) {
+  createMcs(providers: string[], consumers: string[], spec = {}, metadata = {}) {
     return this.create("east", MULTI_CLUSTER_SERVICES, {
+      metadata,
       spec: { types: ["CrossCluster"], ...lists(providers, consumers), ...spec },
     });
   }
@@ -91,8 +131,8 @@ export class SharedService {
     return (await this.mcs()).status?.conditions?.find((condition) => condition.type === type);
   }
 
-  async events(reason?: string) {
-    const events = await this.#world.clusters.east.events(this.ref.name);
+  async events(reason?: string, cluster = "east") {
+    const events = await this.#world.clusters[cluster].events(this.ref.name);
     return events.filter(
       (each) => each.metadata.namespace === this.ref.namespace && (!reason || each.reason === reason),
     );
@@ -120,10 +160,16 @@ export class SharedService {
     return this.kube(cluster).delete(SLICES, { ...this.ref, name });
   }
 
+  get copySelector() {
+    return `kubernetes.io/service-name=${this.ref.name},endpointslice.kubernetes.io/managed-by=${DISPATCHER}`;
+  }
+
   /** The addresses in each slice copy, by its name. */
   async copies(cluster: string) {
-    const labelSelector = `kubernetes.io/service-name=${this.ref.name},endpointslice.kubernetes.io/managed-by=${DISPATCHER}`;
-    const slices = await this.kube(cluster).list(SLICES, { namespace: this.ref.namespace, labelSelector });
+    const slices = await this.kube(cluster).list(SLICES, {
+      namespace: this.ref.namespace,
+      labelSelector: this.copySelector,
+    });
     return Object.fromEntries(slices.map((slice) => [slice.metadata.name, addressesOf(slice)]));
   }
 
@@ -152,6 +198,13 @@ export class SharedService {
     return this.kube(cluster).patch(PODS, { ...this.ref, name }, { status }, { subresource: "status" });
   }
 
+  /** What the table remembers of it. */
+  async record(partition = "mcs") {
+    const { table } = this.#world.deployments.at(-1);
+    const item = await table.get({ pk: `${partition}#services`, sk: `${this.ref.namespace}/${this.ref.name}` });
+    return item && unpack(item.packed);
+  }
+
   /** The keys of every item in the table that mentions the namespace. */
   async items() {
     const keys = [];
@@ -162,7 +215,7 @@ export class SharedService {
       keys.push(...page.Items.map(({ pk, sk }) => `${pk.S} ${sk.S}`));
       ExclusiveStartKey = page.LastEvaluatedKey;
     } while (ExclusiveStartKey);
-    return keys.filter((key) => key.includes(` ${this.ref.namespace}/`));
+    return keys.filter((key) => new RegExp(`^(mcs|service-exports)#.*[ /]${this.ref.namespace}/`).test(key));
   }
 }
 
@@ -171,8 +224,97 @@ function lists(providers: string[], consumers: string[]) {
   return { providerClusters: named(providers), consumerClusters: named(consumers) };
 }
 
-/** The calls by which the MultiClusterService function changed the table. */
-export function tableWrites(calls) {
-  const writes = ["PutItem", "DeleteItem", "TransactWriteItems"];
-  return calls.filter(({ caller, operation }) => caller === "multi-cluster-service" && writes.includes(operation));
+/** One Service that members export, as an administrator of all clusters sees it. */
+export class ExportedService extends SharedService {
+  /** Creates the Service and its export, and waits until the export is Ready. */
+  async exportFrom(cluster: string, service = {}, { spec = undefined, metadata = {} } = {}) {
+    await this.createService(service, cluster);
+    await this.create(cluster, SERVICE_EXPORTS, { metadata, spec });
+    await until(`${cluster} exports it`, async () => (await this.conditions(cluster)).Ready === "True Exported");
+    return this;
+  }
+
+  /** Timestamps have whole seconds, so a later export has to wait for the next. */
+  async age(cluster: string) {
+    const { metadata } = await this.export(cluster);
+    await pause(Date.parse(metadata.creationTimestamp) + 1000 - Date.now());
+  }
+
+  export(cluster: string) {
+    return this.kube(cluster).get(SERVICE_EXPORTS, this.ref);
+  }
+
+  unexport(cluster: string) {
+    return this.kube(cluster).delete(SERVICE_EXPORTS, this.ref);
+  }
+
+  import(cluster: string) {
+    return this.kube(cluster).get(SERVICE_IMPORTS, this.ref);
+  }
+
+  derived(cluster: string) {
+    return this.kube(cluster).get(SERVICES, { ...this.ref, name: `${this.ref.name}-clusterset` });
+  }
+
+  /** By type, as "True Exported". */
+  async conditions(cluster: string, kind = SERVICE_EXPORTS) {
+    const conditions = (await this.kube(cluster).get(kind, this.ref))?.status?.conditions ?? [];
+    return Object.fromEntries(conditions.map(({ type, status, reason }) => [type, `${status} ${reason}`]));
+  }
+
+  async condition(type: string, cluster = "east") {
+    return (await this.export(cluster)).status?.conditions?.find((condition) => condition.type === type);
+  }
+
+  get copySelector() {
+    return `multicluster.kubernetes.io/service-name=${this.ref.name}`;
+  }
+}
+
+/** An outage of the path to a cluster, which the test itself can still reach. */
+export function cutOff({ proxy }: Cluster) {
+  proxy.fault = () => "drop";
+  proxy.cutWatches();
+}
+
+/** Undoes every fault, so that one test's failure is not the next one's too. */
+export async function mend(world: World) {
+  const deployed = world.deployments.at(-1);
+  if (deployed) [deployed.deliver, deployed.intercept] = [];
+  for (const cluster of Object.values(world.clusters)) (await cluster.start()).proxy.fault = undefined;
+}
+
+/** Makes changes of which no hint arrives. */
+export async function unnoticed(deployed: Deployed, change: () => Promise<unknown>) {
+  await deployed.idle(150);
+  const dropped = Promise.withResolvers<void>();
+  deployed.deliver = () => dropped.resolve();
+  await change();
+  await dropped.promise;
+  await deployed.idle(150);
+  deployed.deliver = undefined;
+}
+
+/** The keys that a sweep enqueues, and the writes that it makes to the clusters and to the controller's items. */
+export async function workOfSweep(world: World) {
+  const deployed = world.deployments.at(-1);
+  await deployed.sweep();
+  const proxies = Object.values(world.clusters).map(({ proxy }) => proxy);
+  const [calls, writes] = [deployed.calls.length, proxies.map((proxy) => proxy.writes.length)];
+  await deployed.sweep();
+  const inputs = (...operations) =>
+    deployed.calls.slice(calls).flatMap(({ operation, input }) => (operations.includes(operation) ? input : []));
+  const hints = inputs("SendMessageBatch").flatMap(({ Entries }) =>
+    Entries.map((each) => JSON.parse(each.MessageBody).detail),
+  );
+  return [
+    ...hints.flatMap(({ kind, keys }) =>
+      // A retry that an earlier test left pending may come due meanwhile.
+      keys.flatMap(({ namespace, name, retry }) => (retry || kind === "Sweep" ? [] : `${kind} ${namespace}/${name}`)),
+    ),
+    ...inputs("PutItem", "DeleteItem")
+      .map(({ Item, Key = Item }) => `${Key.pk.S} ${Key.sk.S}`)
+      .filter((key) => /^(mcs|service-exports)#/.test(key)),
+    ...proxies.flatMap((proxy, i) => proxy.writes.slice(writes[i]).map(({ method, path }) => `${method} ${path}`)),
+  ];
 }

@@ -7,13 +7,13 @@ import { recordSamples } from "./metric-coverage.ts";
  * One world for a test file, reset after each test. With `shared` it is reset only at the end, so that one
  * deployment can serve every test. A call that IAM denied fails the run.
  */
-export function useWorld(clusters: string[], { shared = false } = {}) {
+export function useWorld(clusters: string[], { shared = false, flags = {} } = {}) {
   const world = new World();
   const reset = async () => {
     recordSamples(world.deployments.flatMap(({ samples }) => samples));
     assert.deepEqual((await world.reset()).problems, []);
   };
-  beforeAll(() => world.start(clusters));
+  beforeAll(() => world.start(clusters, flags));
   if (!shared) afterEach(reset);
   afterAll(() => (shared ? reset() : Promise.resolve()).finally(() => world.stop()));
   return world;

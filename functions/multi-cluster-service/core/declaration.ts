@@ -66,7 +66,8 @@ export function sliceWatch<Facts>(api: Api<Facts>, isShared: (seen: Seen, servic
     keys({ namespace = "", name, before, after }, seen) {
       // Our own write needs no second look, unless it has landed so late that its source is different by now.
       if (after?.state === "intact" && after.copyOf && (before ?? after).service === after.service) {
-        const source = seen(slices, namespace, after.copyOf).get(sourceName(marks, after.copyOf, name));
+        const sources = seen(slices, namespace, after.copyOf, { ifAtHand: true });
+        const source = sources.get(sourceName(marks, after.copyOf, name));
         if (source?.fingerprint === after.fingerprint && source.service === after.service) return [];
       }
       return [before, after].flatMap((view) => {
