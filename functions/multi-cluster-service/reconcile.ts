@@ -97,6 +97,8 @@ export async function reconcile(pass: Pass<Plan>): Promise<void> {
     const holds = roles.holders.includes(name);
     // The hub's namespace is missing only because the user deleted it.
     pass.member(name).mayCreateNamespace = name !== settings.hub;
+    // Nothing of ours is fought over in a cluster that is being cleaned.
+    if (!roles.active.includes(name)) pass.member(name).holds = [];
     const applied = pass.start(name, "service", async (member) => {
       if (name === settings.hub) return hub?.service;
       if (holds && template) return applyCopy(member, template, service);

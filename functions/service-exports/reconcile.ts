@@ -72,6 +72,8 @@ export async function reconcile(pass: Pass<Export[]>): Promise<void> {
     const all = wanted && !obstacle ? sourcesFor(found.copies) : [];
     const local = all.filter(({ provider }) => provider === name);
     const sources = routed(name, all, local, routing);
+    // Nothing of ours is fought over in a cluster that is being cleaned.
+    if (!wanted) pass.member(name).holds = [];
     const applied = pass.start(name, "service", (member) => apply(member, wanted, found, obstacle));
     pass.start(name, "slices", (member) => dispatch(member, SLICE_MARKS, sources, found.copies));
     return { name, wanted, applied, remote: sources.filter(({ provider }) => provider !== name) };

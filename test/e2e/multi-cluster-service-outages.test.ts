@@ -1,9 +1,11 @@
 import { DeleteTableCommand } from "@aws-sdk/client-dynamodb";
-import { afterEach, beforeAll, describe, expect, test } from "vitest";
+import { afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { MULTI_CLUSTER_SERVICES, SERVICES } from "../../functions/multi-cluster-service/resources.ts";
 import { CLUSTER_CIDRS } from "../../functions/pod-cidrs/pools.ts";
 import { Credentials } from "../../shared/fleet/credentials.ts";
-import { SharedService } from "../support/shared-service.ts";
+import { pause } from "../../shared/time.ts";
+import { restoreReleased } from "../support/released-services.ts";
+import { cutOff, mend, SharedService } from "../support/shared-service.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const NAMES = ["east", "west", "lab"];
@@ -17,20 +19,69 @@ async function deploy(settings = {}, clusters = NAMES.map((name) => ({ name })))
 
 const health = (cluster) => deployed.table.get({ pk: "mcs#health", sk: cluster });
 
-/** An outage of the path to a cluster, which the test itself can still reach. */
-function cutOff(cluster) {
-  world.clusters[cluster].proxy.fault = () => "drop";
-  world.clusters[cluster].proxy.cutWatches();
-}
+afterEach(() => mend(world));
 
-function mend() {
-  for (const name of NAMES) world.clusters[name].proxy.fault = undefined;
-}
+describe("over what the first release left", () => {
+  const [api, solo, kept, owed] = ["api", "solo", "kept", "owed"].map((name) => inNamespace("upgrade", name));
+  const inherited = inNamespace("kube-public", "inherited");
+  let released;
 
-afterEach(mend);
+  test("its queued messages and items are enough to go on, with the hub and a provider down", async () => {
+    released = await restoreReleased(world);
+    await Promise.all([solo.deleteSlice("lab", "west-solo"), solo.deleteService("lab")]);
+    for (const name of ["east", "west"]) cutOff(world.clusters[name]);
+    const config = {
+      clusters: NAMES.map((name) => ({ name })),
+      multiClusterService: { hub: "east", healthWindow: "1s" },
+    };
+    deployed = await world.deploy(config, {
+      // Only the queued messages may bring about what follows.
+      deliver() {},
+      async beforeStart({ queues }) {
+        await released.restoreItems();
+        for (const message of released.messages) {
+          await queues.call("outboard-multi-cluster-service", "SendMessage", { MessageBody: JSON.stringify(message) });
+        }
+      },
+    });
+    await expect.poll(() => solo.addresses("lab")).toEqual(["10.2.0.2"]);
+    expect(await solo.service("lab")).toMatchObject({ spec: { ports: [{ port: 80 }] } });
+    await expect.poll(async () => [await owed.service("lab"), await owed.copies("lab")]).toEqual([undefined, {}]);
+  });
+
+  test("no copy is deleted or remade, none of the old items is left, and the hub's addresses leave the copies", async () => {
+    deployed.tick();
+    await expect.poll(async () => (await api.service("west")).spec.externalIPs).toBeUndefined();
+    await api.applied();
+    await expect.poll(() => deployed.sweep().then(released.remainingItems)).toEqual([]);
+    expect(await released.changed()).toEqual({
+      "lab EndpointSlice west-owed": "deleted",
+      "lab Service owed": "deleted",
+      "lab EndpointSlice west-solo": "remade",
+      "lab Service solo": "remade",
+      "lab Service api": "updated",
+      "west Service api": "updated",
+    });
+    expect((await api.service("lab")).metadata.annotations).not.toHaveProperty(["argocd.argoproj.io/tracking-id"]);
+    expect(await inherited.events("NamespaceNotListed")).toHaveLength(1);
+    expect(await deployed.deadLetters("multiClusterService")).toEqual([]);
+  });
+
+  test("what it created is still ours to delete, and what it adopted is not", async () => {
+    await Promise.all([
+      api.deleteMcs(),
+      api.deleteService(),
+      kept.deleteService(),
+      solo.deleteMcs(),
+      inherited.deleteMcs(),
+    ]);
+    await expect.poll(() => Promise.all([api.service("west"), kept.service("lab")])).toEqual([undefined, undefined]);
+    await expect.poll(async () => (await api.service("lab")).metadata.labels).toBeUndefined();
+  });
+});
 
 describe("with the defaults", () => {
-  beforeAll(() => deploy());
+  beforeAll(() => deployed ?? deploy());
 
   test("a stopped member holds up no other, keeps its endpoints, and catches up when it returns", async () => {
     const api = await inNamespace("outage").share([], []);
@@ -53,13 +104,14 @@ describe("with the defaults", () => {
         .poll(() => api.condition(type))
         .toMatchObject({ status: "False", message: "cluster lab: it is not ready (unreachable)" });
     }
-    expect((await api.events("SyncServiceFailed")).map(({ message }) => message)).toContain(
-      "Cluster lab is not ready, and is skipped",
-    );
+    await expect
+      .poll(() => api.events("SyncServiceFailed"))
+      .toMatchObject([{ type: "Warning", message: "cluster lab: it is not ready (unreachable)" }]);
 
     // A deletion does not wait for the member, and is remembered for it (M10).
     await Promise.all([doomed.deleteMcs(), doomed.deleteService()]);
     await expect.poll(() => Promise.all([doomed.mcs(), doomed.service("west")])).toEqual([undefined, undefined]);
+    await expect.poll(async () => (await doomed.record()).clusters).toEqual(["lab"]);
     await deployed.sweep();
     expect(deployed.metric("MemberNotReady", { Cluster: "lab" }).at(-1)).toBe(1);
     expect(deployed.metric("MembersReady").at(-1)).toBe(2);
@@ -70,6 +122,7 @@ describe("with the defaults", () => {
     await expect.poll(() => api.addresses("west")).toEqual(["10.3.0.1"]);
 
     await world.clusters.lab.start();
+    deployed.tick();
     await expect.poll(() => api.copies("lab")).toEqual({ "west-b": ["10.2.0.2"] });
     await expect.poll(() => doomed.items()).toEqual([]);
     expect([await doomed.service("lab"), await doomed.copies("lab")]).toEqual([undefined, {}]);
@@ -81,6 +134,7 @@ describe("with the defaults", () => {
   test("a member that never answers holds up no other, and is left alone once that is known (M9)", async () => {
     const api = await inNamespace("silent").share(["east"], ["lab", "west"]);
     const held = Promise.withResolvers();
+    onTestFinished(() => held.resolve("drop"));
     world.clusters.lab.proxy.fault = () => held.promise;
     await api.putSlice("east", "a", ["10.1.0.1"]);
     await expect.poll(() => api.addresses("west")).toEqual(["10.1.0.1"]);
@@ -92,9 +146,43 @@ describe("with the defaults", () => {
     await api.putSlice("east", "a", ["10.1.0.2"]);
     await expect.poll(() => api.addresses("west")).toEqual(["10.1.0.2"]);
     expect(world.clusters.lab.proxy.calls.filter(({ path }) => path.includes("/silent/"))).toEqual([]);
-    mend();
+    await mend(world);
     deployed.tick();
     await expect.poll(() => api.addresses("lab")).toEqual(["10.1.0.2"]);
+  });
+
+  test("a slow member is left out of each pass, and its own key brings it and its endpoints up to date", async () => {
+    const api = await inNamespace("slow").share([], []);
+    const gate = Promise.withResolvers();
+    onTestFinished(() => gate.resolve());
+    // It answers no request for this Service at first, and then each one late.
+    world.clusters.lab.proxy.fault = ({ path }) =>
+      path.includes("/slow/") ? gate.promise.then(() => pause(1500)) : undefined;
+    await api.putSlice("lab", "l", ["10.3.0.1"]);
+    for (const address of ["10.1.0.1", "10.1.0.2"]) {
+      await api.putSlice("east", "a", [address]);
+      await expect.poll(() => api.addresses("west")).toEqual([address]);
+    }
+    gate.resolve();
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.1.0.2"]);
+    await expect.poll(() => api.addresses("west")).toEqual(["10.1.0.2", "10.3.0.1"]);
+    await expect.poll(() => api.condition("EndpointSliceDispatched")).toMatchObject({ status: "True" });
+    expect(await health("lab")).toMatchObject({ state: "ready", slowUntil: expect.any(Number) });
+  });
+
+  test("local first fails over to a provider whose API server is down", async () => {
+    const api = inNamespace("nearby");
+    await api.createService();
+    await Promise.all([api.putSlice("west", "a", ["10.2.0.1"]), api.putSlice("east", "own", ["10.1.0.1"])]);
+    await api.createMcs(["west"], ["east"], {}, { annotations: { "outboard.dev/prefer": "local" } });
+    await api.applied();
+    expect(await api.copies("east")).toEqual({});
+    cutOff(world.clusters.west);
+    await api.deleteSlice("east", "own");
+    await expect.poll(() => api.addresses("east")).toEqual(["10.2.0.1"]);
+    await mend(world);
+    deployed.tick();
+    await expect.poll(() => health("west")).toMatchObject({ state: "ready", probe: "answering" });
   });
 
   test("a record from a later release is not overwritten, and stops no other Service", async () => {
@@ -102,7 +190,7 @@ describe("with the defaults", () => {
       ["later", "api"].map((name) => inNamespace("formats", name).share(["east"], ["west"])),
     );
     await deployed.idle();
-    const plan = await deployed.table.get({ pk: "mcs#plans", sk: "formats/later/" });
+    const plan = await deployed.table.get({ pk: "mcs#services", sk: "formats/later" });
     const before = await api.items();
     await deployed.table.write({ put: { ...plan, format: 2 }, expected: plan.version });
     await later.deleteService();
@@ -117,15 +205,34 @@ describe("with the defaults", () => {
     await expect.poll(() => later.service("west")).toBeUndefined();
   });
 
+  test("a hub whose credential is only missing ends nothing", async () => {
+    const api = await inNamespace("orphaned").share(["west"], ["lab"]);
+    const credentials = new Credentials("outboard", deployed.stack.aws);
+    const { credential, proofs } = await credentials.readAll("east");
+    await credentials.write("east", { state: "disconnected" });
+    try {
+      cutOff(world.clusters.east);
+      deployed.tick();
+      await expect.poll(() => health("east")).toMatchObject({ state: "disconnected" });
+      await api.putSlice("west", "a", ["10.2.0.1"]);
+      await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
+      expect(await api.service("lab")).toBeDefined();
+    } finally {
+      await credentials.write("east", credential, proofs);
+      await mend(world);
+    }
+    await expect.poll(() => deployed.sweep().then(() => health("east"))).toMatchObject({ state: "ready" });
+  });
+
   test("a cluster that is disconnected loses its place, and no cleanup waits for it", async () => {
     const api = await inNamespace("parting").share(["east", "lab"], ["west"]);
     await api.putSlice("lab", "l", ["10.3.0.1"]);
     await expect.poll(() => api.addresses("west")).toEqual(["10.3.0.1"]);
     await new Credentials("outboard", deployed.stack.aws).write("lab", { state: "disconnected" });
-    cutOff("lab");
+    cutOff(world.clusters.lab);
     deployed.tick();
     await expect.poll(() => api.addresses("west")).toEqual([]);
-    await expect.poll(async () => (await api.items()).filter((key) => key.includes("/lab/"))).toEqual([]);
+    await expect.poll(async () => (await api.record()).clusters).toEqual(["east", "west"]);
     await api.applied();
     expect(await health("lab")).toMatchObject({ state: "disconnected" });
   });
@@ -142,21 +249,31 @@ describe("with an expiry, topology kept, and ranges that overlap", () => {
     const endpoints = [{ addresses: ["10.2.0.1"], nodeName: "worker", hints: { forZones: [{ name: "a" }] } }];
     await api.putSlice("west", "a", [], { endpoints });
     await expect.poll(() => api.slice("lab", "west-a")).toMatchObject({ endpoints });
-    expect(await api.events("PodRangesOverlap")).toMatchObject([
-      { message: expect.stringContaining("west (10.244.0.0/16) and lab") },
-    ]);
+    await expect
+      .poll(() => api.events("PodRangesOverlap"))
+      .toMatchObject([{ message: expect.stringContaining("west (10.244.0.0/16) and lab") }]);
   });
 
   test("an unreachable provider's endpoints are withdrawn, and come back with it (M11)", async () => {
-    cutOff("west");
+    cutOff(world.clusters.west);
     deployed.tick();
     await expect.poll(() => api.addresses("lab")).toEqual([]);
     await expect.poll(async () => (await api.condition("EndpointSliceDispatched")).message).toContain("withdrawn");
     await deployed.sweep();
     expect(deployed.metric("MembersExpired").at(-1)).toBe(1);
-    mend();
+    await mend(world);
     deployed.tick();
     await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
+  });
+
+  test("the last known endpoints come back when the expiry is removed", async () => {
+    cutOff(world.clusters.west);
+    deployed.tick();
+    await expect.poll(() => api.addresses("lab")).toEqual([]);
+    await deploy();
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
+    await mend(world);
+    deployed.tick();
   });
 });
 
@@ -176,7 +293,7 @@ describe("across deployments", () => {
       .poll(() => Promise.all([api.addresses("east"), ended.addresses("lab")]))
       .toEqual([["10.2.0.1", "10.3.0.1"], ["10.2.0.1"]]);
     await deployed.idle();
-    const real = await ended.items();
+    const real = await ended.record();
 
     await deploy({ dryRun: true });
     for (const name of NAMES) world.clusters[name].proxy.calls = [];
@@ -191,7 +308,7 @@ describe("across deployments", () => {
       .toEqual(expect.arrayContaining(["POST /api/v1/namespaces", "DELETE /api/v1/namespaces/ended/services/api"]));
     await deployed.sweep();
     expect(NAMES.flatMap((name) => world.clusters[name].proxy.writes)).toEqual([]);
-    expect(await ended.items()).toEqual(expect.arrayContaining(real));
+    expect(await ended.record()).toEqual(real);
     expect(deployed.logs.filter(({ level }) => level === "ERROR")).toEqual([]);
   });
 
@@ -202,7 +319,7 @@ describe("across deployments", () => {
     await stray.deleteService();
     await stray.deleteMcs();
     await stray.kube().patch(MULTI_CLUSTER_SERVICES, stray.ref, { metadata: { finalizers: null } });
-    cutOff("west");
+    cutOff(world.clusters.west);
     await deploy();
     await expect.poll(() => ended.mcs()).toBeUndefined();
     for (const each of [ended, stray])
@@ -211,7 +328,7 @@ describe("across deployments", () => {
     expect(await api.addresses("east")).toEqual(["10.2.0.1", "10.3.0.1"]);
     expect(world.clusters.east.proxy.writes.filter(({ path }) => path.includes("/lasting/endpointslices"))).toEqual([]);
 
-    mend();
+    await mend(world);
     deployed.tick();
     for (const each of [ended, stray])
       await expect.poll(async () => [await each.service("west"), await each.items()]).toEqual([undefined, []]);
@@ -219,21 +336,27 @@ describe("across deployments", () => {
 
   test("endpoints keep flowing while the hub is down, even through a new watcher", async () => {
     await api.applied();
-    cutOff("east");
+    cutOff(world.clusters.east);
     await deploy();
     await deployed.idle();
+    await api.deleteService("lab");
+    await expect.poll(() => api.service("lab")).toBeDefined();
     for (const address of ["10.3.0.2", "10.3.0.1"]) {
       await api.putSlice("lab", "l", [address]);
       await expect.poll(() => api.addresses("west")).toEqual([address]);
     }
   });
 
-  test("a cluster that leaves members is cleaned, and a hub need not be a member", async () => {
+  test("a cluster that leaves members is cleaned, as is a namespace that is not listed; a hub need not be a member", async () => {
     await deploy({ members: ["west", "lab"] });
     await expect.poll(() => api.copies("east")).toEqual({});
     expect([await api.addresses("west"), await api.service("east")]).toMatchObject([["10.3.0.1"], {}]);
 
-    await deploy({ members: ["east", "west"] });
+    await deploy({ members: ["east", "west"], namespaces: "last*, kube-public" });
+    await expect.poll(() => inNamespace("outage").service("west")).toBeUndefined();
+    expect(await inNamespace("outage").copies("east")).toEqual({});
+    const listed = await inNamespace("kube-public", "listed").share(["east"], ["west"]);
+    expect(await listed.service("west")).toBeDefined();
     await expect.poll(async () => [await api.service("lab"), await api.copies("lab")]).toEqual([undefined, {}]);
     await expect.poll(() => Promise.all([api.addresses("east"), api.addresses("west")])).toEqual([["10.2.0.1"], []]);
   });
@@ -241,7 +364,7 @@ describe("across deployments", () => {
   test("a cluster that leaves the configuration loses its endpoints elsewhere, and its records", async () => {
     await deploy({}, [{ name: "east" }, { name: "lab" }]);
     await expect.poll(() => api.copies("east")).toEqual({ "lab-l": ["10.3.0.1"] });
-    await expect.poll(async () => (await api.items()).filter((key) => key.includes("/west/"))).toEqual([]);
+    await expect.poll(async () => (await api.record()).clusters).toEqual(["east", "lab"]);
     await deployed.sweep();
     expect([await health("west"), await api.service("west")]).toMatchObject([undefined, {}]);
   });
@@ -250,7 +373,7 @@ describe("across deployments", () => {
 test("disconnect removes our copies, marks and finalizers, and none of the cluster's own objects", async () => {
   await deploy({}, [{ name: "east" }, { name: "west" }, { name: "lab", podCidrs: { pools: true } }]);
   const { lab } = world.clusters;
-  const api = await inNamespace("leaving").share(["east"], ["lab"]);
+  const api = await inNamespace("leaving").share(["east"], ["lab", "west"]);
   await api.putSlice("east", "a", ["10.1.0.1"]);
   const own = inNamespace("leaving", "own");
   await own.createService({}, "lab");
@@ -266,7 +389,9 @@ test("disconnect removes our copies, marks and finalizers, and none of the clust
   for (const name of ["lab", "east"]) {
     expect(await deployed.cli("disconnect", "--cluster", name, "--yes")).toMatchObject({ code: 0, stderr: "" });
   }
-  await deployed.sweep();
+  // West is still connected, and it is the functions that clean it, without waiting for a scheduled sweep.
+  await expect.poll(async () => [await api.service("west"), await api.copies("west")]).toEqual([undefined, {}]);
+  await expect.poll(() => api.items()).toEqual([]);
   expect([await api.service("lab"), await api.copies("lab"), await finalizers()]).toEqual([undefined, {}, undefined]);
   expect([await own.service("lab"), await own.slice("lab", "own")]).not.toContain(undefined);
   expect([(await api.mcs()).metadata.finalizers, (await api.service("east")).metadata.labels]).toEqual([

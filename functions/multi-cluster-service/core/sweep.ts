@@ -29,8 +29,8 @@ const LISTS_MS = { roots: 8000, rest: 25_000 };
 class Snapshot {
   readonly objects = new Map<string, KubeObject>();
   readonly slices = new Map<string, Slice[]>();
-  /** The Services for which it has something with our marks. */
-  readonly marked = new Set<string>();
+  /** For each Service, the kinds of which it has an object with our marks. */
+  readonly marked = new Map<string, Set<Resource>>();
   error: unknown;
 
   add({ kind }: Resource, object: KubeObject): void {
@@ -47,19 +47,19 @@ class Snapshot {
     this.error = ((await within(timeoutMs, listed)) ?? { error: new Late("it is slow") }).error;
   }
 
-  access(write: () => Promise<never>, visit: () => void): Access {
-    const read = async <T>(value: T) => (this.error ? Promise.reject(this.error) : value);
-    const get = <T>({ kind }: Resource<T>, ref: { name: string }) =>
-      read(this.objects.get(`${kind} ${idOf(ref)}`) as KubeObject<T> | undefined);
+  access(write: () => Promise<never>, visit: (kind: Resource) => void): Access {
+    const read = async <T>(kind: Resource, value: T) => {
+      visit(kind);
+      return this.error ? Promise.reject(this.error) : value;
+    };
+    const get = <T>(kind: Resource<T>, ref: { name: string }) =>
+      read(kind, this.objects.get(`${kind.kind} ${idOf(ref)}`) as KubeObject<T> | undefined);
     return {
       kube: { get, create: write, replace: write, patch: write, delete: write },
       record: write,
       dryRun: false,
       wrote() {},
-      slices: (ref) => {
-        visit();
-        return read(this.slices.get(idOf(ref)) ?? []);
-      },
+      slices: (ref) => read(SLICES, this.slices.get(idOf(ref)) ?? []),
     };
   }
 }
@@ -72,7 +72,7 @@ export async function sweep<Facts>(api: Api<Facts>, fleet: FleetContext): Promis
   const unconverted = (await api.migration?.sweep(fleet, new Set(records.keys()))) ?? [];
   const { snapshots, roots } = await listAll(api, fleet, health, [...records.keys()]);
 
-  const marked = [...snapshots.values()].map((snapshot) => [...snapshot.marked]);
+  const marked = [...snapshots.values()].map((snapshot) => [...snapshot.marked.keys()]);
   const ids = union(
     [...records.keys()],
     ...marked,
@@ -86,7 +86,8 @@ export async function sweep<Facts>(api: Api<Facts>, fleet: FleetContext): Promis
       stale.add(id);
       throw new Error("a sweep writes nothing");
     };
-    const access = (name: string) => (snapshots.get(name) ?? new Snapshot()).access(write, () => visited.add(name));
+    const access = (name: string) =>
+      (snapshots.get(name) ?? new Snapshot()).access(write, ({ kind }) => visited.add(`${name} ${kind}`));
     const pass = new Pass(refOf(id), {
       config,
       settings,
@@ -100,7 +101,8 @@ export async function sweep<Facts>(api: Api<Facts>, fleet: FleetContext): Promis
     if (isMissed || outcomeOf(pass.failures).is !== "done") stale.add(id);
     // No record leads to these, as after the loss of the table, so only a pass that is sent there finds them.
     for (const [cluster, { marked }] of snapshots) {
-      if (!marked.has(id) || visited.has(cluster) || pass.involved.has(cluster)) continue;
+      const isStray = [...(marked.get(id) ?? [])].some(({ kind }) => !visited.has(`${cluster} ${kind}`));
+      if (!isStray || pass.involved.has(cluster)) continue;
       await store.addToBacklog(cluster, pass.ref);
       behind.add(cluster);
     }
@@ -176,15 +178,20 @@ async function listAll<Facts>(api: Api<Facts>, fleet: FleetContext, health: Flee
   // Every consumer has the same endpoints, and memory holds them once.
   const interned = new Map<string, Slice["endpoints"]>();
   await inEach(LISTS_MS.rest, async ({ kube, cluster }, snapshot, kinds) => {
-    const matters = ({ metadata: { namespace } }: KubeObject, name: string, markedFor: string | undefined) => {
-      if (markedFor) snapshot.marked.add(idOf({ namespace, name: markedFor }));
+    const matters = (
+      kind: Resource,
+      { metadata: { namespace } }: KubeObject,
+      name: string,
+      markedFor: string | undefined,
+    ) => {
+      if (markedFor) getOrCreate(snapshot.marked, idOf({ namespace, name: markedFor }), () => new Set()).add(kind);
       return markedFor || !namespace || shared.has(idOf({ namespace, name }));
     };
     const scanKind = (kind: Resource) =>
       kube
         .scan(kind, {}, (object) => {
           const markedFor = api.markedFor(kind, object, cluster.name, config);
-          if (matters(object, object.metadata.name, markedFor)) snapshot.add(kind, object);
+          if (matters(kind, object, object.metadata.name, markedFor)) snapshot.add(kind, object);
         })
         .catch(async (error: unknown) => {
           if (!(await kube.isNotServed(kind, error))) throw error;
@@ -193,7 +200,7 @@ async function listAll<Facts>(api: Api<Facts>, fleet: FleetContext, health: Flee
       const { managedFields, ...metadata } = slice.metadata;
       const name = metadata.labels?.[SERVICE_NAME] ?? "";
       const isOurs = isSealed(metadata) && api.slices.isCopy(metadata);
-      if (!matters(slice, name, isOurs ? api.slices.serviceOf(metadata) : undefined)) return;
+      if (!matters(SLICES, slice, name, isOurs ? api.slices.serviceOf(metadata) : undefined)) return;
       const endpoints = getOrCreate(interned, digest(slice.endpoints ?? [], 32), () => slice.endpoints);
       getOrCreate(snapshot.slices, idOf({ ...metadata, name }), () => []).push({ ...slice, metadata, endpoints });
     });
