@@ -15,7 +15,7 @@ export { deleteCopies, deleteEach, removalStep } from "./core/cli.ts";
 export { declarationOf, sliceWatch } from "./core/declaration.ts";
 export { collect, dispatch } from "./core/endpoints.ts";
 export { type Member, Refused } from "./core/member.ts";
-export { managersOf, ORIGIN, originMark, overlay, PREFER, portable, type Strings } from "./core/metadata.ts";
+export { ORIGIN, originMark, overlay, PREFER, portable, type Strings } from "./core/metadata.ts";
 export { isPending, type Pass } from "./core/pass.ts";
 export { checkClusters, commonSettings, membersOf, namespaceRefusal, type Settings } from "./core/settings.ts";
 export {

@@ -118,7 +118,14 @@ export async function reconcile(pass: Pass<Plan>): Promise<void> {
   const members = writes.map(({ applied, ...rest }) => ({ ...rest, service: applied.value }));
   const result: Result = { roles, refusal, plan, members, hasSlices: sourcesFor([]).length > 0 };
   const warnings = mcs ? pass.newWarnings(mcs.metadata.uid, warningsAfter(pass, mcs, result)) : [];
-  const keeping = members.flatMap(({ name, service }) => (service && name !== settings.hub ? name : []));
+  // A copy that was only being kept is owed nothing while its cluster is down, unless the hub's Service has changed.
+  const isAsBefore = (name: string) =>
+    record && !record.facts.share && record.facts.hubUid === plan.hubUid && !record.owed.includes(name);
+  const keeping = roles.holders.filter((name) =>
+    observed.has(name)
+      ? name !== settings.hub && members.some((each) => each.name === name && each.service)
+      : pass.involved.has(name) && plan.hubUid && isAsBefore(name),
+  );
   await pass.save({ ...plan, holders: roles.holders }, union(roles.active, keeping), plan.share !== undefined);
   if (!mcs) return;
 

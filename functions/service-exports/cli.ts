@@ -1,12 +1,5 @@
-import { defineCli, FIELD_MANAGER, type KubeObject, stepForEach } from "../../shared/sdk.ts";
-import {
-  deleteCopies,
-  deleteEach,
-  managersOf,
-  membersOf,
-  removalStep,
-  SERVICES,
-} from "../multi-cluster-service/public.ts";
+import { type CliContext, defineCli, type KubeObject, stepForEach } from "../../shared/sdk.ts";
+import { deleteCopies, deleteEach, membersOf, removalStep, SERVICES } from "../multi-cluster-service/public.ts";
 import { checkCoreDns } from "./coredns.ts";
 import {
   derivedFrom,
@@ -14,17 +7,20 @@ import {
   PARTITION,
   SERVICE_EXPORTS,
   SERVICE_IMPORTS,
+  type ServiceExport,
   SLICE_MARKS,
   settingsOf,
 } from "./resources.ts";
 
+const isMember = ({ config }: CliContext, cluster: string) =>
+  Boolean(config.serviceExports) && membersOf(config, settingsOf(config)).includes(cluster);
+
 export default defineCli({
-  async doctorCluster({ config }, { name }, kube) {
-    return config.serviceExports && membersOf(config, settingsOf(config)).includes(name) ? checkCoreDns(kube) : [];
-  },
+  doctorCluster: async (context, { name }, kube) => (isMember(context, name) ? checkCoreDns(kube) : []),
 
   async disconnect(context, { name: cluster }, kube) {
-    const hasOurStatus = (object: KubeObject) => managersOf(object, "status", "conditions").includes(FIELD_MANAGER);
+    // Elsewhere another implementation may have written them.
+    const hasOurStatus = ({ status }: ServiceExport) => isMember(context, cluster) && status?.conditions;
     const clearStatus = ({ metadata }: KubeObject) =>
       kube.patch(SERVICE_EXPORTS, metadata, { status: { conditions: null } }, { subresource: "status" });
     const withdrawal = removalStep(context, PARTITION, cluster, "withdraw its exports from the other members");

@@ -19,6 +19,7 @@ const TASKS = {
   format: { steps: [[biome, "check", "--write"]] },
   // npm runs scripts in the project's root, but relative paths mean where the user typed the command.
   outboard: { steps: [["cli/main.ts"]], cwd: process.env.INIT_CWD },
+  packets: { steps: [["test/packets/main.ts"]], tools: localTools },
   soak: { steps: [["test/faults/main.ts"]], tools: [...localTools, motoServer] },
   test: { steps: [["node_modules/vitest/vitest.mjs", "run"]], tools: [...localTools, motoServer] },
 };

@@ -1,13 +1,14 @@
 // Installs pinned tools into a per-user cache. Plain JavaScript, because it has to run before Node 24 exists.
 import { spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
-import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
-import { join } from "node:path";
+import { delimiter, join } from "node:path";
 
 const CONDA_PACKAGES = {
   node: ["nodejs=24.16.0"],
   kubernetes: ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16"],
+  proxy: ["kubernetes-node=1.34.3"],
   java: ["openjdk=21"],
   moto: ["moto=5.1.22", "flask=3.1.3", "flask-cors=6.0.2", "jsonpath-ng=1.8.0", "python=3.12"],
 };
@@ -38,6 +39,41 @@ export function kubernetesTool(name) {
 
 export function motoServer() {
   return join(condaBin("moto"), "moto_server");
+}
+
+export function kubeProxy() {
+  return join(condaBin("proxy"), "kube-proxy");
+}
+
+/** The environment in which `ip` and `nft` run: the machine's own if it has them, or else Debian's, unpacked. */
+export function networkTools() {
+  const PATH = [process.env.PATH, "/usr/sbin", "/sbin"].join(delimiter);
+  const missing = Object.entries({ iproute2: "ip", nftables: "nft" })
+    .filter(([, program]) => spawnSync(program, ["-V"], { env: { PATH } }).status !== 0)
+    .map(([name]) => name);
+  if (missing.length === 0) return { PATH };
+  const dir = cached("network", missing.join(" "), (target) => {
+    if (spawnSync("apt-get", ["--version"]).status !== 0) {
+      throw new ToolError(`this command needs ${missing.join(" and ")}; install that with your package manager`);
+    }
+    // With lists and archives of its own, apt needs no root and changes nothing on the machine.
+    const [lists, archives] = [join(target, "apt/lists"), join(target, "apt/archives")];
+    for (const folder of [lists, archives]) mkdirSync(join(folder, "partial"), { recursive: true });
+    const settings = [`Dir::State::lists=${lists}`, `Dir::Cache=${join(target, "apt")}`, "Debug::NoLocking=1"];
+    const apt = ["-qq", ...[...settings, "APT::Sandbox::User=root"].flatMap((each) => ["-o", each])];
+    run("apt-get", [...apt, "update"], target);
+    run("apt-get", [...apt, "install", "--download-only", "--no-install-recommends", ...missing], target);
+    for (const file of readdirSync(archives).filter((name) => name.endsWith(".deb"))) {
+      run("dpkg-deb", ["--extract", join(archives, file), target], target);
+    }
+    rmSync(join(target, "apt"), { recursive: true });
+  });
+  const within = (/** @type {string[]} */ folders) => folders.map((folder) => join(dir, folder)).join(delimiter);
+  const platform = `${process.arch === "arm64" ? "aarch64" : "x86_64"}-linux-gnu`;
+  return {
+    PATH: [PATH, within(["usr/sbin", "sbin", "usr/bin", "bin"])].join(delimiter),
+    LD_LIBRARY_PATH: within([`usr/lib/${platform}`, `lib/${platform}`]),
+  };
 }
 
 /** A Java of version 17 or later: the machine's own if it has one. */
