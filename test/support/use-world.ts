@@ -9,7 +9,7 @@ import { recordSamples } from "./metric-coverage.ts";
  * deployment can serve every test. A call that IAM denied fails the run, and so does one that the IAM simulator
  * judges otherwise than the local stack did.
  */
-export function useWorld(clusters: string[], { shared = false } = {}) {
+export function useWorld(clusters: string[], { shared = false, flags = {} } = {}) {
   const world = new World();
   const reset = async () => {
     recordSamples(world.deployments.flatMap(({ samples }) => samples));
@@ -17,7 +17,7 @@ export function useWorld(clusters: string[], { shared = false } = {}) {
     assert.deepEqual((await world.reset()).problems, []);
     for (const deployed of deployments) assert.deepEqual(await disputedCalls(deployed), []);
   };
-  beforeAll(() => world.start(clusters));
+  beforeAll(() => world.start(clusters, flags));
   if (!shared) afterEach(reset);
   afterAll(() => (shared ? reset() : Promise.resolve()).finally(() => world.stop()));
   return world;

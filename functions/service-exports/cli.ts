@@ -1,0 +1,35 @@
+import { type CliContext, defineCli, type KubeObject, stepForEach } from "../../shared/sdk.ts";
+import { deleteCopies, deleteEach, membersOf, removalStep, SERVICES } from "../multi-cluster-service/public.ts";
+import { checkCoreDns } from "./coredns.ts";
+import {
+  derivedFrom,
+  isImported,
+  PARTITION,
+  SERVICE_EXPORTS,
+  SERVICE_IMPORTS,
+  type ServiceExport,
+  SLICE_MARKS,
+  settingsOf,
+} from "./resources.ts";
+
+const isMember = ({ config }: CliContext, cluster: string) =>
+  Boolean(config.serviceExports) && membersOf(config, settingsOf(config)).includes(cluster);
+
+export default defineCli({
+  doctorCluster: async (context, { name }, kube) => (isMember(context, name) ? checkCoreDns(kube) : []),
+
+  async disconnect(context, { name: cluster }, kube) {
+    // Elsewhere another implementation may have written them.
+    const hasOurStatus = ({ status }: ServiceExport) => isMember(context, cluster) && status?.conditions;
+    const clearStatus = ({ metadata }: KubeObject) =>
+      kube.patch(SERVICE_EXPORTS, metadata, { status: { conditions: null } }, { subresource: "status" });
+    const withdrawal = removalStep(context, PARTITION, cluster, "withdraw its exports from the other members");
+    return [
+      ...(context.config.serviceExports ? [withdrawal] : []),
+      await deleteCopies(kube, SLICE_MARKS, "delete N that we imported"),
+      await deleteEach(kube, "delete N that we derived", SERVICES, (each) => derivedFrom(each, cluster) !== undefined),
+      await deleteEach(kube, "delete N that we made", SERVICE_IMPORTS, (each) => isImported(each, cluster)),
+      await stepForEach(kube, "remove our conditions from N", SERVICE_EXPORTS, hasOurStatus, clearStatus),
+    ];
+  },
+});
