@@ -1,6 +1,6 @@
 import { fields, type WithDryRun } from "../../shared/sdk.ts";
 
-const { flag, list, section, text, withDefault } = fields;
+const { about, flag, list, section, text, withDefault } = fields;
 
 const targetKind = section({
   apiVersion: text("an API version such as argoproj.io/v1alpha1", /^([a-z0-9][a-z0-9.-]*\/)?v\d[a-z0-9]*$/),
@@ -9,10 +9,14 @@ const targetKind = section({
 });
 
 export const settings = section({
-  /** Kinds to watch besides Deployments, StatefulSets, ReplicaSets and Balancers. */
-  targetKinds: withDefault(list(targetKind), []),
-  /** Whether the role also covers the `/scale` of kinds that are not watched. */
-  scaleAnyKind: withDefault(flag(), true),
+  targetKinds: about(
+    withDefault(list(targetKind), []),
+    "Kinds to watch besides Deployments, StatefulSets, ReplicaSets and Balancers, each with `apiVersion`, `kind` and `plural`. The cluster must serve them",
+  ),
+  scaleAnyKind: about(
+    withDefault(flag(), true),
+    "The role may get and update `*/scale`, as the HorizontalPodAutoscaler's may. With `false` it covers only the watched kinds",
+  ),
 });
 
 export type Settings = WithDryRun<fields.Output<typeof settings>>;

@@ -1,7 +1,7 @@
 import * as z from "zod/mini";
 import { fields, messageOf, parseSelector, type WithDryRun } from "../../shared/sdk.ts";
 
-const { choice, distinct, duration, expecting, list, optional, section, text, withDefault } = fields;
+const { about, choice, distinct, duration, expecting, list, optional, section, text, withDefault } = fields;
 const HOUR = 3600;
 
 const countOrShare = z.pipe(
@@ -20,17 +20,47 @@ const selector = z.string(expecting("a label selector such as pool=spot,!gpu")).
 );
 
 export const settings = section({
-  lifecycleHooks: withDefault(list(text("a lifecycle hook's name", /^[\w/-]{1,255}$/)).check(distinct("a hook")), []),
-  /** How long a drain may take where the time is ours to give: under a hook that we hold, or on a recommendation. */
-  timeout: withDefault(duration(1, 24 * HOUR), 900),
-  maintenanceLeadTime: withDefault(duration(1, 14 * 24 * HOUR), HOUR),
-  rebalance: withDefault(choice(["ignore", "cordon", "drain"]), "ignore"),
-  rebalanceExpiry: withDefault(duration(1, 24 * HOUR), HOUR),
-  maxConcurrent: withDefault(countOrShare, "10%"),
-  waitForReplacement: withDefault(duration(0, 24 * HOUR), 0),
-  loadBalancerDelay: withDefault(duration(0, 600), 5),
-  nodeSelector: optional(selector),
-  includeNodesOf: withDefault(list(choice(["karpenter", "eksNodeGroups"])).check(distinct("one")), []),
+  lifecycleHooks: about(
+    withDefault(list(text("a lifecycle hook's name", /^[\w/-]{1,255}$/)).check(distinct("a hook")), []),
+    "The termination hooks that are Outboard's to keep alive and to complete",
+  ),
+  timeout: about(
+    withDefault(duration(1, 24 * HOUR), 900),
+    "How long a drain may take when AWS sets no deadline, up to `24h`",
+  ),
+  maintenanceLeadTime: about(
+    withDefault(duration(1, 14 * 24 * HOUR), HOUR),
+    "How long before scheduled maintenance its drain is due",
+  ),
+  rebalance: about(
+    withDefault(choice(["ignore", "cordon", "drain"]), "ignore"),
+    "On a rebalance recommendation: `ignore`, `cordon` or `drain`. `cordon` is not paced, and leaves the Node in load balancers",
+  ),
+  rebalanceExpiry: about(
+    withDefault(duration(1, 24 * HOUR), HOUR),
+    "When a recommendation that nothing has followed is undone",
+  ),
+  maxConcurrent: about(
+    withDefault(countOrShare, "10%"),
+    "Voluntary drains at once: a count, or a share of our Nodes, rounded down but not to 0",
+  ),
+  waitForReplacement: about(
+    withDefault(duration(0, 24 * HOUR), 0),
+    "How long a voluntary drain may wait for a replacement to be Ready",
+  ),
+  loadBalancerDelay: about(
+    withDefault(duration(0, 600), 5),
+    "The time from taking a Node out of load balancers to the first eviction",
+  ),
+  nodeSelector: about(
+    optional(selector),
+    "A label selector as for `kubectl -l`, such as `pool in (spot,batch)`",
+    "every Node",
+  ),
+  includeNodesOf: about(
+    withDefault(list(choice(["karpenter", "eksNodeGroups"])).check(distinct("one")), []),
+    "`karpenter`, `eksNodeGroups` or both: drain their Nodes too",
+  ),
 });
 
 export type Settings = WithDryRun<fields.Output<typeof settings>>;

@@ -7,7 +7,10 @@ import { isSealed, KARMADA_DISPATCHER, MANAGED_BY, SERVICE_NAME, type SliceMarks
 
 export { SERVICES, SLICES } from "./core/api.ts";
 
-export const settings = fields.section({ hub: fields.label(48), ...commonSettings });
+export const settings = fields.section({
+  hub: fields.about(fields.label(48), "The cluster that holds the objects. It need not be a member"),
+  ...commonSettings,
+});
 export const settingsOf = (config: Config) => config.multiClusterService as Settings & { hub: string };
 
 export interface Spec {

@@ -1,15 +1,28 @@
 import { type ClusterConfig, type Config, type Family, fields, parseCidr, type WithDryRun } from "../../shared/sdk.ts";
 
-const { choice, cidr, crossCheck, flag, integer, label, list, optional, section, withDefault } = fields;
+const { about, choice, cidr, crossCheck, flag, integer, label, list, optional, section, withDefault } = fields;
 
 const shape = section({
-  clusterCidrs: withDefault(list(cidr()), []),
-  serviceCidrs: withDefault(list(cidr()), []),
-  nodeMaskSizeIPv4: withDefault(integer(1, 32), 24),
-  nodeMaskSizeIPv6: withDefault(integer(1, 128), 64),
-  network: optional(label(48)),
-  allocator: withDefault(choice(["range", "cloud"]), "range"),
-  pools: withDefault(flag(), false),
+  clusterCidrs: about(
+    withDefault(list(cidr()), []),
+    "One range of any size, or one of each family. Their order is the order of a Node's `podCIDRs`",
+  ),
+  serviceCidrs: about(
+    withDefault(list(cidr()), []),
+    "Left out of every range of the network, as are its clusters' `ServiceCIDR` objects",
+  ),
+  nodeMaskSizeIPv4: about(withDefault(integer(1, 32), 24), "The size of a Node's IPv4 block"),
+  nodeMaskSizeIPv6: about(withDefault(integer(1, 128), 64), "The size of a Node's IPv6 block"),
+  network: about(
+    optional(label(48)),
+    "Clusters that name one network never overlap. A network never spans deployments",
+    "one of its own, shown as `@<cluster>`",
+  ),
+  allocator: about(
+    withDefault(choice(["range", "cloud"]), "range"),
+    "With `cloud`, each Node's block sizes come from its EC2 instance's tags",
+  ),
+  pools: about(withDefault(flag(), false), "Also allocates from `ClusterCIDR` objects, which need no deploy"),
 });
 
 export type Settings = WithDryRun<fields.Output<typeof shape>>;

@@ -2,6 +2,9 @@
 import { describing, type IamRule } from "../../shared/sdk.ts";
 import type { Settings } from "./settings.ts";
 
+/** A role's policies have room for about this many beside a role for each cluster. */
+const MAX_NAMED_TABLES = 600;
+
 /** EC2 offers both keys, and either will do. Neither's spelling can be proven without AWS, so `doctor` tries them. */
 const ONLY_THE_CHECK: Record<string, string[]>[] = [
   { "ec2:Attribute/SourceDestCheck": ["true", "false"] },
@@ -11,7 +14,8 @@ const ONLY_THE_CHECK: Record<string, string[]>[] = [
 export function ec2Rules(settings: Settings[]): IamRule[] {
   const arn = (resource: string) => `arn:*:ec2:*:*:${resource}`;
   const lists = settings.map(({ routeTableIds }) => routeTableIds);
-  const tables = lists.some((ids) => ids.length === 0) ? ["*"] : [...new Set(lists.flat())];
+  const named = [...new Set(lists.flat())];
+  const tables = lists.some((ids) => ids.length === 0) || named.length > MAX_NAMED_TABLES ? ["*"] : named;
   return [
     describing("DescribeInstances", "DescribeNetworkInterfaces", "DescribeRouteTables"),
     {

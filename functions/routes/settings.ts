@@ -1,14 +1,24 @@
 import { type ClusterConfig, fields, type WithDryRun } from "../../shared/sdk.ts";
 
-const { cidr, distinct, list, optional, section, text, withDefault } = fields;
+const { about, cidr, distinct, list, optional, section, text, withDefault } = fields;
 
 const routeTableId = text("the id of a route table, such as rtb-0123456789abcdef0", /^rtb-[0-9a-f]{8,17}$/);
 
 export const settings = section({
-  routeTableIds: withDefault(list(routeTableId).check(distinct("a table")), []),
-  clusterId: optional(text("the id in the cluster's EC2 tags")),
-  /** Pod ranges besides those of `podCidrs` and its pools. */
-  clusterCidrs: withDefault(list(cidr()), []),
+  routeTableIds: about(
+    withDefault(list(routeTableId).check(distinct("a table")), []),
+    "The tables to write. If every cluster lists its own, up to 600 in all, the function's role can change no others",
+    "every table with the cluster's tag",
+  ),
+  clusterId: about(
+    optional(text("the id in the cluster's EC2 tags")),
+    "The tag is `kubernetes.io/cluster/<id>` with any value, or `KubernetesCluster=<id>`",
+    "`cloudNodes.clusterId`, else the cluster's name",
+  ),
+  clusterCidrs: about(
+    withDefault(list(cidr()), []),
+    "Pod ranges besides those of `podCidrs` and its pools. Set it where another allocator is at work",
+  ),
 });
 
 export type Settings = WithDryRun<fields.Output<typeof settings>>;

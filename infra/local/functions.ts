@@ -21,7 +21,9 @@ const STAYS_HERE =
 
 /** With `emulatedEc2` every call goes to the gateway. Without, the other services are reached as the operator would. */
 export function functionSpecs(template: Template, endpointOf: (name: string) => string, emulatedEc2: boolean) {
-  const policies = template.all<{ Roles: string[]; PolicyDocument: { Statement: Statement[] } }>("AWS::IAM::Policy");
+  const policies = ["AWS::IAM::Policy", "AWS::IAM::ManagedPolicy"].flatMap((type) =>
+    template.all<{ Roles: string[]; PolicyDocument: { Statement: Statement[] } }>(type),
+  );
   return template.all<FunctionProperties>("AWS::Lambda::Function").map((properties): FunctionSpec => {
     const { FunctionName: name, Code, Handler, Timeout, MemorySize, Role, Environment } = properties;
     const own = policies.filter(({ Roles }) => Roles.includes(lastName(Role)));

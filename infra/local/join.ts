@@ -27,6 +27,8 @@ import { controllersOf, deployedControllers } from "../controllers/registry.ts";
 import type { LocalStack } from "./stack.ts";
 
 const RETRY_MS = 5000;
+/** Each join updates the items that list the whole fleet, and too many at once would keep losing that race. */
+const JOINS_AT_ONCE = 8;
 
 export interface JoinOptions extends Consent {
   install?: boolean | undefined;
@@ -46,7 +48,7 @@ export async function joinAndStart(stack: LocalStack, config: Config, options: J
   // The last run's watcher is gone, and so are the queues that its checkpoints vouched for.
   for (const lease of await table.query<object>(LEASE_KEY.pk)) await table.write(remove(lease));
   await forgetRetries(table, config);
-  await Promise.all(links.map((refresh) => refresh()));
+  await pMap(links, (refresh) => refresh(), { concurrency: JOINS_AT_ONCE });
   stack.start();
   for (const refresh of links) void repeat(refresh, options.signal);
 

@@ -12,6 +12,7 @@ const MODELLED: Record<string, string[] | "inert"> = {
   "AWS::DynamoDB::Table": ["TableName", "AttributeDefinitions", "KeySchema", "BillingMode", "TimeToLiveSpecification"],
   "AWS::Events::EventBus": ["Name"],
   "AWS::Events::Rule": ["EventBusName", "EventPattern", "ScheduleExpression", "State", "Targets"],
+  "AWS::IAM::ManagedPolicy": ["PolicyDocument", "Description", "Path", "Roles"],
   "AWS::IAM::Policy": ["PolicyDocument", "PolicyName", "Roles"],
   "AWS::IAM::Role": ["AssumeRolePolicyDocument", "RoleName", "Tags"],
   "AWS::Lambda::EventInvokeConfig": ["FunctionName", "Qualifier", "MaximumEventAgeInSeconds", "MaximumRetryAttempts"],

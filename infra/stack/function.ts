@@ -4,6 +4,7 @@ import type { IKey } from "aws-cdk-lib/aws-kms";
 import * as lambda from "aws-cdk-lib/aws-lambda";
 import { LogGroup, RetentionDays } from "aws-cdk-lib/aws-logs";
 import { Construct } from "constructs";
+import { chunks } from "../../shared/collections.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import type { IamRule } from "../../shared/controller/definition.ts";
 import { DEPLOYMENT_TAG, resourceNames } from "../../shared/names.ts";
@@ -50,7 +51,7 @@ export class OutboardFunction extends Construct {
     const values = new DeferredValues(this);
     const functionName = resourceNames(config.name).function(name);
     const { dir, revision } = writeAsset(props.entry, config, values, props.files);
-    this.usesSharedCredential = props.credential === "own or shared";
+    this.usesSharedCredential = props.credential === "own or shared" && config.sharedCredentials !== false;
     const hasIdentity = props.credential !== "none";
 
     this.logs = new LogGroup(this, "Logs", {
@@ -105,7 +106,8 @@ export class OutboardFunction extends Construct {
 }
 
 export function grant(role: Role, { whyWildcard, ...rule }: IamRule): void {
-  role.addToPolicy(new PolicyStatement(rule));
+  // The CDK moves statements into further policies when one is full, but it splits no statement.
+  for (const resources of chunks(rule.resources, 40)) role.addToPolicy(new PolicyStatement({ ...rule, resources }));
   if (!whyWildcard) return;
   for (const resource of rule.resources) if (resource.includes("*")) acknowledgeWildcard(role, resource, whyWildcard);
 }

@@ -1,4 +1,4 @@
-import { Annotations, type CfnResource, RemovalPolicy, Stack } from "aws-cdk-lib";
+import { Annotations, CfnResource, RemovalPolicy, Stack } from "aws-cdk-lib";
 import type { Dashboard } from "aws-cdk-lib/aws-cloudwatch";
 import { AttributeType, BillingMode, Table, TableEncryption } from "aws-cdk-lib/aws-dynamodb";
 import type { Connections, IConnectable } from "aws-cdk-lib/aws-ec2";
@@ -36,6 +36,8 @@ import { planShards } from "./shards.ts";
 import { DeferredValues } from "./tokens.ts";
 import { addWatcher } from "./watcher.ts";
 import { addWebhook } from "./webhook.ts";
+
+const MAX_RESOURCES = 500;
 
 export interface OutboardProps extends NetworkProps {
   /** From `loadConfig`, `defineConfig` or `parseConfig`. */
@@ -103,7 +105,8 @@ export class Outboard extends Construct implements IConnectable {
     });
 
     const credentials = new Construct(this, "Credentials");
-    for (const { name } of config.clusters) {
+    const keepsShared = config.sharedCredentials !== false;
+    for (const { name } of keepsShared ? config.clusters : []) {
       const description = `How Outboard reaches cluster ${name}. Filled by outboard connect.`;
       const secret = new CfnSecret(credentials, name, {
         name: names.secret(name),
@@ -158,11 +161,13 @@ export class Outboard extends Construct implements IConnectable {
     const alarms = new Alarms(this, deployment, { controllers, watcher, topic: props.alarmTopic });
     this.alarmTopic = alarms.topic;
     const functions = [...sources, ...controllers.map(({ lambda }) => lambda)];
-    if (config.clusters.some(({ eks }) => eks)) addSharedEksRole(this, config.name, functions);
+    if (keepsShared && config.clusters.some(({ eks }) => eks)) addSharedEksRole(this, config.name, functions);
     if (encryptionKey) for (const each of functions) grantKey(each, encryptionKey, config.name);
     this.#connections = placement && placeInVpc(this, placement, functions);
     this.functions = Object.fromEntries(functions.map((each) => [each.node.id, each.function]));
     this.dashboard = addDashboard(this, config, { controllers, watcher, functions, alarms: alarms.all });
+
+    requireRoom(stack, config);
 
     const peak = peakConcurrency(description);
     if (peak > NEW_ACCOUNT_CONCURRENCY) {
@@ -189,6 +194,17 @@ export class Outboard extends Construct implements IConnectable {
       `no cluster has the controller ${JSON.stringify(name)} switched on; those that run are ${names}`,
     );
   }
+}
+
+/** The CDK would refuse such a stack too, without saying what to do about it. */
+function requireRoom(stack: Stack, { clusters, sharedCredentials }: Config): void {
+  const count = stack.node.findAll().filter((each) => CfnResource.isCfnResource(each) && each.stack === stack).length;
+  if (count <= MAX_RESOURCES) return;
+  const way =
+    sharedCredentials === false
+      ? "split the controllers between deployments"
+      : `sharedCredentials: false saves ${clusters.length}, once every cluster has been connected by this version`;
+  throw new UsageError(`the stack has ${count} resources, and CloudFormation takes ${MAX_RESOURCES}; ${way}`);
 }
 
 /** In JavaScript nothing else stops a configuration that has never been checked, or given its defaults. */

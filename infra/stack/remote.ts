@@ -16,6 +16,9 @@ import { busArn, clusterRules } from "./access.ts";
 import { MAX_METRICS } from "./alarms.ts";
 import { grant } from "./function.ts";
 
+/** A bus's policy may have 10,240 characters, of which each account takes up to 40. */
+const MAX_ACCOUNTS = 240;
+
 export interface OutboardRemoteProps {
   config: Config;
   /** The clusters whose instances are in this stack's account and region. */
@@ -119,6 +122,12 @@ export function acceptForwardedEvents(bus: EventBus, config: Config): void {
   const roles = new Set(config.clusters.flatMap(({ roleArn }) => roleArn ?? []));
   const accounts = new Set([...roles].flatMap((arn) => Arn.split(arn, ArnFormat.SLASH_RESOURCE_NAME).account ?? []));
   if (accounts.size === 0) return;
+  if (accounts.size > MAX_ACCOUNTS) {
+    throw new UsageError(
+      `the clusters' roles are in ${accounts.size} accounts, and a bus's policy has room for ${MAX_ACCOUNTS}; ` +
+        "split the fleet between deployments",
+    );
+  }
   const stack = Stack.of(bus);
   const patterns = controllersOf(config).flatMap(({ controller: { awsEvents = {} } }) =>
     Object.values<EventPattern>(awsEvents),

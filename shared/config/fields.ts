@@ -30,6 +30,12 @@ function preprocess<Schema extends z.ZodMiniType>(adapt: (value: unknown) => unk
   return z.pipe(z.transform(adapt), schema);
 }
 
+/** Gives a key its line in the reference and in editors. `absent` says what a default that is no value would be. */
+export function about<Schema extends z.ZodMiniType>(schema: Schema, description: string, absent?: string): Schema {
+  z.globalRegistry.add(schema, { description, ...(absent && { absent }) });
+  return schema;
+}
+
 export const optional = z.optional;
 export const withDefault = z._default;
 
@@ -89,7 +95,7 @@ export function duration(minSeconds: number, maxSeconds: number) {
 
 const DAY = 86_400;
 
-function formatDuration(seconds: number): string {
+export function formatDuration(seconds: number): string {
   if (seconds > DAY && seconds % DAY === 0) return `${seconds / DAY}d`;
   if (seconds >= 3600 && seconds % 3600 === 0) return `${seconds / 3600}h`;
   return seconds >= 60 && seconds % 60 === 0 ? `${seconds / 60}m` : `${seconds}s`;

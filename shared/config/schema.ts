@@ -5,10 +5,12 @@ import { type Controller, HEALTH_CONTROLLER } from "../controller/definition.ts"
 import { settingsSchema } from "../controller/settings.ts";
 import { messageOf } from "../errors.ts";
 import {
+  about,
   choice,
   crossCheck,
   duration,
   expecting,
+  flag,
   integer,
   label,
   type Output,
@@ -21,8 +23,8 @@ import {
 } from "./fields.ts";
 import { vpc } from "./vpc.ts";
 
-/** One watcher holds up to nine connections to each, and Lambda allows 1,024 open files. */
-const MAX_CLUSTERS = 100;
+/** The most that have been run together. A template may have 1 MB and 500 resources, and both grow with the fleet. */
+export const MAX_CLUSTERS = 300;
 /** Also the default. */
 export const MAX_TOKEN_SECONDS = 3650 * 86_400;
 
@@ -32,19 +34,46 @@ const accountId = z.pipe(
   text("the 12 digits of an AWS account, in quotes", /^\d{12}$/),
 );
 
+const KUBECTL = "what kubectl would use";
+
 const clusterFields = {
-  name: label(48),
-  kubeconfig: optional(text("the path of a kubeconfig file")),
-  context: optional(text("the name of a kubeconfig context")),
-  eks: optional(text("the name of an EKS cluster", /^[0-9A-Za-z][\w-]{0,99}$/)),
-  eksAccount: optional(accountId),
-  server: optional(url(/^https:$/, "an https:// URL")),
-  tlsServerName: optional(text("a host name", /^[A-Za-z0-9.-]+$/)),
-  /** A PEM file when written, and its content once loaded. */
-  serverCa: optional(text("the path of a PEM file, or its content", /\S/)),
-  region: optional(text("an AWS region such as eu-west-1", /^[a-z]{2,4}(-[a-z]+)+-\d+$/)),
-  roleArn: optional(text("the ARN of an IAM role", /^arn:aws[a-z-]*:iam::\d{12}:role\/[\w+=,.@/-]+$/)),
-  events: withDefault(choice(["watch", "webhook", "both"]), "watch"),
+  name: about(label(48), "Lower-case letters, digits and hyphens, up to 48"),
+  kubeconfig: about(optional(text("the path of a kubeconfig file")), "Your own access, for the CLI only", KUBECTL),
+  context: about(optional(text("the name of a kubeconfig context")), "The context in that kubeconfig", KUBECTL),
+  eks: about(
+    optional(text("the name of an EKS cluster", /^[0-9A-Za-z][\w-]{0,99}$/)),
+    "The EKS cluster's name. Functions then sign in by IAM",
+  ),
+  eksAccount: about(optional(accountId), "That EKS cluster's account", "the deployment's"),
+  server: about(
+    optional(url(/^https:$/, "an https:// URL")),
+    "Where functions reach the API server",
+    "the kubeconfig's",
+  ),
+  tlsServerName: about(
+    optional(text("a host name", /^[A-Za-z0-9.-]+$/)),
+    "The name in the certificate at that address",
+    "the kubeconfig's",
+  ),
+  // Loading replaces a path with the file's content.
+  serverCa: about(
+    optional(text("the path of a PEM file, or its content", /\S/)),
+    "The CA of that address: a PEM file, or its content",
+    "the kubeconfig's",
+  ),
+  region: about(
+    optional(text("an AWS region such as eu-west-1", /^[a-z]{2,4}(-[a-z]+)+-\d+$/)),
+    "Where its instances are",
+    "the deployment's",
+  ),
+  roleArn: about(
+    optional(text("the ARN of an IAM role", /^arn:aws[a-z-]*:iam::\d{12}:role\/[\w+=,.@/-]+$/)),
+    "The role through which functions reach instances in another account",
+  ),
+  events: about(
+    withDefault(choice(["watch", "webhook", "both"]), "watch"),
+    "How its changes are noticed: `watch`, `webhook` or `both`",
+  ),
 };
 
 const name = text(
@@ -57,17 +86,53 @@ const sweepInterval = duration(60, 3600).check(
   z.refine((seconds) => seconds % 60 === 0, "must be whole minutes, because schedules are"),
 );
 
+const watcher = section({
+  memorySize: about(
+    optional(integer(256, 10_240)),
+    "In MB. It also sets the watcher's share of a CPU, and most of the idle cost",
+    "384, or 1024 if a shard has over 10 clusters",
+  ),
+  shards: about(
+    optional(integer(1, 20)),
+    "The least number of shards. More make each smaller, and a crash concern fewer clusters. Each is billed",
+    "as few as will do",
+  ),
+});
+
+const webhook = section({
+  reservedConcurrency: about(
+    optional(integer(1, 1000)),
+    "Caps the public webhook function. A new account may have too little concurrency to reserve any",
+  ),
+});
+
 const fleetFields = {
-  name: withDefault(name, "outboard"),
-  sweepInterval: withDefault(sweepInterval, 300),
-  tokenLifetime: optional(duration(86_400, MAX_TOKEN_SECONDS)),
-  watcher: withDefault(section({ memorySize: optional(integer(256, 10_240)), shards: optional(integer(1, 20)) }), {}),
-  webhook: withDefault(section({ reservedConcurrency: optional(integer(1, 1000)) }), {}),
-  vpc: optional(vpc),
+  name: about(
+    withDefault(name, "outboard"),
+    "The stack's name, and the prefix of its resources. Changing it makes another deployment",
+  ),
+  sweepInterval: about(
+    withDefault(sweepInterval, 300),
+    "How often each controller compares a whole cluster with what should be: whole minutes, from `1m` to `1h`",
+  ),
+  tokenLifetime: about(
+    optional(duration(86_400, MAX_TOKEN_SECONDS)),
+    "How long the tokens that `connect` stores last, from `1d`",
+    "`3650d`",
+  ),
+  sharedCredentials: about(
+    optional(flag()),
+    "Keeps each cluster's secret from version 0.1. With `false`, as `init` writes, a cluster adds no resource to the stack",
+    "`true`",
+  ),
+  watcher: withDefault(watcher, {}),
+  webhook: withDefault(webhook, {}),
+  vpc: about(optional(vpc), "Puts the functions in a VPC, for private API servers"),
 };
 
-export const controllerSources = optional(
-  z.array(text("the path of a file, or the name of a package"), expecting("a list")),
+export const controllerSources = about(
+  optional(z.array(text("the path of a file, or the name of a package"), expecting("a list"))),
+  "Your own controllers: files, relative to this one, or names of npm packages",
 );
 
 /** No controller may have one of these names. */
@@ -106,10 +171,14 @@ export function configSchema(
     key,
     optional(integer(2, 1000)),
   ]);
-  const tooMany = `has more than ${MAX_CLUSTERS}, which is all that one watcher can serve; split the fleet between deployments`;
+  const tooMany = `has more than ${MAX_CLUSTERS}, which is all that one stack is known to hold; split the fleet between deployments`;
   const schema = section({
     ...fleetFields,
-    concurrency: withDefault(section(Object.fromEntries(concurrency)), {}),
+    concurrency: about(
+      withDefault(section(Object.fromEntries(concurrency)), {}),
+      "By controller, such as `{ clusters: 10 }`: how many invocations may run at once, from 2 to 1,000",
+      "4 for one cluster, else 6 for every five, up to 200",
+    ),
     controllers: controllerSources,
     clusters: z
       .array(section({ ...clusterFields, ...keysFor("cluster") }), expecting("a list of clusters"))

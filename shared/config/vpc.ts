@@ -1,5 +1,5 @@
 import * as z from "zod/mini";
-import { crossCheck, expecting, flag, list, type Output, section, text, withDefault } from "./fields.ts";
+import { about, crossCheck, expecting, flag, list, type Output, section, text, withDefault } from "./fields.ts";
 
 const id = (kind: string) => text(`an id such as ${kind}-0123456789abcdef0`, new RegExp(`^${kind}-[0-9a-f]{8,17}$`));
 
@@ -8,11 +8,14 @@ export const GATEWAY_SERVICES = ["dynamodb", "s3"];
 const SERVICES = "true, false or a list of services such as [sqs, events]";
 
 const fields = section({
-  id: id("vpc"),
-  subnetIds: list(id("subnet")),
-  securityGroupIds: withDefault(list(id("sg")), []),
-  endpoints: withDefault(z.union([flag(), list(text(SERVICES, /^[a-z][a-z0-9.-]*$/))], expecting(SERVICES)), false),
-  routeTableIds: withDefault(list(id("rtb")), []),
+  id: about(id("vpc"), "The VPC's id"),
+  subnetIds: about(list(id("subnet")), "A subnet in each zone"),
+  securityGroupIds: about(withDefault(list(id("sg")), []), "Groups that the functions get besides their own"),
+  endpoints: about(
+    withDefault(z.union([flag(), list(text(SERVICES, /^[a-z][a-z0-9.-]*$/))], expecting(SERVICES)), false),
+    "Which VPC endpoints the stack makes: `false` for none, `true` for all that are needed, or a list of services",
+  ),
+  routeTableIds: about(withDefault(list(id("rtb")), []), "The subnets' route tables, for gateway endpoints"),
 });
 
 export type VpcConfig = Output<typeof fields>;

@@ -1,10 +1,13 @@
 import { parseConfig } from "../../infra/config.ts";
 
-/** A configuration that uses everything, with a role in an account of its own for each cluster but the first. */
-export function fleetOf(size: number) {
+/** A configuration that uses everything, with a role for each cluster but the first, in up to `accounts` accounts. */
+export function fleetOf(size: number, { accounts = 240, ...more } = {}) {
   const clusters = Array.from({ length: size }, (_, i) => ({
     name: `production-workloads-${i}`,
-    ...(i > 0 && { region: "eu-west-1", roleArn: `arn:aws:iam::${100000000000 + i}:role/outboard-remote` }),
+    ...(i > 0 && {
+      region: "eu-west-1",
+      roleArn: `arn:aws:iam::${100000000000 + (i % accounts)}:role/outboard-remote-${i}`,
+    }),
     ...(i % 2 === 1 && { eks: `eks-${i}`, events: "both" }),
     podCidrs: { clusterCidrs: "10.0.0.0/8", network: "prod", pools: true, allocator: "cloud" },
     cloudNodes: {},
@@ -19,5 +22,6 @@ export function fleetOf(size: number) {
     endpoints: true,
     routeTableIds: "rtb-12345678",
   };
-  return parseConfig({ clusters, vpc, multiClusterService: { hub: clusters[0].name } }, "outboard.yaml");
+  const sharing = { multiClusterService: { hub: clusters[0].name }, serviceExports: {} };
+  return parseConfig({ clusters, vpc, ...sharing, ...more }, "outboard.yaml");
 }

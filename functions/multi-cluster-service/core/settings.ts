@@ -1,6 +1,6 @@
 import { type Config, fields, type WithDryRun } from "../../../shared/sdk.ts";
 
-const { duration, flag, label, list, notEmpty, optional, quote, text, withDefault } = fields;
+const { about, duration, flag, label, list, notEmpty, optional, quote, text, withDefault } = fields;
 
 const namespacePattern = text(
   "a namespace, or the start of one followed by *",
@@ -9,16 +9,29 @@ const namespacePattern = text(
 
 /** The settings that both APIs have. */
 export const commonSettings = {
-  members: optional(list(label(48)).check(notEmpty("name some clusters, or leave it out to mean all of them"))),
-  namespaces: optional(
-    list(namespacePattern).check(notEmpty("name some namespaces, or leave it out to mean all but kube-*")),
+  members: about(
+    optional(list(label(48)).check(notEmpty("name some clusters, or leave it out to mean all of them"))),
+    "The clusters that can provide or consume",
+    "every cluster",
   ),
-  /** How long a cluster must fail, or answer again, before its health changes. */
-  healthWindow: withDefault(duration(1, 600), 30),
-  /** How long a provider may be unreachable before its endpoints are withdrawn. Without it they stay. */
-  endpointExpiry: optional(duration(1, 7 * 24 * 3600)),
-  /** Whether copied endpoints keep their `nodeName` and `hints`. */
-  keepTopology: withDefault(flag(), false),
+  namespaces: about(
+    optional(list(namespacePattern).check(notEmpty("name some namespaces, or leave it out to mean all but kube-*"))),
+    "Where sharing is allowed: names, or beginnings such as `shop-*`. Only an entry that starts with `kube-` matches Kubernetes's own",
+    "all but `kube-*`",
+  ),
+  healthWindow: about(
+    withDefault(duration(1, 600), 30),
+    "How long a cluster must fail, or answer again, before its health changes",
+  ),
+  endpointExpiry: about(
+    optional(duration(1, 7 * 24 * 3600)),
+    "How long a provider may be unreachable before its endpoints are withdrawn",
+    "never",
+  ),
+  keepTopology: about(
+    withDefault(flag(), false),
+    "Copies each endpoint's `nodeName` and `hints`. Set it only if node names are unique across the fleet, and zone names mean the same everywhere",
+  ),
 };
 
 export type Settings = WithDryRun<{

@@ -150,9 +150,9 @@ test.each([true, false])("no limit on YAML stops a fleet of 300 with every key (
     const clusters = Array.from({ length }, (_, i) => ({ name: `c${i}`, ...own, ...where, ...controllers }));
     return stringify({ clusters }, { aliasDuplicateObjects: anchors });
   };
-  const { clusters } = load(fleet(100));
-  expect([clusters.length, clusters[99].routes]).toMatchObject([100, controllers.routes]);
-  expect(problemsOf(fleet(300))).toEqual([expect.stringContaining("split the fleet between deployments")]);
+  const { clusters } = load(fleet(300));
+  expect([clusters.length, clusters[299].routes]).toMatchObject([300, controllers.routes]);
+  expect(problemsOf(fleet(301))).toEqual([expect.stringContaining("split the fleet between deployments")]);
 });
 
 test("only the first ten mistakes are listed, and none at great length", () => {

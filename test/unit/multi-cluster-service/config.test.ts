@@ -1,35 +1,53 @@
 import { expect, test } from "vitest";
-import { multiClusterService } from "../../../functions/multi-cluster-service/controller.ts";
-import { overlappingRanges } from "../../../functions/multi-cluster-service/overlap.ts";
-import { loadConfig } from "../../../infra/config.ts";
-import { configSchema } from "../../../shared/config/schema.ts";
+import multiClusterService from "../../../functions/multi-cluster-service/controller.ts";
+import { namespaceRefusal } from "../../../functions/multi-cluster-service/core/settings.ts";
+import { overlappingRanges } from "../../../functions/multi-cluster-service/core/warnings.ts";
+import { loadConfig, parseConfig } from "../../../infra/config.ts";
 
 const clusters = [{ name: "east" }, { name: "west" }, { name: "lab" }];
 
 test("the documented network prevents the overlap that its clusters would have without it", () => {
   const config = loadConfig("docs/examples/multi-cluster-service.outboard.yaml");
   expect(overlappingRanges(config, ["east", "west"])).toEqual([]);
-  config.clusters[1].podCidrs.network = undefined;
-  expect(overlappingRanges(config, ["east", "west"])).toEqual(["east (10.128.0.0/12) and west (10.128.0.0/12)"]);
-  expect(overlappingRanges(config, ["east"])).toEqual([]);
+  const apart = { clusters: structuredClone(config.clusters) };
+  apart.clusters[1].podCidrs.network = undefined;
+  expect(overlappingRanges(apart, ["east", "west"])).toEqual(["east (10.128.0.0/12) and west (10.128.0.0/12)"]);
+  expect(overlappingRanges(apart, ["east"])).toEqual([]);
 });
 
 test.each([
   [{ hub: "north" }, 'no cluster is named "north"'],
   [{ hub: "east", members: [] }, "is empty"],
   [{ hub: "east", members: ["east", "wets"] }, 'no cluster is named "wets"'],
+  [{ hub: "east", namespaces: ["*-prod"] }, "a namespace, or the start of one followed by *"],
   [{ hub: "east", endpointExpiry: "soon" }, "a duration"],
 ])("%j is refused", (settings, message) => {
-  const { error } = configSchema.safeParse({ clusters, multiClusterService: settings });
-  expect(error.issues).toMatchObject([{ message: expect.stringContaining(message) }]);
+  expect(() => parseConfig({ clusters, multiClusterService: settings }, "outboard.yaml")).toThrow(message);
+});
+
+test.each([
+  [undefined, ["shop", "shop-eu", "kubeflow"]],
+  [
+    ["*", "kube-system"],
+    ["shop", "shop-eu", "kubeflow", "kube-system"],
+  ],
+  [["shop"], ["shop"]],
+  [
+    ["shop*", "kube*"],
+    ["shop", "shop-eu", "kubeflow"],
+  ],
+  [["kube-*"], ["kube-system", "kube-public"]],
+])("with namespaces %j, these may share: %j", (namespaces, allowed) => {
+  const all = ["shop", "shop-eu", "kubeflow", "kube-system", "kube-public"];
+  expect(all.filter((name) => !namespaceRefusal(name, { namespaces }))).toEqual(allowed);
 });
 
 test("the hub's Services cannot be deleted, and nothing can be created outside the members", () => {
-  const config = configSchema.parse({ clusters, multiClusterService: { hub: "east", members: ["west"] } });
+  const config = parseConfig({ clusters, multiClusterService: { hub: "east", members: ["west"] } }, "outboard.yaml");
   const may = (verb) =>
     config.clusters.map((cluster) =>
       multiClusterService
-        .rbac(cluster, config)
+        .rbac({ cluster, config })
         .flatMap(({ resources, verbs }) => (verbs.includes(verb) ? resources : [])),
     );
   expect(may("create")).toEqual([[], ["services", "endpointslices", "namespaces"], []]);

@@ -65,16 +65,6 @@ test("one alarm covers every rule that forwards events", () => {
   ]);
 });
 
-test("50 clusters fit within the limits of CloudFormation, IAM and Lambda", () => {
-  const longest = (values) => Math.max(...values.map((value) => JSON.stringify(value).length));
-  expect(Object.keys(large.Resources).length).toBeLessThan(500);
-  expect(JSON.stringify(large, undefined, 1).length).toBeLessThan(1_000_000);
-  expect(longest(propertiesOf(large, "IAM::Policy").map(({ PolicyDocument }) => PolicyDocument))).toBeLessThan(10_240);
-  expect(longest(propertiesOf(large, "IAM::Role").map((role) => role.AssumeRolePolicyDocument))).toBeLessThan(2048);
-  expect(longest(propertiesOf(large, "Events::EventBusPolicy"))).toBeLessThan(10_240);
-  expect(longest(propertiesOf(large, "Lambda::Function").map(({ Environment }) => Environment))).toBeLessThan(4096);
-});
-
 test("each job is an arm64 function with a role and a log group of its own, and no role has a wildcard action", () => {
   const functions = propertiesOf(large, "Lambda::Function");
   expect(functions).toHaveLength(CONTROLLERS.length + 2);

@@ -1,0 +1,142 @@
+// Every link and example in the manual. The tutorial's commands are also run, by test/e2e/deploy.test.ts.
+import { spawnSync } from "node:child_process";
+import { cpSync, existsSync, globSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { parse } from "yaml";
+import { controllerCommands } from "../../cli/commands/controllers.ts";
+import { createProgram } from "../../cli/program.ts";
+import { loadConfig, parseConfig } from "../../infra/config.ts";
+import { controllersOf } from "../../infra/controllers/registry.ts";
+import { packagePath } from "../../infra/root.ts";
+import { OWN_KEYS } from "../../shared/config/schema.ts";
+import { blocksOf, commandsOf, PAGES, proseOf, read } from "./markdown.ts";
+
+/** As GitHub makes them. */
+const anchorsOf = (page) =>
+  [...proseOf(page).matchAll(/^#+ (.*)/gm)].map(([, title]) =>
+    title
+      .toLowerCase()
+      .replace(/[^\w -]/g, "")
+      .replaceAll(" ", "-"),
+  );
+
+function isBroken(page, link) {
+  const [path, anchor] = link.split("#");
+  const target = path ? join(dirname(page), path) : page;
+  return !existsSync(packagePath(target)) || (anchor !== undefined && !anchorsOf(target).includes(anchor));
+}
+
+const linksOf = (page) => [...proseOf(page).matchAll(/\]\((?!https:)([^)]+)\)/g)].map(([, link]) => link);
+
+test("every link leads to a file, and to a heading in it", () => {
+  expect(["none.md", "README.md#none", "#limits"].map((link) => isBroken("README.md", link))).toEqual([
+    true,
+    true,
+    false,
+  ]);
+  const broken = PAGES.flatMap((page) =>
+    linksOf(page).flatMap((link) => (isBroken(page, link) ? `${page}: ${link}` : [])),
+  );
+  expect(broken).toEqual([]);
+});
+
+test("the README leads to every page", () => {
+  const linked = linksOf("README.md").map((link) => link.split("#")[0]);
+  expect(PAGES.filter((page) => page !== "README.md" && !linked.includes(page))).toEqual([]);
+});
+
+test("every page that the code or an example points at is there", () => {
+  const files = globSync("{cli,functions,infra,shared,examples,docs/examples}/**/*.{ts,mjs,yaml}", {
+    cwd: packagePath(),
+  });
+  const links = files.flatMap((file) => read(file).match(/\bdocs\/[\w/.-]+\.(md|yaml)(#[\w-]+)?/g) ?? []);
+  expect(links.length).toBeGreaterThan(3);
+  expect(links.filter((link) => isBroken("README.md", link))).toEqual([]);
+});
+
+test("every path that the manual names is there", () => {
+  const paths = PAGES.flatMap((page) =>
+    [...read(page).matchAll(/[`\s]((?:test|docs|examples|infra|shared|cli|functions)\/[\w/.-]*[\w/])[`\s]/g)].map(
+      ([, path]) => path,
+    ),
+  );
+  expect(paths.length).toBeGreaterThan(20);
+  expect(paths.filter((path) => !path.includes("NAME") && !existsSync(packagePath(path)))).toEqual([]);
+});
+
+test("every outboard command, in a block or in a sentence, has the options that it is shown with", async () => {
+  const program = createProgram();
+  await controllerCommands(program, {});
+  const isWrong = (line) => {
+    const [name, ...words] = line
+      .split(/ [|>] /)[0]
+      .split(" ")
+      .slice(1);
+    const command = program.commands.find((each) => each.name() === name);
+    const known = [...program.options, ...(command?.options ?? [])].flatMap(({ short, long }) => [short, long]);
+    return command ? words.some((word) => /^-./.test(word) && !known.includes(word)) : !known.includes(name);
+  };
+  expect(["outboard stats", "outboard status --gone", "outboard logs -f"].map(isWrong)).toEqual([true, true, false]);
+  const lines = PAGES.flatMap((page) => [
+    ...commandsOf(page),
+    ...[...proseOf(page).matchAll(/`([^`]+)`/g)].map(([, code]) => code.replace(/\s+/g, " ")),
+  ]).map((line) => line.replace(/^npx /, "").replace(/[[\]]/g, ""));
+  const ours = lines.filter((line) => /^outboard (?!<|COMMAND)\S/.test(line));
+  expect(ours.length).toBeGreaterThan(50);
+  expect(ours.filter(isWrong)).toEqual([]);
+
+  const { scripts } = JSON.parse(read("package.json"));
+  const named = lines.flatMap((line) => /^npm run ([\w:]+)/.exec(line)?.[1] ?? []);
+  expect(named.filter((name) => !scripts[name])).toEqual([]);
+  const benchmarks = lines.flatMap(
+    (line) => /^npm run bench -- ([a-z][a-z -]*?)( --|$)/.exec(line)?.[1].split(" ") ?? [],
+  );
+  expect(benchmarks.filter((name) => !existsSync(packagePath(`test/bench/${name}.bench.ts`)))).toEqual([]);
+});
+
+test("every shell block is valid, and every JSON block", () => {
+  const script = PAGES.flatMap((page) => blocksOf(page, "sh")).join("\n");
+  expect(spawnSync("bash", ["-n"], { input: script, encoding: "utf8" })).toMatchObject({ status: 0, stderr: "" });
+  for (const block of PAGES.flatMap((page) => blocksOf(page, "json"))) JSON.parse(block);
+});
+
+const YAML_BLOCKS = PAGES.flatMap((page) => blocksOf(page, "yaml").map((block) => [page, parse(block)]));
+const isOurs = ([, data]) => !data.apiVersion && !data.metadata && !data.spec;
+
+test.each(YAML_BLOCKS.filter(isOurs))("the configuration in %s loads (%#)", (_, data) => {
+  const fleetWide = controllersOf({}).flatMap(({ controller }) =>
+    controller.scope === "fleet" ? controller.name : [],
+  );
+  const isTop = Object.keys(data).every((key) => [...OWN_KEYS, ...fleetWide].includes(key));
+  const whole = isTop
+    ? { clusters: [{ name: "east" }, { name: "west" }], ...data }
+    : { clusters: [{ name: "east", ...data }] };
+  expect(parseConfig(whole, packagePath("examples/greetings/outboard.yaml")).clusters).not.toEqual([]);
+});
+
+test.each(globSync(["docs/examples/*.outboard.yaml", "examples/*/outboard.yaml"], { cwd: packagePath() }))(
+  "%s loads",
+  (file) => expect(loadConfig(packagePath(file)).clusters).not.toEqual([]),
+);
+
+test("every TypeScript block compiles against the package", () => {
+  mkdirSync(packagePath("node_modules/.cache"), { recursive: true });
+  const dir = mkdtempSync(packagePath("node_modules/.cache/manual-"));
+  onTestFinished(() => rmSync(dir, { recursive: true }));
+  const blocks = PAGES.flatMap((page) =>
+    blocksOf(page, "ts", "js").map((block, i) => [`${page.replace(/\W/g, "-")}-${i}`, block]),
+  );
+  for (const [name, block] of [...blocks, ["wrong", 'import { nothing } from "outboard-k8s";']])
+    writeFileSync(join(dir, `${name}.mts`), `${block}\nexport {};\n`);
+  cpSync(packagePath("test/docs/surroundings.d.ts"), join(dir, "surroundings.d.ts"));
+  const compilerOptions = { noUnusedLocals: false, rootDir: packagePath() };
+  const files = [...blocks.map(([name]) => `${name}.mts`), "wrong.mts", "surroundings.d.ts"];
+  writeFileSync(
+    join(dir, "tsconfig.json"),
+    JSON.stringify({ extends: packagePath("tsconfig.json"), compilerOptions, files, include: [] }),
+  );
+  const tsc = [packagePath("node_modules/typescript/bin/tsc"), "--pretty", "false"];
+  const { stdout } = spawnSync(process.execPath, tsc, { cwd: dir, encoding: "utf8" });
+  expect(stdout.trim().split("\n")).toEqual([expect.stringMatching(/^wrong\.mts.*nothing/)]);
+});
