@@ -43,3 +43,5 @@ export function refusal({ service }: Pick<Call, "service">, code: string, messag
 export function unmodelled(call: Call): Reply {
   return refusal(call, "UnknownOperationException", `the local stack does not model ${call.service}:${call.operation}`);
 }
+
+export const ACCOUNT = "000000000000";

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
-import { json, refusal, type Service, unmodelled } from "./call.ts";
-import { ACCOUNT, type Template } from "./template.ts";
+import { ACCOUNT, json, refusal, type Service, unmodelled } from "./call.ts";
+import type { Template } from "./template.ts";
 
 export interface BusEvent {
   source: string;

@@ -1,5 +1,6 @@
 // An SQS event source mapping.
 import type { SQSBatchResponse } from "aws-lambda";
+import { pause } from "../../shared/time.ts";
 import type { QueueMessage, Queues } from "./queues.ts";
 import { lastName } from "./template.ts";
 
@@ -11,17 +12,24 @@ export interface MappingProperties {
   ScalingConfig: { MaximumConcurrency: number };
 }
 
-/** `invoke` gives undefined for a failed invocation, whose messages return after the visibility timeout. */
+export interface Consumer {
+  /** Gives undefined for a failed invocation, whose messages return after the visibility timeout. */
+  invoke(event: object): Promise<{ result: unknown } | undefined>;
+  /** How long to wait for a running invocation to end, before taking messages for one more. */
+  patienceMs(): number;
+}
+
 export async function poll(
   { EventSourceArn: eventSourceARN, BatchSize, FunctionResponseTypes = [], ScalingConfig }: MappingProperties,
   queues: Queues,
-  invoke: (event: object) => Promise<{ result: unknown } | undefined>,
+  { invoke, patienceMs }: Consumer,
   signal: AbortSignal,
 ): Promise<void> {
   const queue = lastName(eventSourceARN);
   const running = new Set<Promise<unknown>>();
   while (!signal.aborted) {
     if (running.size >= ScalingConfig.MaximumConcurrency) await Promise.race(running);
+    else if (running.size > 0 && patienceMs() > 0) await Promise.race([...running, pause(patienceMs())]);
     const messages = await queues.receive(queue, BatchSize, 1);
     if (messages.length === 0 || signal.aborted) continue;
     const work: Promise<unknown> = consume(messages).finally(() => running.delete(work));

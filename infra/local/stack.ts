@@ -89,8 +89,9 @@ export class LocalStack {
   start(): void {
     const { signal } = this.#stopped;
     for (const mapping of this.template.all<MappingProperties>("AWS::Lambda::EventSourceMapping")) {
-      const invoke = (event: object) => this.invoke(this.#shortName(mapping.FunctionName), event);
-      void poll(mapping, this.queues, invoke, signal);
+      const name = this.#shortName(mapping.FunctionName);
+      const invoke = (event: object) => this.invoke(name, event);
+      void poll(mapping, this.queues, { invoke, patienceMs: () => this.functions.get(name)?.patienceMs ?? 0 }, signal);
     }
     this.events.startSchedules(signal);
     const deployed = { source: "aws.cloudformation", "detail-type": "CloudFormation Stack Status Change", detail: {} };

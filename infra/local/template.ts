@@ -4,8 +4,7 @@ import { App } from "aws-cdk-lib";
 import type { Config } from "../../shared/config/schema.ts";
 import { localOwner } from "../../shared/names.ts";
 import { OutboardStack } from "../stack/stack.ts";
-
-export const ACCOUNT = "000000000000";
+import { ACCOUNT } from "./call.ts";
 
 /** For each type, the properties that are either acted on or cannot matter on one machine. */
 const MODELLED: Record<string, string[] | "inert"> = {

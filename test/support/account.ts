@@ -1,9 +1,8 @@
 // An AWS account as the CLI sees it without `--local`: a running deployment, and stand-ins for the services that only
 // the CLI calls. The IAM simulator holds each call against `policy`.
-import { json, OPERATOR, refusal } from "../../infra/local/call.ts";
+import { ACCOUNT, json, OPERATOR, refusal } from "../../infra/local/call.ts";
 import { Gateway, proxyTo } from "../../infra/local/gateway.ts";
 import { needsOf } from "../../infra/local/iam.ts";
-import { ACCOUNT } from "../../infra/local/template.ts";
 import { type Deployed, runCli } from "../../infra/testing/deployed.ts";
 import { contextOf, remembered } from "./iam.ts";
 

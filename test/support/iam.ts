@@ -2,7 +2,7 @@
 import { runSimulation } from "@cloud-copilot/iam-simulate";
 import { Stack } from "aws-cdk-lib";
 import { OutboardRemote } from "../../infra/index.ts";
-import { ACCOUNT } from "../../infra/local/template.ts";
+import { ACCOUNT } from "../../infra/local/call.ts";
 import type { Deployed } from "../../infra/testing/deployed.ts";
 import { digest } from "../../shared/ids.ts";
 import { accountOf, sessionNameOf } from "../../shared/names.ts";

@@ -52,6 +52,16 @@ test("no file outside functions names a controller", () => {
   expect(naming(sources("shared", "infra", "cli"))).toEqual([]);
 });
 
+test("the CLI loads the CDK only for the command that needs it, since that would double the time of each", () => {
+  const reached = new Set(["cli/main.ts"]);
+  const eager = /^(?:import (?!type )|export (?!type )|\}).*from "([^"]+)"/gm;
+  for (const file of reached) {
+    for (const [, path] of file.endsWith(".ts") ? read(file).matchAll(eager) : [])
+      reached.add(path.startsWith(".") ? join(dirname(file), path) : path);
+  }
+  expect([reached.has("commander"), reached.has("aws-cdk-lib")]).toEqual([true, false]);
+});
+
 test("no function's bundle has code for the CLI", () => {
   buildBundles([...BUILT_IN.map(entryOf), WATCHER_ENTRY]);
   expect(
