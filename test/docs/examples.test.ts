@@ -1,6 +1,7 @@
 // Every link and example in the manual. The tutorial's commands are also run, by test/e2e/deploy.test.ts.
 import { spawnSync } from "node:child_process";
-import { cpSync, existsSync, globSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, globSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
@@ -61,7 +62,7 @@ test("every path that the manual names is there", () => {
       ([, path]) => path,
     ),
   );
-  expect(paths.length).toBeGreaterThan(20);
+  expect(paths).toContain("shared/sdk.ts");
   expect(paths.filter((path) => !path.includes("NAME") && !existsSync(packagePath(path)))).toEqual([]);
 });
 
@@ -121,8 +122,8 @@ test.each(globSync(["docs/examples/*.outboard.yaml", "examples/*/outboard.yaml"]
 );
 
 test("every TypeScript block compiles against the package", () => {
-  mkdirSync(packagePath("node_modules/.cache"), { recursive: true });
-  const dir = mkdtempSync(packagePath("node_modules/.cache/manual-"));
+  const dir = mkdtempSync(join(tmpdir(), "outboard-manual-"));
+  symlinkSync(packagePath("node_modules"), join(dir, "node_modules"));
   onTestFinished(() => rmSync(dir, { recursive: true }));
   const blocks = PAGES.flatMap((page) =>
     blocksOf(page, "ts", "js").map((block, i) => [`${page.replace(/\W/g, "-")}-${i}`, block]),
@@ -130,7 +131,7 @@ test("every TypeScript block compiles against the package", () => {
   for (const [name, block] of [...blocks, ["wrong", 'import { nothing } from "outboard-k8s";']])
     writeFileSync(join(dir, `${name}.mts`), `${block}\nexport {};\n`);
   cpSync(packagePath("test/docs/surroundings.d.ts"), join(dir, "surroundings.d.ts"));
-  const compilerOptions = { noUnusedLocals: false, rootDir: packagePath() };
+  const compilerOptions = { noUnusedLocals: false, rootDir: "/" };
   const files = [...blocks.map(([name]) => `${name}.mts`), "wrong.mts", "surroundings.d.ts"];
   writeFileSync(
     join(dir, "tsconfig.json"),

@@ -1,4 +1,4 @@
-// From init to disconnect, with the real CDK CLI against moto, and a real API server.
+// The tutorial, from its first command to its last, with the real CDK CLI against moto, and a real API server.
 import { execFile } from "node:child_process";
 import { appendFileSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
@@ -13,7 +13,6 @@ import {
   RemoveTargetsCommand,
 } from "@aws-sdk/client-eventbridge";
 import { LambdaClient, ListEventSourceMappingsCommand, ListFunctionsCommand } from "@aws-sdk/client-lambda";
-import { CreateSecretCommand, SecretsManagerClient } from "@aws-sdk/client-secrets-manager";
 import {
   CreateQueueCommand,
   DeleteQueueCommand,
@@ -21,7 +20,7 @@ import {
   ReceiveMessageCommand,
   SQSClient,
 } from "@aws-sdk/client-sqs";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
 import { loadConfig } from "../../infra/config.ts";
 import { controllersOf } from "../../infra/controllers/registry.ts";
@@ -30,20 +29,22 @@ import { LocalFunction } from "../../infra/local/function.ts";
 import { functionSpecs } from "../../infra/local/functions.ts";
 import { listen } from "../../infra/local/processes.ts";
 import { lastName, Template } from "../../infra/local/template.ts";
-import { packagePath } from "../../infra/root.ts";
+import { packageVersion } from "../../infra/root.ts";
 import { runCli } from "../../infra/testing/deployed.ts";
 import { MOTO_ACCOUNT, startMoto } from "../../infra/testing/moto.ts";
 import { OFFLINE_ENV } from "../../infra/testing/offline.ts";
+import { until } from "../../infra/testing/wait.ts";
 import { Credentials } from "../../shared/fleet/credentials.ts";
 import { MARKER } from "../../shared/fleet/marker.ts";
 import { CONFIG_MAPS } from "../../shared/kube/resources.ts";
 import { ec2Events } from "../support/ec2.ts";
 import { addNode } from "../support/ipam.ts";
+import { Tutorial } from "../support/tutorial.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const world = useWorld(["east"], { shared: true });
 const OWNER = `aws/${MOTO_ACCOUNT}/us-east-1/outboard`;
-let [moto, lambda, aws, env, file, template] = [];
+let [moto, lambda, aws, env, file, template, tutorial] = [];
 const functions = new Map();
 
 beforeAll(async () => {
@@ -55,7 +56,13 @@ beforeAll(async () => {
     response.end(JSON.stringify(await deployed.invoke(await readJson(request))));
   });
   env = { AWS_ENDPOINT_URL: moto.url, AWS_ENDPOINT_URL_LAMBDA: `http://127.0.0.1:${await listen(lambda)}` };
-  file = join(world.dir, "deployed.yaml");
+  tutorial = new Tutorial(join(world.dir, "clone"));
+  file = join(tutorial.dir, "outboard.yaml");
+  env.KUBECONFIG = world.clusters.east.kubeconfig;
+  // What a person would answer, or never notice.
+  const settings = join(tutorial.dir, "cdk.json");
+  const unattended = { requireApproval: "never", notices: false };
+  writeFileSync(settings, JSON.stringify({ ...JSON.parse(readFileSync(settings, "utf8")), ...unattended }));
 });
 
 afterAll(async () => {
@@ -65,43 +72,30 @@ afterAll(async () => {
 
 const outboard = (args, input = "") => runCli([...args, "--config", file], { env, input });
 
-function cdk(...args) {
+function cdkEnv() {
   const url = `http://localhost:${moto.port}`;
-  const endpoints = {
-    AWS_ENDPOINT_URL: url,
-    AWS_ENDPOINT_URL_S3: url,
-    AWS_ENDPOINT_URL_EC2: url,
-    AWS_S3_FORCE_PATH_STYLE: "true",
+  return {
+    ...{ AWS_ENDPOINT_URL: url, AWS_ENDPOINT_URL_S3: url, AWS_ENDPOINT_URL_EC2: url, AWS_S3_FORCE_PATH_STYLE: "true" },
+    ...{ CDK_HOME: world.dir, CDK_VALIDATION: "false", CDK_DISABLE_VERSION_CHECK: "1" },
   };
-  const options = {
-    cwd: world.dir,
-    env: {
-      ...process.env,
-      ...OFFLINE_ENV,
-      ...endpoints,
-      CDK_HOME: world.dir,
-      CDK_VALIDATION: "false",
-      CDK_DISABLE_VERSION_CHECK: "1",
-    },
-  };
-  return promisify(execFile)(
-    process.execPath,
-    [packagePath("node_modules/aws-cdk/bin/cdk"), ...args, "--no-notices"],
-    options,
-  );
 }
+
+test("the command is put on the path, and the demo shows two clusters on one range", async () => {
+  await tutorial.output("export PATH");
+  expect(await tutorial.output("--version")).toBe(`${packageVersion()}\n`);
+  expect(await tutorial.output("npm run demo")).toMatch(/6 of 16 \/24s[\s\S]+Everything shown was checked/);
+});
 
 test("init reads the ranges from the cluster, and overwrites nothing", async () => {
   const { east } = world.clusters;
   const data = { ClusterConfiguration: "networking:\n  podSubnet: 10.244.0.0/16,fd00:10::/56\n" };
   await east.kube.create(CONFIG_MAPS, { metadata: { namespace: "kube-system", name: "kubeadm-config" }, data });
   await addNode(east, "existing", { cidrs: ["10.244.0.0/25", "fd00:10::/64"] });
-  expect((await outboard(["init", "--kubeconfig", east.kubeconfig])).code).toBe(0);
+  await tutorial.output("outboard init", env);
   const ranges = { clusterCidrs: ["10.244.0.0/16", "fd00:10::/56"], serviceCidrs: ["10.96.0.0/16"] };
   expect(parse(readFileSync(file, "utf8")).clusters).toEqual([
     {
       name: "east",
-      kubeconfig: "east.kubeconfig",
       context: "east",
       podCidrs: { ...ranges, nodeMaskSizeIPv4: 25, nodeMaskSizeIPv6: 64, dryRun: true },
     },
@@ -109,12 +103,22 @@ test("init reads the ranges from the cluster, and overwrites nothing", async () 
   expect(await outboard(["init"])).toMatchObject({ code: 2, stderr: expect.stringContaining("exists") });
 });
 
+test("outboard local tries it as a dry run", async () => {
+  const own = { KUBECONFIG: env.KUBECONFIG };
+  const local = tutorial.start("outboard local", own);
+  onTestFinished(local.interrupt);
+  await until("it is ready", () => local.result.code !== undefined || local.result.stdout.includes("outboard: ready"));
+  expect(await tutorial.output("status --local", own)).toMatch(/east +watched/);
+  expect(await tutorial.output("cidrs --local", own)).toMatch(/10.244.0.0\/25.* existing/);
+  await tutorial.output("doctor --local", own);
+  expect((await local.interrupt()).code).toBe(0);
+});
+
 test("cdk deploy makes the table, queues, rules and functions", { timeout: 400_000 }, async () => {
   appendFileSync(file, "    cloudNodes:\n    nodeCache:\n    region: us-east-1\n");
-  await cdk("bootstrap", `aws://${MOTO_ACCOUNT}/us-east-1`);
-  const app = `${process.execPath} ${packagePath("infra/app.ts")}`;
+  await tutorial.output("cdk -- bootstrap", cdkEnv());
   const umask = process.umask(0o027);
-  const deploying = cdk("deploy", "--app", app, "-c", `config=${file}`, "--require-approval", "never");
+  const deploying = tutorial.output("cdk -- deploy", cdkEnv());
   process.umask(umask);
   await deploying;
 
@@ -145,7 +149,7 @@ test("cdk deploy makes the table, queues, rules and functions", { timeout: 400_0
 });
 
 test("the uploaded zips can be read by Lambda's user, though the umask was 027", async () => {
-  const { Resources } = JSON.parse(readFileSync(join(world.dir, "cdk.out/outboard.template.json"), "utf8"));
+  const { Resources } = JSON.parse(readFileSync(join(tutorial.dir, "cdk.out/outboard.template.json"), "utf8"));
   const { S3Key } = Object.values(Resources).find(({ Type }) => Type === "AWS::Lambda::Function").Properties.Code;
   const url = `${moto.url}/cdk-hnb659fds-assets-${MOTO_ACCOUNT}-us-east-1/${S3Key}`;
   const authorization = "AWS4-HMAC-SHA256 Credential=local/20270101/us-east-1/s3/aws4_request";
@@ -160,17 +164,10 @@ test("the uploaded zips can be read by Lambda's user, though the umask was 027",
 test("cdk diff names the setting that has changed", async () => {
   const changed = join(world.dir, "changed.yaml");
   writeFileSync(changed, readFileSync(file, "utf8").replace("nodeMaskSizeIPv4: 25", "nodeMaskSizeIPv4: 26"));
-  const app = `${process.execPath} ${packagePath("infra/app.ts")}`;
-  const options = [
-    "-c",
-    `config=${changed}`,
-    "--template",
-    "cdk.out/outboard.template.json",
-    "--output",
-    "changed",
-    "--no-color",
-  ];
-  const { stdout, stderr } = await cdk("diff", "--app", app, ...options);
+  const options = ["-c", `config=${changed}`, "--template", "cdk.out/outboard.template.json", "--output", "changed"];
+  const command = ["run", "cdk", "--", "diff", "--no-color", ...options];
+  const there = { cwd: tutorial.dir, env: { ...process.env, ...OFFLINE_ENV, ...cdkEnv() } };
+  const { stdout, stderr } = await promisify(execFile)("npm", command, there);
   expect(stdout + stderr).toMatch(/clusters.east.podCidrs.nodeMaskSizeIPv4:\s+\S+ \[-\] 25\s+\S+ \[\+\] 26/);
 });
 
@@ -228,20 +225,12 @@ test("connect stores a least-privilege credential, probes from a function, and r
     functions.set(spec.name, new LocalFunction({ ...spec, environment }, () => {}));
   }
   const credentials = new Credentials("outboard", aws);
-  // moto's CloudFormation skips secrets.
-  for (const secret of template.all("AWS::SecretsManager::Secret"))
-    await new SecretsManagerClient(aws).send(new CreateSecretCommand(secret));
   expect((await outboard(["status"])).stdout).toMatch(/east +not connected/);
 
-  // A trial on the operator's machine, which changed nothing, has left its marker.
-  const trial = await world.deploy({
-    name: "trial",
-    clusters: [{ name: "east", podCidrs: { clusterCidrs: "10.244.0.0/16", dryRun: true } }],
-  });
-  await trial.stop();
-  expect((await east.kube.get(CONFIG_MAPS, MARKER)).data.owner).toBe("local/trial");
+  // The trial on the operator's machine, which changed nothing, has left its marker.
+  expect((await east.kube.get(CONFIG_MAPS, MARKER)).data.owner).toBe("local/outboard");
 
-  expect(await outboard(["connect"])).toEqual({
+  expect(await tutorial.run("outboard connect", env)).toEqual({
     code: 0,
     stdout: expect.stringContaining("east: connected"),
     stderr: "",
@@ -261,6 +250,12 @@ test("connect stores a least-privilege credential, probes from a function, and r
     .toContain("Unauthorized");
 });
 
+test("status shows the cluster, and the doctor finds that no function runs here", async () => {
+  expect(await tutorial.output("outboard status", env)).toMatch(/east +\S/);
+  const { code, stdout } = await tutorial.run("outboard doctor", env);
+  expect([code, stdout]).toEqual([1, expect.stringMatching(/watcher[\s\S]+probe/)]);
+});
+
 test("disconnect asks first, and leaves nothing of ours", async () => {
   const { east } = world.clusters;
   const ours = () =>
@@ -278,7 +273,12 @@ test("disconnect asks first, and leaves nothing of ours", async () => {
     stdout: expect.stringContaining("delete our marker"),
   });
   expect(await ours()).toContain("serviceaccount/outboard");
-  expect((await outboard(["disconnect", "--cluster", "east"], "y\n")).code).toBe(0);
+  expect((await tutorial.run("outboard disconnect", env, "y\n")).code).toBe(0);
   expect([await ours(), await east.kube.get(CONFIG_MAPS, MARKER)]).toEqual(["", undefined]);
   expect(await new Credentials("outboard", aws).read("east")).toMatchObject({ state: "disconnected" });
+});
+
+test("the last command wants a person's consent to destroy the stack", async () => {
+  const { code, stdout, stderr } = await tutorial.run("cdk -- destroy", cdkEnv());
+  expect([code, stdout + stderr, tutorial.left]).toEqual([1, expect.stringMatching(/confirmation/), []]);
 });

@@ -11,6 +11,7 @@ import { DRAINED, drainsIn, secondsAgo, UNTOUCHED } from "../support/ec2-drains.
 import { healthEvent, hookEvent, rebalanceEvent, withLifecycles } from "../support/ec2-groups.ts";
 import { UNINITIALIZED } from "../support/ec2-nodes.ts";
 import { EXCLUDED, podsIn, runKubelet, STUBBORN } from "../support/ec2-pods.ts";
+import { isFrom } from "../support/identity.ts";
 import { useWorld } from "../support/use-world.ts";
 
 vi.setConfig({ maxConcurrency: 30 });
@@ -60,7 +61,9 @@ describe("what is not ours", () => {
   test("events of other instances cost no call to a cluster or to EC2, and log nothing", async ({ expect }) => {
     await joined("bystander");
     await deployed.idle();
-    const kubeCalls = () => [east, west].flatMap(({ cluster }) => cluster.proxy.calls).length;
+    const kubeCalls = () =>
+      [east, west].flatMap(({ cluster }) => cluster.proxy.calls).filter((call) => isFrom("drain", call)).length;
+    expect(kubeCalls()).toBeGreaterThan(0);
     const [before, logs, calls] = [[kubeCalls(), ec2.calls.length], deployed.logs.length, deployed.calls.length];
     const id = "i-0ffffffffffffffff";
     const events = [

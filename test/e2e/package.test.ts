@@ -1,6 +1,6 @@
 // The package as a user gets it: packed in a fresh clone, and installed in an empty folder.
 import { execFile } from "node:child_process";
-import { cpSync, existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { beforeAll, expect, test } from "vitest";
@@ -12,6 +12,7 @@ import { CONFIG_MAPS, resource } from "../../shared/kube/resources.ts";
 import { join as joinNode } from "../support/ipam.ts";
 import { startLocal } from "../support/outboard-local.ts";
 import { lint } from "../support/synth.ts";
+import { copyRepository } from "../support/tutorial.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const world = useWorld(["east"], { shared: true });
@@ -37,12 +38,7 @@ function run(cwd, command, args, more = {}) {
 
 beforeAll(async () => {
   const clone = join(world.dir, "clone");
-  const { stdout: files } = await run(packagePath(), "git", ["ls-files", "--cached", "--others", "--exclude-standard"]);
-  for (const file of files
-    .trim()
-    .split("\n")
-    .filter((each) => existsSync(packagePath(each))))
-    cpSync(packagePath(file), join(clone, file));
+  copyRepository(clone);
   project = join(world.dir, "project");
   mkdirSync(project);
   await run(clone, "npm", ["pack", "--pack-destination", project]);

@@ -5,12 +5,9 @@ import type { Cluster } from "../../infra/testing/cluster.ts";
 import type { Deployed } from "../../infra/testing/deployed.ts";
 import { LEASE_KEY } from "../../shared/fleet/lease.ts";
 import { pause } from "../../shared/time.ts";
+import { isFrom } from "../support/identity.ts";
 
 const WRITES = ["PutItem", "DeleteItem", "TransactWriteItems"];
-
-/** A failed request of the watcher's is an outage to it, after which it asks for a sweep. */
-const isWatcher = ({ authorization = "" }) =>
-  Buffer.from(authorization.split(".")[1] ?? "", "base64url").includes("outboard-watcher");
 
 export class Faults {
   /** How often each fault has struck. */
@@ -163,7 +160,8 @@ export class Faults {
     // After a 410 only a sweep can say what was missed.
     if (query.has("watch"))
       return this.#losesHints && this.#strikes("410", 0.1) ? kubeStatus(410, "Expired") : undefined;
-    if (!this.#losesHints && isWatcher(headers)) return undefined;
+    // A failed request of the watcher's is an outage to it, after which it asks for a sweep.
+    if (!this.#losesHints && isFrom("watcher", { headers })) return undefined;
     if (this.#strikes("429", 0.0005)) return kubeStatus(429, "TooManyRequests", { "retry-after": "1" });
     if (this.#strikes("Kubernetes error", 0.001))
       return this.#random.pick([kubeStatus(500, "InternalError"), { status: 404, body: "no route" }]);

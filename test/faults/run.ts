@@ -12,6 +12,7 @@ import { Checker } from "./checker.ts";
 import { balancers, plainNodes, slices } from "./churn.ts";
 import { DRAIN_SETTINGS, drains } from "./drain-load.ts";
 import { Ec2Model, REGION, ROUTE_TABLE } from "./ec2-model.ts";
+import { exports } from "./exports.ts";
 import { Faults } from "./faults.ts";
 import { GRACE_SECONDS, instances } from "./instances.ts";
 import { Upgrade } from "./upgrade.ts";
@@ -62,7 +63,7 @@ function configFor(seed: number, plan, puppeteer) {
   if (plan.upgrades) return config;
   Object.assign(config.clusters[1], { drain: DRAIN_SETTINGS });
   Object.assign(config.clusters[2], { widgets: puppeteer.settings });
-  return { ...config, controllers: [WIDGETS_FILE] };
+  return { ...config, serviceExports: { healthWindow: "1s" }, controllers: [WIDGETS_FILE] };
 }
 
 const POOL = {
@@ -116,6 +117,7 @@ export async function faultRun(world: World, ec2: TestEc2, seed: number, allocat
     await balancers(stage("balancer"), east, `balancer-${seed}`),
     await slices(stage("slices"), west, `slices-${seed}`),
     ...(plan.upgrades ? [] : [await widgets(stage("widgets"), north, `widgets-${seed}`)]),
+    ...(plan.upgrades ? [] : [await exports(stage("exports"), clusters, `exports-${seed}`)]),
     ...(plan.upgrades ? [] : [await drains(stage("drains"), west, `drains-${seed}`)]),
   ];
   const upgrading = async () => {
@@ -196,6 +198,7 @@ async function churn({ world, deployed, checker, faults, random, sweeps }, loads
     at: (allocations * (0.4 + i + 0.6 * random.next())) / (acts.length + 1),
   }));
 
+  const mustWait = (load) => load.isHeld || (load.clusters ?? [load.cluster]).some((cluster) => down.has(cluster));
   let failed = false;
   const goesOn = () =>
     !failed && checker.violations.length === 0 && (upheavals.length > 0 || checker.allocations < allocations);
@@ -208,9 +211,7 @@ async function churn({ world, deployed, checker, faults, random, sweeps }, loads
     }
   };
   await Promise.all([
-    ...loads.map((load) =>
-      repeat(() => steps.set(load, down.has(load.cluster) || load.isHeld ? pause(100) : load.step()).get(load)),
-    ),
+    ...loads.map((load) => repeat(() => steps.set(load, mustWait(load) ? pause(100) : load.step()).get(load))),
     repeat(async () => {
       for (let waited = 0; waited < SWEEP_EVERY_MS && goesOn(); waited += 100) await pause(100);
       if (checker.allocations > progress.allocations) progress = { allocations: checker.allocations, at: Date.now() };

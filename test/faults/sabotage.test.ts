@@ -11,13 +11,14 @@ import { startPuppeteer, WIDGETS_FILE } from "../support/widgets.ts";
 import { Checker } from "./checker.ts";
 import { plainNodes } from "./churn.ts";
 import { Ec2Model, REGION, ROUTE_TABLE } from "./ec2-model.ts";
+import { exports } from "./exports.ts";
 import { Faults } from "./faults.ts";
 import { instances } from "./instances.ts";
 import { sabotage } from "./sabotage.ts";
 import { widgets } from "./widgets.ts";
 
 const world = useWorld(["west", "north"]);
-const PATIENCE_MS = 150_000;
+const PATIENCE_MS = 120_000;
 
 async function deploySabotaged(config, controller, cuts, { scale = 0, losesHints = true } = {}) {
   const clusters = config.clusters.map(({ name }) => world.clusters[name]);
@@ -152,6 +153,18 @@ test("without the lease, two reconciles of a key run at once", async () => {
   ]);
   const load = await widgets({ ...stage, puppeteer }, stage.clusters[0], "unleased");
   expect(await firstViolation(stage, load.step)).toMatch(/two reconciles of .* ran at once/);
+});
+
+test("without the check of a slice's manager, a foreign slice is touched, and the imports are wrong", async () => {
+  const config = { serviceExports: {}, clusters: [{ name: "west" }] };
+  const stage = await deploySabotaged(config, "serviceExports", [
+    ["functions/service-exports/resources.ts", "metadata.labels?.[MANAGED_BY] === MANAGER ||", "true ||"],
+  ]);
+  const load = await exports(stage, stage.clusters, "unchecked");
+  expect(await firstViolation(stage, load.step)).toMatch(/a foreign slice in west/);
+  // Nothing runs any more, so what the next step changes is never followed.
+  await load.step();
+  await expect(load.check()).rejects.toThrow(/in west/);
 });
 
 test("without the wake-up after a release, a run with no sweep does not converge, though a sweep would hide that", async () => {

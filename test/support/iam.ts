@@ -5,7 +5,7 @@ import { OutboardRemote } from "../../infra/index.ts";
 import { ACCOUNT } from "../../infra/local/call.ts";
 import type { Deployed } from "../../infra/testing/deployed.ts";
 import { digest } from "../../shared/ids.ts";
-import { accountOf, sessionNameOf } from "../../shared/names.ts";
+import { accountOf, DEPLOYMENT_TAG, sessionNameOf } from "../../shared/names.ts";
 
 export interface Request {
   principal: string;
@@ -62,13 +62,18 @@ export function remembered(request: Request): Promise<boolean> {
 export async function disputedCalls({ stack, config }: Deployed): Promise<string[]> {
   const disputed = [];
   const verdicts = [...(stack?.verdicts.all.values() ?? [])].filter(({ need }) => need.resource);
-  const roles = verdicts.some(({ allowed }) => allowed === undefined) ? await remoteRoles(config) : [];
+  const roles = verdicts.some(({ need }) => need.action === "sts:AssumeRole") ? await remoteRoles(config) : [];
+  const own = stack?.template.all("AWS::IAM::Role").filter(({ RoleName }) => RoleName) ?? [];
+  const trustOf = (arn) =>
+    (roles.find((role) => role.arn === arn) ?? own.find(({ RoleName }) => arn.endsWith(`:role/${RoleName}`)))
+      ?.AssumeRolePolicyDocument.Statement;
   for (const { caller, need, allowed } of verdicts) {
     const { role, policy, name } = stack.functions.get(caller).spec;
     const { action, resource } = need;
     const context = {
       ...contextOf(need.context),
       "lambda:SourceFunctionArn": stack.template.arn("lambda", `function:${name}`),
+      [`aws:PrincipalTag/${DEPLOYMENT_TAG}`]: config.name,
     };
     const asRemote = ({ arn, statements }) =>
       remembered({
@@ -81,7 +86,10 @@ export async function disputedCalls({ stack, config }: Deployed): Promise<string
     const verdict =
       allowed === undefined
         ? (await Promise.all(roles.map(asRemote))).includes(true)
-        : await remembered({ principal: role, statements: policy, action, resource, context });
+        : await remembered({
+            ...{ principal: role, statements: policy, action, resource, context },
+            resourceStatements: trustOf(resource),
+          });
     if (verdict !== (allowed ?? true))
       disputed.push(`${caller} is ${verdict ? "allowed" : "denied"} ${JSON.stringify(need)}`);
   }

@@ -54,7 +54,7 @@ test("no file outside functions names a controller", () => {
 
 test("the CLI loads the CDK only for the command that needs it, since that would double the time of each", () => {
   const reached = new Set(["cli/main.ts"]);
-  const eager = /^(?:import (?!type )|export (?!type )|\}).*from "([^"]+)"/gm;
+  const eager = /^(?:import (?!type )|export (?!type )|\}).*from "([^"$]+)"/gm;
   for (const file of reached) {
     for (const [, path] of file.endsWith(".ts") ? read(file).matchAll(eager) : [])
       reached.add(path.startsWith(".") ? join(dirname(file), path) : path);

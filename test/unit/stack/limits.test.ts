@@ -1,6 +1,7 @@
 // The largest fleet that the configuration admits, against the limits of CloudFormation, IAM, EventBridge and Lambda.
+import { CfnResource, Stack } from "aws-cdk-lib";
 import { expect, test } from "vitest";
-import { OutboardStack } from "../../../infra/index.ts";
+import { Outboard, OutboardStack } from "../../../infra/index.ts";
 import { MAX_CLUSTERS } from "../../../shared/config/schema.ts";
 import { fleetOf } from "../../support/fleet.ts";
 import { deployedAs, propertiesOf, synth } from "../../support/synth.ts";
@@ -27,6 +28,11 @@ test("300 clusters with every controller, in 240 accounts, fit", () => {
 });
 
 test("a fleet that cannot fit is refused with the way out", () => {
-  expect(() => templateOf(fleetOf(MAX_CLUSTERS))).toThrow(/takes 500; sharedCredentials: false saves 300/);
+  function besideOthers(app) {
+    const stack = new Stack(app, "Platform");
+    for (let i = 0; i < 300; i++) new CfnResource(stack, `Queue${i}`, { type: "AWS::SQS::Queue" });
+    new Outboard(stack, "Outboard", { config: fleetOf(100) });
+  }
+  expect(() => synth(besideOthers)).toThrow(/takes 500; sharedCredentials: false saves 100/);
   expect(() => templateOf(fleetOf(242, { accounts: 242 }))).toThrow(/241 accounts.* split the fleet/);
 });
