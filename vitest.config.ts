@@ -28,6 +28,7 @@ export default defineConfig({
   },
   test: {
     include: ["test/**/*.test.ts", "examples/**/*.test.ts"],
+    globalSetup: "test/support/global-setup.ts",
     // These only end a test that hangs. Speed is the benchmarks' business.
     testTimeout: 180_000,
     hookTimeout: 180_000,
@@ -36,7 +37,7 @@ export default defineConfig({
     // Files in one worker then share the loaded CDK and the built bundles.
     isolate: false,
     sequence: { sequencer: LongFirst },
-    expect: { requireAssertions: true, poll: { timeout: 90_000, interval: 100 } },
+    expect: { requireAssertions: true, poll: { timeout: 90_000, interval: 200 } },
     reporters: ["default", metricCoverageReporter(samples)],
     env: { ...OFFLINE_ENV, OUTBOARD_TEST_SAMPLES: samples, GOGC: "400" },
   },

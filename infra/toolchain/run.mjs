@@ -20,7 +20,7 @@ const root = fileURLToPath(new URL("../..", import.meta.url));
 const localTools = [() => kubernetesTool("kube-apiserver"), java, dynamoDbLocal];
 const biome = "node_modules/@biomejs/biome/bin/biome";
 
-/** @type {Record<string, { steps: string[][], beforeAll?: string[][], tools?: (() => unknown)[], cwd?: string | undefined }>} */
+/** @type {Record<string, { steps: string[][], tools?: (() => unknown)[], cwd?: string | undefined }>} */
 const TASKS = {
   app: { steps: [["infra/app.ts"]], cwd: process.cwd() },
   bench: { steps: [["test/bench/main.ts"]], tools: [...localTools, motoServer] },
@@ -38,7 +38,6 @@ const TASKS = {
   packets: { steps: [["test/packets/main.ts"]], tools: localTools },
   soak: { steps: [["test/faults/main.ts"]], tools: [...localTools, motoServer] },
   test: {
-    beforeAll: [["test/support/bundles.ts"]],
     steps: [["node_modules/vitest/vitest.mjs", "run"]],
     tools: [...localTools, motoServer, cfnLint, oldestApiServer],
   },
@@ -69,7 +68,7 @@ async function main() {
   }
   for (const install of task.tools ?? []) install();
 
-  for (const [script = "", ...fixed] of [...(args.length === 0 ? (task.beforeAll ?? []) : []), ...task.steps]) {
+  for (const [script = "", ...fixed] of task.steps) {
     const code = await execute(node, [join(root, script), ...fixed, ...args], task.cwd ?? root);
     if (code !== 0) return code;
   }

@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import pMap from "p-map";
 import type { Context, FleetContext } from "../controller/context.ts";
-import { again, done, failed, type Outcome, outcomeOf, terminal } from "../controller/outcome.ts";
+import { done, failed, type Outcome, outcomeOf, terminal } from "../controller/outcome.ts";
 import { messageOf, Waiting } from "../errors.ts";
 import { randomId } from "../ids.ts";
 import { pause } from "../time.ts";
@@ -99,7 +99,7 @@ export class Worker {
   async #runLeased(task: Task): Promise<void> {
     const { key } = task;
     let held: StoredKey | undefined;
-    let isCovered = false;
+    let [isCovered, isBeingSwept] = [false, false];
     const outcome = await this.#attempt(async () => {
       const acquisition = await this.#keys.acquire(key, ({ holder, until }) =>
         this.#send({ ...key, retry: holder }, { delaySeconds: (until - Date.now()) / 1000, notBefore: until }),
@@ -107,13 +107,15 @@ export class Worker {
       isCovered = acquisition.is === "covered";
       if (acquisition.is === "covered") return done;
       held = acquisition.item;
-      return this.#isSweptByDefault && !(await this.#keys.outwaitSweeps(key)) ? again(1) : this.#reconcile(key);
+      isBeingSwept = this.#isSweptByDefault && !(await this.#keys.outwaitSweeps(key));
+      return isBeingSwept ? done : this.#reconcile(key);
     });
     if (isCovered) return;
     if (!held) return this.#finish([{ ...task, outcome }]);
 
     const [result, now] = [{ ...task, outcome }, Date.now()];
-    if (this.#wasStopped(result)) {
+    // It goes back as it came, so that a key which is backing off keeps its count of failures.
+    if (isBeingSwept || this.#wasStopped(result)) {
       await this.#keys.release(held, held, () => this.#send(key, { delaySeconds: 0 }));
       return this.#putBack([task]);
     }

@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
-import { gate } from "../../infra/testing/wait.ts";
+import { gate, until } from "../../infra/testing/wait.ts";
 import { envelope, toHints } from "../../shared/runtime/hint.ts";
 import { timestamp } from "../../shared/time.ts";
 import { ec2Error, ec2Events, startEc2, throttled } from "../support/ec2.ts";
@@ -44,7 +44,9 @@ function breakKube(fault) {
 async function joined(name, options = {}) {
   const [instance] = await ec2.launch();
   const node = await east.create(name, { providerID: instance.providerId, taints, ...options });
-  await expect.poll(() => events(name)).toContain("Normal Synced: Node synced successfully");
+  await until(`${name} is synced`, async () =>
+    (await events(name)).includes("Normal Synced: Node synced successfully"),
+  );
   return { ...instance, uid: node.metadata.uid };
 }
 

@@ -133,7 +133,8 @@ test("dead letters are shown with their reasons, named by the doctor, and redriv
 
 test("the doctor names lost access, rights, CRDs, adoption and watcher, and connect mends them without a deploy", async () => {
   // The schedule must not start another watcher before the doctor has looked.
-  deployed.intercept = (call, forward) => (call.caller === "watcher" ? { status: 400, body: "{}" } : forward(call));
+  deployed.intercept = (call, forward) =>
+    call.caller === "watcher" && call.operation === "PutItem" ? { status: 400, body: "{}" } : forward(call);
   await deployed.stack.functions.get("watcher").kill();
   await deployed.table.update(LEASE_KEY, (lease) => ({ ...lease, expiresAt: 0 }));
   await east.kubectl(["delete", "crd/clustercidrs.networking.x-k8s.io", "clusterrole/outboard-pod-cidrs"]);

@@ -22,7 +22,7 @@ let [project, bin] = [];
 function run(cwd, command, args, more = {}) {
   // Nothing of this run's own npm and vitest may show through.
   const inherited = Object.entries(process.env).filter(
-    ([name]) => !/^(VITEST|npm_(package|lifecycle|config_local_prefix)|INIT_CWD)/.test(name),
+    ([name]) => !/^(VITEST|OUTBOARD_TEST|npm_(package|lifecycle|config_local_prefix)|INIT_CWD)/.test(name),
   );
   const env = {
     ...Object.fromEntries(inherited),

@@ -129,9 +129,12 @@ describe("outcomes and status", () => {
       await (i % 4 === 0 ? deployed.tick() : hint("stuck"));
       await until("it is tried", () => puppeteer.callsFor("stuck").length > before);
     }
-    // A second chain would begin at the first attempt again.
-    const attempts = requeues("stuck").map(({ attempt }) => attempt);
-    expect(attempts).toEqual(attempts.map((_, i) => i + 1));
+    // A second chain would begin at the first attempt again. A sweep and a retry that meet may both send the next
+    // attempt, but the table names only one of those, and the other ends when it arrives.
+    const byToken = new Map(requeues("stuck").map(({ keys: [{ retry }], attempt }) => [retry, attempt]));
+    const attempts = [...byToken.values()].filter(Boolean);
+    expect(attempts.filter((attempt) => attempt === 1)).toEqual([1]);
+    expect(attempts).toEqual(attempts.toSorted((a, b) => a - b));
 
     puppeteer.orders.clear();
     await hint("stuck");

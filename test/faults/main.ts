@@ -1,4 +1,4 @@
-// npm run soak [-- --seeds 20 --allocations 10000 | --seed N]
+// npm run soak [-- --seeds 20 --allocations 10000 | --seed N]. `npm run sabotage` shows that its checks can fail.
 import { writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
