@@ -8,7 +8,7 @@ import { metricCoverageReporter } from "./test/support/metric-coverage.ts";
 const samples = join(tmpdir(), `outboard-samples-${crypto.randomUUID()}`);
 
 /** Small files that run long. Left for last, they would keep one core idle. */
-const LONG = /\/(faults|local|operate|watcher)\.test\.ts$/;
+const LONG = /\/(deploy|faults|local|operate|package|upgrade|watcher)\.test\.ts$/;
 
 class LongFirst extends BaseSequencer {
   async sort(files) {
@@ -17,7 +17,7 @@ class LongFirst extends BaseSequencer {
   }
 }
 
-export default defineConfig({
+export default defineConfig(({ mode }) => ({
   resolve: {
     // The examples import the package by its name, as a user's files do.
     alias: {
@@ -27,8 +27,14 @@ export default defineConfig({
     },
   },
   test: {
-    include: ["test/**/*.test.ts", "examples/**/*.test.ts"],
+    include: mode === "sabotage" ? ["test/faults/*.sabotage.ts"] : ["test/**/*.test.ts", "examples/**/*.test.ts"],
     globalSetup: "test/support/global-setup.ts",
+    // The functions' threads are many and short-lived, and the cores are busy. Helper threads and V8's best code do not pay.
+    execArgv: ["--single-threaded-gc", "--min-semi-space-size=8", "--max-semi-space-size=32", "--no-turbofan"],
+    // Node runs the source as it is, which is quicker than through Vite.
+    server: {
+      deps: { external: [new RegExp(`^${RegExp.escape(import.meta.dirname)}/(cli|functions|infra|shared)/`)] },
+    },
     // These only end a test that hangs. Speed is the benchmarks' business.
     testTimeout: 180_000,
     hookTimeout: 180_000,
@@ -38,7 +44,7 @@ export default defineConfig({
     isolate: false,
     sequence: { sequencer: LongFirst },
     expect: { requireAssertions: true, poll: { timeout: 90_000, interval: 200 } },
-    reporters: ["default", metricCoverageReporter(samples)],
-    env: { ...OFFLINE_ENV, OUTBOARD_TEST_SAMPLES: samples, GOGC: "400" },
+    reporters: mode === "sabotage" ? ["default"] : ["default", metricCoverageReporter(samples)],
+    env: { ...OFFLINE_ENV, OUTBOARD_TEST_SAMPLES: samples, GOGC: "400", GOMAXPROCS: "1" },
   },
-});
+}));

@@ -36,6 +36,10 @@ const TASKS = {
   // npm runs scripts in the project's root, but relative paths mean where the user typed the command.
   outboard: { steps: [["cli/main.ts"]], cwd: process.env.INIT_CWD },
   packets: { steps: [["test/packets/main.ts"]], tools: localTools },
+  sabotage: {
+    steps: [["node_modules/vitest/vitest.mjs", "run", "--mode", "sabotage"]],
+    tools: [...localTools, motoServer],
+  },
   soak: { steps: [["test/faults/main.ts"]], tools: [...localTools, motoServer] },
   test: {
     steps: [["node_modules/vitest/vitest.mjs", "run"]],

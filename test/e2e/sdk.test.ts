@@ -51,6 +51,8 @@ const requeues = (name) =>
 
 describe("one at a time", () => {
   test("invocations and sweeps that race for a key wait, and a change meanwhile causes one more reconcile", async () => {
+    // Otherwise the sweep that follows a start could be the holder.
+    await deployed.idle();
     const first = gate();
     puppeteer.orders.set("raced", async () => void (await first.hold()));
     await create("raced", { data: { n: "1" } });

@@ -11,6 +11,40 @@ import { kebab } from "../../shared/names.ts";
 
 export type Cut = [file: string, text: string, replacement: string];
 
+/** By the safeguard that each takes away. `npm test` checks that they all still fit. */
+export const CUTS: Record<string, Cut[]> = {
+  "the write condition": [
+    [
+      "shared/aws/table.ts",
+      'return "put" in write ?',
+      'delete target.ConditionExpression; delete target.ExpressionAttributeValues; return "put" in write ?',
+    ],
+  ],
+  "the patch's fence": [
+    ["functions/pod-cidrs/allocate.ts", "uid: node.uid, resourceVersion: node.version, annotations", "annotations"],
+  ],
+  "the adoption gate": [
+    ["functions/pod-cidrs/adoption.ts", "isAdopted(ledger.network, cluster.name, marker.epoch)", "true"],
+    ["functions/pod-cidrs/allocate.ts", "blockers.length > 0", "false"],
+  ],
+  "the grace period": [["functions/cloud-nodes/plan.ts", "left > 0 ?", "false ?"]],
+  "the proof that the instance was ever here": [
+    ["functions/cloud-nodes/pass.ts", "if (wasSeen && (await", "if ((await"],
+  ],
+  "the check of a route's range": [
+    [
+      "functions/routes/ranges.ts",
+      "const block = parseCidr(cidr);",
+      "if (cidr) return { range: cidr }; const block = parseCidr(cidr);",
+    ],
+  ],
+  "the lease": [["shared/runtime/keys.ts", "!item?.lease || !isLeased(item)", "true"]],
+  "the check of a slice's manager": [
+    ["functions/service-exports/resources.ts", "metadata.labels?.[MANAGED_BY] === MANAGER ||", "true ||"],
+  ],
+  "the wake-up after a release": [["functions/pod-cidrs/reconcile.ts", "await wakePeers(context);", ";"]],
+};
+
 /** For `beforeStart`. */
 export async function sabotage({ functions }, config, name: string, cuts: Cut[]) {
   const unused = new Set(cuts);

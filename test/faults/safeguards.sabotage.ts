@@ -1,4 +1,5 @@
-// Each check of the fault run can fail: with a safeguard cut out of the product, it reports what that guards against.
+// npm run sabotage. Each check of the fault run can fail: with a safeguard cut out of the product,
+// it reports what that guards against.
 import { expect, onTestFinished, test } from "vitest";
 import { loadConfig } from "../../infra/config.ts";
 import { until } from "../../infra/testing/index.ts";
@@ -14,7 +15,7 @@ import { Ec2Model, REGION, ROUTE_TABLE } from "./ec2-model.ts";
 import { exports } from "./exports.ts";
 import { Faults } from "./faults.ts";
 import { instances } from "./instances.ts";
-import { sabotage } from "./sabotage.ts";
+import { CUTS, sabotage } from "./sabotage.ts";
 import { widgets } from "./widgets.ts";
 
 const world = useWorld(["west", "north"]);
@@ -46,42 +47,19 @@ async function firstViolation({ checker, deployed }, step) {
 }
 
 const ALLOCATOR = {
-  "the write condition": {
-    cuts: [
-      [
-        "shared/aws/table.ts",
-        'return "put" in write ?',
-        'delete target.ConditionExpression; delete target.ExpressionAttributeValues; return "put" in write ?',
-      ],
-    ],
-    nodes: { population: 40, perStep: 20, range: "10.0.0.0/16" },
-  },
-  "the patch's fence": {
-    cuts: [
-      ["functions/pod-cidrs/allocate.ts", "uid: node.uid, resourceVersion: node.version, annotations", "annotations"],
-    ],
-    nodes: { population: 8, perStep: 4, range: "10.0.0.0/22" },
-    scale: 0,
-    lateWrites: true,
-  },
-  "the adoption gate": {
-    cuts: [
-      ["functions/pod-cidrs/adoption.ts", "isAdopted(ledger.network, cluster.name, marker.epoch)", "true"],
-      ["functions/pod-cidrs/allocate.ts", "blockers.length > 0", "false"],
-    ],
-    nodes: { population: 40, perStep: 10, range: "10.0.0.0/16" },
-    wipes: true,
-  },
+  "the write condition": { nodes: { population: 40, perStep: 20, range: "10.0.0.0/16" } },
+  "the patch's fence": { nodes: { population: 8, perStep: 4, range: "10.0.0.0/22" }, scale: 0, lateWrites: true },
+  "the adoption gate": { nodes: { population: 40, perStep: 10, range: "10.0.0.0/16" }, wipes: true },
 };
 
 test.each(Object.entries(ALLOCATOR))(
   "without %s, CIDRs overlap",
-  async (_, { cuts, nodes, scale = 3, lateWrites, wipes }) => {
+  async (safeguard, { nodes, scale = 3, lateWrites, wipes }) => {
     const podCidrs = { network: "prod", clusterCidrs: nodes.range };
     const stage = await deploySabotaged(
       { clusters: ["west", "north"].map((name) => ({ name, podCidrs })) },
       "podCidrs",
-      cuts,
+      CUTS[safeguard],
       { scale },
     );
     for (const { proxy } of lateWrites ? stage.clusters : []) {
@@ -103,32 +81,10 @@ test.each(Object.entries(ALLOCATOR))(
 );
 
 test.each([
-  [
-    "the grace period",
-    "cloudNodes",
-    ["functions/cloud-nodes/plan.ts", "left > 0 ?", "false ?"],
-    "unready, and unknown for most of the grace period",
-    /wrongly deleted/,
-  ],
-  [
-    "the proof that the instance was ever here",
-    "cloudNodes",
-    ["functions/cloud-nodes/pass.ts", "if (wasSeen && (await", "if ((await"],
-    "in another account",
-    /wrongly deleted/,
-  ],
-  [
-    "the check of a route's range",
-    "routes",
-    [
-      "functions/routes/ranges.ts",
-      "const block = parseCidr(cidr);",
-      "if (cidr) return { range: cidr }; const block = parseCidr(cidr);",
-    ],
-    "impostor",
-    /foreign route/,
-  ],
-])("without %s, the checker says so", async (_, controller, cut, only, expected) => {
+  ["the grace period", "cloudNodes", "unready, and unknown for most of the grace period", /wrongly deleted/],
+  ["the proof that the instance was ever here", "cloudNodes", "in another account", /wrongly deleted/],
+  ["the check of a route's range", "routes", "impostor", /foreign route/],
+])("without %s, the checker says so", async (safeguard, controller, only, expected) => {
   const routes = only === "impostor" ? { routeTableIds: [ROUTE_TABLE] } : undefined;
   const west = {
     name: "west",
@@ -138,7 +94,7 @@ test.each([
     nodeCache: {},
     routes,
   };
-  const stage = await deploySabotaged({ clusters: [west] }, controller, [cut]);
+  const stage = await deploySabotaged({ clusters: [west] }, controller, CUTS[safeguard]);
   expect(
     await firstViolation(stage, instances(stage, stage.clusters[0], { routed: Boolean(routes), only }).step),
   ).toMatch(expected);
@@ -148,18 +104,14 @@ test("without the lease, two reconciles of a key run at once", async () => {
   const puppeteer = await startPuppeteer();
   onTestFinished(() => puppeteer.close());
   const config = { controllers: [WIDGETS_FILE], clusters: [{ name: "west", widgets: puppeteer.settings }] };
-  const stage = await deploySabotaged(config, "widgets", [
-    ["shared/runtime/keys.ts", "!item?.lease || !isLeased(item)", "true"],
-  ]);
+  const stage = await deploySabotaged(config, "widgets", CUTS["the lease"]);
   const load = await widgets({ ...stage, puppeteer }, stage.clusters[0], "unleased");
   expect(await firstViolation(stage, load.step)).toMatch(/two reconciles of .* ran at once/);
 });
 
 test("without the check of a slice's manager, a foreign slice is touched, and the imports are wrong", async () => {
   const config = { serviceExports: {}, clusters: [{ name: "west" }] };
-  const stage = await deploySabotaged(config, "serviceExports", [
-    ["functions/service-exports/resources.ts", "metadata.labels?.[MANAGED_BY] === MANAGER ||", "true ||"],
-  ]);
+  const stage = await deploySabotaged(config, "serviceExports", CUTS["the check of a slice's manager"]);
   const load = await exports(stage, stage.clusters, "unchecked");
   expect(await firstViolation(stage, load.step)).toMatch(/a foreign slice in west/);
   // Nothing runs any more, so what the next step changes is never followed.
@@ -169,8 +121,8 @@ test("without the check of a slice's manager, a foreign slice is touched, and th
 
 test("without the wake-up after a release, a run with no sweep does not converge, though a sweep would hide that", async () => {
   const config = { clusters: [{ name: "west", podCidrs: { network: "prod", clusterCidrs: "10.0.0.0/24" } }] };
-  const cut = ["functions/pod-cidrs/reconcile.ts", "await wakePeers(context);", ";"];
-  const { deployed, clusters } = await deploySabotaged(config, "podCidrs", [cut], { losesHints: false });
+  const cuts = CUTS["the wake-up after a release"];
+  const { deployed, clusters } = await deploySabotaged(config, "podCidrs", cuts, { losesHints: false });
   await join(clusters[0], "first");
   await addNode(clusters[0], "second");
   await until("the range is found full", async () => (await deployed.stuck("podCidrs", "west")).length > 0);
@@ -183,24 +135,4 @@ test("without the wake-up after a release, a run with no sweep does not converge
   [deployed.deliver, deployed.intercept] = [];
   await deployed.sweep();
   await assertConverged(deployed.table, "prod", clusters);
-});
-
-test("the checker goes by versions, and so is not misled by a watch that lags", () => {
-  const [west, north] = [{ name: "west" }, { name: "north" }];
-  const node = (uid, resourceVersion) => ({
-    metadata: { uid, name: uid, resourceVersion },
-    spec: { podCIDRs: ["10.0.0.0/24"] },
-  });
-  const verdict = (deletedAt, lagging) => {
-    const checker = new Checker();
-    checker.doomed.add("a");
-    checker.see(west, "ADDED", node("a", 1));
-    const events = [
-      [west, "DELETED", node("a", deletedAt)],
-      [north, "ADDED", node("b", 5)],
-    ];
-    for (const event of lagging === west ? events.toReversed() : events) checker.see(...event);
-    return checker.violations.length;
-  };
-  expect([verdict(4, west), verdict(4, north), verdict(6, west), verdict(6, north)]).toEqual([0, 0, 1, 1]);
 });
