@@ -23,7 +23,7 @@ export interface Spec {
   range?: { clusterNames?: string[] };
 }
 
-interface Fields {
+export interface Fields {
   spec: Spec;
   status?: { conditions?: Condition[] };
 }

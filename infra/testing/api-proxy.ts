@@ -12,6 +12,8 @@ export interface KubeCall {
   body: string;
   /** The status of the API server's answer, once there is one. */
   status?: number | undefined;
+  /** Of the answer so far, without its headers. */
+  bytes: number;
 }
 
 /**
@@ -26,8 +28,6 @@ export class ApiProxy {
   calls: KubeCall[] = [];
   fault: KubeFault | undefined;
   url = "";
-  /** Of the API server's answers, without their headers. */
-  bytesSent = 0;
   #server;
   #agent;
   #watches = new Set<{ destroy(): void }>();
@@ -48,7 +48,7 @@ export class ApiProxy {
             .on("error", reject)
             .end(call.body || undefined);
         });
-      const call: KubeCall = { method, path, query, headers, body: "" };
+      const call: KubeCall = { method, path, query, headers, body: "", bytes: 0 };
       try {
         call.body = String(await buffer(request));
         this.calls.push(call);
@@ -66,7 +66,7 @@ export class ApiProxy {
         response.on("close", () => answer.complete || answer.destroy());
         answer.on("error", () => response.destroy()).pipe(response);
         answer.on("data", ({ length }: Buffer) => {
-          this.bytesSent += length;
+          call.bytes += length;
         });
       } catch {
         response.destroy();

@@ -57,9 +57,9 @@ async function coldWatcher(deployed) {
 
 /** Counts the bytes that the API server sends while `work` runs. */
 async function megabytesFrom({ proxy }, work) {
-  const before = proxy.bytesSent;
+  proxy.calls = [];
   await work();
-  return (proxy.bytesSent - before) / 1e6;
+  return proxy.calls.reduce((sum, { bytes }) => sum + bytes, 0) / 1e6;
 }
 
 async function nodes(): Promise<Figure[]> {

@@ -31,8 +31,9 @@ async function rebuild({ kube, ...east }, ec2, receiver) {
   for (const [i, instance] of (await ec2.launch({ cluster: "east", count: 4 })).entries()) {
     const { id: InstanceId } = instance;
     for (const field of ["id", "interfaceId"]) rename(released().instances[i][field], instance[field]);
-    if (i === 3) continue;
-    await ec2.client.send(new CreateRouteCommand({ RouteTableId, InstanceId, DestinationCidrBlock: `10.0.${i}.0/24` }));
+    const route = released().items.find(({ cidr, instanceId }) => cidr && instanceId?.S === InstanceId);
+    if (!route) continue;
+    await ec2.client.send(new CreateRouteCommand({ RouteTableId, InstanceId, DestinationCidrBlock: route.cidr.S }));
     await ec2.client.send(new ModifyInstanceAttributeCommand({ InstanceId, SourceDestCheck: { Value: false } }));
   }
   for (const { metadata, ...node } of released().nodes) {
@@ -104,10 +105,10 @@ test("a released deployment loses nothing, works before anyone connects again, a
   await expect.poll(async () => (await nodes.get("n3")).spec.podCIDR).toBe("10.0.3.0/24");
   await expect.poll(() => nodes.taints("n3")).toEqual([]);
   await expect.poll(() => shop.sizes("a", "b")).toEqual([1, 1]);
-  await expect.poll(routes).not.toContain("10.0.2.0/24");
+  await expect.poll(routes).not.toContain("10.0.1.0/24");
   deployed.deliver = undefined;
   await deployed.sweep();
-  await expect.poll(routes).toEqual(["10.0.0.0/24", "10.0.1.0/24", "10.0.3.0/24"]);
+  await expect.poll(routes).toEqual(["10.0.0.0/24", "10.0.2.0/24", "10.0.3.0/24"]);
   await assertConverged(deployed.table, "prod", [east]);
   // The ledger and its adoption were taken as they were.
   expect((await readLedger(deployed.table, "prod")).network.members.east.epoch).toBe(released().marker.epoch);
