@@ -91,7 +91,10 @@ export class KeyStore {
     throw new Error("the key's lease could not be had in time");
   }
 
-  /** For a holder: waits until no sweep is at the key, and says whether that came soon enough. */
+  /**
+   * For a holder: waits until no sweep is at the key, and says whether that came soon enough. A sweep that came in the
+   * same batch counts like any other.
+   */
   async outwaitSweeps(key: Key): Promise<boolean> {
     for (let polls = 0, patience = Date.now() + PATIENCE_MS; (await this.#swept()).has(idOf(key)); polls++) {
       if (Date.now() > patience) return false;
@@ -132,7 +135,7 @@ export class KeyStore {
     const isStored = await this.#table.tryWrite(write);
     this.#sweepLease = isStored ? write.put : await this.#table.update(key, () => fields);
     if (wanted.length === 0) return new Map();
-    const [items, swept] = await Promise.all([this.readMany(wanted), this.#swept()]);
+    const [items, swept] = await Promise.all([this.readMany(wanted), this.#swept(this.#sweeper)]);
     return new Map(wanted.flatMap((each, i) => (items[i]?.lease || swept.has(idOf(each)) ? [] : [[each, items[i]]])));
   }
 
@@ -140,10 +143,10 @@ export class KeyStore {
     if (this.#sweepLease) await this.#table.tryWrite(remove(this.#sweepLease));
   }
 
-  /** The keys that other sweeps are at. */
-  async #swept(): Promise<Set<string>> {
+  /** The keys that sweeps are at. */
+  async #swept(except?: string): Promise<Set<string>> {
     const leases = await this.#sweepLeases(undefined);
-    const live = leases.filter(({ holder, until }) => holder !== this.#sweeper && until > Date.now());
+    const live = leases.filter(({ holder, until }) => holder !== except && until > Date.now());
     return new Set(live.flatMap(({ keys }) => keys));
   }
 

@@ -2,8 +2,8 @@
 import { mkdtempSync } from "node:fs";
 import { join } from "node:path";
 import { parseConfig } from "../../infra/config.ts";
-import { planShards } from "../../infra/stack/shards.ts";
 import { Template } from "../../infra/local/template.ts";
+import { planShards } from "../../infra/stack/shards.ts";
 import { World } from "../../infra/testing/world.ts";
 import { NODES as NODE_KIND } from "../../shared/kube/resources.ts";
 import { isFrom } from "../support/identity.ts";

@@ -28,6 +28,8 @@ test("two clusters churn over one range, with six allocators and every hint doub
   const deliver = (_, send) => [0, 1].map(() => setTimeout(send, random.below(400)));
   const config = { ...together({ clusterCidrs: ["10.0.0.0/15", "fd00:10::/48"] }), concurrency: { podCidrs: 6 } };
   const deployed = await world.deploy(config, { deliver });
+  // Without warm environments, the local stack would add allocators only slowly.
+  await Promise.all(Array.from({ length: 6 }, () => deployed.stack.invoke("pod-cidrs", { Records: [] })));
   let mostAtOnce = 0;
   deployed.intercept = (call, forward) => {
     mostAtOnce = Math.max(mostAtOnce, deployed.stack.functions.get("pod-cidrs").busy.size);
@@ -52,7 +54,9 @@ test("two clusters churn over one range, with six allocators and every hint doub
   await deployed.sweep();
   expect(east.proxy.writes).toEqual([]);
   expect(deployed.metric("RangeUsage", { Range: "prod 10.0.0.0/15" }).at(-1)).toBe(58.59);
-  expect(deployed.metric("TimeToCidr").length).toBeGreaterThanOrEqual(300);
+  // A patch whose answer was not waited for, because its cluster had to yield, is in neither.
+  expect(deployed.metric("TimeToCidr")).toHaveLength(deployed.total("CidrsAllocated"));
+  expect(deployed.total("CidrsAllocated")).toBeGreaterThan(0);
   const { stdout } = await deployed.cli("cidrs");
   expect(stdout).toMatch(/prod +10\.0\.0\.0\/15 .* 300 of 512 \/24s +█{12}░{8} +58\.6%/);
   expect(stdout).toMatch(new RegExp(`${await cidrsOf(west, "b-3")} +west +b-3`));

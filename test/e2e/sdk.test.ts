@@ -4,6 +4,7 @@ import { gate, kubeStatus, until } from "../../infra/testing/index.ts";
 import { Credentials } from "../../shared/fleet/credentials.ts";
 import { KubeClient } from "../../shared/kube/client.ts";
 import { Transport } from "../../shared/kube/transport.ts";
+import { envelope, HINT, SWEEP, toHints } from "../../shared/runtime/hint.ts";
 import { CONFIG_MAPS, NAMESPACES, pause, resource, SECRETS } from "../../shared/sdk.ts";
 import { useWorld } from "../support/use-world.ts";
 import { startPuppeteer, WIDGETS, WIDGETS_FILE } from "../support/widgets.ts";
@@ -70,6 +71,30 @@ describe("one at a time", () => {
     first.open();
     await expect.poll(() => data("raced")).toEqual({ n: "3" });
     await expect.poll(() => ready("raced")).toMatchObject({ status: "True", observedGeneration: 3 });
+  });
+
+  test("a hint waits for a sweep that came in the same batch, and got there first", async () => {
+    await create("batched");
+    await settled("batched");
+    await deployed.idle();
+    const [sweep, looks] = [gate(), []];
+    puppeteer.orders.set("batched", async () => void (await sweep.hold()));
+    let hasLease = false;
+    deployed.intercept = async (call, forward) => {
+      if (call.operation === "PutItem" && call.input.Item.sk.S.includes("batched"))
+        hasLease = await sweep.reached.then(() => true);
+      else if (hasLease && call.body.includes("~sweep#") && call.operation === "Query") looks.push(call);
+      return forward(call);
+    };
+    const Records = toHints("widgets", "east", [SWEEP, { kind: "Widget", ...ref("batched") }]).map((each, i) => ({
+      messageId: String(i),
+      body: JSON.stringify(envelope(HINT, each)),
+    }));
+    const invocation = deployed.stack.invoke("widgets", { Records });
+    await until("the hint has waited, or has not", () => looks.length > 3 || puppeteer.overlaps.length > 0);
+    sweep.open();
+    await invocation;
+    expect(puppeteer.overlaps).toEqual([]);
   });
 
   test("a hint waits for a sweep that is at its key", async () => {

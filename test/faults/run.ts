@@ -132,6 +132,7 @@ export async function faultRun(world: World, ec2: TestEc2, seed: number, allocat
     if (!plan.sweeps) await comeToRest(deployed);
     faults.start(deployed, clusters);
     await churn(stage("upheavals"), loads, allocations, plan.upgrades && upgrading);
+    assert.deepEqual(checker.violations, []);
     await faults.stop();
     await faults.startWatcher();
     for (const load of loads) await load.windDown?.();

@@ -260,6 +260,12 @@ test("a run fails if the local stack let a call through that the simulator denie
     action,
     { caller: "a", need: { action, resource: arn("sqs", "q") }, allowed: true },
   ]);
-  const stack = { verdicts: { all: new Map(verdicts) }, functions: new Map([["a", { spec }]]), template: { arn } };
-  expect(await disputedCalls({ stack })).toEqual([expect.stringMatching(/^a is denied .*PurgeQueue/)]);
+  const stack = {
+    verdicts: { all: new Map(verdicts) },
+    functions: new Map([["a", { spec }]]),
+    template: { arn, all: () => [] },
+  };
+  expect(await disputedCalls({ stack, config: { name: "outboard" } })).toEqual([
+    expect.stringMatching(/^a is denied .*PurgeQueue/),
+  ]);
 });
