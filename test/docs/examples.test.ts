@@ -31,7 +31,7 @@ function isBroken(page, link) {
 const linksOf = (page) => [...proseOf(page).matchAll(/\]\((?!https:)([^)]+)\)/g)].map(([, link]) => link);
 
 test("every link leads to a file, and to a heading in it", () => {
-  expect(["none.md", "README.md#none", "#limits"].map((link) => isBroken("README.md", link))).toEqual([
+  expect(["none.md", "README.md#none", "#outboard"].map((link) => isBroken("README.md", link))).toEqual([
     true,
     true,
     false,

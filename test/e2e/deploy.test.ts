@@ -52,7 +52,8 @@ beforeAll(async () => {
   aws = { endpoint: moto.url, region: "us-east-1" };
   // moto cannot run function code, so invocations come here, to the deployed bundle.
   lambda = createServer(async (request, response) => {
-    const deployed = functions.get(request.url.split("/").at(-2));
+    const deployed = functions.get(/([^/]+)\/invocations$/.exec(request.url)?.[1]);
+    if (!deployed) return response.writeHead(403, { "x-amzn-errortype": "AccessDeniedException" }).end("{}");
     response.end(JSON.stringify(await deployed.invoke(await readJson(request))));
   });
   env = { AWS_ENDPOINT_URL: moto.url, AWS_ENDPOINT_URL_LAMBDA: `http://127.0.0.1:${await listen(lambda)}` };

@@ -12,8 +12,10 @@ import { HEALTH_CONTROLLER } from "../../shared/controller/definition.ts";
 import { NODES, resource } from "../../shared/kube/resources.ts";
 import { kebab } from "../../shared/names.ts";
 import { Shop } from "../support/balancer.ts";
-import { startEc2 } from "../support/ec2.ts";
+import { ec2Events, startEc2 } from "../support/ec2.ts";
 import { nodesOf, noticesOf, UNINITIALIZED } from "../support/ec2-nodes.ts";
+import { PODS, podsIn } from "../support/ec2-pods.ts";
+import { ExportedService } from "../support/shared-service.ts";
 import { useWorld } from "../support/use-world.ts";
 
 beforeAll(() => void vi.stubEnv("KUBEBUILDER_ASSETS", dirname(oldestApiServer())));
@@ -77,7 +79,24 @@ test("a Balancer sizes its targets, and a MultiClusterService gets its condition
     .toBeGreaterThan(0);
 });
 
-test("the webhook is called, every controller's sweep ends well under its own RBAC, and the doctor finds nothing", async () => {
+test("a Service is exported and imported, and a Node is drained", async () => {
+  const service = new ExportedService(world, "exported");
+  await service.putSlice("east", "a", ["10.1.0.1"]);
+  await service.exportFrom("east");
+  await expect.poll(() => service.addresses("east")).toEqual(["10.1.0.1"]);
+
+  const [nodes, [{ id, providerId }]] = [nodesOf(east), await ec2.launch({ cluster: "east" })];
+  await nodes.create("spot", { providerID: providerId });
+  await (await podsIn(east, "spot")).add("web", "spot");
+  await expect.poll(async () => (await nodes.get("spot")).spec.podCIDR).toBeDefined();
+  await deployed.idle();
+  deployed.stack.events.put("default", ec2Events.spotInterruption(id));
+  await expect
+    .poll(async () => (await east.kube.get(PODS, { namespace: "spot", name: "web" })).metadata.deletionTimestamp)
+    .toBeDefined();
+});
+
+test("the webhook is called, every controller's sweep ends well under its own RBAC, and the doctor misses only CoreDNS", async () => {
   await until("the API server calls the webhook", async () => {
     await east.kube.request({
       method: "POST",
@@ -94,5 +113,5 @@ test("the webhook is called, every controller's sweep ends well under its own RB
   ).toEqual([]);
   expect([deployed.total("SweepFailures"), east.proxy.calls.filter(({ status }) => status === 403)]).toEqual([0, []]);
   expect((await deployed.cli("status")).stdout).toMatch(/east +watched/);
-  expect(await deployed.findings()).toEqual([]);
+  expect(await deployed.findings()).toEqual([expect.stringMatching(/^dns east .* no Corefile/)]);
 });

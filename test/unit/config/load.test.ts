@@ -72,7 +72,7 @@ test.each([
   ["must be a CIDR", PLAIN.replace("10.244", "010.244")],
   ["true or false", PLAIN.replace("nodeMaskSizeIPv4: 25", "dryRun: no")],
   ["set pools: true", PLAIN.replace(/ +clusterCidrs.*\n/, "")],
-  ["split the fleet", JSON.stringify({ clusters: Array.from({ length: 101 }, (_, i) => ({ name: `c${i}` })) })],
+  ["split the fleet", JSON.stringify({ clusters: Array.from({ length: 301 }, (_, i) => ({ name: `c${i}` })) })],
   ["route tables", `vpc: { id: vpc-12345678, subnetIds: subnet-12345678, endpoints: true }\n${PLAIN}`],
   [
     "aliases cannot be expanded",

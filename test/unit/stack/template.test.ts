@@ -119,7 +119,7 @@ test("the remote side grants every EC2 call that the functions make at home, and
         .filter((action) => /^ec2:(?!.*(NetworkInterface|PrivateIp|Subnets))/.test(action)),
     );
   expect(ec2(remote)).toEqual(ec2(large));
-  expect(propertiesOf(remote, "IAM::Role")).toContainEqual(expect.objectContaining({ RoleName: "outboard-remote" }));
+  expect(propertiesOf(remote, "IAM::Role")).toContainEqual(expect.objectContaining({ RoleName: "outboard-remote-1" }));
   const patterns = (rules) => new Set(rules.map(({ EventPattern }) => JSON.stringify(EventPattern)));
   const atHome = propertiesOf(large, "Events::Rule").filter(
     (rule) => rule.EventBusName && rule.EventPattern.source[0] !== "outboard",
