@@ -20,11 +20,6 @@ export interface FunctionSpec {
 /** V8's compiled code for each bundle, by the bundle's hash. */
 const compiledCode = new Map<string, Uint8Array>();
 
-/** Most invocations end within this, and a new worker takes longer than that to start. */
-const PATIENCE_MS = 200;
-/** A first invocation that takes longer than this is waiting for something other than the CPU. */
-const COLD_START_MS = 1500;
-
 /** One Lambda function: its bundle in as many workers as there are invocations at once. */
 export class LocalFunction {
   readonly spec: FunctionSpec;
@@ -35,20 +30,14 @@ export class LocalFunction {
   readonly #warm: Worker[] = [];
   readonly #log: (line: string) => void;
   #digest = "";
-  /** When a further worker may be started, in epoch milliseconds. */
-  #growsAt = 0;
 
   constructor(spec: FunctionSpec, log: (line: string) => void) {
     this.spec = spec;
     this.#log = log;
   }
 
-  /**
-   * How long an invocation had better wait for a busy worker than start another. On Lambda, starting one takes nothing
-   * from the others. Here they share the machine's cores, so several at once would only slow each other down.
-   */
-  get patienceMs(): number {
-    return this.#warm.length > 0 ? 0 : Math.max(PATIENCE_MS, this.#growsAt - Date.now());
+  get hasWarmWorker(): boolean {
+    return this.#warm.length > 0;
   }
 
   /** Rejects when the handler throws, times out or dies. */
@@ -88,7 +77,6 @@ export class LocalFunction {
     const { dir, handler, environment, memorySize } = this.spec;
     const [file, exported] = handler.split(".");
     const filename = join(dir, `${file}.cjs`);
-    this.#growsAt = Date.now() + COLD_START_MS;
     this.#digest ||= hash("sha256", readFileSync(filename));
     const worker = new Worker(new URL("./worker.mjs", import.meta.url), {
       workerData: { filename, exported, cachedData: compiledCode.get(this.#digest) },

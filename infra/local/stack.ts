@@ -91,7 +91,8 @@ export class LocalStack {
     for (const mapping of this.template.all<MappingProperties>("AWS::Lambda::EventSourceMapping")) {
       const name = this.#shortName(mapping.FunctionName);
       const invoke = (event: object) => this.invoke(name, event);
-      void poll(mapping, this.queues, { invoke, patienceMs: () => this.functions.get(name)?.patienceMs ?? 0 }, signal);
+      const isWarm = () => this.functions.get(name)?.hasWarmWorker ?? true;
+      void poll(mapping, this.queues, { invoke, isWarm }, signal);
     }
     this.events.startSchedules(signal);
     const deployed = { source: "aws.cloudformation", "detail-type": "CloudFormation Stack Status Change", detail: {} };

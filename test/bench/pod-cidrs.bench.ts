@@ -1,4 +1,4 @@
-// Nodes join, and the clock stops when an independent watch has seen every CIDR. Upstream runs on the same API server.
+// Nodes join, and the clock stops when an independent watch has seen every CIDR. Upstream runs on the same machine.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { follow, World } from "../../infra/testing/index.ts";
@@ -94,63 +94,64 @@ const configOf = (clusterNames) => ({
   clusters: clusterNames.map((name) => ({ name, podCidrs: { network: "prod", clusterCidrs: RANGE } })),
 });
 
-async function asUsersRunIt(): Promise<Figure[]> {
+/** Each side gets an API server of its own, warmed alike, since one grows slower with all that it has stored. */
+async function onFreshServer(measure) {
   const world = await new World().start(["east"]);
   try {
-    const { east } = world.clusters;
-    const server = processNamed(/^kube-apiserver/);
-    // This warms the API server.
-    await addNodes(east, names("warm", 2 * BURST));
-    const limited = await upstream(east, {}, () => burst([east]));
-    const lifted = await upstream(east, { "kube-api-qps": 5000, "kube-api-burst": 5000 }, (pids) =>
-      series(east, { ...pids, server }),
-    );
-    const results = [{ side: "kube-controller-manager, limits lifted", ...lifted }];
-    for (const { side, root } of await bothSides()) {
-      await east.reset();
-      await using local = await startLocal(
-        world.configure(configOf(["east"]), { direct: true }),
-        ["--install"],
-        join(root, "cli/main.ts"),
-      );
-      results.push({
-        side: `Outboard (${side})`,
-        ...(await series(east, { allocator: local.pid, server, table: processNamed(/^java/, local.pid) })),
-      });
-      await converged(local.table, "prod", [east]);
-    }
-    const [, released, ours] = results;
-    const cpu = (side, kind, { allocator, table = 0, server }) =>
-      Object.entries({ allocator, "DynamoDB Local": table, "API server": server }).flatMap(([part, value]) =>
-        value ? [{ measure: `CPU, ${kind}: ${side}: ${part}`, value, unit: "s" }] : [],
-      );
-    return [
-      { measure: "Burst: kube-controller-manager, defaults", value: limited.seconds, unit: "s" },
-      ...results.flatMap(({ side, first, warm, large, latency }) => [
-        { measure: `Burst: ${side}, first`, value: first.seconds, unit: "s" },
-        { measure: `Burst: ${side}, warm`, value: warm.seconds, unit: "s" },
-        { measure: `Nodes of 10 KB: ${side}`, value: large.seconds, unit: "s" },
-        { measure: `One Node: ${side}`, value: latency, unit: "ms" },
-        ...cpu(side, "first", first),
-        ...cpu(side, "warm", warm),
-      ]),
-      ...["first", "warm", "large"].map((kind) => ({
-        measure: `Time against lifted limits, ${kind}`,
-        value: ours[kind].seconds / lifted[kind].seconds,
-        unit: "x",
-        atMost: 1.75,
-      })),
-      { measure: "One Node, time against upstream", value: ours.latency / lifted.latency, unit: "x", atMost: 4 },
-      {
-        measure: "Warm burst, time against 0.1",
-        value: ours.warm.seconds / released.warm.seconds,
-        unit: "x",
-        atMost: 1,
-      },
-    ];
+    await addNodes(world.clusters.east, names("warm", 2 * BURST));
+    await world.clusters.east.reset();
+    return await measure(world, world.clusters.east, processNamed(/^kube-apiserver/));
   } finally {
     await world.stop();
   }
+}
+
+async function asUsersRunIt(): Promise<Figure[]> {
+  const { lifted, limited } = await onFreshServer(async (_, east, server) => ({
+    lifted: await upstream(east, { "kube-api-qps": 5000, "kube-api-burst": 5000 }, (pids) =>
+      series(east, { ...pids, server }),
+    ),
+    limited: await upstream(east, {}, () => burst([east])),
+  }));
+  const results = [{ side: "kube-controller-manager, limits lifted", ...lifted }];
+  for (const { side, root } of await bothSides()) {
+    await onFreshServer(async (world, east, server) => {
+      const file = world.configure(configOf(["east"]), { direct: true });
+      await using local = await startLocal(file, ["--install"], join(root, "cli/main.ts"));
+      const pids = { allocator: local.pid, server, table: processNamed(/^java/, local.pid) };
+      results.push({ side: `Outboard (${side})`, ...(await series(east, pids)) });
+      await converged(local.table, "prod", [east]);
+    });
+  }
+  const [, released, ours] = results;
+  const cpu = (side, kind, { allocator, table = 0, server }) =>
+    Object.entries({ allocator, "DynamoDB Local": table, "API server": server }).flatMap(([part, value]) =>
+      value ? [{ measure: `CPU, ${kind}: ${side}: ${part}`, value, unit: "s" }] : [],
+    );
+  return [
+    { measure: "Burst: kube-controller-manager, defaults", value: limited.seconds, unit: "s" },
+    ...results.flatMap(({ side, first, warm, large, latency }) => [
+      { measure: `Burst: ${side}, first`, value: first.seconds, unit: "s" },
+      { measure: `Burst: ${side}, warm`, value: warm.seconds, unit: "s" },
+      { measure: `Nodes of 10 KB: ${side}`, value: large.seconds, unit: "s" },
+      { measure: `One Node: ${side}`, value: latency, unit: "ms" },
+      ...cpu(side, "first", first),
+      ...cpu(side, "warm", warm),
+    ]),
+    ...["first", "warm", "large"].map((kind) => ({
+      measure: `Time against lifted limits, ${kind}`,
+      value: ours[kind].seconds / lifted[kind].seconds,
+      unit: "x",
+      atMost: 1.75,
+    })),
+    { measure: "One Node, time against upstream", value: ours.latency / lifted.latency, unit: "x", atMost: 4 },
+    {
+      measure: "Warm burst, time against 0.1",
+      value: ours.warm.seconds / released.warm.seconds,
+      unit: "x",
+      atMost: 1,
+    },
+  ];
 }
 
 const DISTANT = {

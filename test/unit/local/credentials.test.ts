@@ -41,7 +41,7 @@ test("a cluster that is not connected costs a worker seven reads of its secret a
     vi.advanceTimersByTime(30_000);
   }
   expect(calls.filter(({ service }) => service === "secretsmanager")).toHaveLength(7);
-  vi.advanceTimersByTime(-30_000);
+  vi.setSystemTime(Date.now() - 30_000);
   await credentials.write("east", CONNECTED, { a: {} });
   expect(await connection.hasJoined()).toBe(true);
 });
