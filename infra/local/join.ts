@@ -27,8 +27,7 @@ import { controllersOf, deployedControllers } from "../controllers/registry.ts";
 import type { LocalStack } from "./stack.ts";
 
 const RETRY_MS = 5000;
-/** Each join updates the items that list the whole fleet, and too many at once would keep losing that race. */
-const JOINS_AT_ONCE = 8;
+const JOINS_AT_ONCE = 16;
 
 export interface JoinOptions extends Consent {
   install?: boolean | undefined;

@@ -79,6 +79,8 @@ export class Credentials {
   readonly #names: ReturnType<typeof resourceNames>;
   readonly #options: AwsOptions | undefined;
   readonly #keyArn: string | undefined;
+  #table: Table | undefined;
+  #announced: Promise<unknown> = Promise.resolve();
 
   /** Without `shared`, the credential in Secrets Manager is not looked for. `keyArn` encrypts what is written. */
   constructor(deployment: string, options?: AwsOptions, shared = true, keyArn?: string) {
@@ -147,9 +149,17 @@ export class Credentials {
     const names = obsolete.map((identity) => this.#names.identityParameter(identity, cluster));
     if (credential.state === "disconnected") names.push(this.#names.clusterParameter(cluster));
     for (const Names of chunks(names, 10)) await this.#parameters.send(new DeleteParametersCommand({ Names }));
-    await new Table(this.#names.table, this.#options).update<Revisions>(REVISIONS_KEY, (item) => ({
-      revisions: { ...item?.revisions, [cluster]: revision },
-    }));
+    await this.#announce(cluster, revision);
+  }
+
+  /** One item has every cluster's revision, so writes of this process take turns instead of racing for it. */
+  #announce(cluster: string, revision: string): Promise<unknown> {
+    this.#table ??= new Table(this.#names.table, this.#options);
+    const table = this.#table;
+    const update = () =>
+      table.update<Revisions>(REVISIONS_KEY, (item) => ({ revisions: { ...item?.revisions, [cluster]: revision } }));
+    this.#announced = this.#announced.then(update, update);
+    return this.#announced;
   }
 
   async #readSecret(cluster: string): Promise<(Credential & { moved?: boolean }) | undefined> {

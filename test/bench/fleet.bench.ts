@@ -14,7 +14,8 @@ import type { Figure } from "./stats.ts";
 
 const SIZE = Number(process.env.OUTBOARD_BENCH_CLUSTERS ?? MAX_CLUSTERS);
 const REAL = ["east", "west", "north"];
-const NODES_EACH = 5;
+/** All are in one account, where EC2 allows four new routes a second. */
+const NODES_EACH = 2;
 const CONTROLLERS = ["podCidrs", "cloudNodes", "routes", "nodeCache", "balancer", "drain"];
 const LONG = { everyMs: 500, timeoutMs: 900_000 };
 
@@ -92,7 +93,7 @@ export default async function (): Promise<Figure[]> {
     });
     await rest();
     const sweep = await seconds(async () => {
-      deployed.tick();
+      assert.equal((await deployed.cli("resync")).code, 0);
       await rest();
     });
 
@@ -105,7 +106,7 @@ export default async function (): Promise<Figure[]> {
       { measure: `${NODES_EACH} Nodes join each cluster: until all have CIDRs and routes`, value: joining, unit: "s" },
       { measure: "One more Node: until it has its CIDR and route", value: single, unit: "s" },
       { measure: "One export: until every member has its endpoints", value: exporting, unit: "s" },
-      { measure: "Every controller sweeps every cluster", value: sweep, unit: "s" },
+      { measure: "outboard resync: every controller sweeps every cluster", value: sweep, unit: "s" },
       ...functions.flatMap(([name, { peak, spec }]) => [
         { measure: `${name}: memory`, value: peak.megabytes, unit: "MB", atMost: spec.memorySize },
         { measure: `${name}: open files`, value: peak.files, unit: "", atMost: 1000 },

@@ -112,7 +112,7 @@ export class StandInApi {
     if (!stored && !request.headers["content-type"]?.includes("apply")) return refuse(404, "NotFound");
     if (request.method === "GET" || request.method === "DELETE") return reply(200, stored);
     const { resourceVersion = stored?.metadata.resourceVersion } = body.metadata ?? {};
-    if (resourceVersion !== stored?.metadata.resourceVersion) return refuse(409, "Conflict");
+    if (stored && resourceVersion !== stored.metadata.resourceVersion) return refuse(409, "Conflict");
     reply(200, this.put(cluster, plural, merged(stored, body)));
   }
 

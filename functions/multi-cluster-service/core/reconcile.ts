@@ -15,7 +15,6 @@ import {
   type Outcome,
   ReconcileError,
   remove,
-  SWEEP,
   terminal,
   WriteConflict,
 } from "../../../shared/sdk.ts";
@@ -25,6 +24,7 @@ import { type Health, nextHealth, nextProbeDelay, type Probe } from "./health.ts
 import { Refused } from "./member.ts";
 import { type Failure, Pass } from "./pass.ts";
 import { healthKey, Store } from "./store.ts";
+import { sweepSoon } from "./sweep-soon.ts";
 
 const MAX_PASSES = 3;
 const HEALTH_FOR_MS = 1000;
@@ -133,7 +133,7 @@ export function outcomeOf(failures: readonly Failure[]): Outcome {
 async function reconcileMember<Facts>(api: Api<Facts>, cluster: string, fleet: FleetContext): Promise<Outcome> {
   if (!fleet.clusters.some(({ name }) => name === cluster)) return done;
   const { health, hasChanged } = await probe(api, cluster, fleet);
-  if (hasChanged) await fleet.enqueue([SWEEP]);
+  if (hasChanged) await sweepSoon(fleet, 0);
   const backlog = health.probe === "answering" ? await new Store(fleet, api.partition).backlog(cluster) : [];
   const lastStart = Date.now() + CATCH_UP.forMs;
 
@@ -177,7 +177,7 @@ export async function probe<Facts>(api: Api<Facts>, cluster: string, fleet: Flee
   if (hasChanged) {
     const { state, probe, expired } = health;
     log[state === "notReady" ? "warn" : "info"]("member health changed", { state, probe, expired });
-    await fleet.enqueue([SWEEP], SECOND_SWEEP_SECONDS);
+    await sweepSoon(fleet, SECOND_SWEEP_SECONDS);
   }
   return { health, hasChanged };
 }
