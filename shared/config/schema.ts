@@ -23,7 +23,7 @@ import {
 } from "./fields.ts";
 import { vpc } from "./vpc.ts";
 
-/** The most that have been run together. A template may have 1 MB and 500 resources, and both grow with the fleet. */
+/** A test holds a fleet of this size against the limits of CloudFormation and IAM, several of which it nears. */
 export const MAX_CLUSTERS = 300;
 /** Also the default. */
 export const MAX_TOKEN_SECONDS = 3650 * 86_400;

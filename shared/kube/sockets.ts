@@ -2,7 +2,8 @@
 // each cluster of a fleet would exceed.
 import { buildConnector, Client } from "undici";
 
-const PER_SERVER = 48;
+/** Servers that are all being asked at once divide `shared`, since a handshake costs more than waiting for a turn. */
+const PER_SERVER = { most: 48, least: 2, shared: 256 };
 /** Watches, and a server that has no connection, may go beyond the first. The other files are for AWS's clients. */
 export const SOCKET_LIMIT = { usual: 512, hard: 832 };
 
@@ -10,6 +11,8 @@ export const SOCKET_LIMIT = { usual: 512, hard: 832 };
 const idle = new Map<Client, SocketPool>();
 const waiting = new Set<() => void>();
 const watching = new Set<Client>();
+/** The pools that have a request in flight, watches aside. */
+const active = new Set<SocketPool>();
 let open = 0;
 
 /** One API server's connections. Each undici `Client` is one socket. */
@@ -17,7 +20,10 @@ export class SocketPool {
   readonly #origin: string;
   readonly #connect: buildConnector.connector;
   readonly #idle: Client[] = [];
+  /** Requests that wait for one of this server's own connections. */
+  readonly #queued = new Set<() => void>();
   #size = 0;
+  #inFlight = 0;
   #closed = false;
 
   constructor(origin: string, tls: buildConnector.BuildOptions) {
@@ -32,32 +38,45 @@ export class SocketPool {
       signal?.throwIfAborted();
       const client = this.#take(longLived);
       if (client && longLived) watching.add(client);
+      else if (client) this.#count(1);
       if (client) return client;
       const freed = Promise.withResolvers<void>();
       const wake = () => freed.resolve();
-      waiting.add(wake);
+      const queue = !longLived && this.#hasItsShare ? this.#queued : waiting;
+      queue.add(wake);
       signal?.addEventListener("abort", wake);
       await freed.promise;
-      waiting.delete(wake);
+      queue.delete(wake);
       signal?.removeEventListener("abort", wake);
     }
   }
 
   release(client: Client): void {
-    watching.delete(client);
+    if (!watching.delete(client)) this.#count(-1);
     if (this.#closed) this.#discard(client);
     else {
       this.#idle.push(client);
       idle.set(client, this);
     }
-    for (const wake of waiting) wake();
+    for (const wake of [...this.#queued, ...waiting]) wake();
   }
 
   /** Lets requests in flight finish. */
   async close(): Promise<void> {
     this.#closed = true;
     for (const client of [...this.#idle]) this.#discard(client);
-    for (const wake of waiting) wake();
+    for (const wake of [...this.#queued, ...waiting]) wake();
+  }
+
+  get #hasItsShare(): boolean {
+    const { most, least, shared } = PER_SERVER;
+    return this.#inFlight >= Math.min(most, Math.max(least, Math.floor(shared / active.size)));
+  }
+
+  #count(change: number): void {
+    this.#inFlight += change;
+    if (this.#inFlight > 0) active.add(this);
+    else active.delete(this);
   }
 
   #take(longLived: boolean): Client | undefined {
@@ -66,7 +85,7 @@ export class SocketPool {
       idle.delete(reused);
       return reused;
     }
-    if (this.#size >= PER_SERVER && !longLived) return undefined;
+    if (this.#hasItsShare && !longLived) return undefined;
     const usual = Math.min(SOCKET_LIMIT.hard, SOCKET_LIMIT.usual + watching.size);
     const [oldest] = open >= usual ? idle : [];
     if (oldest) oldest[1].#discard(oldest[0]);

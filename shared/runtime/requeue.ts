@@ -21,6 +21,7 @@ export class Requeuer {
   readonly #controller: string;
   /** Resolves once the queue has the key. Keys that are sent together travel together. */
   readonly send = batched((deliveries: Delivery[]) => this.#sendAll(deliveries));
+  readonly #resend = batched((messages: Outgoing[]) => sendMessages(requireEnv("QUEUE_URL"), messages));
 
   constructor(controller: string) {
     this.#controller = controller;
@@ -47,7 +48,7 @@ export class Requeuer {
 
   /** Puts a message back as it is. */
   resend(body: string, delaySeconds: number): Promise<void> {
-    return sendMessages(requireEnv("QUEUE_URL"), [{ body, delaySeconds }]);
+    return this.#resend({ body, delaySeconds });
   }
 
   #sendAll(deliveries: Delivery[]): Promise<void> {

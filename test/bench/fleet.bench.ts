@@ -1,8 +1,7 @@
-// The largest fleet, with every controller on. Each function's environments are processes under Lambda's limits.
+// A large fleet, with every controller on. Each function's environments are processes under Lambda's limits.
 // Three API servers are real, and the others are stand-ins. OUTBOARD_BENCH_CLUSTERS sets another size.
 import assert from "node:assert/strict";
 import { follow, until, World } from "../../infra/testing/index.ts";
-import { MAX_CLUSTERS } from "../../shared/config/schema.ts";
 import { readLeases, summarize } from "../../shared/fleet/lease.ts";
 import { NODES } from "../../shared/kube/resources.ts";
 import { names } from "../support/ipam.ts";
@@ -12,7 +11,8 @@ import { largeNode, routeTables, withEc2 } from "./large-nodes.ts";
 import { StandInApi } from "./stand-in-api.ts";
 import type { Figure } from "./stats.ts";
 
-const SIZE = Number(process.env.OUTBOARD_BENCH_CLUSTERS ?? MAX_CLUSTERS);
+/** Two cores cannot be both ends of many more than these clusters' 1,600 watches. */
+const SIZE = Number(process.env.OUTBOARD_BENCH_CLUSTERS ?? 100);
 const REAL = ["east", "west", "north"];
 /** All are in one account, where EC2 allows four new routes a second. */
 const NODES_EACH = 2;
@@ -41,7 +41,7 @@ async function seconds(work): Promise<number> {
 
 export default async function (): Promise<Figure[]> {
   const world = await new World().start(REAL);
-  const api = await new StandInApi().start(world.clusters.east);
+  const api = await new StandInApi().start(world.clusters.east, SIZE);
   const light = names("light", SIZE - REAL.length);
   const [routed, imported] = [new Set(), new Set()];
   const see = ({ metadata, status }) =>
@@ -71,6 +71,9 @@ export default async function (): Promise<Figure[]> {
       [...summarize(await readLeases(deployed.table)).clusters.values()].filter(({ state }) => state === "watched");
     await until("every cluster is watched", async () => (await watched()).length === SIZE, LONG);
     await rest();
+    // All of the fleet starts at once on these two cores, where some calls time out and are tried again.
+    const functions = [...deployed.stack.functions];
+    const atStart = functions.flatMap(([, { complaints }]) => complaints.splice(0)).length;
 
     const joining = await seconds(async () => {
       for (let i = 0; i < NODES_EACH; i++) await Promise.all([...REAL, ...light].map(addNode));
@@ -97,7 +100,6 @@ export default async function (): Promise<Figure[]> {
       await rest();
     });
 
-    const functions = [...deployed.stack.functions];
     const complaints = functions.flatMap(([name, { complaints }]) => complaints.map((line) => `${name}: ${line}`));
     for (const line of complaints.slice(0, 10)) console.error(line.slice(0, 400));
     return [
@@ -111,7 +113,8 @@ export default async function (): Promise<Figure[]> {
         { measure: `${name}: memory`, value: peak.megabytes, unit: "MB", atMost: spec.memorySize },
         { measure: `${name}: open files`, value: peak.files, unit: "", atMost: 1000 },
       ]),
-      { measure: "Warnings and errors", value: complaints.length + deployed.problems.length, unit: "" },
+      { measure: "Warnings and errors while starting", value: atStart, unit: "" },
+      { measure: "Warnings and errors afterwards", value: complaints.length + deployed.problems.length, unit: "" },
     ];
   } finally {
     for (const stop of stops) stop();

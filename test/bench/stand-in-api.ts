@@ -1,4 +1,4 @@
-// Many light API servers in one: each cluster is a path on one port, with objects in memory and no validation.
+// Many light API servers in one: each cluster is a path, with objects in memory and no validation.
 import { randomUUID } from "node:crypto";
 import { readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:https";
@@ -33,30 +33,31 @@ export class StandInApi {
   /** The snapshots that paged lists are reading, by version. */
   #lists = new Map();
   #version = 1;
-  #server;
-  #url = "";
+  #servers = [];
+  #added = 0;
   #like;
 
-  /** It borrows the certificate of a real cluster. */
-  async start(like) {
+  /** It borrows the certificate of a real cluster. A busy Node accepts one connection a turn on each port. */
+  async start(like, ports = 10) {
     this.#like = like;
-    this.#server = createServer(
-      { cert: like.ca, key: readFileSync(like.keyFile), keepAliveTimeout: 0, noDelay: true },
-      (request, response) => this.#serve(request, response).catch(() => response.destroy()),
-    );
-    this.#url = `https://127.0.0.1:${await listen(this.#server)}`;
+    const options = { cert: like.ca, key: readFileSync(like.keyFile), keepAliveTimeout: 0, noDelay: true };
+    for (let i = 0; i < ports; i++) {
+      const server = createServer(options, (request, response) => this.#serve(request, response).catch(() => response.destroy()));
+      this.#servers.push({ server, url: `https://127.0.0.1:${await listen(server)}` });
+    }
     return this;
   }
 
   stop() {
-    this.#server.close().closeAllConnections();
+    for (const { server } of this.#servers) server.close().closeAllConnections();
   }
 
   /** Returns the cluster's entry for the configuration. */
   add(name: string, dir: string) {
     this.put(name, "namespaces", { metadata: { name: "kube-system" } });
     const kubeconfig = join(dir, `${name}.kubeconfig`);
-    const cluster = { server: `${this.#url}/${name}`, "certificate-authority": this.#like.caFile };
+    const { url } = this.#servers[this.#added++ % this.#servers.length];
+    const cluster = { server: `${url}/${name}`, "certificate-authority": this.#like.caFile };
     const entries = {
       clusters: [{ name, cluster }],
       users: [{ name, user: { token: "any" } }],
@@ -93,7 +94,7 @@ export class StandInApi {
   }
 
   async #serve(request, response) {
-    const { pathname, searchParams: query } = new URL(request.url, this.#url);
+    const { pathname, searchParams: query } = new URL(request.url, "https://127.0.0.1");
     const [, cluster, namespace, plural, name, subresource] = PATH.exec(pathname) ?? [];
     const body = JSON.parse((await text(request)) || "null");
     await this.delay(cluster, request.method, plural);

@@ -29,6 +29,9 @@ import { fitted, type ServiceRecord } from "./store.ts";
  */
 const ALLOWANCE_MS = 800;
 
+/** While more than these, and most of the members, are behind, it is this process that is slow. */
+const FEW = 8;
+
 export interface Environment<Facts> {
   config: Config;
   settings: Settings;
@@ -127,7 +130,8 @@ export class Pass<Facts> {
   async wait(): Promise<void> {
     while (this.#open.size > 0) {
       const behind = new Set([...this.#open.values()].map(({ member }) => member));
-      const isAwaited = !this.env.catchingUp && [...this.#answered].some((member) => !behind.has(member));
+      const ahead = [...this.#answered].filter((member) => !behind.has(member)).length;
+      const isAwaited = !this.env.catchingUp && ahead > 0 && behind.size <= Math.max(FEW, ahead);
       const allowance = ALLOWANCE_MS + this.#busyMs;
       const left = (member: Member) => allowance - (this.#delays.get(member) ?? 0);
       const started = performance.now();

@@ -1,4 +1,5 @@
 // The sweep lists each cluster once, makes every Service's pass over those lists, and enqueues each that would write.
+import pMap from "p-map";
 import {
   type Context,
   digest,
@@ -24,6 +25,9 @@ import { overlappingRanges } from "./warnings.ts";
 
 /** For each of the two rounds of lists. The Services of a cluster that takes longer are enqueued, and so caught up. */
 const LISTS_MS = { roots: 8000, rest: 25_000 };
+
+/** An AWS client has 50 connections, and a call that waits for one uses up its time. */
+const PROBES_AT_ONCE = 32;
 
 /** What one cluster held. */
 class Snapshot {
@@ -123,7 +127,7 @@ async function probeAll<Facts>(api: Api<Facts>, fleet: FleetContext, store: Stor
   const members = membersOf(config, settings);
   const probeOne = (cluster: string) =>
     probe(api, cluster, fleet).catch((error) => log.warn("could not probe", { cluster, error: messageOf(error) }));
-  await Promise.all(names.map(probeOne));
+  await pMap(names, probeOne, { concurrency: PROBES_AT_ONCE });
   const [health, backlog] = await Promise.all([store.health(), store.backlog()]);
 
   const schedule = (name: string) => {
