@@ -28,7 +28,7 @@ export function takeOverThisNamespace(): void {
 /** Makes a namespace, joined to `parent` by a /24 in which the parent is .1 and it is .2. Gives its address. */
 function attach(name: string, parent: string | undefined, subnet: string): string {
   sh(undefined, `ip netns add ${name}`);
-  sh(parent, `ip link add ${name} type veth peer name eth0 netns ${name}`);
+  sh(parent, `ip link add name ${name} type veth peer name eth0 netns ${name}`);
   sh(parent, `ip address add ${subnet}.1/24 dev ${name}`, `ip link set ${name} up`);
   sh(name, "ip link set lo up", `ip address add ${subnet}.2/24 dev eth0`, "ip link set eth0 up");
   sh(name, `ip route add default via ${subnet}.1`, FORWARD);
@@ -54,7 +54,7 @@ export async function startNode(cluster: Cluster, n: number) {
   const kubeconfig = JSON.parse(readFileSync(cluster.kubeconfig, "utf8"));
   Object.assign(kubeconfig.clusters[0].cluster, {
     server: `https://${gateway}:${port}`,
-    "tls-server-name": "localhost",
+    "tls-server-name": "kubernetes.default",
   });
   writeFileSync(`${cluster.kubeconfig}.node`, JSON.stringify(kubeconfig));
 
