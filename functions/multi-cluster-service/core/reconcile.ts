@@ -65,7 +65,7 @@ async function reconcileService<Facts>(api: Api<Facts>, ref: ServiceRef, fleet: 
     const marked = isSlow && slowed(health.get(cluster));
     if (marked) {
       health.set(cluster, marked);
-      log.warn("a member keeps the others waiting, and is caught up apart", { cluster });
+      log.info("a member keeps the others waiting, and is caught up apart", { cluster });
       await table.update<Health>(healthKey(api.partition, cluster), slowed);
     }
     await store.addToBacklog(cluster, ref);
