@@ -42,7 +42,9 @@ export class StandInApi {
     this.#like = like;
     const options = { cert: like.ca, key: readFileSync(like.keyFile), keepAliveTimeout: 0, noDelay: true };
     for (let i = 0; i < ports; i++) {
-      const server = createServer(options, (request, response) => this.#serve(request, response).catch(() => response.destroy()));
+      const server = createServer(options, (request, response) =>
+        this.#serve(request, response).catch(() => response.destroy()),
+      );
       this.#servers.push({ server, url: `https://127.0.0.1:${await listen(server)}` });
     }
     return this;

@@ -14,7 +14,11 @@ const WAYS = {
 };
 // `ip netns` keeps its names in /run, so the scene gets an empty one.
 const PRIVATE_RUN = ["sh", "-c", 'mount -t tmpfs tmpfs /run && exec "$@"', "sh"];
-const TRIAL = ["sh", "-c", "ip netns add trial && ip link add name left type veth peer name right && nft add table ip trial"];
+const TRIAL = [
+  "sh",
+  "-c",
+  "ip netns add trial && ip link add name left type veth peer name right && nft add table ip trial",
+];
 
 await explainingTools(async () => {
   // Nothing can be fetched from inside.

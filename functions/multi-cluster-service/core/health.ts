@@ -40,6 +40,12 @@ export function nextHealth(previous: Health | undefined, probe: Probe, now: numb
   return { state, probe, since, expired, slowUntil: previous?.slowUntil, removed };
 }
 
+/** A text that changes whenever an outage does, and is empty while there is none. */
+export function outagesIn(fleet: FleetHealth): string {
+  const isOut = ({ state, probe }: Health) => state === "notReady" || (state === "ready" && probe !== "answering");
+  return [...fleet].flatMap(([name, each]) => (isOut(each) ? [name, each.state, each.probe, each.expired] : [])).join();
+}
+
 /** In seconds. Nothing probes a healthy cluster between sweeps, unless endpoints can expire. */
 export function nextProbeDelay({ state, probe, since }: Health, now: number, timing: Timing): number | undefined {
   if (state === "disconnected") return undefined;

@@ -20,7 +20,7 @@ import {
 } from "../../../shared/sdk.ts";
 import { accessTo } from "./access.ts";
 import { type Api, idOf, MEMBER, memberKey, type ServiceRef, union } from "./api.ts";
-import { type Health, nextHealth, nextProbeDelay, type Probe } from "./health.ts";
+import { type Health, nextHealth, nextProbeDelay, outagesIn, type Probe } from "./health.ts";
 import { Refused } from "./member.ts";
 import { type Failure, Pass } from "./pass.ts";
 import { healthKey, Store } from "./store.ts";
@@ -29,7 +29,7 @@ import { sweepSoon } from "./sweep-soon.ts";
 const MAX_PASSES = 3;
 const HEALTH_FOR_MS = 1000;
 const SLOW_FOR_MS = 10_000;
-/** By then every pass that began on the old health has ended. */
+/** By then the passes that began on the old health have mostly ended. */
 const SECOND_SWEEP_SECONDS = 4;
 const CATCH_UP = { concurrency: 16, forMs: 20_000 };
 const OBJECT_NAME = /^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$/;
@@ -106,6 +106,8 @@ async function reconcileService<Facts>(api: Api<Facts>, ref: ServiceRef, fleet: 
       log.warn("a member is not as it should be", { cluster, object: idOf(ref), error: message });
     }
     hasRaced ||= having("raced").length > 0 && !settings.dryRun;
+    // The sweep that follows a recovery may have looked before this pass wrote of the outage.
+    if (outagesIn(health)) hasRaced ||= outagesIn(await knownHealth.get(0)) !== outagesIn(health);
     if (hasRaced && passes < MAX_PASSES) continue;
     return hasRaced || (catchingUp && behind.includes(catchingUp)) ? again() : outcomeOf(failures);
   }
