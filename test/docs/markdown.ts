@@ -20,9 +20,12 @@ export function commandsOf(page: string): string[] {
   return lines.map((line) => line.replace(/(^|\s+)# .*/, "").trim()).filter(Boolean);
 }
 
+/** Padded as Biome pads one. */
 export function table(header: string[], rows: string[][]): string {
-  const line = (cells: string[]) => `| ${cells.map((cell) => cell.replaceAll("|", "\\|")).join(" | ")} |`;
-  return [header, header.map(() => "---"), ...rows].map(line).join("\n");
+  const [head, ...body] = [header, ...rows].map((cells) => cells.map((cell) => cell.replaceAll("|", "\\|")));
+  const widths = head.map((_, i) => Math.max(3, ...[head, ...body].map((cells) => cells[i].length)));
+  const line = (cells: string[]) => `| ${cells.map((cell, i) => cell.padEnd(widths[i])).join(" | ")} |`;
+  return [head, widths.map((width) => "-".repeat(width)), ...body].map(line).join("\n");
 }
 
 /** Holds the part of a page between its two marks to `text`. `npm test -- -u` rewrites it. */
