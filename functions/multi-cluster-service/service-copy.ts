@@ -35,6 +35,8 @@ export function templateOf(hub: Service, permanentId: string): Template {
     spec: {
       ...spec,
       ...(clusterIP === "None" && { clusterIP, clusterIPs }),
+      // On any other type it came with the external IPs, and is refused without them.
+      externalTrafficPolicy: /^(NodePort|LoadBalancer)$/.test(spec.type ?? "") ? spec.externalTrafficPolicy : undefined,
       // Whether there is a second family is for each cluster to say, unless one is required.
       ipFamilies: chosen(families, "ipFamilies"),
       ipFamilyPolicy: chosen(spec.ipFamilyPolicy, "ipFamilyPolicy"),
@@ -94,6 +96,7 @@ function withMembersOwn({ spec: wanted, withheld }: Template, existing: Service)
     ipFamilyPolicy,
     ipFamilies: keepsFamilies ? current.ipFamilies?.slice(0, size) : wanted.ipFamilies,
     externalIPs: own("externalIPs"),
+    externalTrafficPolicy: wanted.externalTrafficPolicy ?? (own("externalIPs") && current.externalTrafficPolicy),
     // Load balancer controllers set the class on admission.
     ...(balanced && { loadBalancerClass: wanted.loadBalancerClass ?? current.loadBalancerClass }),
     ...(balanced && { loadBalancerIP: own("loadBalancerIP") }),

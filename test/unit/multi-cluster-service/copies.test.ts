@@ -91,6 +91,12 @@ describe("Services", () => {
     expect(copy(hub, first, "created")).toEqual(first);
   });
 
+  test("the traffic policy that came with external IPs stays with them", () => {
+    const external = (ip) => service({ externalIPs: [ip], externalTrafficPolicy: "Cluster" });
+    const policyIn = (member) => copy(external("192.0.2.1"), member).spec.externalTrafficPolicy;
+    expect([undefined, service(), external("192.0.2.2")].map(policyIn)).toEqual([undefined, undefined, "Cluster"]);
+  });
+
   test("being headless cannot be patched in or out (M8)", () => {
     const headless = service({ clusterIP: "None", clusterIPs: ["None"] });
     const difference = (hub, member) => immutableDifference(templateOf(hub, "id"), member);
