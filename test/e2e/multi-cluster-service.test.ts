@@ -272,7 +272,11 @@ describe("changes and cleanup", () => {
     await mend(world);
     await deployed.idle(150);
     await land();
-    expect(world.clusters.lab.proxy.writes.findLast((call) => call.method === method).status).toBeLessThan(300);
+    // The last write may be a retry that was never sent, or the repair, which is still on its way.
+    const late = world.clusters.lab.proxy.writes.filter(
+      (call) => call.method === method && call.path.includes(api.ref.namespace) && call.body.includes("10.2.0.2"),
+    );
+    expect(late.some(({ status }) => status < 300)).toBe(true);
     await expect.poll(() => api.copies("lab")).toEqual({ "west-a": ["10.2.0.1"] });
   });
 
