@@ -114,7 +114,12 @@ async function adopt(context: NetworkContext): Promise<void> {
   if (!begun || member?.state !== "adopting" || !(await stamp(context, begun.marker, member.epoch))) return;
 
   const listed = await observeCluster(context, begun.network);
-  const observations = await pMap(listed, (seen) => fence(context, seen, member.epoch), { concurrency: 16 });
+  // The whole network waits for this, so one failed request among thousands is not worth starting again for.
+  const fenceOne = (seen: Observation) =>
+    fence(context, seen, member.epoch).catch((error: unknown) =>
+      error instanceof Waiting ? Promise.reject(error) : fence(context, seen, member.epoch),
+    );
+  const observations = await pMap(listed, fenceOne, { concurrency: 16 });
   if ((await syncClaims(context, begun.network, observations)).some(({ node }) => node)) return;
   const ranges = storedForm(await readOffer(context));
 

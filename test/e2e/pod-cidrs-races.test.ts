@@ -1,11 +1,22 @@
 // Each test holds one worker at a chosen call while the world moves on.
 import { expect, test } from "vitest";
 import { json } from "../../infra/local/call.ts";
+import { kubeStatus } from "../../infra/testing/api-proxy.ts";
 import { gate, until } from "../../infra/testing/wait.ts";
 import { MARKER } from "../../shared/fleet/marker.ts";
 import { CONFIG_MAPS, NODES } from "../../shared/kube/resources.ts";
 import { SWEEP } from "../../shared/runtime/hint.ts";
-import { addNode, assertConverged, cidrsOf, converged, join, readLedger, removeNode } from "../support/ipam.ts";
+import {
+  addNode,
+  addNodes,
+  assertConverged,
+  cidrsOf,
+  converged,
+  join,
+  names,
+  readLedger,
+  removeNode,
+} from "../support/ipam.ts";
 import { dumpTable, restoreTable, wipeTable } from "../support/table.ts";
 import { useWorld } from "../support/use-world.ts";
 
@@ -88,6 +99,21 @@ test("adoption voids a patch that is in flight across a wipe", async () => {
   stall.open();
   await expect.poll(() => held?.status).toBe(409);
   expect(await cidrsOf(east, "stalled")).toBeUndefined();
+});
+
+test("a request that fails does not make an adoption start again", async () => {
+  const { east } = world.clusters;
+  const failed = new Set();
+  east.proxy.fault = ({ method, path }) => {
+    if (method !== "PATCH" || !path.startsWith("/api/v1/nodes/") || failed.has(path)) return undefined;
+    failed.add(path);
+    return kubeStatus(500, "InternalError");
+  };
+  await addNodes(east, names("bare", 40));
+  const deployed = await deploy("10.0.0.0/16");
+  expect(await converged(deployed.table, "prod", [east])).toBe(40);
+  expect(failed.size).toBe(40);
+  expect(deployed.logs.filter(({ error }) => error?.includes("injected"))).toEqual([]);
 });
 
 test("a patch for a deleted Node cannot land on its namesake", async () => {
