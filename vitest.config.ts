@@ -4,6 +4,7 @@ import { defineConfig } from "vitest/config";
 import { BaseSequencer } from "vitest/node";
 import { OFFLINE_ENV } from "./infra/testing/offline.ts";
 import { metricCoverageReporter } from "./test/support/metric-coverage.ts";
+import { THRIFTY } from "./test/support/thrifty.ts";
 
 const samples = join(tmpdir(), `outboard-samples-${crypto.randomUUID()}`);
 
@@ -29,8 +30,7 @@ export default defineConfig(({ mode }) => ({
   test: {
     include: mode === "sabotage" ? ["test/faults/*.sabotage.ts"] : ["test/**/*.test.ts", "examples/**/*.test.ts"],
     globalSetup: "test/support/global-setup.ts",
-    // The functions' threads are many and short-lived, and the cores are busy. Helper threads and V8's best code do not pay.
-    execArgv: ["--single-threaded-gc", "--min-semi-space-size=8", "--max-semi-space-size=32", "--no-turbofan"],
+    execArgv: THRIFTY.execArgv,
     // Node runs the source as it is, which is quicker than through Vite.
     server: {
       deps: { external: [new RegExp(`^${RegExp.escape(import.meta.dirname)}/(cli|functions|infra|shared)/`)] },
@@ -45,6 +45,6 @@ export default defineConfig(({ mode }) => ({
     sequence: { sequencer: LongFirst },
     expect: { requireAssertions: true, poll: { timeout: 90_000, interval: 200 } },
     reporters: mode === "sabotage" ? ["default"] : ["default", metricCoverageReporter(samples)],
-    env: { ...OFFLINE_ENV, OUTBOARD_TEST_SAMPLES: samples, GOGC: "400", GOMAXPROCS: "1" },
+    env: { ...OFFLINE_ENV, ...THRIFTY.env, OUTBOARD_TEST_SAMPLES: samples },
   },
 }));

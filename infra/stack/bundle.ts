@@ -2,7 +2,7 @@
 import { chmodSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { basename, join } from "node:path";
-import { buildSync } from "esbuild";
+import { type BuildOptions, buildSync } from "esbuild";
 import { CONFIG_FILE } from "../../shared/config/deployed.ts";
 import { deployedForm } from "../../shared/config/drift.ts";
 import type { Config } from "../../shared/config/schema.ts";
@@ -84,6 +84,19 @@ export function buildBundles(entries: Entry[]): void {
   }
 }
 
+export const BUNDLE_OPTIONS = {
+  ...BUILD_OPTIONS,
+  absWorkingDir: packagePath(),
+  // The SDK has to be the copy that the runtime uses, whichever one a controller's package has installed.
+  alias: { [SDK]: packagePath("shared/sdk.ts") },
+  // Otherwise the first request would wait for the ES module loader to start.
+  supported: { "dynamic-import": false },
+  minifyWhitespace: true,
+  minifySyntax: true,
+  legalComments: "none",
+  tsconfigRaw: {},
+} satisfies BuildOptions;
+
 function build(entries: Entry[], external: string[]) {
   const entryPoints = entries.map(({ name, source }, i) => {
     const file = join(temporaryDir(), `${name}.js`);
@@ -92,20 +105,11 @@ function build(entries: Entry[], external: string[]) {
   });
   try {
     return buildSync({
-      ...BUILD_OPTIONS,
-      absWorkingDir: packagePath(),
+      ...BUNDLE_OPTIONS,
       entryPoints,
       external,
       metafile: true,
       outdir: "unwritten",
-      // The SDK has to be the copy that the runtime uses, whichever one a controller's package has installed.
-      alias: { [SDK]: packagePath("shared/sdk.ts") },
-      // Otherwise the first request would wait for the ES module loader to start.
-      supported: { "dynamic-import": false },
-      minifyWhitespace: true,
-      minifySyntax: true,
-      legalComments: "none",
-      tsconfigRaw: {},
     });
   } catch (error) {
     throw new BadController(`a function could not be built: ${describeFailure(error)}`);

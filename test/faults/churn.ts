@@ -12,7 +12,7 @@ import { SharedService } from "../support/shared-service.ts";
 export function plainNodes({ random, checker }, cluster, { population, perStep = population, hasty = false }) {
   const pool = names("n", population);
   const uids = new Map<string, string>();
-  const patience = hasty ? 20 : 160;
+  const patienceMs = hasty ? 1000 : 8000;
   const remove = async (name) => {
     checker.doomed.add(uids.get(name));
     await cluster.kube.delete(NODES, { name });
@@ -21,6 +21,7 @@ export function plainNodes({ random, checker }, cluster, { population, perStep =
   const isServed = (name) => !uids.has(name) || checker.live.get(uids.get(name))?.cidrs.length > 0;
   return {
     cluster,
+    neverRests: true,
     async step() {
       // Churn that outran the allocator would only delete Nodes that never had a CIDR, so most of those are spared.
       const chosen = [...new Set(Array.from({ length: perStep }, () => random.pick(pool)))]
@@ -34,8 +35,8 @@ export function plainNodes({ random, checker }, cluster, { population, perStep =
         add,
         { concurrency: 32 },
       );
-      for (let waited = 0; waited < patience && pool.filter((name) => !isServed(name)).length > perStep / 3; waited++)
-        await pause(50);
+      const isBehind = () => pool.filter((name) => !isServed(name)).length > perStep / 3;
+      for (const deadline = Date.now() + patienceMs; Date.now() < deadline && isBehind(); ) await pause(200);
     },
     /** Leaves room for everyone. */
     windDown: () => pMap([...uids.keys()].slice(Math.floor(population / 2)), remove, { concurrency: 8 }),

@@ -122,6 +122,10 @@ export async function drains({ random, checker, deployed, ec2, faults }, cluster
       if (free.length > 0) await begin(random.pick(free));
       await pause(500);
     },
+    async rest() {
+      await Promise.all([...episodes.values()].map(advance));
+      await pause(500);
+    },
     /** Lets every drain finish. */
     async windDown() {
       aws.faults.clear();

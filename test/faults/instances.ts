@@ -10,6 +10,7 @@ import { REGION } from "./ec2-model.ts";
 export const GRACE_SECONDS = 6;
 const GRACE_MS = 1000 * GRACE_SECONDS;
 const MUST_STAY = "No wrongly deleted Node: unready or unknown Nodes that had to stay";
+const MUST_GO = "Dead Nodes are deleted and announced: instances ended";
 
 /** Each acts on a Node that has been served, and says how the Node ends. */
 const FATES = {
@@ -130,7 +131,6 @@ export function instances(
     await nodes.setReady(node.name, true);
     node.ending = await FATES[only ?? random.pick(Object.keys(FATES))](node);
     if (node.ending === "stays") return stay(node);
-    checker.chance("Dead Nodes are deleted and announced: instances ended");
     ended.push(node);
   }
 
@@ -171,11 +171,13 @@ export function instances(
       if (node && (!only || only in FATES) && (await isServed(node))) await meetFate(node);
       await pause(stepMs);
     },
-    /** Their cache entries and sightings went with the table. */
+    /** The cache entries and sightings of those that were not finished with went with the table. */
     afterWipe() {
-      for (const node of ended) node.excused = true;
+      for (const node of ended)
+        node.excused ||= checker.live.has(node.uid) || noticesOf(deployed, node.name).length === 0;
     },
     async windDown() {
+      checker.chance(MUST_GO, ended.filter(({ excused }) => !excused).length);
       for (const node of staying.filter(({ podCIDR }) => podCIDR))
         await staying.splice(staying.indexOf(node), 1)[0].remove();
     },

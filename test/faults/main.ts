@@ -1,46 +1,46 @@
-// npm run soak [-- --seeds 20 --allocations 10000 | --seed N]. `npm run sabotage` shows that its checks can fail.
-import { writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
+// npm run soak [-- --seeds 6 --allocations 34000 --jobs 2 | --seed N]. `npm run sabotage` shows that its checks can fail.
+import { fork } from "node:child_process";
+import { once } from "node:events";
+import { availableParallelism } from "node:os";
 import { parseArgs } from "node:util";
+import pMap from "p-map";
 import { OFFLINE_ENV } from "../../infra/testing/offline.ts";
-import { World } from "../../infra/testing/world.ts";
 import { table } from "../../shared/terminal.ts";
-import { startEc2 } from "../support/ec2.ts";
-import { CLUSTERS, faultRun } from "./run.ts";
+import { THRIFTY } from "../support/thrifty.ts";
 
-Object.assign(process.env, OFFLINE_ENV);
-const number = (fallback) => ({ type: "string", default: fallback });
+const DEFAULTS = { seed: undefined, from: 1, seeds: 6, allocations: 34_000, jobs: availableParallelism() };
+
 const { values } = parseArgs({
-  options: { seed: number(undefined), from: number("1"), seeds: number("20"), allocations: number("10000") },
+  options: Object.fromEntries(Object.keys(DEFAULTS).map((name) => [name, { type: "string" }])),
 });
-const seeds = values.seed
-  ? [Number(values.seed)]
-  : Array.from({ length: Number(values.seeds) }, (_, i) => Number(values.from) + i);
+const given = Object.entries(values).map(([name, text]) => {
+  if (!/^[1-9]\d*$/.test(text)) throw new Error(`--${name} takes a whole number above 0, not ${JSON.stringify(text)}`);
+  return [name, Number(text)];
+});
+const { seed, from, seeds, allocations, jobs } = { ...DEFAULTS, ...Object.fromEntries(given) };
+const chosen = seed ? [seed] : Array.from({ length: seeds }, (_, i) => from + i);
 
-const [world, ec2] = await Promise.all([new World().start(CLUSTERS), startEc2()]);
 const totals = { chances: {}, faults: {} };
-try {
-  for (const seed of seeds) {
-    const started = Date.now();
-    const { allocations, ...counts } = await faultRun(world, ec2, seed, Number(values.allocations));
-    console.log(
-      `seed ${seed}: ${allocations} allocations, no violation, ${Math.round((Date.now() - started) / 1000)} s`,
-    );
-    for (const [kind, total] of Object.entries(totals)) {
+const failed = [];
+const started = Date.now();
+
+async function run(seed: number) {
+  const options = { execArgv: THRIFTY.execArgv, env: { ...process.env, ...OFFLINE_ENV, ...THRIFTY.env } };
+  const child = fork(new URL("./seed.ts", import.meta.url), [seed, allocations].map(String), options);
+  child.on("message", (counts) => {
+    for (const [kind, total] of Object.entries(totals))
       for (const [name, count] of Object.entries(counts[kind])) total[name] = (total[name] ?? 0) + count;
-    }
-    await world.reset();
-  }
-  console.log(`\n${table(["CLAIM: WHAT COULD HAVE BROKEN IT", "CHANCES"], Object.entries(totals.chances).sort())}`);
-  console.log(`\n${table(["FAULT", "TIMES"], Object.entries(totals.faults).sort())}`);
-} catch (error) {
-  console.error(error.message);
-  const log = join(tmpdir(), `outboard-soak-${process.pid}.jsonl`);
-  writeFileSync(log, (world.deployments.at(-1)?.logs ?? []).map((line) => `${JSON.stringify(line)}\n`).join(""));
-  console.error(`The functions' logs are in ${log}.`);
+  });
+  const [code] = await once(child, "close");
+  if (code !== 0) failed.push(seed);
+}
+
+await pMap(chosen, run, { concurrency: jobs });
+const minutes = Math.round((Date.now() - started) / 60_000);
+console.log(`\n${chosen.length - failed.length} of ${chosen.length} seeds passed, in ${minutes} minutes. In those:`);
+console.log(`\n${table(["CLAIM: WHAT COULD HAVE BROKEN IT", "CHANCES"], Object.entries(totals.chances).sort())}`);
+console.log(`\n${table(["FAULT", "TIMES"], Object.entries(totals.faults).sort())}`);
+if (failed.length > 0) {
+  console.error(`\nThese seeds failed: ${failed.join(", ")}`);
   process.exitCode = 1;
-} finally {
-  await Promise.all([world.stop(), ec2.close()]);
-  process.exit();
 }

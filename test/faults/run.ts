@@ -6,11 +6,11 @@ import { pause } from "../../shared/time.ts";
 import type { TestEc2 } from "../support/ec2.ts";
 import { assertConverged } from "../support/ipam.ts";
 import { seeded } from "../support/random.ts";
-import { wipeTable } from "../support/table.ts";
 import { startPuppeteer, WIDGETS_FILE } from "../support/widgets.ts";
 import { Checker } from "./checker.ts";
 import { balancers, plainNodes, slices } from "./churn.ts";
 import { DRAIN_SETTINGS, drains } from "./drain-load.ts";
+import { drive } from "./drive.ts";
 import { Ec2Model, REGION, ROUTE_TABLE } from "./ec2-model.ts";
 import { exports } from "./exports.ts";
 import { Faults } from "./faults.ts";
@@ -19,16 +19,24 @@ import { Upgrade } from "./upgrade.ts";
 import { widgets } from "./widgets.ts";
 
 export const CLUSTERS = ["east", "west", "north"];
-const SWEEP_EVERY_MS = 15_000;
-/** This only ends a run that is stuck. */
-const NO_PROGRESS_MS = 200_000;
 /** For work that is put off: a dead invocation's lease, and then the longest backoff. */
 const CONVERGE_MS = 200_000;
 /** A killed invocation's messages return after this, instead of after six minutes. */
 const REDELIVERY_SECONDS = 70;
 
-export function planOf(seed: number) {
+/**
+ * A stall holds up the Nodes in flight, so only a large population keeps the cores busy. The range grows with it,
+ * so that a long run reuses blocks as often as a short one.
+ */
+function sizeOf(allocations: number) {
+  const prefix = allocations < 5000 ? 16 : 15;
+  // With the other loads' Nodes, these are a few more than that prefix has room for.
+  return { prefix, population: Math.min(2 ** (24 - prefix) - 66, Math.ceil(allocations / 8)) };
+}
+
+function planOf(seed: number, allocations: number) {
   return {
+    ...sizeOf(allocations),
     routed: seed % 2 === 1,
     /** The others lose no hint, and have to converge without any sweep. */
     sweeps: seed % 3 !== 0,
@@ -40,8 +48,8 @@ export function planOf(seed: number) {
 }
 
 /** What the first release can run too. North uses another mask in the range. */
-function releasedConfig({ routed, pool, tight }) {
-  const clusterCidrs = [tight ? "10.0.0.0/16" : "10.0.0.0/15", "fd00::/48"];
+function releasedConfig({ routed, pool, tight, prefix }) {
+  const clusterCidrs = [`10.0.0.0/${tight ? prefix : prefix - 1}`, "fd00::/48"];
   const podCidrs = (nodeMaskSizeIPv4) => ({ network: "prod", clusterCidrs, nodeMaskSizeIPv4 });
   const onEc2 = {
     region: REGION,
@@ -74,10 +82,10 @@ const POOL = {
 };
 
 /** Rejects, naming the seed, on any violation or if the clusters do not converge. */
-export async function faultRun(world: World, ec2: TestEc2, seed: number, allocations: number) {
+export async function faultRun(world: World, ec2: TestEc2, seed: number, allocations: number, report = (_) => {}) {
   const clusters = CLUSTERS.map((name) => world.clusters[name]);
   const [east, west, north] = clusters;
-  const plan = planOf(seed);
+  const plan = planOf(seed, allocations);
   const [checker, puppeteer, upgrade] = [new Checker(), await startPuppeteer(), new Upgrade()];
   const model = new Ec2Model(checker);
   const deployed = await world.deploy(configFor(seed, plan, puppeteer), {
@@ -95,7 +103,6 @@ export async function faultRun(world: World, ec2: TestEc2, seed: number, allocat
     },
   });
   if (plan.pool) await north.kube.patch(CLUSTER_CIDRS, POOL.metadata, POOL, { type: "apply" });
-  const population = Math.min(190, Math.ceil(allocations / 8));
   await checker.watch(clusters);
   const faults = new Faults(seeded(`${seed}/faults`), 1, { losesHints: plan.sweeps });
   const stage = (name) => ({
@@ -111,8 +118,8 @@ export async function faultRun(world: World, ec2: TestEc2, seed: number, allocat
   });
   const onEc2 = instances(stage("ec2"), east, plan);
   const loads = [
-    plainNodes(stage("west"), west, { population }),
-    plainNodes(stage("north"), north, { population }),
+    plainNodes(stage("west"), west, plan),
+    plainNodes(stage("north"), north, plan),
     onEc2,
     await balancers(stage("balancer"), east, `balancer-${seed}`),
     await slices(stage("slices"), west, `slices-${seed}`),
@@ -131,7 +138,8 @@ export async function faultRun(world: World, ec2: TestEc2, seed: number, allocat
   try {
     if (!plan.sweeps) await comeToRest(deployed);
     faults.start(deployed, clusters);
-    await churn(stage("upheavals"), loads, allocations, plan.upgrades && upgrading);
+    await drive({ ...stage("upheavals"), report }, loads, allocations, plan.upgrades && upgrading);
+    report("the faults stop");
     assert.deepEqual(checker.violations, []);
     await faults.stop();
     await faults.startWatcher();
@@ -151,9 +159,10 @@ export async function faultRun(world: World, ec2: TestEc2, seed: number, allocat
     await deployed.idle();
     return { allocations: checker.allocations, faults: faults.counts, chances: checker.chances };
   } catch (error) {
-    throw new Error(`seed ${seed} failed (npm run soak -- --seed ${seed}): ${checker.violations}\n${error.message}`, {
-      cause: error,
-    });
+    throw new Error(
+      `seed ${seed} failed (npm run soak -- --seed ${seed} --allocations ${allocations}): ${checker.violations}\n${error.message}`,
+      { cause: error },
+    );
   } finally {
     checker.stop();
     puppeteer.close();
@@ -172,67 +181,7 @@ async function comeToRest(deployed) {
   await deployed.idle(2500);
 }
 
-async function churn({ world, deployed, checker, faults, random, sweeps }, loads, allocations: number, upgrading) {
-  let progress = { allocations: 0, at: Date.now() };
-  const steps = new Map(loads.map((load) => [load, Promise.resolve()]));
-  const down = new Set();
-  async function wipe() {
-    faults.note("table wiped");
-    await wipeTable(world);
-    await Promise.all(steps.values());
-    for (const load of loads) load.afterWipe?.();
-  }
-  async function restart() {
-    const cluster = world.clusters[random.pick(CLUSTERS)];
-    faults.note("API server restarted");
-    down.add(cluster);
-    await Promise.all(steps.values());
-    await cluster.stop();
-    await cluster.start();
-    down.delete(cluster);
-  }
-  const crash = () => faults.crashWatcher();
-  // What a wipe or an outage loses, only a sweep can find.
-  const acts = sweeps ? [...(upgrading ? [upgrading] : []), wipe, crash, restart] : [crash, crash];
-  const upheavals = acts.map((act, i) => ({
-    act,
-    at: (allocations * (0.4 + i + 0.6 * random.next())) / (acts.length + 1),
-  }));
-
-  const mustWait = (load) => load.isHeld || (load.clusters ?? [load.cluster]).some((cluster) => down.has(cluster));
-  let failed = false;
-  const goesOn = () =>
-    !failed && checker.violations.length === 0 && (upheavals.length > 0 || checker.allocations < allocations);
-  const repeat = async (step) => {
-    try {
-      while (goesOn()) await step();
-    } catch (error) {
-      failed = true;
-      throw error;
-    }
-  };
-  await Promise.all([
-    ...loads.map((load) => repeat(() => steps.set(load, mustWait(load) ? pause(100) : load.step()).get(load))),
-    repeat(async () => {
-      for (let waited = 0; waited < SWEEP_EVERY_MS && goesOn(); waited += 100) await pause(100);
-      if (checker.allocations > progress.allocations) progress = { allocations: checker.allocations, at: Date.now() };
-      assert.ok(Date.now() - progress.at < NO_PROGRESS_MS, `it is stuck after ${checker.allocations} allocations`);
-      if (sweeps) deployed.tick();
-      world.clusters[random.pick(CLUSTERS)].proxy.cutWatches();
-      // A long run would otherwise keep every call in memory.
-      [deployed.calls, deployed.samples] = [[], deployed.samples.slice(-5000)];
-      for (const { proxy } of Object.values(world.clusters)) proxy.calls = [];
-    }),
-    repeat(async () => {
-      await pause(100);
-      if (!(checker.allocations >= upheavals[0]?.at)) return;
-      await upheavals[0].act();
-      upheavals.shift();
-    }),
-  ]);
-}
-
-export async function eventually(check, timeoutMs = CONVERGE_MS) {
+async function eventually(check, timeoutMs = CONVERGE_MS) {
   for (const deadline = Date.now() + timeoutMs; ; await pause(500)) {
     try {
       return await check();

@@ -3,10 +3,9 @@ import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { build } from "esbuild";
-import { BUILD_OPTIONS, SDK } from "../../infra/controllers/module.ts";
 import { controllersOf } from "../../infra/controllers/registry.ts";
 import { packagePath } from "../../infra/root.ts";
-import { entryOf } from "../../infra/stack/bundle.ts";
+import { BUNDLE_OPTIONS, entryOf } from "../../infra/stack/bundle.ts";
 import { kebab } from "../../shared/names.ts";
 
 export type Cut = [file: string, text: string, replacement: string];
@@ -60,10 +59,8 @@ export async function sabotage({ functions }, config, name: string, cuts: Cut[])
   }
   const { source } = entryOf(controllersOf(config).find(({ controller }) => controller.name === name));
   const { outputFiles } = await build({
-    ...BUILD_OPTIONS,
+    ...BUNDLE_OPTIONS,
     stdin: { contents: source, resolveDir: packagePath() },
-    alias: { [SDK]: packagePath("shared/sdk.ts") },
-    absWorkingDir: packagePath(),
     plugins: [{ name: "sabotage", setup: ({ onLoad }) => onLoad({ filter: /\.ts$/ }, cut) }],
   });
   assert.deepEqual([...unused], [], `each cut is in the bundle of ${name}`);

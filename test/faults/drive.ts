@@ -1,0 +1,94 @@
+// Keeps the loads stepping while the upheavals come: a wiped table, a killed watcher, a restarted API server.
+import assert from "node:assert/strict";
+import { pause } from "../../shared/time.ts";
+import { wipeTable } from "../support/table.ts";
+
+const SWEEP_EVERY_MS = 15_000;
+/** This only ends a run that is stuck. */
+const NO_PROGRESS_MS = 200_000;
+/** Each upheaval comes once in this many allocations, and at least once in a run. */
+const ROUND = 2500;
+/**
+ * The other loads take more CPU than all the plain Nodes do. So in a long seed they run only in bursts: before and
+ * after every seventh upheaval, and the last. Seven does not divide a round, so each kind of upheaval gets its bursts.
+ */
+const BURST = { fromAllocations: 1000, every: 7, beforeMs: 10_000, afterMs: 20_000 };
+
+export async function drive(stage, loads, allocations: number, upgrading) {
+  const { world, deployed, checker, faults, random, sweeps, report } = stage;
+  const clusters = Object.values(world.clusters);
+  const steps = new Map(loads.map((load) => [load, Promise.resolve()]));
+  const down = new Set();
+  async function wipe() {
+    faults.note("table wiped");
+    await wipeTable(world);
+    await Promise.all(steps.values());
+    for (const load of loads) load.afterWipe?.();
+  }
+  async function restart() {
+    const cluster = random.pick(clusters);
+    faults.note("API server restarted");
+    down.add(cluster);
+    await Promise.all(steps.values());
+    await cluster.stop();
+    await cluster.start();
+    down.delete(cluster);
+  }
+  const crash = () => faults.crashWatcher();
+  // What a wipe or an outage loses, only a sweep can find.
+  const round = sweeps ? [wipe, crash, restart] : [crash, crash];
+  const rounds = Array.from({ length: Math.ceil(allocations / ROUND) }, () => round);
+  const acts = [...(upgrading ? [upgrading] : []), ...rounds.flat()];
+  const upheavals = acts.map((act, i) => ({
+    act,
+    at: (allocations * (0.4 + i + 0.6 * random.next())) / (acts.length + 1),
+    hasBurst: allocations > BURST.fromAllocations && (i % BURST.every === 0 || i === acts.length - 1),
+  }));
+
+  let isResting = allocations > BURST.fromAllocations;
+  async function nextUpheaval() {
+    const [{ act, hasBurst }] = upheavals;
+    if (hasBurst) {
+      isResting = false;
+      await pause(BURST.beforeMs);
+      await act();
+      await pause(BURST.afterMs);
+      isResting = true;
+    } else await act();
+    upheavals.shift();
+  }
+  function stepOf(load) {
+    if (load.isHeld || (load.clusters ?? [load.cluster]).some((cluster) => down.has(cluster))) return pause(100);
+    return !load.neverRests && isResting ? (load.rest?.() ?? pause(100)) : load.step();
+  }
+
+  let progress = { allocations: 0, at: Date.now() };
+  async function tick() {
+    for (let waited = 0; waited < SWEEP_EVERY_MS && goesOn(); waited += 100) await pause(100);
+    if (checker.allocations > progress.allocations) progress = { allocations: checker.allocations, at: Date.now() };
+    assert.ok(Date.now() - progress.at < NO_PROGRESS_MS, `it is stuck after ${checker.allocations} allocations`);
+    report(`${checker.allocations} allocations`);
+    if (sweeps) deployed.tick();
+    random.pick(clusters).proxy.cutWatches();
+    // A long run would otherwise keep every call in memory.
+    [deployed.calls, deployed.samples] = [[], deployed.samples.slice(-5000)];
+    for (const { proxy } of clusters) proxy.calls = [];
+  }
+
+  let failed = false;
+  const goesOn = () =>
+    !failed && checker.violations.length === 0 && (upheavals.length > 0 || checker.allocations < allocations);
+  const repeat = async (step) => {
+    try {
+      while (goesOn()) await step();
+    } catch (error) {
+      failed = true;
+      throw error;
+    }
+  };
+  await Promise.all([
+    ...loads.map((load) => repeat(() => steps.set(load, stepOf(load)).get(load))),
+    repeat(tick),
+    repeat(() => (checker.allocations >= upheavals[0]?.at ? nextUpheaval() : pause(100))),
+  ]);
+}
