@@ -6,7 +6,7 @@ import { settingsOf } from "./settings.ts";
 import type { Route } from "./tables.ts";
 
 /** Where no range is configured, the shortest prefix that is taken for one Node's block. */
-export const FLOOR = { 4: 20, 6: 56 } as const;
+const FLOOR = { 4: 20, 6: 56 } as const;
 
 export interface PodRange {
   range: string;

@@ -29,7 +29,7 @@ export async function checkCoreDns(kube: KubeClient): Promise<Finding[]> {
   return problems.map((problem) => ({ check: "dns", problem: `names in ${ZONE} will not resolve: ${problem}`, fix }));
 }
 
-export function corefileProblems(corefile: string): string[] {
+function corefileProblems(corefile: string): string[] {
   const hasZone = (words = "") => words.split(/\s+/).some((word) => word.replace(/\.$/, "") === ZONE);
   const text = corefile.replace(/#.*/g, "");
   const plugins = [...text.matchAll(/^[ \t]*kubernetes\b([^{\n]*)(?:\{([^}]*)\})?/gm)];
@@ -40,7 +40,7 @@ export function corefileProblems(corefile: string): string[] {
   return isServed ? [] : [`${ZONE} is not among the zones of CoreDNS's kubernetes plugin`];
 }
 
-export function imageProblem(image: string): string | undefined {
+function imageProblem(image: string): string | undefined {
   const version = /coredns:v?(\d+\.\d+\.\d+)/.exec(image)?.[1];
   const isOld = version && version.localeCompare(FIRST_VERSION, "en", { numeric: true }) < 0;
   return isOld ? `CoreDNS is at ${version}, and the multicluster option needs ${FIRST_VERSION}` : undefined;

@@ -20,7 +20,7 @@ import { WEBHOOK, WEBHOOKS } from "./webhook.ts";
 const ANCHORS = [`${NAME}-token-a`, `${NAME}-token-b`] as const;
 const ANCHOR_LABEL = "outboard.dev/anchor";
 /** The colon keeps it apart from the names of identities. */
-export const CONNECT_ROLE = `${NAME}:connect`;
+const CONNECT_ROLE = `${NAME}:connect`;
 const SYNC = "apply the output of outboard manifests, or wait until it is synced";
 
 /** Finds the tokens that a `connect` without `--skip-install` has issued. */

@@ -33,7 +33,7 @@ export function failed(error: unknown): Outcome {
 /** Ends a reconcile at a call that a dry run cannot make, since the code after it would need the answer. */
 export class SkippedByDryRun extends Error {}
 
-export function isOutcome(value: unknown): value is Outcome {
+function isOutcome(value: unknown): value is Outcome {
   return /^(done|again|retry|terminal)$/.test(String((value as { is?: unknown } | null | undefined)?.is));
 }
 

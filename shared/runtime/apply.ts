@@ -107,7 +107,7 @@ function asStored({ stringData, ...child }: Child): object {
 }
 
 /** Whether everything that is desired is so. The server adds defaults, and leaves out most fields that are empty. */
-export function isSubset(desired: unknown, actual: unknown): boolean {
+function isSubset(desired: unknown, actual: unknown): boolean {
   if (typeof desired !== "object" || desired === null) return desired === (actual ?? null);
   if (!Array.isArray(desired)) {
     const fields = (actual ?? {}) as Record<string, unknown>;

@@ -7,7 +7,7 @@ import { packagePath } from "../../infra/root.ts";
 import { cacheDir } from "../../infra/toolchain/tools.mjs";
 import { digest } from "../../shared/ids.ts";
 
-export const RELEASED = "469580d";
+const RELEASED = "469580d";
 
 /** The folder that holds the released tree. It uses this checkout's packages, so that only our own code differs. */
 export function releasedTree(): string {

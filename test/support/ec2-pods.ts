@@ -5,7 +5,7 @@ import { until } from "../../infra/testing/wait.ts";
 import { NAMESPACES, resource } from "../../shared/kube/resources.ts";
 
 export const PODS = resource("v1", "Pod", "pods");
-export const BUDGETS = resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
+const BUDGETS = resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
 export const EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers";
 /** A pod with this annotation never stops. */
 export const STUBBORN = { "example.com/stubborn": "true" };

@@ -8,8 +8,7 @@ import { dumpTable, restoreTable } from "./table.ts";
 
 const KINDS = { Service: SERVICES, EndpointSlice: SLICES, MultiClusterService: MULTI_CLUSTER_SERVICES };
 
-export const readReleased = () =>
-  readFileSync(packagePath("test/fixtures/format-1/multi-cluster-service.json"), "utf8");
+const readReleased = () => readFileSync(packagePath("test/fixtures/format-1/multi-cluster-service.json"), "utf8");
 
 export async function restoreReleased(world: World) {
   let text = readReleased();

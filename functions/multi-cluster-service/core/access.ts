@@ -31,7 +31,7 @@ interface Lane {
  * A label selector makes the API server go through every slice of the namespace, so Services share their lists. A
  * caller joins only a list that has not begun, so its answer is as fresh as one of its own.
  */
-export function sharedLists(kube: Pick<KubeClient, "list">): Access["slices"] {
+function sharedLists(kube: Pick<KubeClient, "list">): Access["slices"] {
   const lanes = new Map<string, Lane>();
   return async ({ namespace, name }) => {
     // No Service has any other name, and it would not be safe in a selector.

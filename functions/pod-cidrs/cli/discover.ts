@@ -52,7 +52,7 @@ function warningsAbout({ ranges, unread, readNothing }: Discovery): string[] {
   return [...warnings, found ? "so check podCidrs: its service ranges or mask sizes may be missing" : RANGE_UNKNOWN];
 }
 
-export async function discoverRanges(kube: KubeClient): Promise<Discovery> {
+async function discoverRanges(kube: KubeClient): Promise<Discovery> {
   const unread: Discovery["unread"] = [];
   const places: string[] = [];
   function from<T>(place: string, read: Promise<T>): Promise<T | undefined> {

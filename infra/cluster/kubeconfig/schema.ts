@@ -1,8 +1,8 @@
 // The parts of a kubeconfig that we use. As with kubectl, unknown keys are ignored, and null or "" means unset.
 import { z } from "zod";
 
-export const EXEC_V1 = "client.authentication.k8s.io/v1";
-export const EXEC_V1BETA1 = "client.authentication.k8s.io/v1beta1";
+const EXEC_V1 = "client.authentication.k8s.io/v1";
+const EXEC_V1BETA1 = "client.authentication.k8s.io/v1beta1";
 
 const unset = (value: unknown) => (value === null || value === "" ? undefined : value);
 const optional = <T extends z.ZodType>(type: T) => z.preprocess(unset, type.optional());
