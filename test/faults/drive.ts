@@ -72,6 +72,7 @@ export async function drive(stage, loads, allocations: number, upgrading) {
     random.pick(clusters).proxy.cutWatches();
     // A long run would otherwise keep every call in memory.
     [deployed.calls, deployed.samples] = [[], deployed.samples.slice(-5000)];
+    deployed.published = deployed.published.filter(({ type }) => type !== "Hint");
     for (const { proxy } of clusters) proxy.calls = [];
   }
 
