@@ -41,7 +41,12 @@ export async function poll(
   }
 
   async function consume(messages: QueueMessage[]): Promise<void> {
-    const Records = messages.map(({ MessageId, Body }) => ({ messageId: MessageId, body: Body, eventSourceARN }));
+    const Records = messages.map(({ MessageId, Body, Attributes }) => ({
+      messageId: MessageId,
+      body: Body,
+      attributes: Attributes,
+      eventSourceARN,
+    }));
     const outcome = await invoke({ Records });
     if (!outcome) return;
     const report = FunctionResponseTypes.includes("ReportBatchItemFailures") ? outcome.result : undefined;

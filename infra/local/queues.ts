@@ -15,6 +15,7 @@ export interface QueueMessage {
   MessageId: string;
   ReceiptHandle: string;
   Body: string;
+  Attributes: Record<string, string>;
 }
 
 /** The template's queues, in an SQS emulator that runs in this process and opens no port. */
@@ -61,7 +62,7 @@ export class Queues {
   }
 
   async receive(queue: string, MaxNumberOfMessages: number, WaitTimeSeconds: number): Promise<QueueMessage[]> {
-    const input = { MaxNumberOfMessages, WaitTimeSeconds };
+    const input = { MaxNumberOfMessages, WaitTimeSeconds, MessageSystemAttributeNames: ["SentTimestamp"] };
     return (await this.call<{ Messages?: QueueMessage[] }>(queue, "ReceiveMessage", input)).Messages ?? [];
   }
 

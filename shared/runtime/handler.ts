@@ -21,6 +21,7 @@ import { GRACE_MS, Worker } from "./worker.ts";
 const RESERVE_MS = GRACE_MS + 4000;
 /** Allows for clocks that differ between invocations. */
 const LEASE_MARGIN_MS = 1000;
+const VERSION_FRESH_MS = 15_000;
 /** An admitted write is normally stored at once, but another webhook can hold it up for 30 s. */
 const EARLY_LOOKS_SECONDS = [1, 31];
 /** Sweeps that are put back this many to a second seldom meet in one batch again. */
@@ -65,6 +66,12 @@ export function controllerHandler(controller: Controller, deployment = new Deplo
   };
 }
 
+/** A controller may act on a version without a read. After a backlog or a redelivery, that work would be mostly wasted. */
+function aged(hint: Hint, { attributes }: Partial<SQSRecord>): Hint {
+  const isOld = Date.now() - Number(attributes?.SentTimestamp) > VERSION_FRESH_MS;
+  return isOld ? { ...hint, keys: hint.keys.map((key) => ({ ...key, version: undefined })) } : hint;
+}
+
 class Batch {
   readonly #invocation: Invocation;
   readonly #controller: Controller;
@@ -89,7 +96,8 @@ class Batch {
         const message = parseMessage(record.body);
         if ("event" in message) this.#start([record], this.#event(message.event));
         else if ("echo" in message) this.#start([record], answerEcho(this.#invocation, message.echo));
-        else if ("hint" in message) for (const hint of this.#normalized(message.hint)) this.#add(record, hint);
+        else if ("hint" in message)
+          for (const hint of this.#normalized(aged(message.hint, record))) this.#add(record, hint);
         else if (!hasTicked) {
           hasTicked = true;
           this.#tick(record, message.scheduled);

@@ -14,7 +14,7 @@ export interface Key {
   name: string;
   namespace?: string | undefined;
   uid?: string | undefined;
-  /** A `resourceVersion` at which the object was seen. */
+  /** A `resourceVersion` at which the object was seen. It is left out if the hint has waited long in the queue. */
   version?: string | undefined;
   /** A few facts about an object that was seen to go, since they cannot be read again. */
   tombstone?: Record<string, string> | undefined;

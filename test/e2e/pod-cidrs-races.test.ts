@@ -5,7 +5,7 @@ import { kubeStatus } from "../../infra/testing/api-proxy.ts";
 import { gate, until } from "../../infra/testing/wait.ts";
 import { MARKER } from "../../shared/fleet/marker.ts";
 import { CONFIG_MAPS, NODES } from "../../shared/kube/resources.ts";
-import { SWEEP } from "../../shared/runtime/hint.ts";
+import { envelope, HINT, SWEEP, toHints } from "../../shared/runtime/hint.ts";
 import {
   addNode,
   addNodes,
@@ -114,6 +114,20 @@ test("a request that fails does not make an adoption start again", async () => {
   expect(await converged(deployed.table, "prod", [east])).toBe(40);
   expect(failed.size).toBe(40);
   expect(deployed.logs.filter(({ error }) => error?.includes("injected"))).toEqual([]);
+});
+
+test.each([
+  ["a fresh hint", 0, 1],
+  ["a hint that has waited in the queue", 60_000, 0],
+])("for a Node that has gone, %s costs only what it must", async (_, ageMs, patches) => {
+  const { east } = world.clusters;
+  const deployed = await deploy("10.0.0.0/16");
+  const [hint] = toHints("podCidrs", "east", [{ kind: "Node", name: "gone", uid: crypto.randomUUID(), version: "1" }]);
+  const attributes = { SentTimestamp: String(Date.now() - ageMs) };
+  const Records = [{ messageId: "1", body: JSON.stringify(envelope(HINT, hint)), attributes }];
+  await deployed.stack.invoke("pod-cidrs", { Records });
+  expect(east.proxy.calls.filter(isAssigning)).toHaveLength(patches);
+  expect(await converged(deployed.table, "prod", [east])).toBe(0);
 });
 
 test("a patch for a deleted Node cannot land on its namesake", async () => {
