@@ -3,13 +3,18 @@
 import assert from "node:assert/strict";
 import pMap from "p-map";
 import { NODES } from "../../shared/kube/resources.ts";
+import { resourceNames } from "../../shared/names.ts";
 import { pause } from "../../shared/time.ts";
 import { Shop } from "../support/balancer.ts";
 import { addNode, names } from "../support/ipam.ts";
 import { SharedService } from "../support/shared-service.ts";
 
 /** Nodes come and go under a fixed set of names, so that names and blocks are both reused. `hasty` hardly waits for CIDRs. */
-export function plainNodes({ random, checker }, cluster, { population, perStep = population, hasty = false }) {
+export function plainNodes(
+  { random, checker, deployed },
+  cluster,
+  { population, perStep = population, hasty = false },
+) {
   const pool = names("n", population);
   const uids = new Map<string, string>();
   const patienceMs = hasty ? 1000 : 8000;
@@ -35,12 +40,26 @@ export function plainNodes({ random, checker }, cluster, { population, perStep =
         add,
         { concurrency: 32 },
       );
-      const isBehind = () => pool.filter((name) => !isServed(name)).length > perStep / 3;
-      for (const deadline = Date.now() + patienceMs; Date.now() < deadline && isBehind(); ) await pause(200);
+      const waitWhile = async (isBehind) => {
+        for (const deadline = Date.now() + patienceMs; Date.now() < deadline && (await isBehind()); ) await pause(200);
+      };
+      await waitWhile(() => pool.filter((name) => !isServed(name)).length > perStep / 3);
+      // Behind a long queue, most of the allocator's work would be for Nodes that have gone already.
+      await waitWhile(async () => (await backlogOf(deployed)) > 0);
     },
     /** Leaves room for everyone. */
     windDown: () => pMap([...uids.keys()].slice(Math.floor(population / 2)), remove, { concurrency: 8 }),
   };
+}
+
+async function backlogOf({ stack, config }) {
+  const input = { AttributeNames: ["ApproximateNumberOfMessages"] };
+  const { Attributes } = await stack.queues.call(
+    resourceNames(config.name).queue("podCidrs"),
+    "GetQueueAttributes",
+    input,
+  );
+  return Number(Attributes.ApproximateNumberOfMessages);
 }
 
 export async function balancers({ random }, cluster, namespace: string) {

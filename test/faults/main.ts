@@ -1,4 +1,4 @@
-// npm run soak [-- --seeds 6 --allocations 34000 --jobs 2 | --seed N]. `npm run sabotage` shows that its checks can fail.
+// npm run soak [-- --seeds 6 --allocations 34000 --jobs 1 | --seed N]. `npm run sabotage` shows that its checks can fail.
 import { fork } from "node:child_process";
 import { once } from "node:events";
 import { availableParallelism } from "node:os";
@@ -8,7 +8,13 @@ import { OFFLINE_ENV } from "../../infra/testing/offline.ts";
 import { table } from "../../shared/terminal.ts";
 import { THRIFTY } from "../support/thrifty.ts";
 
-const DEFAULTS = { seed: undefined, from: 1, seeds: 6, allocations: 34_000, jobs: availableParallelism() };
+const DEFAULTS = {
+  seed: undefined,
+  from: 1,
+  seeds: 6,
+  allocations: 34_000,
+  jobs: Math.ceil(availableParallelism() / 2),
+};
 
 const { values } = parseArgs({
   options: Object.fromEntries(Object.keys(DEFAULTS).map((name) => [name, { type: "string" }])),
