@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { AUDIT } from "../../functions/pod-cidrs/context.ts";
 import { json, refusal } from "../../infra/local/call.ts";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
 import { NODES, SERVICE_CIDRS } from "../../shared/kube/resources.ts";
@@ -152,6 +153,29 @@ test("a running cluster is adopted whole, and inherited overlaps are reported an
 
   await addNode(east, "foreign", { cidrs: ["10.0.3.0/24"] });
   await expect.poll(() => reasonsOf(east, "c")).toEqual(["CIDROverlap"]);
+});
+
+test("a request that fails raises no alarm over the claim of a Node that has gone, but a cluster that is down does", async () => {
+  const { east, west } = world.clusters;
+  await addNode(east, "stays", { cidrs: ["10.0.0.0/24"] });
+  await addNode(west, "goes", { cidrs: ["10.0.0.0/24"] });
+  const deployed = await world.deploy(together({ clusterCidrs: "10.0.0.0/16" }));
+  await converged(deployed.table, "prod", [east, west], { overlaps: [["10.0.0.0/24", "10.0.0.0/24"]] });
+  await deployed.idle(2000);
+  deployed.deliver = (event, send) => event.detail.kind === AUDIT.kind && send();
+  await removeNode(west, "goes");
+  const reports = () => deployed.logs.filter(({ message }) => message === "CIDRs overlap").map(({ error }) => error);
+
+  deployed.logs = [];
+  west.proxy.fault = ({ path }) => (path.endsWith("/nodes/goes") ? kubeStatus(500, "InternalError") : undefined);
+  await deployed.hint("podCidrs", "east", [AUDIT]);
+  await expect.poll(() => deployed.logs).toContainEqual(expect.objectContaining({ message: "failed; will retry" }));
+  expect(reports()).toEqual([]);
+
+  west.proxy.fault = () => kubeStatus(503, "ServiceUnavailable");
+  await expect
+    .poll(reports)
+    .toContainEqual(expect.stringContaining("goes in cluster west (which cannot be asked now)"));
 });
 
 test("the range and the mask change on a live cluster", async () => {

@@ -1,4 +1,4 @@
-// npm run soak [-- --seeds 6 --allocations 34000 --jobs 1 | --seed N]. `npm run sabotage` shows that its checks can fail.
+// npm run soak [-- --seeds 12 --allocations 17000 --jobs 1 | --seed N]. `npm run sabotage` shows that its checks can fail.
 import { fork } from "node:child_process";
 import { once } from "node:events";
 import { availableParallelism } from "node:os";
@@ -11,8 +11,8 @@ import { THRIFTY } from "../support/thrifty.ts";
 const DEFAULTS = {
   seed: undefined,
   from: 1,
-  seeds: 6,
-  allocations: 34_000,
+  seeds: 12,
+  allocations: 17_000,
   jobs: Math.ceil(availableParallelism() / 2),
 };
 

@@ -153,7 +153,7 @@ export async function faultRun(world: World, ec2: TestEc2, seed: number, allocat
       for (const load of loads) await load.check?.();
     });
     checker.stop();
-    assert.deepEqual([...checker.violations, ...deployed.problems], []);
+    assert.deepEqual([...checker.violations, ...deployed.problems, ...overlapAlarms(deployed)], []);
     if (!plan.sweeps) checker.chance("Converges with no sweep: allocations in such seeds", checker.allocations);
     for (const load of loads) await load.cleanUp?.();
     await deployed.idle();
@@ -170,6 +170,10 @@ export async function faultRun(world: World, ec2: TestEc2, seed: number, allocat
     for (const load of loads) await load.stop?.();
   }
 }
+
+/** Where the checker saw no overlap, the product may only have suspected one in a cluster that was down. */
+const overlapAlarms = ({ logs }) =>
+  logs.filter(({ message, error }) => message === "CIDRs overlap" && !error.includes("cannot be asked"));
 
 /** The sweeps that a start asks for are over, and every cluster is adopted. */
 async function comeToRest(deployed) {
