@@ -186,7 +186,11 @@ export class Deployed {
 
   /** Waits until no reconciler has run for a moment. Messages that are delayed by more than a moment do not count. */
   async idle(quietMs = 400) {
-    if (!(await this.stack.idle(quietMs, 150_000))) throw new Error("the stack never came to rest");
+    const functions = [...this.stack.functions];
+    const before = functions.map(([, { invocations }]) => invocations);
+    if (await this.stack.idle(quietMs, 150_000)) return;
+    const counts = functions.map(([name, { invocations }], i) => `${name} ${invocations - (before[i] ?? 0)}`);
+    throw new Error(`the stack never came to rest; invocations meanwhile: ${counts.join(", ")}`);
   }
 
   /** Takes the bodies out of a controller's dead-letter queue. */

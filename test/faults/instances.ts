@@ -181,6 +181,7 @@ export function instances(
       for (const node of staying.filter(({ podCIDR }) => podCIDR))
         await staying.splice(staying.indexOf(node), 1)[0].remove();
     },
+    cleanUp: () => Promise.all(staying.splice(0).map((node) => node.remove())),
     async check() {
       const present = new Set((await cluster.kube.list(NODES)).map(({ metadata }) => metadata.name));
       const mayStay = ({ excused, ending }) => excused && ending !== "is deleted";

@@ -21,6 +21,7 @@ import { widgets } from "./widgets.ts";
 export const CLUSTERS = ["east", "west", "north"];
 /** For work that is put off: a dead invocation's lease, and then the longest backoff. */
 const CONVERGE_MS = 200_000;
+const BEFORE_SWEEP_MS = 20_000;
 /** A killed invocation's messages return after this, instead of after six minutes. */
 const REDELIVERY_SECONDS = 70;
 
@@ -31,7 +32,7 @@ const REDELIVERY_SECONDS = 70;
 function sizeOf(allocations: number) {
   const prefix = allocations < 5000 ? 16 : 15;
   // With the other loads' Nodes, these are a few more than that prefix has room for.
-  return { prefix, population: Math.min(2 ** (24 - prefix) - 66, Math.ceil(allocations / 8)) };
+  return { prefix, population: Math.min(2 ** (24 - prefix) - 66, Math.ceil(allocations / 4)) };
 }
 
 function planOf(seed: number, allocations: number) {
@@ -145,18 +146,20 @@ export async function faultRun(world: World, ec2: TestEc2, seed: number, allocat
     await faults.startWatcher();
     for (const load of loads) await load.windDown?.();
     for (let sweeps = 0; plan.sweeps && sweeps < 2; sweeps++) {
-      await deployed.idle();
-      await deployed.sweep();
+      // Drains and unknown instances are looked at on timers, which on busy cores leave no quiet moment. So rest is
+      // demanded only after the clean-up.
+      await deployed.stack.idle(400, BEFORE_SWEEP_MS);
+      deployed.tick();
     }
     await eventually(async () => {
       await assertConverged(deployed.table, "prod", clusters);
       for (const load of loads) await load.check?.();
     });
+    for (const load of loads) await load.cleanUp?.();
+    await deployed.idle();
     checker.stop();
     assert.deepEqual([...checker.violations, ...deployed.problems, ...overlapAlarms(deployed)], []);
     if (!plan.sweeps) checker.chance("Converges with no sweep: allocations in such seeds", checker.allocations);
-    for (const load of loads) await load.cleanUp?.();
-    await deployed.idle();
     return { allocations: checker.allocations, faults: faults.counts, chances: checker.chances };
   } catch (error) {
     throw new Error(
