@@ -10,9 +10,9 @@ const NO_PROGRESS_MS = 200_000;
 const ROUND = 2500;
 /**
  * The other loads take more CPU than all the plain Nodes do. So in a long seed they run only in bursts: before and
- * after an upgrade, the last upheaval, and every thirteenth. That does not divide a round, so each kind gets its bursts.
+ * after an upgrade, the last upheaval, and every seventh. That does not divide a round, so each kind gets its bursts.
  */
-const BURST = { fromAllocations: 1000, every: 13, beforeMs: 10_000, afterMs: 20_000 };
+const BURST = { fromAllocations: 1000, every: 7, beforeMs: 10_000, afterMs: 20_000 };
 
 export async function drive(stage, loads, allocations: number, upgrading) {
   const { world, deployed, checker, faults, random, sweeps, report } = stage;

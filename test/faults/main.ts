@@ -27,26 +27,30 @@ const { seed, from, seeds, allocations, jobs } = { ...DEFAULTS, ...Object.fromEn
 const chosen = seed ? [seed] : Array.from({ length: seeds }, (_, i) => from + i);
 
 const totals = { chances: {}, faults: {} };
-const failed = [];
+const [passed, failed] = [[], []];
+const interrupted = new AbortController();
+// The seeds that have passed are still counted.
+process.once("SIGINT", () => interrupted.abort());
 const started = Date.now();
 
 async function run(seed: number) {
+  if (interrupted.signal.aborted) return;
   const options = { execArgv: THRIFTY.execArgv, env: { ...process.env, ...OFFLINE_ENV, ...THRIFTY.env } };
   const child = fork(new URL("./seed.ts", import.meta.url), [seed, allocations].map(String), options);
   child.on("message", (counts) => {
     for (const [kind, total] of Object.entries(totals))
       for (const [name, count] of Object.entries(counts[kind])) total[name] = (total[name] ?? 0) + count;
   });
+  interrupted.signal.addEventListener("abort", () => child.kill());
   const [code] = await once(child, "close");
-  if (code !== 0) failed.push(seed);
+  if (code === 0) passed.push(seed);
+  else if (!interrupted.signal.aborted) failed.push(seed);
 }
 
 await pMap(chosen, run, { concurrency: jobs });
 const minutes = Math.round((Date.now() - started) / 60_000);
-console.log(`\n${chosen.length - failed.length} of ${chosen.length} seeds passed, in ${minutes} minutes. In those:`);
+console.log(`\n${passed.length} of ${chosen.length} seeds passed, in ${minutes} minutes. In those:`);
 console.log(`\n${table(["CLAIM: WHAT COULD HAVE BROKEN IT", "CHANCES"], Object.entries(totals.chances).sort())}`);
 console.log(`\n${table(["FAULT", "TIMES"], Object.entries(totals.faults).sort())}`);
-if (failed.length > 0) {
-  console.error(`\nThese seeds failed: ${failed.join(", ")}`);
-  process.exitCode = 1;
-}
+if (failed.length > 0) console.error(`\nThese seeds failed: ${failed.join(", ")}`);
+process.exitCode = passed.length === chosen.length ? 0 : 1;
