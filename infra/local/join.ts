@@ -27,6 +27,8 @@ import { controllersOf, deployedControllers } from "../controllers/registry.ts";
 import type { LocalStack } from "./stack.ts";
 
 const RETRY_MS = 5000;
+/** How many tries a cluster that someone has just made ours is left to their `outboard connect`. */
+const TRIES_LEFT_TO_CONNECT = 6;
 const JOINS_AT_ONCE = 16;
 
 export interface JoinOptions extends Consent {
@@ -83,6 +85,7 @@ function link(claimant: Claimant, cluster: ClusterConfig, credentials: Credentia
   const tenured = controllersOf(config).flatMap(({ controller }) => (controller.tracksTenure ? controller.name : []));
   let stored: Stored | undefined;
   let reported: string | undefined;
+  let triesLeft = TRIES_LEFT_TO_CONNECT;
 
   /** Without tokens of their own, all identities get the operator's proof. */
   function connected(uid: string, own: OperatorEndpoint, tokens?: Tokens): Stored {
@@ -101,13 +104,18 @@ function link(claimant: Claimant, cluster: ClusterConfig, credentials: Credentia
   }
 
   async function next(): Promise<Stored> {
+    const refusal = stored?.credential.state === "refused" && stored.credential.mismatched ? stored : undefined;
+    const theirs = refusal && (await credentials.readAll(cluster.name));
+    if (theirs?.credential.state === "connected") stored = theirs;
     if (stored?.credential.state === "connected" && options.install) return stored;
     const own = await endpointOf(kubeconfig);
     if (stored?.credential.state === "connected") {
       return connected(stored.credential.uid, own.renew && (await isRefused(own)) ? await own.renew() : own);
     }
     return withKube(own, async (kube) => {
-      const { uid } = await takeOwnership({ ...claimant, onlyLooks }, cluster.name, kube, own, options);
+      const { uid, wasOurs } = await takeOwnership({ ...claimant, onlyLooks }, cluster.name, kube, own, options);
+      // Joining beside that command would revoke the tokens that it is about to store.
+      if (refusal && wasOurs && triesLeft-- > 0) return refusal;
       // Anything may have happened since the last run, and a state folder may be an old copy.
       await breakTenure(table, tenured, cluster.name);
       if (!options.install) return connected(uid, own);

@@ -6,7 +6,10 @@ import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { packagePath } from "../../infra/root.ts";
 import { Credentials } from "../../shared/fleet/credentials.ts";
 import { LEASE_KEY } from "../../shared/fleet/lease.ts";
+import { MARKER } from "../../shared/fleet/marker.ts";
+import { CONFIG_MAPS } from "../../shared/kube/resources.ts";
 import { envelope } from "../../shared/runtime/hint.ts";
+import { pause } from "../../shared/time.ts";
 import { addNode, cidrsOf, converged, join, readLedger, removeNode } from "../support/ipam.ts";
 import { wipeTable } from "../support/table.ts";
 import { useWorld } from "../support/use-world.ts";
@@ -202,7 +205,21 @@ test("--replace accepts a rebuilt cluster, and releases the old one's blocks", a
   const tooSoon = await deployed.cli("connect", "--replace");
   expect(tooSoon).toMatchObject({ code: 1, stderr: expect.stringContaining("had this name is still there") });
   await east.stop();
-  expect((await deployed.cli("connect", "--replace")).code).toBe(0);
+  const replaced = await deployed.cli("connect", "--replace");
+  expect(replaced.code, replaced.stderr).toBe(0);
   await join(west, "rebuilt");
   expect(await converged(deployed.table, "prod", [west])).toBe(1);
+});
+
+test("the local stack leaves a cluster that it had to refuse to the connect that is taking it over", async () => {
+  const { owner } = (await west.kube.get(CONFIG_MAPS, MARKER)).data;
+  await west.kube.patch(CONFIG_MAPS, MARKER, { data: { owner: "another" } });
+  deployed = await world.deploy({ clusters: [{ name: "east", on: "west", podCidrs }] });
+  // This is the first step of connect --take-over. The stack tries again every five seconds.
+  await west.kube.patch(CONFIG_MAPS, MARKER, { data: { owner } });
+  await pause(8000);
+  expect(await new Credentials("outboard", deployed.stack.aws).read("east")).toMatchObject({ state: "refused" });
+  const connected = await deployed.cli("connect");
+  expect(connected.code, connected.stderr).toBe(0);
+  expect(await join(west, "taken-over")).toHaveLength(1);
 });
