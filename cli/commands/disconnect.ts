@@ -5,10 +5,12 @@ import { clusterNamed } from "../../shared/config/lookup.ts";
 import type { Step } from "../../shared/controller/cli.ts";
 import { UsageError } from "../../shared/errors.ts";
 import { type Whereabouts, whereaboutsKey, whereaboutsOf } from "../../shared/fleet/address.ts";
+import { KNOWN_FOR_MS } from "../../shared/fleet/control.ts";
 import { readClusterUid, readMarker } from "../../shared/fleet/marker.ts";
 import { type Pin, pinKey } from "../../shared/fleet/pin.ts";
 import { breakTenure } from "../../shared/fleet/tenure.ts";
 import { say } from "../../shared/terminal.ts";
+import { pause } from "../../shared/time.ts";
 import { AccessEntries } from "../eks.ts";
 import { clusterSteps, successorOf, tableSteps } from "../leave.ts";
 import { signsOfLife } from "../liveness.ts";
@@ -104,7 +106,9 @@ async function forget(target: Target, options: Options): Promise<void> {
     );
     say("If any of its Nodes still runs, its CIDR will be handed out twice.");
   }
-  await carryOut([cutOff(target, name), ...steps], options);
+  // If the cluster came back before they had heard, they would record again what is released.
+  const settle = { what: "wait until running functions know of that", run: () => pause(KNOWN_FOR_MS + 1000) };
+  await carryOut([cutOff(target, name), settle, ...steps], options);
   await new Queues(target).resync({});
 }
 

@@ -1,7 +1,6 @@
 // Looks over a whole network: its bitmap, its usage, and what the operator has to hear of.
 
 import pMap from "p-map";
-
 import { chunks, count, type FleetContext, observe, remove, SWEEP } from "../../shared/sdk.ts";
 import { blockersOf, voidAfterBreaks } from "./adoption.ts";
 import { NETWORKS, type Network, networkKey, voided } from "./ledger/network.ts";

@@ -9,7 +9,8 @@ import { type StoredTenures, type Tenures, tenureKey } from "./tenure.ts";
 
 export const PAUSES_KEY = { pk: "control", sk: "pause" };
 export const REVISIONS_KEY = { pk: "control", sk: "credentials" };
-const KNOWN_FOR_MS = 4000;
+/** A warm function may act on what it last read for this long. */
+export const KNOWN_FOR_MS = 4000;
 
 /** What is paused. A missing field means all. */
 export interface Scope {

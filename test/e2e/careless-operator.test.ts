@@ -160,7 +160,10 @@ test("once a cluster is declared gone, warm functions leave it alone even if it 
   await expect
     .poll(async () => (await deployed.table.get({ pk: "watcher", sk: "lease" })).clusters.west.state)
     .not.toBe("watched");
-  expect((await gone()).stdout).toMatch(/Nothing of it answers[\s\S]+release 1 claim/);
+  const { code, stdout, stderr } = await gone();
+  expect(code, stderr).toBe(0);
+  expect(stdout).toMatch(/Nothing of it answers[\s\S]+wait until running functions know[\s\S]+release 1 claim/);
+  expect(await claimed()).toEqual(["e"]);
   await west.start();
   await addNode(west, "revenant");
   await expect
