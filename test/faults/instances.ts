@@ -171,7 +171,7 @@ export function instances(
       if (node && (!only || only in FATES) && (await isServed(node))) await meetFate(node);
       await pause(stepMs);
     },
-    /** The cache entries and sightings of those that were not finished with went with the table. */
+    /** A wipe erases what was known of an ended Node, so one that was not yet deleted and announced is excused. */
     afterWipe() {
       for (const node of ended)
         node.excused ||= checker.live.has(node.uid) || noticesOf(deployed, node.name).length === 0;

@@ -2,8 +2,8 @@
 import assert from "node:assert/strict";
 import { CLUSTER_CIDRS } from "../../functions/pod-cidrs/public.ts";
 import { until, type World } from "../../infra/testing/index.ts";
-import { pause } from "../../shared/time.ts";
 import type { TestEc2 } from "../support/ec2.ts";
+import { eventually } from "../support/eventually.ts";
 import { assertConverged } from "../support/ipam.ts";
 import { seeded } from "../support/random.ts";
 import { startPuppeteer, WIDGETS_FILE } from "../support/widgets.ts";
@@ -20,7 +20,7 @@ import { widgets } from "./widgets.ts";
 
 export const CLUSTERS = ["east", "west", "north"];
 /** For work that is put off: a dead invocation's lease, and then the longest backoff. */
-const CONVERGE_MS = 200_000;
+const CONVERGING = { timeoutMs: 200_000, everyMs: 500 };
 const BEFORE_SWEEP_MS = 20_000;
 /** A killed invocation's messages return after this, instead of after six minutes. */
 const REDELIVERY_SECONDS = 70;
@@ -154,7 +154,7 @@ export async function faultRun(world: World, ec2: TestEc2, seed: number, allocat
     await eventually(async () => {
       await assertConverged(deployed.table, "prod", clusters);
       for (const load of loads) await load.check?.();
-    });
+    }, CONVERGING);
     for (const load of loads) await load.cleanUp?.();
     await deployed.idle();
     checker.stop();
@@ -186,14 +186,4 @@ async function comeToRest(deployed) {
     ).length === CLUSTERS.length;
   await until("every cluster is adopted", isAdopted);
   await deployed.idle(2500);
-}
-
-async function eventually(check, timeoutMs = CONVERGE_MS) {
-  for (const deadline = Date.now() + timeoutMs; ; await pause(500)) {
-    try {
-      return await check();
-    } catch (error) {
-      if (Date.now() > deadline) throw error;
-    }
-  }
 }

@@ -6,7 +6,7 @@ import type { Cluster } from "../../infra/testing/cluster.ts";
 import { until } from "../../infra/testing/wait.ts";
 import type { Table } from "../../shared/aws/table.ts";
 import { NODES } from "../../shared/kube/resources.ts";
-import { pause } from "../../shared/time.ts";
+import { eventually } from "./eventually.ts";
 
 /** A half-open interval of one number line, on which IPv6 follows IPv4. */
 export function interval(cidr: string): [bigint, bigint] {
@@ -74,15 +74,7 @@ export async function assertConverged(table: Table, network: string, clusters: C
 }
 
 /** Resolves to the number of Nodes, or rejects with the last reason why not. */
-export async function converged(...args: Parameters<typeof assertConverged>) {
-  for (const deadline = Date.now() + 90_000; ; await pause(200)) {
-    try {
-      return await assertConverged(...args);
-    } catch (error) {
-      if (Date.now() > deadline) throw error;
-    }
-  }
-}
+export const converged = (...args: Parameters<typeof assertConverged>) => eventually(() => assertConverged(...args));
 
 export const names = (prefix: string, count: number) => Array.from({ length: count }, (_, i) => `${prefix}-${i}`);
 
