@@ -35,7 +35,9 @@ const started = Date.now();
 
 async function run(seed: number) {
   if (interrupted.signal.aborted) return;
-  const options = { execArgv: THRIFTY.execArgv, env: { ...process.env, ...OFFLINE_ENV, ...THRIFTY.env } };
+  // A seed runs for long enough that V8's best code pays.
+  const execArgv = THRIFTY.execArgv.filter((flag) => flag !== "--no-turbofan");
+  const options = { execArgv, env: { ...process.env, ...OFFLINE_ENV, ...THRIFTY.env } };
   const child = fork(new URL("./seed.ts", import.meta.url), [seed, allocations].map(String), options);
   child.on("message", (counts) => {
     for (const [kind, total] of Object.entries(totals))
