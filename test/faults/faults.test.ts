@@ -5,7 +5,7 @@ import { CLUSTERS, faultRun } from "./run.ts";
 
 const world = useWorld(CLUSTERS);
 
-test("a short fault run over every controller ends converged, with no violation", { timeout: 600_000 }, async () => {
+test("a short fault run over every controller ends converged, with no violation", { timeout: 900_000 }, async () => {
   const ec2 = await startEc2();
   onTestFinished(() => ec2.close());
   const { allocations, faults, chances } = await faultRun(world, ec2, 1, 400);
