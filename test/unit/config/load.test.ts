@@ -191,3 +191,12 @@ clusters:
     'clusters[2].name: "east" is used twice; rename one cluster',
   ]);
 });
+
+test.each([
+  ["aliases cannot be expanded", () => multiplied("[]", (all) => `[${all}]`)],
+  ["more than 50,000 keys and values", () => times(80_000, (i) => `k${i}: 1\n`)],
+])("the command refuses a file beyond the limits in one line: %s", async (cause, content) => {
+  writeFileSync(file, content());
+  const { code, stderr } = await runCli(["local", "--config", file]);
+  expect([code, stderr.trim().split("\n")]).toEqual([2, [expect.stringContaining(cause)]]);
+});
