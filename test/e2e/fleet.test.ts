@@ -32,22 +32,28 @@ afterEach(() => {
 });
 
 test("a cluster whose patches hang keeps only its share of the invocations, and loses no Node", async () => {
-  const released = gate();
+  // On busy cores the poller puts off a cold start, and the hints that gather meanwhile would share one invocation.
+  await Promise.all(Array.from({ length: 6 }, () => deployed.stack.invoke("pod-cidrs", { Records: [] })));
   const { promise: answered, resolve: answer } = Promise.withResolvers();
-  west.proxy.fault = async ({ method }) =>
-    void (method === "PATCH" && (await Promise.all([released.hold(), answered])));
-  // One at a time, so that each has a message and an invocation of its own.
+  const hung = new Set();
+  west.proxy.fault = async ({ method, path }) => {
+    if (method !== "PATCH") return;
+    hung.add(path);
+    await answered;
+  };
+  const yields = () => deployed.total("ClustersYielded", { Controller: "podCidrs" });
+  // One at a time, so that each has an invocation of its own until the share is used up.
   for (const name of names("hung", 9)) {
     await addNode(west, name);
     await until("it is hinted", () => deployed.hints.some(({ keys }) => keys.some((key) => key.name === name)));
+    await until("it hangs or yields", () => hung.has(`/api/v1/nodes/${name}`) || yields() > 0);
   }
   await join(east, "unhindered");
   // Had it waited for an invocation to come free, that one's patch would have timed out first.
   expect(deployed.logs.filter(({ error }) => /no answer/.test(error))).toEqual([]);
-  await expect.poll(() => deployed.total("ClustersYielded", { Controller: "podCidrs" })).toBeGreaterThan(0);
+  await expect.poll(yields).toBeGreaterThan(0);
 
   answer();
-  released.open();
   expect(await converged(deployed.table, "prod", [east, west])).toBe(12);
   await expect.poll(() => deployed.stuck("podCidrs", "west")).toEqual([]);
 });
