@@ -4,6 +4,7 @@ import { follow } from "../../infra/testing/follow.ts";
 
 const NODES = { apiVersion: "v1", kind: "Node", plural: "nodes" };
 const PODS = { apiVersion: "v1", kind: "Pod", plural: "pods" };
+export const EVICTIONS = "No eviction past a budget: evictions under one";
 const OUT_OF_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 /** One Node with one application on it, as the driver tells of it before it acts. */
@@ -74,7 +75,7 @@ export class DrainChecker {
       this.#run.violations.push(`pod ${name} on ${spec.nodeName} was evicted without cause`);
     if (subject.floor === 0) return;
     const left = subject.started - subject.stopped.size;
-    this.#run.chance("No eviction past a budget: evictions under one");
+    this.#run.chance(EVICTIONS);
     if (left === subject.floor && subject.stopped.size < subject.startedOnNode)
       this.#run.chance("No eviction past a budget: budgets spent with pods left to evict");
     if (left < subject.floor) this.#run.violations.push(`pod ${name} was evicted past its budget, leaving ${left}`);

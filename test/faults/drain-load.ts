@@ -8,7 +8,7 @@ import { secondsAgo } from "../support/ec2-drains.ts";
 import { healthEvent, hookEvent, rebalanceEvent, scalingError, withLifecycles } from "../support/ec2-groups.ts";
 import { nodesOf } from "../support/ec2-nodes.ts";
 import { PODS, podsIn, runKubelet } from "../support/ec2-pods.ts";
-import { DrainChecker } from "./drain-checker.ts";
+import { DrainChecker, EVICTIONS } from "./drain-checker.ts";
 
 export const DRAIN_SETTINGS = { lifecycleHooks: "drain", maxConcurrent: 3, loadBalancerDelay: "0s" };
 
@@ -116,6 +116,7 @@ export async function drains({ random, checker, deployed, ec2, faults }, cluster
 
   return {
     cluster,
+    mustTest: only ? [] : [EVICTIONS],
     async step() {
       await Promise.all([...episodes.values()].map(advance));
       const free = NAMES.filter((name) => !episodes.has(name));

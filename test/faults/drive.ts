@@ -57,16 +57,23 @@ export async function drive(stage, loads, allocations: number, upgrading) {
     } else await act();
     upheavals.shift();
   }
+  const isOvertime = () => upheavals.length === 0 && checker.allocations >= allocations;
+  /** On busy cores the allocations can be done before a slower load has put its claim to the test. */
+  const untested = () => loads.flatMap(({ mustTest = [] }) => mustTest).filter((claim) => !checker.chances[claim]);
   function stepOf(load) {
     if (load.isHeld || (load.clusters ?? [load.cluster]).some((cluster) => down.has(cluster))) return pause(100);
-    return !load.neverRests && isResting ? (load.rest?.() ?? pause(100)) : load.step();
+    return !load.neverRests && isResting && !isOvertime() ? (load.rest?.() ?? pause(100)) : load.step();
   }
 
   let progress = { allocations: 0, at: Date.now() };
   async function tick() {
     for (let waited = 0; waited < SWEEP_EVERY_MS && goesOn(); waited += 100) await pause(100);
-    if (checker.allocations > progress.allocations) progress = { allocations: checker.allocations, at: Date.now() };
-    assert.ok(Date.now() - progress.at < NO_PROGRESS_MS, `it is stuck after ${checker.allocations} allocations`);
+    if (checker.allocations > progress.allocations && !isOvertime())
+      progress = { allocations: checker.allocations, at: Date.now() };
+    assert.ok(
+      Date.now() - progress.at < NO_PROGRESS_MS,
+      `it is stuck after ${checker.allocations} allocations; untested: [${untested()}]`,
+    );
     report(`${checker.allocations} allocations`);
     if (sweeps) deployed.tick();
     random.pick(clusters).proxy.cutWatches();
@@ -77,8 +84,7 @@ export async function drive(stage, loads, allocations: number, upgrading) {
   }
 
   let failed = false;
-  const goesOn = () =>
-    !failed && checker.violations.length === 0 && (upheavals.length > 0 || checker.allocations < allocations);
+  const goesOn = () => !failed && checker.violations.length === 0 && (!isOvertime() || untested().length > 0);
   const repeat = async (step) => {
     try {
       while (goesOn()) await step();
