@@ -58,11 +58,12 @@ export async function drive(stage, loads, allocations: number, upgrading) {
     upheavals.shift();
   }
   const isOvertime = () => upheavals.length === 0 && checker.allocations >= allocations;
-  /** On busy cores the allocations can be done before a slower load has put its claim to the test. */
+  /** On busy cores the drain queue can lag by more than a Node lives. Such a load goes on alone, still under faults. */
   const untested = () => loads.flatMap(({ mustTest = [] }) => mustTest).filter((claim) => !checker.chances[claim]);
   function stepOf(load) {
     if (load.isHeld || (load.clusters ?? [load.cluster]).some((cluster) => down.has(cluster))) return pause(100);
-    return !load.neverRests && isResting && !isOvertime() ? (load.rest?.() ?? pause(100)) : load.step();
+    const rests = isOvertime() ? !load.mustTest : isResting && !load.neverRests;
+    return rests ? (load.rest?.() ?? pause(100)) : load.step();
   }
 
   let progress = { allocations: 0, at: Date.now() };
