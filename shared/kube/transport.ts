@@ -60,6 +60,7 @@ export class Transport {
   readonly #via: string;
   readonly #headers: Record<string, string | string[]>;
   readonly #token: (() => Promise<string>) | undefined;
+  #answeredAt = Number.NEGATIVE_INFINITY;
 
   /** `token` gives the bearer token for each request, where that is short-lived. */
   constructor(endpoint: Endpoint, token?: () => Promise<string>) {
@@ -116,12 +117,17 @@ export class Transport {
   async #open(request: KubeRequest, signal: AbortSignal | undefined, longLived = false) {
     for (let attempt = 1; ; attempt++) {
       const last = attempt === MAX_ATTEMPTS;
+      const began = performance.now();
       const answer = await this.#request(request, signal, longLived).catch((error: NodeJS.ErrnoException) => {
+        // One of a burst's handshakes may stall while the server answers on the others. Nothing was sent.
+        const stalled = error.code === "UND_ERR_CONNECT_TIMEOUT" && this.#answeredAt > began - CONNECT_TIMEOUT_MS;
+        if (stalled && !last) return;
         // Lambda drops idle sockets. Reads, and writes that name their object, are safe to send again.
         const dropped = /^(UND_ERR_SOCKET|ECONNRESET|EPIPE)$/.test(String(error.code));
         if (!dropped || last || request.method === "POST") throw error;
       });
       if (answer) {
+        this.#answeredAt = performance.now();
         if (answer.statusCode < 300) return answer;
         const error = new KubeError(`${request.method} ${request.path}`, answer.statusCode, await answer.body.text());
         if (answer.statusCode !== 429 || isRefusedByBudget(error)) throw error;

@@ -1,4 +1,7 @@
 import { createServer } from "node:http";
+import { createServer as createTlsServer } from "node:https";
+import { createServer as createTcpServer } from "node:net";
+import { generate } from "selfsigned";
 import { expect, onTestFinished, test } from "vitest";
 import { listen } from "../../../infra/local/processes.ts";
 import { KubeClient } from "../../../shared/kube/client.ts";
@@ -47,4 +50,34 @@ test("a budget's refusal of an eviction is an answer, whereas a throttle is trie
   onTestFinished(() => server.close().closeAllConnections());
   const { send } = new Transport({ server: `http://127.0.0.1:${await listen(server)}` });
   await expect(send({ method: "POST", path: "/eviction", body: {} })).rejects.toThrow("429 2 to go");
+});
+
+/** A transport to a server that never finishes the handshakes of the connections that `stalls` picks by their number. */
+async function stalling(stalls) {
+  const { cert, private: key } = await generate(undefined, { keyType: "ec" });
+  const seen = { connections: 0, requests: 0 };
+  const tls = createTlsServer({ cert, key }, (request, response) => {
+    seen.requests++;
+    request.resume().on("end", () => response.end("{}"));
+  });
+  const server = createTcpServer((socket) => {
+    socket.on("error", () => {});
+    if (stalls(++seen.connections)) socket.resume();
+    else tls.emit("connection", socket);
+  });
+  const transport = new Transport({ server: `https://127.0.0.1:${await listen(server)}`, insecure: true });
+  onTestFinished(() => transport.close().finally(() => server.close()));
+  return { seen, create: () => transport.send({ method: "POST", path: "/things", body: {}, timeoutMs: 60_000 }) };
+}
+
+test("a stalled handshake is tried again while the server answers on other connections", async () => {
+  const { seen, create } = await stalling((connection) => connection === 2);
+  expect(await Promise.all([create(), create()])).toEqual([{}, {}]);
+  expect(seen.requests).toBe(2);
+});
+
+test("a server that has answered nothing gets one handshake", async () => {
+  const { seen, create } = await stalling(() => true);
+  await expect(create()).rejects.toThrow("Connect Timeout");
+  expect(seen).toEqual({ connections: 1, requests: 0 });
 });
