@@ -24,7 +24,7 @@ export class Ec2Model {
   launch() {
     const n = this.instances.size + 1;
     const instance = {
-      id: `i-${n.toString(16).padStart(17, "e")}`,
+      id: `i-e${n.toString(16).padStart(16, "0")}`,
       ip: `172.16.${n >> 8}.${n & 255}`,
       state: "running",
       hidden: false,

@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { packagePath } from "../../infra/root.ts";
 import { Checker } from "../faults/checker.ts";
+import { Ec2Model } from "../faults/ec2-model.ts";
 import { CUTS } from "../faults/sabotage.ts";
 
 test.each(Object.entries(CUTS))("npm run sabotage can still cut %s out of the source", (_, cuts) => {
@@ -26,4 +27,9 @@ test("the checker goes by versions, and so is not misled by a watch that lags", 
     return checker.violations.length;
   };
   expect([verdict(4, west), verdict(4, north), verdict(6, west), verdict(6, north)]).toEqual([0, 0, 1, 1]);
+});
+
+test("the model of EC2 gives no two instances the same id, however long a seed runs", () => {
+  const model = new Ec2Model(new Checker());
+  expect(new Set(Array.from({ length: 5000 }, () => model.launch().id)).size).toBe(5000);
 });
