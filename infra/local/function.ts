@@ -56,7 +56,8 @@ export class LocalFunction {
         once(worker, "message", settled),
         once(worker, "exit", settled).then(() => Promise.reject(new Error("the invocation timed out or was killed"))),
       ]);
-      this.#warm.push(worker);
+      // A worker that was killed with its reply on the way has exited already, and would never answer again.
+      if (worker.threadId !== -1) this.#warm.push(worker);
       if (compiled) compiledCode.set(this.#digest, shareable(compiled));
       if (error !== undefined) throw new Error(error);
       return result;
