@@ -65,10 +65,10 @@ export async function drains({ random, checker, deployed, ec2, faults }, cluster
     return scalingError(random.pick(["Throttling", "InternalFailure", "AccessDenied"]), "injected", 503);
   });
 
-  async function begin(name: string) {
+  async function begin(name: string, chosen?: string) {
     if (group.ids.length === 0) group = await aws.group(20, { drain: 300 });
     const id = group.ids.pop();
-    const kind = random.pick(only ?? Object.keys(random.chance(0.55) ? CAUSES : DECOYS));
+    const kind = chosen ?? random.pick(only ?? Object.keys(random.chance(0.55) ? CAUSES : DECOYS));
     const episode = {
       ...{ name, id, kind, aws, group: group.name, start: inMinutes(45), predecessor: predecessors.get(name) },
       ...{ providerId: `aws:///us-east-1a/${id}`, app: `app-${id}`, hasCause: false, stopped: new Set() },
@@ -114,18 +114,27 @@ export async function drains({ random, checker, deployed, ec2, faults }, cluster
     }
   }
 
+  /** `kind` chooses the cause or decoy of the next Node, which is otherwise drawn. */
+  async function step({ begins = true, kind = undefined } = {}) {
+    await Promise.all([...episodes.values()].map(advance));
+    const free = NAMES.filter((name) => !episodes.has(name));
+    if (begins && free.length > 0) await begin(random.pick(free), kind);
+    await pause(500);
+  }
+
   return {
     cluster,
     mustTest: only ? [] : [EVICTIONS],
-    async step() {
-      await Promise.all([...episodes.values()].map(advance));
-      const free = NAMES.filter((name) => !episodes.has(name));
-      if (free.length > 0) await begin(random.pick(free));
-      await pause(500);
-    },
-    async rest() {
-      await Promise.all([...episodes.values()].map(advance));
-      await pause(500);
+    step,
+    rest: () => step({ begins: false }),
+    /**
+     * On busy cores the drain queue can lag by more than a Node lives, and each successor adds to the lag. So the
+     * churn ends, and a Node with a hook, whose cause cannot be lost, waits for its drain.
+     */
+    overtime() {
+      const held = [...episodes.values()].filter(({ kind }) => kind === "hook");
+      for (const episode of held) episode.endsAt = Number.POSITIVE_INFINITY;
+      return step({ begins: held.length === 0, kind: "hook" });
     },
     /** Lets every drain finish. */
     async windDown() {

@@ -58,11 +58,12 @@ export async function drive(stage, loads, allocations: number, upgrading) {
     upheavals.shift();
   }
   const isOvertime = () => upheavals.length === 0 && checker.allocations >= allocations;
-  /** On busy cores the drain queue can lag by more than a Node lives. Such a load goes on alone, still under faults. */
+  /** A load whose claim has had no chance to fail goes on alone, still under faults. */
   const untested = () => loads.flatMap(({ mustTest = [] }) => mustTest).filter((claim) => !checker.chances[claim]);
   function stepOf(load) {
     if (load.isHeld || (load.clusters ?? [load.cluster]).some((cluster) => down.has(cluster))) return pause(100);
-    const rests = isOvertime() ? !load.mustTest : isResting && !load.neverRests;
+    if (isOvertime() && load.mustTest) return load.overtime();
+    const rests = isOvertime() || (isResting && !load.neverRests);
     return rests ? (load.rest?.() ?? pause(100)) : load.step();
   }
 
