@@ -3,8 +3,8 @@ import { text } from "node:stream/consumers";
 import { Pool } from "undici";
 import { messageOf } from "../../shared/errors.ts";
 import { randomId } from "../../shared/ids.ts";
+import { listenForBursts } from "./acceptors.ts";
 import { type Call, json, LOCAL_CREDENTIALS, type Reply, type Service } from "./call.ts";
-import { listen } from "./processes.ts";
 
 /** The one loopback endpoint of every AWS service. Its path holds a secret, and names the caller. */
 export class Gateway {
@@ -22,7 +22,7 @@ export class Gateway {
   }
 
   async start(): Promise<void> {
-    this.#port = await listen(this.#server);
+    this.#port = await listenForBursts(this.#server);
   }
 
   endpoint(caller: string): string {

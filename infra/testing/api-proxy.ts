@@ -1,7 +1,7 @@
 import type { IncomingMessage } from "node:http";
 import { Agent, createServer, request as httpsRequest } from "node:https";
 import { buffer } from "node:stream/consumers";
-import { listen } from "../local/processes.ts";
+import { listenForBursts } from "../local/acceptors.ts";
 
 export interface KubeCall {
   method: string;
@@ -75,7 +75,7 @@ export class ApiProxy {
   }
 
   async start() {
-    this.url = `https://127.0.0.1:${await listen(this.#server)}`;
+    this.url = `https://127.0.0.1:${await listenForBursts(this.#server)}`;
     return this;
   }
 
