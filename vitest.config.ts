@@ -9,12 +9,14 @@ import { THRIFTY } from "./test/support/thrifty.ts";
 const samples = join(tmpdir(), `outboard-samples-${crypto.randomUUID()}`);
 
 /** Small files that run long. Left for last, they would keep one core idle. */
-const LONG = /\/(deploy|faults|local|operate|package|upgrade|watcher)\.test\.ts$/;
+const LONG = /\/(deploy|local|operate|package|upgrade|watcher)\.test\.ts$/;
+/** The fault run fills two cores by itself. It comes after the shortest files, and so has the machine to itself. */
+const ALONE = /\/faults\.test\.ts$/;
+const rank = ({ moduleId }) => Number(ALONE.test(moduleId)) - Number(LONG.test(moduleId));
 
-class LongFirst extends BaseSequencer {
+class ByLoad extends BaseSequencer {
   async sort(files) {
-    const sorted = await super.sort(files);
-    return sorted.toSorted((a, b) => Number(LONG.test(b.moduleId)) - Number(LONG.test(a.moduleId)));
+    return (await super.sort(files)).toSorted((a, b) => rank(a) - rank(b));
   }
 }
 
@@ -42,7 +44,7 @@ export default defineConfig(({ mode }) => ({
     maxWorkers: 3,
     // Files in one worker then share the loaded CDK and the built bundles.
     isolate: false,
-    sequence: { sequencer: LongFirst },
+    sequence: { sequencer: ByLoad },
     expect: { requireAssertions: true, poll: { timeout: 90_000, interval: 200 } },
     reporters: mode === "sabotage" ? ["default"] : ["default", metricCoverageReporter(samples)],
     env: { ...OFFLINE_ENV, ...THRIFTY.env, OUTBOARD_TEST_SAMPLES: samples },

@@ -13,12 +13,18 @@ const ROUND = 2500;
  * after an upgrade, the last upheaval, and every seventh. That does not divide a round, so each kind gets its bursts.
  */
 const BURST = { fromAllocations: 1000, every: 7, beforeMs: 10_000, afterMs: 20_000 };
+/**
+ * A short run has no bursts. On a slow machine, loads that kept their pace would bring more work than the cores can do,
+ * until every call timed out. So they wait while more invocations than this are running.
+ */
+const CROWD = { invocations: 8, patienceMs: 8000 };
 
 export async function drive(stage, loads, allocations: number, upgrading) {
   const { world, deployed, checker, faults, random, sweeps, report } = stage;
   const clusters = Object.values(world.clusters);
   const steps = new Map(loads.map((load) => [load, Promise.resolve()]));
   const down = new Set();
+  const isShort = allocations <= BURST.fromAllocations;
   async function wipe() {
     faults.note("table wiped");
     await wipeTable(world);
@@ -42,10 +48,10 @@ export async function drive(stage, loads, allocations: number, upgrading) {
   const upheavals = acts.map((act, i) => ({
     act,
     at: (allocations * (0.4 + i + 0.6 * random.next())) / (acts.length + 1),
-    hasBurst: allocations > BURST.fromAllocations && (act === upgrading || (acts.length - 1 - i) % BURST.every === 0),
+    hasBurst: !isShort && (act === upgrading || (acts.length - 1 - i) % BURST.every === 0),
   }));
 
-  let isResting = allocations > BURST.fromAllocations;
+  let isResting = !isShort;
   async function nextUpheaval() {
     const [{ act, hasBurst }] = upheavals;
     if (hasBurst) {
@@ -96,8 +102,19 @@ export async function drive(stage, loads, allocations: number, upgrading) {
     }
   };
   await Promise.all([
-    ...loads.map((load) => repeat(() => steps.set(load, stepOf(load)).get(load))),
+    ...loads.map((load) =>
+      repeat(async () => {
+        await steps.set(load, stepOf(load)).get(load);
+        if (isShort && !load.neverRests) await untilUncrowded(deployed.stack);
+      }),
+    ),
     repeat(tick),
     repeat(() => (checker.allocations >= upheavals[0]?.at ? nextUpheaval() : pause(100))),
   ]);
+}
+
+async function untilUncrowded({ functions }) {
+  const running = () => [...functions].reduce((sum, [name, { busy }]) => sum + (name === "watcher" ? 0 : busy.size), 0);
+  for (const deadline = Date.now() + CROWD.patienceMs; running() > CROWD.invocations && Date.now() < deadline; )
+    await pause(100);
 }
