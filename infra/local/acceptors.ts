@@ -3,7 +3,7 @@
 // behind them. Linux can spread one port's connections over several sockets, each of which accepts one in a turn.
 import { once } from "node:events";
 import { type AddressInfo, createServer, type Server } from "node:net";
-import { listen } from "./processes.ts";
+import { listen } from "./ports.ts";
 
 const SOCKETS = 32;
 

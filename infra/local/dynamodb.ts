@@ -3,7 +3,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { request } from "undici";
 import { dynamoDbLocal, java } from "../toolchain/tools.mjs";
-import { Child, freePort } from "./processes.ts";
+import { freePort } from "./ports.ts";
+import { Child } from "./processes.ts";
 
 export interface DynamoDb {
   url: string;

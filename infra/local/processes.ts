@@ -1,6 +1,5 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
-import { type AddressInfo, createServer, type Server } from "node:net";
 import { messageOf } from "../../shared/errors.ts";
 import { pause } from "../../shared/time.ts";
 
@@ -45,24 +44,5 @@ export class Child {
   async stop(): Promise<void> {
     this.#process.stdin?.destroy();
     await this.#exited;
-  }
-}
-
-export async function listen(server: Server, port = 0): Promise<number> {
-  await once(server.listen(port, "127.0.0.1"), "listening");
-  return (server.address() as AddressInfo).port;
-}
-
-/** Below the ephemeral range, so that no outgoing connection takes it before its server binds. */
-export async function freePort(): Promise<number> {
-  for (let tries = 0; ; tries++) {
-    const server = createServer();
-    try {
-      return await listen(server, 10_000 + Math.floor(Math.random() * 22_000));
-    } catch (error) {
-      if (tries === 50) throw error;
-    } finally {
-      await new Promise((resolve) => server.close(resolve));
-    }
   }
 }

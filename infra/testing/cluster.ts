@@ -9,7 +9,8 @@ import { MARKER } from "../../shared/fleet/marker.ts";
 import { KubeClient } from "../../shared/kube/client.ts";
 import { CONFIG_MAPS, EVENTS, NODES } from "../../shared/kube/resources.ts";
 import { type Endpoint, Transport } from "../../shared/kube/transport.ts";
-import { Child, freePort } from "../local/processes.ts";
+import { freePort } from "../local/ports.ts";
+import { Child } from "../local/processes.ts";
 import { kubernetesTool } from "../toolchain/tools.mjs";
 import { ApiProxy } from "./api-proxy.ts";
 

@@ -1,5 +1,6 @@
 import { request } from "undici";
-import { Child, freePort } from "../local/processes.ts";
+import { freePort } from "../local/ports.ts";
+import { Child } from "../local/processes.ts";
 import { motoServer } from "../toolchain/tools.mjs";
 
 /** moto's default account. */

@@ -5,7 +5,7 @@ import { createServer } from "node:https";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { gzipSync } from "node:zlib";
-import { listen } from "../../infra/local/processes.ts";
+import { listen } from "../../infra/local/ports.ts";
 import { matches, parseSelector } from "../../shared/kube/selector.ts";
 
 const PATH =

@@ -27,7 +27,7 @@ import { controllersOf } from "../../infra/controllers/registry.ts";
 import { Events } from "../../infra/local/events.ts";
 import { LocalFunction } from "../../infra/local/function.ts";
 import { functionSpecs } from "../../infra/local/functions.ts";
-import { listen } from "../../infra/local/processes.ts";
+import { listen } from "../../infra/local/ports.ts";
 import { lastName, Template } from "../../infra/local/template.ts";
 import { packageVersion } from "../../infra/root.ts";
 import { runCli } from "../../infra/testing/deployed.ts";

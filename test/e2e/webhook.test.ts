@@ -5,7 +5,7 @@ import { text } from "node:stream/consumers";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { WEBHOOK, WEBHOOKS } from "../../infra/cluster/webhook.ts";
 import { refusal } from "../../infra/local/call.ts";
-import { listen } from "../../infra/local/processes.ts";
+import { listen } from "../../infra/local/ports.ts";
 import { until } from "../../infra/testing/wait.ts";
 import { NODES } from "../../shared/kube/resources.ts";
 import { Shop } from "../support/balancer.ts";

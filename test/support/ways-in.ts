@@ -6,7 +6,7 @@ import { createServer as createHttpServer } from "node:http";
 import { createServer as createHttpsServer, request } from "node:https";
 import { connect, createServer as createTcpServer } from "node:net";
 import { join } from "node:path";
-import { listen } from "../../infra/local/processes.ts";
+import { listen } from "../../infra/local/ports.ts";
 import type { Cluster } from "../../infra/testing/cluster.ts";
 import { motoServer } from "../../infra/toolchain/tools.mjs";
 

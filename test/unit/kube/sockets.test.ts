@@ -1,6 +1,6 @@
 import { createServer } from "node:http";
 import { expect, onTestFinished, test } from "vitest";
-import { listen } from "../../../infra/local/processes.ts";
+import { listen } from "../../../infra/local/ports.ts";
 import { until } from "../../../infra/testing/index.ts";
 import { SOCKET_LIMIT } from "../../../shared/kube/sockets.ts";
 import { Transport } from "../../../shared/kube/transport.ts";

@@ -5,7 +5,7 @@ import { connect } from "node:net";
 import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test, vi } from "vitest";
 import { dynatraceSender, Monitoring } from "../../../functions/node-cache/dynatrace.ts";
 import { baseUrl, entityOf } from "../../../functions/node-cache/dynatrace-api.ts";
-import { listen } from "../../../infra/local/processes.ts";
+import { listen } from "../../../infra/local/ports.ts";
 import { motoServer } from "../../../infra/toolchain/tools.mjs";
 import { startReceiver } from "../../support/ec2-nodes.ts";
 

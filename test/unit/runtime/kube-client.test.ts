@@ -3,7 +3,7 @@ import { createServer as createTlsServer } from "node:https";
 import { createServer as createTcpServer } from "node:net";
 import { generate } from "selfsigned";
 import { expect, onTestFinished, test } from "vitest";
-import { listen } from "../../../infra/local/processes.ts";
+import { listen } from "../../../infra/local/ports.ts";
 import { KubeClient } from "../../../shared/kube/client.ts";
 import { NODES } from "../../../shared/kube/resources.ts";
 import { Transport } from "../../../shared/kube/transport.ts";
