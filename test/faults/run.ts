@@ -48,6 +48,15 @@ function planOf(seed: number, allocations: number) {
   };
 }
 
+/**
+ * A real API server answers 410 by itself, once etcd is compacted or a burst has pushed a quiet watch's version out
+ * of the watch cache. Only a sweep makes up for that, so a seed without sweeps runs without either.
+ */
+export function serverFlags(seed: number, allocations: number) {
+  const flags = planOf(seed, allocations).sweeps ? {} : { "watch-cache": false, "etcd-compaction-interval": 0 };
+  return Object.fromEntries(CLUSTERS.map((name) => [name, flags]));
+}
+
 /** What the first release can run too. North uses another mask in the range. */
 function releasedConfig({ routed, pool, tight, prefix }) {
   const clusterCidrs = [`10.0.0.0/${tight ? prefix : prefix - 1}`, "fd00::/48"];
@@ -162,8 +171,9 @@ export async function faultRun(world: World, ec2: TestEc2, seed: number, allocat
     if (!plan.sweeps) checker.chance("Converges with no sweep: allocations in such seeds", checker.allocations);
     return { allocations: checker.allocations, faults: faults.counts, chances: checker.chances };
   } catch (error) {
+    const withheld = plan.sweeps ? "" : `\nSweeps asked for and withheld: ${faults.counts["sweep withheld"] ?? 0}`;
     throw new Error(
-      `seed ${seed} failed (npm run soak -- --seed ${seed} --allocations ${allocations}): ${checker.violations}\n${error.message}`,
+      `seed ${seed} failed (npm run soak -- --seed ${seed} --allocations ${allocations}): ${checker.violations}\n${error.message}${withheld}`,
       { cause: error },
     );
   } finally {

@@ -4,13 +4,13 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { World } from "../../infra/testing/world.ts";
 import { startEc2 } from "../support/ec2.ts";
-import { CLUSTERS, faultRun } from "./run.ts";
+import { CLUSTERS, faultRun, serverFlags } from "./run.ts";
 
 const [seed, wanted] = process.argv.slice(2).map(Number);
 const started = Date.now();
 const report = (news) => console.log(`seed ${seed}, ${Math.round((Date.now() - started) / 1000)} s: ${news}`);
 
-const [world, ec2] = await Promise.all([new World().start(CLUSTERS), startEc2()]);
+const [world, ec2] = await Promise.all([new World().start(CLUSTERS, serverFlags(seed, wanted)), startEc2()]);
 try {
   const { allocations, ...counts } = await faultRun(world, ec2, seed, wanted, report);
   report(`converged after ${allocations} allocations, with no violation`);
