@@ -1,7 +1,9 @@
 // The access entries that let each function's role into an EKS cluster.
+
 import * as eks from "@aws-sdk/client-eks";
 import { isEksServer } from "../infra/cluster/eks-context.ts";
 import { eksGroupOf } from "../infra/cluster/manifests.ts";
+import { assuming } from "../shared/aws/assume-role.ts";
 import { errorName, withDeadlines } from "../shared/aws/client.ts";
 import type { ClusterConfig } from "../shared/config/schema.ts";
 import type { EksAccess, Stored } from "../shared/fleet/credentials.ts";
@@ -13,8 +15,23 @@ import type { Target } from "./target.ts";
 
 const unless = (name: string) => (error: unknown) => (errorName(error) === name ? undefined : Promise.reject(error));
 
+/** A new entry can take 30 s to work. */
+const SETTLES_MS = 60_000;
+
+export function eksClient({ aws }: Target, region: string, roleArn?: string): eks.EKSClient {
+  const access = roleArn && { credentials: assuming(roleArn, undefined, aws) };
+  return new eks.EKSClient({ ...withDeadlines({ ...aws, region }, 20_000), ...access });
+}
+
+export async function describeCluster(client: eks.EKSClient, name: string): Promise<eks.Cluster | undefined> {
+  return (await client.send(new eks.DescribeClusterCommand({ name })).catch(unless("ResourceNotFoundException")))
+    ?.cluster;
+}
+
 export class AccessEntries {
   readonly access: EksAccess;
+  /** In epoch milliseconds. Until then, a refusal may only mean that the newest entry has not taken effect. */
+  settledAt = 0;
   readonly #target: Target;
   readonly #name: string;
   /** Undefined for a cluster in another account, where the operator's credentials do not reach. */
@@ -38,10 +55,8 @@ export class AccessEntries {
       return new AccessEntries(target, cluster.name, access, undefined);
 
     // Another account may have a cluster of the same name, and this one must not get the entries in its place.
-    const client = new eks.EKSClient(withDeadlines({ ...target.aws, region: access.region }, 20_000));
-    const command = new eks.DescribeClusterCommand({ name: access.cluster });
-    const { endpoint, accessConfig } =
-      (await client.send(command).catch(unless("ResourceNotFoundException")))?.cluster ?? {};
+    const client = eksClient(target, access.region);
+    const { endpoint, accessConfig } = (await describeCluster(client, access.cluster)) ?? {};
     const where = `account ${home.account} and region ${access.region}`;
     const advice = "check eks and region, and for another account set eksAccount";
     if (!endpoint) throw new Error(`there is no EKS cluster ${access.cluster} in ${where}; ${advice}`);
@@ -90,6 +105,7 @@ export class AccessEntries {
       await this.#ensure(this.#client, identity, principalArn);
       repaired = true;
     }
+    this.#inherited.clear();
     return repaired;
   }
 
@@ -99,7 +115,7 @@ export class AccessEntries {
     if (credential.state !== "connected" || credential.eks?.cluster !== clusterName) return;
     const kept = Object.values(inUse).map(({ principal }) => principal);
     const commands: string[] = [];
-    for (const principalArn of [credential.eks.roleArn, ...Object.values(proofs).map((proof) => proof.principal)]) {
+    for (const { principal: principalArn } of Object.values(proofs)) {
       if (!principalArn || kept.includes(principalArn)) continue;
       const command = new eks.DeleteAccessEntryCommand({ clusterName, principalArn });
       if (this.#client) await this.#client.send(command).catch(unless("ResourceNotFoundException"));
@@ -111,11 +127,17 @@ export class AccessEntries {
   async #ensure(client: eks.EKSClient, identity: string, principalArn: string): Promise<void> {
     const [entry, group] = [{ clusterName: this.access.cluster, principalArn }, eksGroupOf(identity)];
     const command = new eks.CreateAccessEntryCommand({ ...entry, kubernetesGroups: [group] });
-    if (await client.send(command).catch(unless("ResourceInUseException"))) return;
+    if (await client.send(command).catch(unless("ResourceInUseException"))) return this.#changed(new Date());
     this.#inherited.set(identity, principalArn);
-    const { kubernetesGroups = [] } = (await client.send(new eks.DescribeAccessEntryCommand(entry))).accessEntry ?? {};
-    if (!kubernetesGroups.includes(group))
-      await client.send(new eks.UpdateAccessEntryCommand({ ...entry, kubernetesGroups: [...kubernetesGroups, group] }));
+    const found = (await client.send(new eks.DescribeAccessEntryCommand(entry))).accessEntry;
+    const { kubernetesGroups = [], createdAt, modifiedAt = createdAt } = found ?? {};
+    if (kubernetesGroups.includes(group)) return this.#changed(modifiedAt);
+    await client.send(new eks.UpdateAccessEntryCommand({ ...entry, kubernetesGroups: [...kubernetesGroups, group] }));
+    this.#changed(new Date());
+  }
+
+  #changed(at: Date | undefined): void {
+    this.settledAt = Math.max(this.settledAt, Math.min(Date.now(), at?.getTime() ?? 0) + SETTLES_MS);
   }
 
   #command(verb: string, principalArn: string): string {

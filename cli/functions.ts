@@ -1,4 +1,5 @@
 // What the CLI asks of the deployed functions.
+
 import {
   GetFunctionConfigurationCommand,
   GetFunctionUrlConfigCommand,
@@ -11,12 +12,13 @@ import { type Installation, installationOf } from "../infra/cluster/manifests.ts
 import { withDeadlines } from "../shared/aws/client.ts";
 import type { CrdsRequest, DescribeRequest, KnockRequest } from "../shared/clusters/handler.ts";
 import { clusterNamed } from "../shared/config/lookup.ts";
+import type { Config } from "../shared/config/schema.ts";
 import type { Finding } from "../shared/controller/cli.ts";
 import { HEALTH_CONTROLLER, type RbacRule } from "../shared/controller/definition.ts";
 import type { Reply } from "../shared/fleet/address.ts";
 import { type Description, profileIn } from "../shared/fleet/description.ts";
 import type { ProbeRequest, ProbeResult, Right } from "../shared/fleet/probe.ts";
-import type { DiagnoseRequest } from "../shared/runtime/handler.ts";
+import type { ConfigRequest, DiagnoseRequest } from "../shared/runtime/handler.ts";
 import type { Target } from "./target.ts";
 
 type Deployment = Pick<Target, "aws" | "names">;
@@ -39,6 +41,11 @@ async function ask<Answer>(
 
 export function deployedDescription(deployment: Deployment): Promise<Description> {
   return ask(deployment, HEALTH_CONTROLLER, { describe: true } satisfies DescribeRequest, 10_000);
+}
+
+/** The configuration as a controller's own function has it. */
+export function configOf(deployment: Deployment, controller: string): Promise<Config> {
+  return ask(deployment, controller, { config: true } satisfies ConfigRequest);
 }
 
 /** By the operator's file if that has the cluster, and otherwise by the deployment. */

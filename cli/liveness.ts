@@ -1,12 +1,20 @@
 // Whether a cluster that the operator calls destroyed shows any sign of life. Releasing a live cluster's blocks hands
 // them out twice, so every side that could know is asked, and any answer counts.
+
 import { inCluster } from "../infra/cluster/kubeconfig.ts";
+import { instancesById } from "../shared/ec2/instances.ts";
+import { isInstanceId } from "../shared/ec2/provider-id.ts";
 import { messageOf } from "../shared/errors.ts";
-import { addressOf, isAnswer, knock, type Reply, type Whereabouts, whereaboutsKey } from "../shared/fleet/address.ts";
+import { isAnswer, knock, type Reply, type Whereabouts, whereaboutsKey } from "../shared/fleet/address.ts";
 import { readLeases, summarize } from "../shared/fleet/lease.ts";
 import { readClusterUid } from "../shared/fleet/marker.ts";
 import { type Pin, pinKey } from "../shared/fleet/pin.ts";
+import { accountOf } from "../shared/names.ts";
+import { plural, some } from "../shared/text.ts";
+import { identityOf } from "./aws-errors.ts";
+import { describeCluster, eksClient } from "./eks.ts";
 import { knockFromFunction } from "./functions.ts";
+import { ec2Of, fromEach, whereIs } from "./plugins.ts";
 import { knownAccessTo, type Target } from "./target.ts";
 
 /** Throws if a deployed function cannot be asked, since that is the side whose view counts. */
@@ -22,11 +30,8 @@ export async function signsOfLife(target: Target, name: string): Promise<Reply[]
   return sides.flat();
 }
 
-async function knockFromHere({ table, credentials, config }: Target, name: string): Promise<Reply[]> {
-  const known = await table.get<Whereabouts>(whereaboutsKey(name));
-  if (known) return Promise.all(known.addresses.map(knock));
-  const credential = config.clusters.some((each) => each.name === name) ? await credentials.read(name) : undefined;
-  return credential?.state === "connected" ? [await knock(addressOf(credential.endpoint))] : [];
+async function knockFromHere({ table }: Target, name: string): Promise<Reply[]> {
+  return Promise.all((await table.get<Whereabouts>(whereaboutsKey(name)))?.addresses.map(knock) ?? []);
 }
 
 async function askAsOperator(target: Target, name: string): Promise<Reply[]> {
@@ -45,4 +50,44 @@ async function askAsOperator(target: Target, name: string): Promise<Reply[]> {
 async function askWatcher({ table }: Target, name: string): Promise<Reply[]> {
   const state = summarize(await readLeases(table)).clusters.get(name)?.state;
   return state === "watched" || state === "degraded" ? [{ answered: true, detail: "the watcher is watching it" }] : [];
+}
+
+/** An API server can be down while its Nodes run on, and a stopped instance can be started again. */
+export async function askEc2(target: Target, name: string, except: readonly string[] = []): Promise<Reply[]> {
+  const known = new Set(await fromEach(target, (plugin, context) => plugin.instances?.(context, name)));
+  const ids = [...known].filter((id) => isInstanceId(id) && !except.includes(id));
+  if (ids.length === 0) return [];
+  const instances = await instancesById(
+    await ec2Of(target, name),
+    ids.map((id) => ({ id })),
+  );
+  const alive = ids.filter(
+    (id) => !/^(terminated|shutting-down)$/.test(instances.get(id)?.State?.Name ?? "terminated"),
+  );
+  const detail =
+    alive.length > 0 ? `EC2 still has ${some(alive)}` : `EC2 has ended its ${plural(ids.length, "known instance")}`;
+  return [{ answered: alive.length > 0, detail }];
+}
+
+export async function askEks(target: Target, name: string): Promise<Reply[]> {
+  const { region, ...place } = await whereIs(target, name);
+  if (!place.eks || target.local) return [];
+  const { account } = await identityOf(target);
+  const owner = place.eksAccount ?? accountOf(place.roleArn) ?? account;
+  if (owner !== account) throw new Error(`EKS cannot be asked about ${place.eks}, which is in account ${owner}`);
+  const { status } = (await describeCluster(eksClient(target, region), place.eks)) ?? {};
+  return [
+    { answered: status !== undefined, detail: status ? `EKS calls ${place.eks} ${status}` : `EKS has no ${place.eks}` },
+  ];
+}
+
+export const SKIP_AWS_OPTION = [
+  "--skip-aws-checks",
+  "you have made sure yourself that its instances have ended",
+] as const;
+
+/** Not being able to ask proves nothing. */
+export function unanswered(error: unknown): never {
+  const advice = "if you have made sure yourself that the cluster's instances have ended, add --skip-aws-checks";
+  throw new Error(`AWS did not confirm that the cluster is gone: ${messageOf(error)}; ${advice}`);
 }

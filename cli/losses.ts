@@ -1,5 +1,5 @@
 // What connecting with the operator's file would take from the running deployment. All of this is pure.
-import { profileOf } from "../infra/cluster/profile.ts";
+import { profileOf, covers as selects } from "../infra/cluster/profile.ts";
 import { clusterNamed } from "../shared/config/lookup.ts";
 import type { Config } from "../shared/config/schema.ts";
 import { type Description, type Profile, profileIn } from "../shared/fleet/description.ts";
@@ -13,7 +13,9 @@ export function lossesIn(name: string, file: Config, deployed: Description): str
     const kept = granted.rules[identity]?.flatMap(rightsIn) ?? [];
     return rules.flatMap(rightsIn).filter((right) => !kept.some((other) => covers(other, right)));
   });
-  const reviewed = needed.reviewed.filter((kind) => !granted.reviewed.includes(kind));
+  const reviewed = needed.reviewed
+    .filter((narrow) => !granted.reviewed.some((wide) => selects(wide, narrow)))
+    .map(({ resource }) => resource.plural);
   return [
     ...(rights.length > 0 ? [`the right to ${describeRights(rights)}`] : []),
     ...(reviewed.length > 0 ? [`the webhook's calls for ${reviewed.join(", ")}`] : []),

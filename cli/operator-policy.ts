@@ -63,6 +63,7 @@ export function operatorRules(description: Description, home: Home): { readOnly:
     rule("cloudwatch", ["DescribeAlarms", "DescribeAlarmHistory"], [arn("cloudwatch", "alarm:*")]),
     rule("cloudwatch", ["GetDashboard"], [arn("cloudwatch", `dashboard/${names.dashboard(region)}`, "")]),
     rule("cloudwatch", ["GetMetricData"], ["*"]),
+    rule("sns", ["ListSubscriptionsByTopic"], [arn("sns", "*")]),
     ...key(["Decrypt"], through("dynamodb", "ssm", "logs")),
   ];
   const full = [
@@ -72,10 +73,11 @@ export function operatorRules(description: Description, home: Home): { readOnly:
     rule("sqs", ["SendMessage"], queues),
     rule("sqs", ["ReceiveMessage", "ChangeMessageVisibility", "DeleteMessage", "StartMessageMoveTask"], deadLetters),
     rule("ssm", ["GetParameters", "PutParameter", "DeleteParameters"], [addresses, proofs]),
+    rule("ec2", ["DescribeInstances"], ["*"]),
     rule(
-      "secretsmanager",
-      ["GetSecretValue", "PutSecretValue"],
-      [arn("secretsmanager", `secret:${names.secret("*")}-??????`)],
+      "sts",
+      ["AssumeRole"],
+      config.clusters.flatMap(({ roleArn }) => roleArn ?? []),
     ),
     rule("events", ["DescribeEventBus"], [bus]),
     rule("events", ["PutEvents"], [bus], { "ForAllValues:StringEquals": { "events:source": [EVENT_SOURCE] } }),
@@ -97,20 +99,8 @@ export function operatorRules(description: Description, home: Home): { readOnly:
       ["DescribeAccessEntry", "UpdateAccessEntry", "DeleteAccessEntry"],
       eksArns((name) => `access-entry/${name}/role/${account}/*`),
     ),
-    ...key(["Decrypt", "Encrypt", "GenerateDataKey"], through("sqs", "ssm", "secretsmanager")),
+    ...key(["Decrypt", "Encrypt", "GenerateDataKey"], through("sqs", "ssm")),
     ...key(["Decrypt", "GenerateDataKey"], { "kms:EncryptionContext:aws:events:event-bus:arn": bus }),
   ];
   return { readOnly, full };
-}
-
-export function policyOf(rules: readonly IamRule[]) {
-  const Statement = rules
-    .filter(({ resources }) => resources.length > 0)
-    .map(({ actions, resources, conditions }) => ({
-      Effect: "Allow",
-      Action: actions,
-      Resource: [...new Set(resources)],
-      Condition: conditions,
-    }));
-  return { Version: "2012-10-17", Statement };
 }

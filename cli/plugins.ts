@@ -1,17 +1,23 @@
 // What controllers add to the CLI.
+
 import { extname } from "node:path";
+import { runningIn } from "../infra/cluster/profile.ts";
 import { loadModule } from "../infra/controllers/module.ts";
 import { blame, controllersOf, fileOf, type Registered } from "../infra/controllers/registry.ts";
-import type { Config } from "../shared/config/schema.ts";
+import type { ClusterConfig, Config } from "../shared/config/schema.ts";
 import type { Cli, CliContext, Options, Report } from "../shared/controller/cli.ts";
+import { Ec2 } from "../shared/ec2/client.ts";
 import { messageOf } from "../shared/errors.ts";
 import { type Whereabouts, whereaboutsKey } from "../shared/fleet/address.ts";
 import { pinKey } from "../shared/fleet/pin.ts";
+import type { KubeClient } from "../shared/kube/client.ts";
 import { kebab } from "../shared/names.ts";
 import { FLEET } from "../shared/runtime/hint.ts";
 import { State } from "../shared/runtime/state.ts";
 import { warn } from "../shared/terminal.ts";
 import { regionOf } from "./aws-errors.ts";
+import { confirm } from "./confirm.ts";
+import { Queues } from "./queues.ts";
 import type { Target } from "./target.ts";
 
 export interface Plugin extends Cli {
@@ -42,18 +48,30 @@ async function load(registered: Registered, path: string): Promise<Plugin> {
   return { ...cli, controller };
 }
 
-export function contextFor({ config, table, aws, credentials }: Target, { controller }: Plugin): CliContext {
+export async function whereIs({ config, table, aws }: Target, cluster: string) {
+  const known =
+    config.clusters.find(({ name }) => name === cluster) ?? (await table.get<Whereabouts>(whereaboutsKey(cluster)));
+  const { region = await regionOf(aws), roleArn, eks, eksAccount } = known ?? {};
+  return { region, roleArn, eks, eksAccount };
+}
+
+export async function ec2Of(target: Target, cluster: string): Promise<Ec2> {
+  const { region, roleArn } = await whereIs(target, cluster);
+  return new Ec2(region, roleArn, { aws: target.aws });
+}
+
+export function contextFor(target: Target, { controller }: Plugin): CliContext {
+  const { config, table, aws, credentials } = target;
   return {
     config,
     table,
     aws,
     state: (cluster = FLEET) => new State(table, controller, cluster),
-    async whereIs(cluster) {
-      const known =
-        config.clusters.find(({ name }) => name === cluster) ?? (await table.get<Whereabouts>(whereaboutsKey(cluster)));
-      return { region: known?.region ?? (await regionOf(aws)), roleArn: known?.roleArn };
-    },
-    isConnected: async (cluster) => (await credentials.peek(cluster)).state !== "disconnected",
+    whereIs: (cluster) => whereIs(target, cluster),
+    ec2: (cluster) => ec2Of(target, cluster),
+    resync: async () => void (await new Queues(target).resync({ controller })),
+    confirm,
+    isConnected: async (cluster) => (await credentials.read(cluster)).state !== "disconnected",
     isKnown: async (cluster) => (await table.get(pinKey(cluster))) !== undefined,
   };
 }
@@ -74,6 +92,16 @@ export async function fromEach<T>(
 ): Promise<T[]> {
   const plugins = await pluginsOf(target.file ?? {});
   return (await Promise.all(plugins.map((plugin) => ask(plugin, contextFor(target, plugin)) ?? []))).flat();
+}
+
+/** Throws if a controller that would act in the cluster finds another at the same job. */
+export async function requireNoObjection(config: Config, cluster: ClusterConfig, kube: KubeClient): Promise<void> {
+  const acting = runningIn(cluster, config).filter(({ enabled }) => !enabled.settings.dryRun);
+  for (const { controller, objections } of await pluginsOf(config)) {
+    if (!acting.some((each) => each.controller.name === controller)) continue;
+    const [objection] = (await objections?.(cluster, kube)) ?? [];
+    if (objection) throw new Error(objection);
+  }
 }
 
 /** A command's report, with the sections that controllers add to it. One that fails is left out. */

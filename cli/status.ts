@@ -24,7 +24,7 @@ export async function readStatus(target: Target) {
   async function stateOf(cluster: ClusterConfig): Promise<{ state: string; reason?: string | undefined }> {
     const reported = watchers.clusters.get(cluster.name);
     if (reported && reported.state !== "disconnected") return reported;
-    const credential = await credentials.peek(cluster.name);
+    const credential = await credentials.read(cluster.name);
     if (credential.state === "disconnected") return { state: "not connected", reason: "run outboard connect" };
     if (credential.state === "refused") return { state: "refused", reason: credential.reason };
     return { state: watches(cluster) ? "not watched" : "connected" };

@@ -1,13 +1,17 @@
 // The deployment that a command acts on.
+
 import { existsSync } from "node:fs";
 import type { Command } from "commander";
 import type { Source } from "../infra/cluster/kubeconfig/files.ts";
 import { describeDeployment } from "../infra/cluster/profile.ts";
 import { loadConfig, parseConfig } from "../infra/config.ts";
+import { LOCAL_CREDENTIALS } from "../infra/local/call.ts";
 import { findRunning } from "../infra/local/running.ts";
+import { mapSettings, publicForm, withPrivateSettings } from "../infra/private-settings.ts";
 import { packageVersion } from "../infra/root.ts";
 import type { AwsOptions } from "../shared/aws/client.ts";
 import { Table } from "../shared/aws/table.ts";
+import { differences } from "../shared/config/drift.ts";
 import type { Config } from "../shared/config/schema.ts";
 import { messageOf, UsageError } from "../shared/errors.ts";
 import { Credentials } from "../shared/fleet/credentials.ts";
@@ -15,7 +19,7 @@ import type { Description } from "../shared/fleet/description.ts";
 import { resourceNames } from "../shared/names.ts";
 import { warn } from "../shared/terminal.ts";
 import { describeError, isMissing, isSignedOut, type Tried } from "./aws-errors.ts";
-import { deployedDescription } from "./functions.ts";
+import { configOf, deployedDescription } from "./functions.ts";
 
 export const DEFAULT_FILE = "outboard.yaml";
 
@@ -130,15 +134,41 @@ export async function openTarget(
   }
   return {
     ...tried,
-    config: description.config,
+    config: file ? await withOwnSettings({ aws, names }, description, file) : description.config,
     description,
     file,
     unconfirmed,
     names,
     table: new Table(names.table, aws),
-    credentials: new Credentials(name, aws, true, description.keyArn),
+    credentials: new Credentials(name, aws, description.keyArn),
     access: accessFrom(options, description.config),
   };
+}
+
+/** For a deployment that no longer exists. Its table is empty, and no call leaves this process. */
+export function offlineTarget(file: Config, options: TargetOptions): Target {
+  const handle = async () => ({ response: { statusCode: 200, headers: {}, body: Buffer.from("{}") } });
+  const aws = { region: "us-east-1", credentials: LOCAL_CREDENTIALS, requestHandler: { handle } };
+  const { name } = file;
+  const names = resourceNames(name);
+  const stores = { table: new Table(names.table, aws), credentials: new Credentials(name, aws) };
+  const known = { config: file, file, description: describeDeployment(file), unconfirmed: undefined };
+  return { name, names, aws, local: true, ...stores, ...known, access: accessFrom(options, file) };
+}
+
+/** The commands of a user's controller may read its settings, which only the file and its own function have. */
+async function withOwnSettings(deployment: Pick<Target, "aws" | "names">, description: Description, file: Config) {
+  const changed = differences(publicForm(file), description.config).map(({ key }) => key.split("."));
+  let { config } = description;
+  for (const name of description.withOwnCli.filter((each) => withPrivateSettings(file).includes(each))) {
+    const isSame = !changed.some((path) => path.includes(name) || (path[0] === "clusters" && path.length === 2));
+    // A read-only operator may not invoke the function, and `doctor` reports the difference.
+    const source = isSame ? file : await configOf(deployment, name).catch(() => file);
+    config = mapSettings(config, [name], (hidden, _, cluster) => {
+      return (cluster ? source.clusters.find((each) => each.name === cluster) : source)?.[name] ?? hidden;
+    });
+  }
+  return config;
 }
 
 function accessFrom({ kubeconfig, context, cluster }: TargetOptions, { clusters }: Config): Target["access"] {
@@ -150,7 +180,8 @@ function accessFrom({ kubeconfig, context, cluster }: TargetOptions, { clusters 
 
 /** For a command that takes things away, which must know what the deployment uses. */
 export function requireConfirmed({ unconfirmed }: Target): void {
-  if (unconfirmed) throw new Error("this command has to know the deployed configuration; deploy this version first");
+  if (unconfirmed)
+    throw new Error("this command has to know the deployed configuration; outboard doctor says why it is not given");
 }
 
 /** How the operator reaches a cluster, if they have said. None gets the current context by accident. */
@@ -171,6 +202,6 @@ export function accessTo(target: Target, name: string): Source {
 
 /** How markers name the deployment. */
 export function ownerOf({ description: { owner } }: Target): string {
-  if (!owner) throw new Error("the deployment does not say how markers name it; deploy this version first");
+  if (!owner) throw new Error("the deployment does not say how markers name it");
   return owner;
 }

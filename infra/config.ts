@@ -12,15 +12,13 @@ import {
 } from "../shared/config/schema.ts";
 import { isMissingFile, MB, readText } from "../shared/config/text-file.ts";
 import { holdsToken } from "../shared/config/tokens.ts";
-import { parseYaml, YamlError } from "../shared/config/yaml.ts";
+import { parseYaml } from "../shared/config/yaml.ts";
 import { type Controller, HEALTH_CONTROLLER, type WithDryRun } from "../shared/controller/definition.ts";
 import { messageOf, UsageError } from "../shared/errors.ts";
 import { NEEDED_NOW, tokenProblems, valueAt } from "./config-tokens.ts";
 import { BadController } from "./controllers/module.ts";
 import { controllersOf, loadControllers } from "./controllers/registry.ts";
 
-/** The largest fleet, with every key written out, is about a quarter of this. */
-const LIMITS = { maxBytes: MB, maxNodes: 50_000, maxCollections: 10_000, maxEntries: 1000, maxLength: 2048 };
 const MAX_LISTED = 10;
 const MAX_PROBLEM_LENGTH = 300;
 
@@ -48,7 +46,7 @@ export class ConfigError extends UsageError {
 
 export function loadConfig(file: string): Config {
   const data = readData(file);
-  if (data === null) throw new ConfigError(file, ["is empty; it needs at least a list of clusters"]);
+  if (data === undefined) throw new ConfigError(file, ["is empty; it needs at least a list of clusters"]);
   const tokens = tokenProblems(data, true);
   if (tokens.length > 0) throw new ConfigError(file, tokens);
   return parseConfig(withoutAnchorHolders(data), file);
@@ -120,9 +118,10 @@ function certificatesIn(text: string): string {
 
 function readData(file: string): unknown {
   try {
-    return parseYaml(readText(file, LIMITS.maxBytes), LIMITS);
+    const [document, another] = parseYaml(readText(file, MB), { maxBytes: MB });
+    if (another !== undefined) throw new Error("holds several YAML documents; keep one");
+    return document;
   } catch (error) {
-    if (error instanceof YamlError) throw new ConfigError(file, error.problems);
     throw new ConfigError(file, [isMissingFile(error) ? "no such file; create it, or name another" : messageOf(error)]);
   }
 }

@@ -6,12 +6,8 @@ export function resourceNames(deployment: string) {
     function: (name: string) => `${deployment}-${kebab(name)}`,
     queue: (controller: string) => `${deployment}-${kebab(controller)}`,
     deadLetters: (controller: string) => `${deployment}-${kebab(controller)}-dead`,
-    /** Roles are global, and one account may hold a deployment of this name in each region. */
-    eksRole: (region: string) => `${deployment}-${region}-eks`,
-    /** Dashboards are global too. */
+    /** Dashboards are global, and one account may hold a deployment of this name in each region. */
     dashboard: (region: string) => `${deployment}-${region}`,
-    /** Holds the credential that all functions share, until `connect` has given each its own. */
-    secret: (cluster: string) => `${deployment}/clusters/${cluster}/credential`,
     /** A parameter's name may not start with "aws" or "ssm", as a deployment's may. */
     clusterParameter: (cluster: string) => `/outboard/${deployment}/clusters/${cluster}`,
     identityParameter: (identity: string, cluster: string) =>
@@ -37,10 +33,6 @@ export function kebab(name: string): string {
 /** How a marker names a deployment on AWS. */
 export function awsOwner(account: string, region: string, deployment: string): string {
   return `aws/${account}/${region}/${deployment}`;
-}
-
-export function localOwner(deployment: string): string {
-  return `local/${deployment}`;
 }
 
 export function accountOf(arn: string | undefined): string | undefined {

@@ -9,10 +9,12 @@ import { endpointOf, loadKubeconfig, withKube } from "../../infra/cluster/kubeco
 import type { Installation } from "../../infra/cluster/manifests.ts";
 import { type Consent, takeOwnership } from "../../infra/cluster/ownership.ts";
 import { setWebhook, WEBHOOKS } from "../../infra/cluster/webhook.ts";
+import { publicForm } from "../../infra/private-settings.ts";
 import { describeDifference, differences } from "../../shared/config/drift.ts";
 import { clusterNamed } from "../../shared/config/lookup.ts";
 import { type ClusterConfig, MAX_TOKEN_SECONDS } from "../../shared/config/schema.ts";
 import { HEALTH_CONTROLLER } from "../../shared/controller/definition.ts";
+import { instanceIdOf } from "../../shared/ec2/provider-id.ts";
 import { UsageError } from "../../shared/errors.ts";
 import { addressOf } from "../../shared/fleet/address.ts";
 import type { Credential } from "../../shared/fleet/credentials.ts";
@@ -20,13 +22,16 @@ import { profileIn } from "../../shared/fleet/description.ts";
 import { SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
 import { breakTenure } from "../../shared/fleet/tenure.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
+import { listNodes } from "../../shared/kube/nodes.ts";
 import type { Endpoint } from "../../shared/kube/transport.ts";
 import { say, warn } from "../../shared/terminal.ts";
 import { pause } from "../../shared/time.ts";
 import { describeError } from "../aws-errors.ts";
 import { AccessEntries } from "../eks.ts";
 import { describeRights, installationIn, probe, probeAs, webhookUrl } from "../functions.ts";
+import { askEc2, SKIP_AWS_OPTION, unanswered } from "../liveness.ts";
 import { lossesIn } from "../losses.ts";
+import { requireNoObjection } from "../plugins.ts";
 import { CLUSTER_OPTION, Queues } from "../queues.ts";
 import { accessTo, operating, ownerOf, requireConfirmed, type Target, withKubeconfig, withTarget } from "../target.ts";
 
@@ -37,6 +42,7 @@ interface Options extends Consent {
   cluster?: string;
   skipInstall?: boolean;
   replaceCrds?: boolean;
+  skipAwsChecks?: boolean;
   webhookUrl?: string;
   webhookCa?: string;
 }
@@ -50,6 +56,7 @@ export function connect(program: Command): void {
       new Option("--skip-install", "use the CRDs and RBAC that were applied from manifests").conflicts("replaceCrds"),
     )
     .option("--replace", "accept a rebuilt cluster under a known name")
+    .option(...SKIP_AWS_OPTION)
     .option("--take-over", "take the cluster from the deployment that owns it")
     .option("--replace-crds", "overwrite CRDs that someone else installed under the same names")
     .option("--webhook-url <url>", "where the API server reaches the webhook, if through a proxy of yours")
@@ -120,8 +127,13 @@ async function connectOne(target: Target, { installation, kube, endpoint }: Join
       revoke: Boolean(inUse || options.takeOver),
     });
   }
-  const stillReached = async () => (await probeAs(target, HEALTH_CONTROLLER, name)).state === "reachable";
-  const claimant = { config, owner: ownerOf(target), table, stillReached };
+  const signOfLife = () => signOfOldCluster(target, name, kube, options);
+  const admit = async (isOurs: boolean) => {
+    // A mere renewal must go through, or the tokens would run out.
+    if (isOurs && previous.credential.state !== "disconnected") return;
+    await requireNoObjection(target.file ?? config, cluster, kube);
+  };
+  const claimant = { config, owner: ownerOf(target), table, signOfLife, admit };
   const { uid, wasOurs } = await takeOwnership(claimant, name, kube, endpoint, options);
   for (const crd of options.skipInstall ? [] : await install(kube, installation, options)) {
     say(
@@ -139,10 +151,14 @@ async function connectOne(target: Target, { installation, kube, endpoint }: Join
   // Of the operator's kubeconfig, only the way to the server is kept.
   const { issuedAt, expiresAt, anchor } = tokens ?? {};
   const way = { endpoint: addressOf(endpoint), eks: entries?.access, issuedAt, expiresAt, anchor };
+  await untilWritable(target, name);
   await credentials.write(name, { state: "connected", uid, ...way, identities: Object.keys(proofs) }, proofs);
 
   const problem = await problemOf(target, name, entries).catch((error: unknown) => describeError(error, target));
-  if (problem && isRotation) await credentials.write(name, previous.credential, previous.proofs);
+  if (problem && isRotation) {
+    await untilWritable(target, name);
+    await credentials.write(name, previous.credential, previous.proofs);
+  }
   if (problem) {
     const aftermath = isRotation
       ? "The old credential stays."
@@ -163,11 +179,25 @@ async function connectOne(target: Target, { installation, kube, endpoint }: Join
   await new Queues(target).resync({ cluster: name });
 }
 
-function refuseLosses({ file, config, description }: Target, name: string): void {
+async function untilWritable({ credentials, local }: Target, name: string): Promise<void> {
+  const ms = local ? 0 : await credentials.waitBeforeWrite(name);
+  if (ms > 0) say(`${name}: waiting ${Math.ceil(ms / 1000)} s, until Parameter Store takes its deleted names again`);
+  await pause(ms);
+}
+
+/** A rebuilt cluster may have taken over the old one's instances, which then say nothing of the old one. */
+async function signOfOldCluster(target: Target, name: string, kube: KubeClient, { skipAwsChecks }: Options) {
+  if ((await probeAs(target, HEALTH_CONTROLLER, name)).state === "reachable") return "a deployed function reaches it";
+  if (skipAwsChecks) return undefined;
+  const reused = (await listNodes(kube).catch(() => [])).flatMap((node) => instanceIdOf(node) ?? []);
+  return (await askEc2(target, name, reused).catch(unanswered)).find(({ answered }) => answered)?.detail;
+}
+
+function refuseLosses({ file, description }: Target, name: string): void {
   if (!file?.clusters.some((each) => each.name === name)) return;
   const losses = lossesIn(name, file, description);
   if (losses.length === 0) return;
-  const keys = differences(file, config).filter(({ cluster = name }) => cluster === name);
+  const keys = differences(publicForm(file), description.config).filter(({ cluster = name }) => cluster === name);
   throw new Error(
     `with this file the running deployment would lose ${losses.join("; and ")}. Deploy the file first, or use the ` +
       `one that is deployed:${keys.map((each) => `\n  - ${describeDifference(each)}`).join("")}`,
@@ -178,9 +208,11 @@ async function problemOf(target: Target, name: string, entries?: AccessEntries):
   for (let attempt = 1; ; attempt++) {
     const result = await probe(target, name);
     if (result.state === "reachable" && result.denied.length === 0) return undefined;
-    if (attempt < PROBES) await pause(500 * attempt);
-    else if (result.state === "reachable") return `it may not ${describeRights(result.denied)}`;
-    else return (await entries?.repair()) ? problemOf(target, name) : result.reason;
+    if (attempt < PROBES || Date.now() < (entries?.settledAt ?? 0)) {
+      if (attempt === PROBES) say(`${name}: waiting up to a minute for EKS to apply the new access entries`);
+      await pause(500 * Math.min(attempt, PROBES));
+    } else if (result.state === "reachable") return `it may not ${describeRights(result.denied)}`;
+    else return (await entries?.repair()) ? problemOf(target, name, entries) : result.reason;
   }
 }
 

@@ -1,26 +1,44 @@
-import { createInterface } from "node:readline";
+import { existsSync } from "node:fs";
 import type { Command } from "commander";
-import { endpointOf, loadKubeconfig, withKube } from "../../infra/cluster/kubeconfig.ts";
+import { endpointOf, inCluster, loadKubeconfig, withKube } from "../../infra/cluster/kubeconfig.ts";
+import { loadConfig } from "../../infra/config.ts";
+import { LOCAL_OWNER_PREFIX, localOwner } from "../../infra/local/owner.ts";
+import { findRunning } from "../../infra/local/running.ts";
 import { clusterNamed } from "../../shared/config/lookup.ts";
+import type { Config } from "../../shared/config/schema.ts";
 import type { Step } from "../../shared/controller/cli.ts";
 import { UsageError } from "../../shared/errors.ts";
-import { type Whereabouts, whereaboutsKey, whereaboutsOf } from "../../shared/fleet/address.ts";
 import { KNOWN_FOR_MS } from "../../shared/fleet/control.ts";
 import { readClusterUid, readMarker } from "../../shared/fleet/marker.ts";
 import { type Pin, pinKey } from "../../shared/fleet/pin.ts";
 import { breakTenure } from "../../shared/fleet/tenure.ts";
 import { say } from "../../shared/terminal.ts";
 import { pause } from "../../shared/time.ts";
+import { confirm } from "../confirm.ts";
 import { AccessEntries } from "../eks.ts";
 import { clusterSteps, successorOf, tableSteps } from "../leave.ts";
-import { signsOfLife } from "../liveness.ts";
+import { askEc2, askEks, SKIP_AWS_OPTION, signsOfLife, unanswered } from "../liveness.ts";
 import { fromEach, withoutCode } from "../plugins.ts";
 import { Queues } from "../queues.ts";
-import { accessTo, operating, ownerOf, requireConfirmed, type Target, withKubeconfig, withTarget } from "../target.ts";
+import {
+  accessTo,
+  DEFAULT_FILE,
+  offlineTarget,
+  operating,
+  optionsOf,
+  ownerOf,
+  requireConfirmed,
+  type Target,
+  type TargetOptions,
+  withKubeconfig,
+  withTarget,
+} from "../target.ts";
 
 interface Options {
   cluster: string;
   gone?: boolean;
+  skipAwsChecks?: boolean;
+  takeOver?: boolean;
   yes?: boolean;
 }
 
@@ -30,8 +48,15 @@ export function disconnect(program: Command): void {
   )
     .requiredOption("--cluster <name>", "the cluster")
     .option("--gone", "the cluster no longer exists: release its claims and routes")
+    .option(...SKIP_AWS_OPTION)
+    .option("--take-over", "with --local: undo a trial that another machine has left")
     .option("--yes", "do not ask")
-    .action(withTarget<Options>(run));
+    .action(async (_: unknown, command: Command) => {
+      const options = optionsOf(command) as Options & TargetOptions;
+      const path = options.config ?? DEFAULT_FILE;
+      const hasStopped = options.local && !options.gone && existsSync(path) && !(await findRunning(path));
+      return hasStopped ? undoTrial(loadConfig(path), options) : withTarget<Options>(run)(command);
+    });
 }
 
 function run(target: Target, options: Options): Promise<void> {
@@ -78,6 +103,26 @@ async function leave(target: Target, options: Options): Promise<void> {
   say("Its Nodes keep their CIDRs, so its claims and routes stay. Once it is destroyed, release them with --gone.");
 }
 
+/** The table went with the `outboard local`, so only the cluster's side is left. */
+async function undoTrial(file: Config, options: Options & TargetOptions): Promise<void> {
+  const target = offlineTarget(file, options);
+  const cluster = clusterNamed(file, options.cluster);
+  await inCluster(accessTo(target, cluster.name), async (kube) => {
+    const marker = await readMarker(kube);
+    if (!marker) throw new Error(`cluster ${cluster.name} is not connected`);
+    const isTrial = marker.owner?.startsWith(LOCAL_OWNER_PREFIX);
+    if (!isTrial || (marker.owner !== localOwner(file.name) && !options.takeOver)) {
+      const advice = isTrial ? "if that trial is over, add --take-over" : "leave out --local";
+      throw new Error(`cluster ${cluster.name} belongs to ${marker.owner}, so nothing is touched; ${advice}`);
+    }
+    if (marker.cluster !== cluster.name) throw new Error(`its marker names it ${marker.cluster}; check the context`);
+    await carryOut(
+      (await clusterSteps(target, kube, cluster, marker)).filter(({ inTable }) => !inTable),
+      options,
+    );
+  });
+}
+
 async function forget(target: Target, options: Options): Promise<void> {
   const name = options.cluster;
   const steps = await tableSteps(target, name);
@@ -92,6 +137,8 @@ async function forget(target: Target, options: Options): Promise<void> {
       ...(await signsOfLife(target, name)),
       ...(await fromEach(target, (plugin, context) => plugin.signsOfLife?.(context, name))),
     ];
+    if (!options.skipAwsChecks && !replies.some(({ answered }) => answered))
+      replies.push(...(await Promise.all([askEc2(target, name), askEks(target, name)]).catch(unanswered)).flat());
     const list = (some: typeof replies) => some.map(({ detail }) => `\n  - ${detail}`).join("");
     const answers = replies.filter(({ answered }) => answered);
     if (answers.length > 0) {
@@ -112,33 +159,23 @@ async function forget(target: Target, options: Options): Promise<void> {
   await new Queues(target).resync({});
 }
 
-function cutOff({ credentials, table, config, description }: Target, name: string): Step {
+function cutOff({ credentials, table, description }: Target, name: string): Step {
   return {
     what: "erase its stored credential",
     async run() {
-      const cluster = config.clusters.find((each) => each.name === name);
-      const credential = cluster && (await credentials.read(name));
-      // A cluster that an earlier release connected has its address only in the credential.
-      if (cluster && credential?.state === "connected") {
-        const whereabouts = whereaboutsOf(credential.endpoint, cluster);
-        await table.update<Whereabouts>(whereaboutsKey(name), (known) => (known ? undefined : whereabouts));
-      }
       await credentials.write(name, { state: "disconnected" });
-      await table.update<Pin>(pinKey(name), (pin) => (pin?.webhookDigest ? { uid: pin.uid } : undefined));
+      await table.update<Pin>(pinKey(name), (pin) =>
+        pin?.webhookDigest ? { ...pin, webhookDigest: undefined } : undefined,
+      );
       await breakTenure(table, description.tenured, name);
     },
   };
 }
 
 async function carryOut(steps: Step[], { cluster, yes }: Options): Promise<void> {
-  say(`For cluster ${cluster}, this will:\n${steps.map(({ what }) => `  - ${what}`).join("\n")}`);
-  if (!yes && !(await agrees())) throw new Error("nothing was changed");
+  const plan = `For cluster ${cluster}, this will:\n${steps.map(({ what }) => `  - ${what}`).join("\n")}`;
+  if (yes) say(plan);
+  else await confirm(plan);
   for (const step of steps) await step.run();
   say(`${cluster}: disconnected`);
-}
-
-export async function agrees(): Promise<boolean> {
-  process.stderr.write("Go on? [y/N] ");
-  for await (const line of createInterface({ input: process.stdin })) return /^y(es)?$/i.test(line.trim());
-  return false;
 }

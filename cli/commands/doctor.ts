@@ -51,8 +51,7 @@ async function examine(target: Target, { cluster: only, probeTimeout }: Options)
   checkup.skipped.push(
     ...withoutCode(target).map((name) => `what ${name} checks itself: no file at hand names its code`),
   );
-  // An earlier release would take a probe for a malformed message.
-  if (!target.local && !target.unconfirmed) await checkAccount(target, checkup, probeTimeout);
+  if (!target.local) await checkAccount(target, checkup, probeTimeout);
 
   const check = (cluster: (typeof clusters)[number]) =>
     checkup.attempt("it", () => Array.fromAsync(checkCluster(target, cluster, checkup)), cluster.name);

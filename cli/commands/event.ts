@@ -10,9 +10,9 @@ import { EVENT_SOURCE } from "../../shared/runtime/hint.ts";
 import { type AwsEvent, parseMessage } from "../../shared/runtime/message.ts";
 import { say, warn } from "../../shared/terminal.ts";
 import { secondsSince, timestamp } from "../../shared/time.ts";
+import { confirm } from "../confirm.ts";
 import { CONTROLLER_OPTION, Queues, scopeFrom } from "../queues.ts";
 import { operating, type Target, withTarget } from "../target.ts";
-import { agrees } from "./disconnect.ts";
 
 const STALE_SECONDS = 60;
 
@@ -70,9 +70,7 @@ export function receiversOf(patterns: Record<string, object[]>, given: AwsEvent,
 }
 
 async function hand(target: Target, given: AwsEvent, options: Options): Promise<void> {
-  const { description, names, config, local } = target;
-  if (!description.events)
-    throw new Error("the deployment does not say which events it takes; deploy this version first");
+  const { description, names, config } = target;
   const complete = () => ({ version: "0", id: randomUUID(), time: timestamp(), resources: [], ...given });
   const receivers = receiversOf(description.events, complete(), scopeFrom(target, options).controller);
   const what = `${JSON.stringify(given["detail-type"])} from ${JSON.stringify(given.source)}`;
@@ -81,10 +79,10 @@ async function hand(target: Target, given: AwsEvent, options: Options): Promise<
   if (secondsSince(given.time) > STALE_SECONDS)
     warn(`its time is ${given.time}, so it may be ignored as late; without a time it happens now`);
 
-  if (!options.yes && !local) {
-    say(`${receivers.join(", ")} of the deployment ${config.name} will take this for real, and act on it:`);
-    say(`  ${what}\n  ${JSON.stringify(given.detail).slice(0, 2000)}`);
-    if (!(await agrees())) throw new Error("nothing was sent");
+  if (!options.yes) {
+    const who = `${receivers.join(", ")} of the deployment ${config.name}`;
+    const detail = JSON.stringify(given.detail).slice(0, 2000);
+    await confirm(`${who} will take this for real, and act on it:\n  ${what}\n  ${detail}`, "nothing was sent");
   }
   const { client } = new Queues(target);
   // Its time is when it is sent, however long the question took.

@@ -42,7 +42,7 @@ async function run(file: string, { kubeconfig, context: contexts, name, force }:
     const { name: own, ...rest } = entry;
     clusters.push({ name: isTaken ? `${own}-${clusters.length + 1}` : own, ...{ kubeconfig: path }, ...rest });
   }
-  const text = HEADER + stringify({ name, sharedCredentials: false, clusters });
+  const text = HEADER + stringify({ name, clusters });
   parseConfig(JSON.parse(JSON.stringify({ name, clusters })), file);
   writeFileSync(file, text);
   say(`Wrote ${file}. Check it, deploy it, and then run outboard connect.`);

@@ -11,10 +11,15 @@ import { announce, findRunning } from "../../infra/local/running.ts";
 import type { ClusterConfig } from "../../shared/config/schema.ts";
 import { messageOf, UsageError } from "../../shared/errors.ts";
 import type { Credential } from "../../shared/fleet/credentials.ts";
+import type { KubeClient } from "../../shared/kube/client.ts";
 import { say, warn } from "../../shared/terminal.ts";
 import { some } from "../../shared/text.ts";
+import { identityOf } from "../aws-errors.ts";
+import { requireNoObjection } from "../plugins.ts";
+import { explainingAws } from "../target.ts";
 
 interface Options extends Consent {
+  aws?: boolean;
   install?: boolean;
   stateDir?: string;
   metrics?: boolean;
@@ -26,6 +31,7 @@ export function local(program: Command): void {
     .command("local")
     .description("run the stack on this machine against the configured clusters, until interrupted")
     .option("--install", "apply CRDs, RBAC and the webhook first, and run as those ServiceAccounts")
+    .option("--aws", "let the controllers call your real AWS account, with your credentials and their declared rights")
     .option("--webhook-address <host[:port]>", "where API servers reach this machine", "127.0.0.1")
     .option("--state-dir <dir>", "keep the table across runs")
     .option("--replace", "accept another cluster under a known name")
@@ -50,6 +56,16 @@ async function run(file: string, options: Options): Promise<void> {
   const stopped = once(stop.signal, "abort");
   for (const name of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(name, () => stop.abort());
 
+  const { env } = process;
+  const real = options.aws
+    ? await explainingAws({ name: config.name, aws: {}, local: false }, () => identityOf({ aws: {} }))
+    : undefined;
+  const ec2Url = env.AWS_ENDPOINT_URL_EC2 ?? env.AWS_ENDPOINT_URL;
+  if (real) say(`outboard: AWS calls go to the real account ${real.account}, in ${real.region}, with your credentials`);
+  else
+    say(
+      `outboard: AWS calls ${ec2Url ? `go to ${new URL(ec2Url).origin}` : "are refused; --aws sends them to your account"}`,
+    );
   say("outboard: starting DynamoDB Local");
   // Only this command needs the CDK, which is slow to load.
   const [dynamoDb, { LocalStack }, { joinAndStart }] = await Promise.all([
@@ -62,9 +78,11 @@ async function run(file: string, options: Options): Promise<void> {
   say("outboard: building the functions");
   const stack = await LocalStack.create({
     config,
-    region: process.env.AWS_REGION ?? process.env.AWS_DEFAULT_REGION ?? "us-east-1",
+    region: real?.region ?? env.AWS_REGION ?? env.AWS_DEFAULT_REGION ?? "us-east-1",
     dynamoDbUrl: dynamoDb.url,
-    ec2Url: process.env.AWS_ENDPOINT_URL_EC2,
+    ec2Url,
+    account: real?.account,
+    endpoints: Object.fromEntries(Object.entries(env).filter(([name]) => name.startsWith("AWS_ENDPOINT_URL_"))),
     log(name, line) {
       if (!line.startsWith("{")) warn(`${name}: ${line}`);
       else if (options.metrics || !line.startsWith('{"_aws"')) say(line);
@@ -79,7 +97,11 @@ async function run(file: string, options: Options): Promise<void> {
     cleanup.defer(() => withdraw(calling, webhook));
   }
   say(`outboard: connecting ${some(config.clusters.map(({ name }) => name))}`);
-  await Promise.race([joinAndStart(stack, config, { ...options, webhook, signal: stop.signal, report }), stopped]);
+  const admit = (cluster: ClusterConfig, kube: KubeClient) => requireNoObjection(config, cluster, kube);
+  await Promise.race([
+    joinAndStart(stack, config, { ...options, webhook, admit, signal: stop.signal, report }),
+    stopped,
+  ]);
   if (!stop.signal.aborted) say("outboard: waiting for the first sweeps");
   // So that the first Node meets a warm function and an adopted cluster.
   await Promise.race([stack.idle(300, 10_000), stopped]);

@@ -1,12 +1,13 @@
 import type { Command } from "commander";
 import { describeDeployment } from "../../infra/cluster/profile.ts";
+import { policyOf } from "../../shared/aws/policy.ts";
 import { messageOf, UsageError } from "../../shared/errors.ts";
 import type { Description } from "../../shared/fleet/description.ts";
 import { resourceNames } from "../../shared/names.ts";
 import { say, warn } from "../../shared/terminal.ts";
 import { identityOf, regionOf } from "../aws-errors.ts";
 import { deployedDescription } from "../functions.ts";
-import { type Home, operatorRules, policyOf } from "../operator-policy.ts";
+import { type Home, operatorRules } from "../operator-policy.ts";
 import { pluginsOf, withoutCode } from "../plugins.ts";
 import { explainingAws, locate, optionsOf, type TargetOptions } from "../target.ts";
 
@@ -58,7 +59,7 @@ async function run(options: Options): Promise<void> {
   });
 
   const { readOnly, full } = operatorRules({ ...description, keyArn: options.key ?? description.keyArn }, home);
-  const declared = (await pluginsOf(file ?? {})).flatMap((plugin) => plugin.iam?.(description.config) ?? []);
+  const declared = (await pluginsOf(file ?? {})).flatMap((plugin) => plugin.iam?.(file ?? description.config) ?? []);
   const document = policyOf(options.readOnly ? readOnly : [...full, ...declared]);
   say(JSON.stringify(document, undefined, 2));
   const unknown = options.readOnly ? [] : withoutCode({ description, file });

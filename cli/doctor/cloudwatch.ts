@@ -1,6 +1,8 @@
 // Has CloudWatch run the query of each alarm and widget. It stores a dashboard without parsing them.
+
 import * as cloudwatch from "@aws-sdk/client-cloudwatch";
 import { CloudWatchLogsClient, StartQueryCommand } from "@aws-sdk/client-cloudwatch-logs";
+import { paginateListSubscriptionsByTopic, SNSClient } from "@aws-sdk/client-sns";
 import pMap from "p-map";
 import { errorName, withDeadlines } from "../../shared/aws/client.ts";
 import { messageOf } from "../../shared/errors.ts";
@@ -18,7 +20,8 @@ const DEPLOY = "deploy again; if it was deleted by hand, CloudFormation's drift 
 const clientFor = ({ aws }: Target) =>
   new cloudwatch.CloudWatchClient({ ...withDeadlines(aws, 30_000), maxAttempts: 6 });
 
-export async function checkAlarms(target: Target, { findings, verified }: Checkup): Promise<void> {
+export async function checkAlarms(target: Target, checkup: Checkup): Promise<void> {
+  const { findings, verified } = checkup;
   const client = clientFor(target);
   const prefix = `${target.name}-`;
   const alarms: cloudwatch.MetricAlarm[] = [];
@@ -58,9 +61,28 @@ export async function checkAlarms(target: Target, { findings, verified }: Checku
       fix: "let cloudwatch.amazonaws.com publish to the topic and use its key; aws cloudwatch set-alarm-state tries again",
     });
   }
+  for (const topic of new Set(alarms.flatMap(({ AlarmActions = [] }) => AlarmActions))) {
+    if (topic.includes(":sns:"))
+      await checkup.attempt("the alarms' subscribers", () => checkTopic(target, topic, checkup));
+  }
   const working = results.filter(({ works }) => works).length;
   if (working > 0)
     verified.push({ check: "alarms", detail: `CloudWatch ran the queries of ${plural(working, "alarm")}` });
+}
+
+async function checkTopic({ aws }: Target, TopicArn: string, { findings }: Checkup): Promise<void> {
+  const pages = paginateListSubscriptionsByTopic({ client: new SNSClient(withDeadlines(aws)) }, { TopicArn });
+  const subscriptions = (await Array.fromAsync(pages)).flatMap(({ Subscriptions = [] }) => Subscriptions);
+  // One that is not confirmed has a word in place of its ARN.
+  if (subscriptions.some(({ SubscriptionArn }) => SubscriptionArn?.startsWith("arn:"))) return;
+  findings.push({
+    check: "alarms",
+    problem: `nobody hears of alarms: the topic ${TopicArn} has no ${subscriptions.length > 0 ? "confirmed " : ""}subscriber`,
+    fix:
+      subscriptions.length > 0
+        ? "open the link in the message that SNS has sent"
+        : "add an address to alarms.subscribers, and deploy",
+  });
 }
 
 export async function checkDashboard(target: Target, { findings, verified }: Checkup): Promise<void> {

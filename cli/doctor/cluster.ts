@@ -1,7 +1,7 @@
 // Findings about one cluster: as a deployed function sees it, and as the operator does.
 import { inCluster } from "../../infra/cluster/kubeconfig.ts";
 import { CRDS } from "../../infra/cluster/manifests.ts";
-import { WEBHOOK, WEBHOOKS } from "../../infra/cluster/webhook.ts";
+import { isCurrent, WEBHOOK, WEBHOOKS } from "../../infra/cluster/webhook.ts";
 import type { ClusterConfig } from "../../shared/config/schema.ts";
 import type { Finding } from "../../shared/controller/cli.ts";
 import { messageOf } from "../../shared/errors.ts";
@@ -19,7 +19,7 @@ import { checkProblems } from "./problems.ts";
 export async function* checkCluster(target: Target, cluster: ClusterConfig, checkup: Checkup): AsyncGenerator<Finding> {
   const [result, credential] = await Promise.all([
     checkup.attempt("the functions' access", () => probe(target, cluster.name), cluster.name),
-    target.credentials.peek(cluster.name),
+    target.credentials.read(cluster.name),
   ]);
   const isFromGit = credential.state === "connected" && credential.anchor;
   const connect = `${isFromGit ? "sync outboard manifests, and run " : ""}outboard connect --cluster ${cluster.name}${isFromGit ? " --skip-install" : ""}`;
@@ -34,13 +34,6 @@ export async function* checkCluster(target: Target, cluster: ClusterConfig, chec
     yield { check: "rbac", problem: `the functions may not ${describeRights(result.denied)}`, fix: connect };
   }
   if (credential.state !== "connected") return;
-  if (!credential.identities) {
-    yield {
-      check: "access",
-      problem: "its functions share one credential, which has the rights of them all",
-      fix: connect,
-    };
-  }
   yield* await checkProblems(target, cluster.name);
   if (isExpiring(credential)) {
     yield { check: "access", problem: `its token ends at ${credential.expiresAt}`, fix: connect };
@@ -59,12 +52,17 @@ export async function* checkCluster(target: Target, cluster: ClusterConfig, chec
   async function inspect(kube: KubeClient, uid: string): Promise<Finding[]> {
     if ((await readClusterUid(kube)) !== uid) throw new Error("the kubeconfig leads to another cluster");
     const findings: Finding[] = [];
-    for (const name of profileIn(target.description, cluster.name)?.crds ?? []) {
+    const profile = profileIn(target.description, cluster.name);
+    for (const name of profile?.crds ?? []) {
       if (await kube.get(CRDS, { name })) continue;
       findings.push({ check: "crds", problem: `the CRD ${name} is not installed`, fix: connect });
     }
-    if (cluster.events !== "watch" && !(await kube.get(WEBHOOKS, WEBHOOK))) {
-      findings.push({ check: "webhook", problem: "its webhook configuration is missing", fix: connect });
+    if (profile && cluster.events !== "watch") {
+      const webhook = await kube.get(WEBHOOKS, WEBHOOK);
+      const flaw = webhook
+        ? !isCurrent(webhook, profile) && "sends other objects than the watches select"
+        : "is missing";
+      if (flaw) findings.push({ check: "webhook", problem: `its webhook configuration ${flaw}`, fix: connect });
     }
     return [
       ...findings,

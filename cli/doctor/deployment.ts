@@ -1,5 +1,6 @@
 // Findings about the deployment as a whole.
 
+import { publicForm } from "../../infra/private-settings.ts";
 import { describeDifference, differences } from "../../shared/config/drift.ts";
 import type { Finding } from "../../shared/controller/cli.ts";
 import { messageOf } from "../../shared/errors.ts";
@@ -9,12 +10,12 @@ import { fromEach } from "../plugins.ts";
 import type { Status } from "../status.ts";
 import type { Target } from "../target.ts";
 
-export function* checkDrift({ file, config, unconfirmed }: Target): Generator<Finding> {
+export function* checkDrift({ file, description, unconfirmed }: Target): Generator<Finding> {
   if (unconfirmed) {
-    const fix = "deploy this version; if that is done, look at the clusters function's log, and your own AWS rights";
+    const fix = "look at the clusters function's log, and your own AWS rights";
     yield { check: "drift", problem: `the deployment does not give its configuration: ${unconfirmed}`, fix };
   }
-  for (const difference of file ? differences(file, config) : []) {
+  for (const difference of file ? differences(publicForm(file), description.config) : []) {
     const fix = "deploy the file, or bring it up to date";
     yield { check: "drift", cluster: difference.cluster, problem: describeDifference(difference), fix };
   }

@@ -25,6 +25,9 @@ export default defineCli({
     };
   },
 
+  instances: async ({ table }, cluster) =>
+    (await table.query<Partial<Sighting>>(partitionOf(cluster))).flatMap(({ instanceId }) => instanceId ?? []),
+
   async release({ table }, cluster) {
     const items = () => table.query<object>(partitionOf(cluster));
     const run = async () => pMap(await items(), (item) => table.write(remove(item)), { concurrency: 8 });

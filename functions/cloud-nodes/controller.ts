@@ -32,6 +32,12 @@ export default defineController({
   name: "cloudNodes",
   title: "Nodes on EC2",
   settings,
+  validate({ clusters }, report) {
+    for (const [i, { eks, cloudNodes }] of clusters.entries()) {
+      if (eks && cloudNodes)
+        report(["clusters", i, "cloudNodes"], "cannot be used with eks, where AWS runs its own; remove it");
+    }
+  },
   watches: [nodeWatch],
   // One look at EC2 serves a whole batch.
   reconcileBatch,

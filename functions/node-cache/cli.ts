@@ -29,6 +29,9 @@ export default defineCli({
     },
   ],
 
+  instances: async ({ table }, cluster) =>
+    (await table.query<Entry>(entriesOf(cluster))).flatMap(({ instanceId }) => instanceId ?? []),
+
   async explain({ table }, { cluster, resource, object }) {
     if (resource.kind !== NODES.kind) return undefined;
     const entry = await table.get<Entry>(entryKey(cluster.name, object.metadata));

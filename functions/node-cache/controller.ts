@@ -55,6 +55,8 @@ export default defineController({
   name: "nodeCache",
   title: "Termination notices",
   settings,
+  // The URL of a webhook often holds its token.
+  privateSettings: true,
   watches: ({ settings: { dynatrace } }) => [nodeWatch, ...(dynatrace ? [dynaKubeWatch(dynatrace)] : [])],
   // Each entry has a lease of its own, and a batch shares one list of DynaKubes.
   reconcileBatch,

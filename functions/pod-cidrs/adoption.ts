@@ -18,9 +18,11 @@ import {
 } from "../../shared/sdk.ts";
 import { type Observation, observeCluster, syncClaims } from "./claims.ts";
 import { type NetworkContext, RANGES } from "./context.ts";
+import { inheritClaims } from "./inherit.ts";
 import { Ledger } from "./ledger/ledger.ts";
 import {
   afterBreaks,
+  afterQuiet,
   beginAdoption,
   isAdopted,
   memberOf,
@@ -36,7 +38,7 @@ import { clustersOfNetwork } from "./settings.ts";
 
 /** Restoring a table under the same name takes longer than this. */
 const TABLE_ID_FOR_MS = 60_000;
-const MAX_ROUNDS = 6;
+const MAX_ROUNDS = 8;
 /** Joining in at once would only repeat the first worker's patches. After this, it may be dead. */
 const PATIENCE_MS = 4000;
 
@@ -60,6 +62,9 @@ export async function openAdopted(
       context.throwIfStopped().then(context.tenures),
     ]);
     if (ledger?.network.tableId !== tableId) await createLedger(context);
+    else if (ledger.network.inherits) await inheritClaims(context, ledger.network, ledger.network.inherits);
+    else if (afterQuiet(ledger.network, cluster.name, Date.now()))
+      await table.update<Network>(networkKey(name), (network) => afterQuiet(network, cluster.name, Date.now()));
     else if (afterBreaks(ledger.network, tenures)) await voidAfterBreaks(context, name);
     else if (!context.dryRun) {
       if (isAdopted(ledger.network, cluster.name, marker.epoch)) return ledger;

@@ -31,6 +31,7 @@ import { ADOPTED, ASSIGNED, type NodeFacts, POOL } from "./node.ts";
 import { type Offer, readOffer, readPools, setFinalizer } from "./offer.ts";
 import { type Cut, type Plan, plan, type Source } from "./plan.ts";
 import { selects } from "./pools.ts";
+import { requireNoHold } from "./second-allocator.ts";
 import { explainShortage, type FullRange } from "./shortage.ts";
 import { serviceRanges } from "./usage.ts";
 
@@ -160,6 +161,7 @@ async function open(
 ) {
   const uids = batch.map(({ uid }) => uid);
   const [ledger, { pools, serviceCidrs }] = await Promise.all([openAdopted(context, uids, verified), offer]);
+  if (!context.dryRun) requireNoHold(context, ledger.network);
   const blockers = context.dryRun ? [] : await blockersOf(context, context.network, ledger.network);
   if (blockers.length > 0) {
     await context.enqueue(blockers.map((cluster) => ({ ...SWEEP, cluster })));

@@ -1,4 +1,5 @@
 // Brings claims into line with what was seen: records CIDRs that Nodes hold, and releases those of Nodes that are gone.
+
 import { count, NODES, overlaps, parseCidr, type Stored, Waiting } from "../../shared/sdk.ts";
 import { AUDIT, type NetworkContext } from "./context.ts";
 import { blocksOf, type Claim, ledgerKeys } from "./ledger/items.ts";
@@ -7,6 +8,7 @@ import { memberOf, type Network } from "./ledger/network.ts";
 import { inTransactions } from "./ledger/transactions.ts";
 import { metrics } from "./metrics.ts";
 import { agrees, factsOf, type NodeFacts } from "./node.ts";
+import { noteForeignCidrs } from "./second-allocator.ts";
 import { serviceRanges } from "./usage.ts";
 
 type Result = "unchanged" | "outdated" | "released" | "recorded" | "clashes";
@@ -21,6 +23,8 @@ export async function syncClaims(
   if (wrong.length === 0) return [];
   // If another cluster has begun to answer under this name, every Node looked gone.
   await context.connection.verify(0);
+
+  const foreign = new Set<string>();
 
   async function open(batch: Observation[]) {
     await context.throwIfStopped();
@@ -40,6 +44,7 @@ export async function syncClaims(
     if (claim && claim.version !== seen.claim?.version) return "outdated";
     const member = memberOf(ledger.network, context.cluster.name);
     const foreignIn = !node?.assigned && member?.state === "adopted" ? member.epoch : undefined;
+    if (node && foreignIn) foreign.add(uid);
     await ledger.set(uid, node && { node: node.name, cidrs: node.cidrs, pool: node.pool, foreignIn });
     if (!node) return "released";
     for (const block of node.cidrs.map(parseCidr)) {
@@ -51,6 +56,9 @@ export async function syncClaims(
   const outdated: Observation[] = [];
   let clashes = false;
   for await (const { results } of inTransactions(context, wrong, open, decide)) {
+    // Of two workers that race to record one CIDR, only the winner counts it.
+    const recorded = results.filter(([{ uid }, result]) => foreign.has(uid) && /^(recorded|clashes)$/.test(result));
+    if (recorded.length > 0) await noteForeignCidrs(context, recorded.length);
     for (const [seen, result] of results) {
       const { claim, node } = seen;
       clashes ||= result === "clashes";

@@ -8,6 +8,9 @@ export const RANGES: Key = { kind: "Ranges", name: "all" };
 /** Something in the cluster's network may clash. */
 export const AUDIT: Key = { kind: "Audit", name: "all" };
 
+/** In `state`: the instances of the last sweep. They must have ended before the cluster's blocks are released. */
+export const INSTANCES = "instances";
+
 /** A cluster's context, with what the allocator needs of its configuration. */
 export interface NetworkContext extends Context {
   settings: Settings;

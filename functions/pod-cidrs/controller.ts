@@ -90,7 +90,9 @@ export default defineController({
     { title: "Longest wait for a CIDR (s)", series: [[metrics.longestWait, "Maximum"]] },
     {
       title: "Blocked networks, overlaps, orphans and repairs",
-      series: [metrics.blocking, metrics.overlaps, metrics.orphans, metrics.repaired].map((each) => [each, "Maximum"]),
+      series: [metrics.blocking, metrics.secondAllocator, metrics.overlaps, metrics.orphans, metrics.repaired].map(
+        (each) => [each, "Maximum"],
+      ),
     },
   ],
   alarms: [
@@ -100,6 +102,12 @@ export default defineController({
       metric: metrics.blocking,
       threshold: 0,
       periods: 2,
+    },
+    {
+      name: "SecondAllocator",
+      description: "Something else keeps giving CIDRs to a cluster's Nodes, so Outboard has stopped allocating there.",
+      metric: metrics.secondAllocator,
+      threshold: 0,
     },
     {
       name: "RangeNearlyFull",

@@ -9,6 +9,7 @@ export const metrics = {
   nearlyFull: metric("RangeNearlyFull", "Percent", ["Range"]),
   longestWait: metric("LongestWaitForCidr", "Seconds", ["Cluster"]),
   blocking: metric("BlockingItsNetwork", "Count", ["Cluster"]),
+  secondAllocator: metric("SecondAllocator", "Count", ["Cluster"]),
   overlaps: metric("OverlappingCidrs", "Count", ["Network"]),
   orphans: metric("OrphanedClaims", "Count", ["Cluster"]),
   repaired: metric("BitmapItemsRepaired"),

@@ -1,6 +1,6 @@
 // The little of a Node that allocation needs. A large cluster's Nodes would not fit in memory whole.
 import { isDeepStrictEqual } from "node:util";
-import { formatCidr, type Node, tryParseCidr } from "../../shared/sdk.ts";
+import { formatCidr, instanceIdOf, type Node, tryParseCidr } from "../../shared/sdk.ts";
 import type { Claim } from "./ledger/items.ts";
 
 /** Written with the CIDRs, and equal to them. It tells our writes from other allocators'. */
@@ -23,6 +23,7 @@ export interface NodeFacts {
   adoptedIn: string | undefined;
   labels: Record<string, string> | undefined;
   providerId: string | undefined;
+  instanceId: string | undefined;
 }
 
 export function podCidrsOf({ spec }: Node): string[] {
@@ -45,6 +46,7 @@ export function factsOf(node: Node): NodeFacts {
     adoptedIn: annotations?.[ADOPTED],
     labels,
     providerId: node.spec?.providerID,
+    instanceId: instanceIdOf(node),
   };
 }
 

@@ -1,15 +1,17 @@
 // Converges a whole cluster, from one list of its Nodes.
+
 import { isDeepStrictEqual } from "node:util";
 import { done, isStale, messageOf, NODES, observe, secondsSince } from "../../shared/sdk.ts";
 import { openAdopted } from "./adoption.ts";
 import { allocate, setWaiting } from "./allocate.ts";
 import { type Observation, observeCluster, syncClaims } from "./claims.ts";
-import { eventSource, type NetworkContext, NODE, RANGES } from "./context.ts";
+import { eventSource, INSTANCES, type NetworkContext, NODE, RANGES } from "./context.ts";
 import { memberOf, type Network, networkKey, withMember } from "./ledger/network.ts";
 import { metrics } from "./metrics.ts";
 import { type NodeFacts, needsCidrs } from "./node.ts";
 import { type Offer, readOffer, setFinalizer, storedForm } from "./offer.ts";
 import { CLUSTER_CIDRS, poolOf } from "./pools.ts";
+import { reportHold } from "./second-allocator.ts";
 
 const keyOf = ({ name, uid, version }: NodeFacts) => ({ kind: NODE, name, uid, version });
 
@@ -33,6 +35,7 @@ export async function rangesChanged(context: NetworkContext): Promise<void> {
 /** Settles every claim and pool, and returns the Nodes that need CIDRs, oldest first. */
 async function converge(context: NetworkContext): Promise<NodeFacts[]> {
   const [{ network }, offer] = await Promise.all([openAdopted(context), readOffer(context)]);
+  if (!context.dryRun) reportHold(context, network);
   // Both come before the list, so that a release after it finds them as they should be.
   const changed = await storeRanges(context, network, offer);
   const waited = memberOf(network, context.cluster.name)?.waiting;
@@ -47,6 +50,8 @@ async function converge(context: NetworkContext): Promise<NodeFacts[]> {
   );
   if (changed || observations.some(({ node }) => !node)) await wakePeers(context);
   await tendPools(context, offer, observations);
+  const instances = observations.flatMap(({ node }) => node?.instanceId ?? []).sort();
+  await context.state.update<string[]>(INSTANCES, () => (instances.length > 0 ? instances : undefined));
   return pending.sort((a, b) => (a.created ?? "").localeCompare(b.created ?? ""));
 }
 

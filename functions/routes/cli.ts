@@ -2,19 +2,16 @@ import {
   type CliContext,
   compareCidrs,
   defineCli,
-  Ec2,
-  instancesById,
   NODES,
   type Node,
   type Options,
   parseCidr,
   plural,
-  some,
   table,
   warn,
 } from "../../shared/sdk.ts";
 import { NETWORKS } from "../pod-cidrs/public.ts";
-import { ec2Rules } from "./iam.ts";
+import { instanceRules, tableRules } from "./iam.ts";
 import { routedNode } from "./node.ts";
 import { podRangesOf } from "./ranges.ts";
 import { readRecords, recordsOfCluster, routingNetworkOf } from "./records.ts";
@@ -72,11 +69,6 @@ async function cidrs(context: CliContext, { cluster, summary }: Options) {
   return { data: { routeTables, routes }, text: sections.join("\n\n") };
 }
 
-async function ec2Of(context: CliContext, cluster: string): Promise<Ec2> {
-  const { region, roleArn } = await context.whereIs(cluster);
-  return new Ec2(region, roleArn);
-}
-
 export default defineCli({
   sections: { cidrs },
 
@@ -102,28 +94,17 @@ export default defineCli({
 
   iam({ clusters }) {
     const routed = clusters.filter(settingsOf);
-    const atHome = routed.flatMap((cluster) => (cluster.roleArn ? [] : (settingsOf(cluster) ?? [])));
+    const atHome = routed.filter(({ roleArn }) => !roleArn);
     // An operator only ever takes routes away.
-    const rules = ec2Rules(atHome).map((rule) => ({
+    const rules = [...instanceRules(), ...atHome.flatMap(tableRules)].map((rule) => ({
       ...rule,
       actions: rule.actions.filter((action) => !/(Create|Replace)Route/.test(action)),
     }));
-    return [
-      ...(atHome.length > 0 ? rules : []),
-      { actions: ["sts:AssumeRole"], resources: routed.flatMap(({ roleArn }) => roleArn ?? []) },
-    ];
+    return atHome.length > 0 ? rules : [];
   },
 
-  /** An API server can be down while its Nodes run on. The instances that have routes can be asked after. */
-  async signsOfLife(context, cluster) {
-    const { routes } = await recordsOfCluster(context.table, cluster);
-    const refs = [...new Set(routes.map(({ instanceId }) => instanceId))].filter(Boolean).map((id) => ({ id }));
-    if (refs.length === 0) return [];
-    const instances = await instancesById(await ec2Of(context, cluster), refs);
-    const running = refs.map(({ id }) => id).filter((id) => instances.get(id)?.State?.Name === "running");
-    const detail = running.length > 0 ? `EC2 still runs ${some(running)}` : "EC2 runs none of its routed instances";
-    return [{ answered: running.length > 0, detail }];
-  },
+  instances: async ({ table }, cluster) =>
+    (await recordsOfCluster(table, cluster)).routes.map(({ instanceId }) => instanceId),
 
   isCarriedOn: async ({ table }, cluster) => (await recordsOfCluster(table, cluster)).routes.length === 0,
 
@@ -131,7 +112,7 @@ export default defineCli({
     const { table, config } = context;
     const { routes, checks } = await recordsOfCluster(table, cluster);
     if (routes.length + checks.length === 0) return [];
-    const ec2 = await ec2Of(context, cluster);
+    const ec2 = await context.ec2(cluster);
     const configured = config.clusters.find(({ name }) => name === cluster);
     const run = async () => {
       for (const kept of await removeRoutesOfCluster(table, ec2, cluster, configured && podRangesOf(configured)))

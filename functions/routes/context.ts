@@ -1,5 +1,6 @@
 import { type Context, type Ec2, ec2For, formatCidr, tryParseCidr } from "../../shared/sdk.ts";
 import { CLUSTER_CIDRS, podCidrSettingsOf } from "../pod-cidrs/public.ts";
+import { needsSession, tableRules } from "./iam.ts";
 import { keyOf } from "./node.ts";
 import { type PodRanges, podRangesOf } from "./ranges.ts";
 import { type Holder, type Records, readRecords, routingNetworkOf } from "./records.ts";
@@ -12,10 +13,13 @@ export interface RoutesContext extends Context {
   settings: Settings;
   network: string;
   ec2: Ec2;
+  routeWriter: Ec2;
 }
 
 export function routesContext(context: Context<Settings>): RoutesContext {
-  return { ...context, network: routingNetworkOf(context.cluster), ec2: ec2For(context.cluster) };
+  const { cluster, config } = context;
+  const routeWriter = ec2For(cluster, needsSession(cluster, config) ? tableRules(cluster) : undefined);
+  return { ...context, network: routingNetworkOf(cluster), ec2: ec2For(cluster), routeWriter };
 }
 
 /** Pools are read from the cluster, because a Node may have its block from one before the table knows of it. */

@@ -2,7 +2,7 @@ import { allow, defineController, NODES, watch } from "../../shared/sdk.ts";
 import { CLUSTER_CIDRS, LEDGERS, NETWORKS, podCidrSettingsOf } from "../pod-cidrs/public.ts";
 import { routesContext } from "./context.ts";
 import { diagnose } from "./diagnose.ts";
-import { ec2Rules } from "./iam.ts";
+import { functionRules } from "./iam.ts";
 import { metrics } from "./metrics.ts";
 import { keyOf, routedNode } from "./node.ts";
 import { reconcileBatch } from "./reconcile.ts";
@@ -39,7 +39,7 @@ export default defineController({
     ...(podCidrSettingsOf(cluster)?.pools ? [allow(CLUSTER_CIDRS, ["list"])] : []),
   ],
   table: { read: [NETWORKS, LEDGERS], write: [ROUTE_PARTITIONS] },
-  clusterIam: (clusters) => ec2Rules(clusters.map(({ settings }) => settings)),
+  clusterIam: functionRules,
   diagnose: (context) => diagnose(routesContext(context)),
   cli: "cli.ts",
   panels: [
@@ -57,7 +57,7 @@ export default defineController({
   alarms: [
     {
       name: "RouteTableFull",
-      description: "A route table has reached its quota, so new Nodes get no route and take no pods.",
+      description: "A route table has reached its quota, so Nodes lack a route in it, and new ones take no pods.",
       metric: metrics.tableFull,
       threshold: 0,
     },

@@ -1,6 +1,13 @@
 // What routing may do in EC2, for the function and for an operator who releases a destroyed cluster's routes.
-import { describing, type IamRule } from "../../shared/sdk.ts";
-import type { Settings } from "./settings.ts";
+import {
+  type ClusterConfig,
+  type Config,
+  clusterTagKey,
+  describing,
+  type Enabled,
+  type IamRule,
+} from "../../shared/sdk.ts";
+import { clusterIdOf, settingsOf } from "./settings.ts";
 
 /** A role's policies have room for about this many beside a role for each cluster. */
 const MAX_NAMED_TABLES = 600;
@@ -11,18 +18,43 @@ const ONLY_THE_CHECK: Record<string, string[]>[] = [
   { "ec2:Attribute": ["sourceDestCheck"] },
 ];
 
-export function ec2Rules(settings: Settings[]): IamRule[] {
-  const arn = (resource: string) => `arn:*:ec2:*:*:${resource}`;
-  const lists = settings.map(({ routeTableIds }) => routeTableIds);
-  const named = [...new Set(lists.flat())];
-  const tables = lists.some((ids) => ids.length === 0) || named.length > MAX_NAMED_TABLES ? ["*"] : named;
+const ROUTE_WRITES = ["ec2:CreateRoute", "ec2:ReplaceRoute", "ec2:DeleteRoute"];
+const arn = (resource: string) => `arn:*:ec2:*:*:${resource}`;
+const whyWildcard = "A table's id is unique in any region. A session policy holds the others to a cluster's tag.";
+
+/** The rights to change one cluster's route tables, and no others. */
+export function tableRules(cluster: ClusterConfig): IamRule[] {
+  const ids = settingsOf(cluster)?.routeTableIds ?? [];
+  if (ids.length > 0)
+    return [{ actions: ROUTE_WRITES, resources: ids.map((id) => arn(`route-table/${id}`)), whyWildcard }];
+  const id = clusterIdOf(cluster);
+  const tagged: IamRule["conditions"][] = [
+    { Null: { [`aws:ResourceTag/${clusterTagKey(id)}`]: "false" } },
+    { StringEquals: { "aws:ResourceTag/KubernetesCluster": id } },
+  ];
+  return tagged.map((conditions) => ({ actions: ROUTE_WRITES, resources: [arn("route-table/*")], conditions }));
+}
+
+/** A cluster's id is part of its tag's key, so a role's own policy would need a statement for each cluster. */
+export function needsSession(cluster: ClusterConfig, { clusters }: Config): boolean {
+  const named = (each: ClusterConfig) => settingsOf(each)?.routeTableIds ?? [];
+  return named(cluster).length === 0 || clusters.flatMap(named).length > MAX_NAMED_TABLES;
+}
+
+export function functionRules(enabled: Enabled[]): IamRule[] {
+  const direct = enabled.filter(({ cluster, config }) => !needsSession(cluster, config));
+  const named = new Set(direct.flatMap(({ cluster }) => tableRules(cluster)).flatMap(({ resources }) => resources));
+  const any = { actions: ROUTE_WRITES, resources: [arn("route-table/*")], inSession: true, whyWildcard };
+  return [
+    ...instanceRules(),
+    { actions: ROUTE_WRITES, resources: [...named], whyWildcard },
+    ...(direct.length < enabled.length ? [any] : []),
+  ];
+}
+
+export function instanceRules(): IamRule[] {
   return [
     describing("DescribeInstances", "DescribeNetworkInterfaces", "DescribeRouteTables"),
-    {
-      actions: ["ec2:CreateRoute", "ec2:ReplaceRoute", "ec2:DeleteRoute"],
-      resources: tables.map((id) => arn(`route-table/${id}`)),
-      whyWildcard: "A table's id is unique in any region. Tables found by their tag are not known in advance.",
-    },
     ...ONLY_THE_CHECK.map((condition) => ({
       actions: ["ec2:ModifyInstanceAttribute", "ec2:ModifyNetworkInterfaceAttribute"],
       resources: [arn("instance/*"), arn("network-interface/*")],

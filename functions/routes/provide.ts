@@ -100,16 +100,16 @@ export class Provision {
     const fix = "tag the tables, or correct routeTableIds, clusterId, region or roleArn";
     // A mistake in the configuration is no reason to take every Node out of service.
     const gaps = problem ? [refused(`Could not create routes: ${problem}`, fix, false)] : [];
-    const attempt = async (doing: string, work: () => Promise<Gap | undefined>) => {
+    const attempt = async (doing: string, work: () => Promise<Gap | undefined>, slot?: Slot) => {
       const gap = await work().catch((error: unknown) => this.#gapFrom(doing, error));
-      if (gap) gaps.push(gap);
+      if (gap) gaps.push(slot && isFurther(slot, slots) ? { ...gap, lasting: false } : gap);
     };
     if (slots.some(({ step }) => step !== "refuse") && isRunning(instance) && !isCheckSettled(node, observed)) {
       await attempt(`switch off the source/destination check of ${instance.InstanceId}`, () =>
         disableCheck(this.#context, node, observed).then(() => undefined),
       );
     }
-    for (const slot of slots) await attempt(creating(slot), () => this.#route(node, instance, slot));
+    for (const slot of slots) await attempt(creating(slot), () => this.#route(node, instance, slot), slot);
     return gaps;
   }
 
@@ -179,6 +179,12 @@ export class Provision {
 /** Whether a route that we refuse to touch carries the Node's traffic all the same. */
 function works({ instance }: Pick<NodeRoutes, "instance">, { step, route }: Slot): boolean {
   return step === "refuse" && route !== undefined && !route.blackhole && leadsTo(instance, route);
+}
+
+/** A route that the Node has never had, while another table carries its traffic. The Node works as well as before. */
+function isFurther({ place, record }: Slot, slots: readonly Slot[]): boolean {
+  const carries = (other: Slot) => other.place.cidr === place.cidr && ["keep", "adopt"].includes(other.step);
+  return record?.state !== "created" && slots.some(carries);
 }
 
 const creating = ({ place }: Slot) => `create the route for ${place.cidr} in ${place.tableId}`;

@@ -31,13 +31,19 @@ export interface Removal {
  * Deletes the route if it is still ours and this record's. `DeleteRoute` has no precondition, so it may yet hit a
  * route that a new holder has just made: look for one afterwards.
  */
-export async function removeRoute(vpc: Vpc, record: Stored<RouteRecord>, ranges: PodRanges): Promise<Removal> {
+export async function removeRoute(
+  vpc: Vpc,
+  record: Stored<RouteRecord>,
+  ranges: PodRanges,
+  taggedFor?: string,
+): Promise<Removal> {
   let kept: string | undefined;
   const deleted = await deleteRoute(vpc, record, async () => {
     const [table] = await tablesById(vpc.ec2, [record.tableId], vpc.signal);
     const route = table?.routes.get(record.cidr);
     if (!table || !route || !isOurs(route, record)) return false;
-    kept = reasonToKeep(record, route, ranges, table.local);
+    const isUntagged = taggedFor !== undefined && !table.clusters.includes(taggedFor);
+    kept = isUntagged ? "the table no longer has the cluster's tag" : reasonToKeep(record, route, ranges, table.local);
     return !kept && isCurrent(vpc.table, record);
   });
   return { deleted, kept };

@@ -7,7 +7,7 @@ const routeTableId = text("the id of a route table, such as rtb-0123456789abcdef
 export const settings = section({
   routeTableIds: about(
     withDefault(list(routeTableId).check(distinct("a table")), []),
-    "The tables to write. If every cluster lists its own, up to 600 in all, the function's role can change no others",
+    "The tables to write. The function may change no others",
     "every table with the cluster's tag",
   ),
   clusterId: about(

@@ -1,6 +1,14 @@
 // Reads route tables. Each lookup gives a whole answer or throws.
 import type { Filter, RouteTable as SdkRouteTable } from "@aws-sdk/client-ec2";
-import { clusterTagKey, type Ec2, formatCidr, hasClusterTag, isDefined, tryParseCidr } from "../../shared/sdk.ts";
+import {
+  clusterTagKey,
+  clusterTagsOf,
+  type Ec2,
+  formatCidr,
+  hasClusterTag,
+  isDefined,
+  tryParseCidr,
+} from "../../shared/sdk.ts";
 import type { RouteRecord } from "./records.ts";
 
 export interface Route {
@@ -15,6 +23,8 @@ export interface RouteTable {
   routes: Map<string, Route>;
   /** The VPC's own ranges. */
   local: string[];
+  /** The ids of the clusters that it is tagged for. */
+  clusters: string[];
 }
 
 /** A record alone is not enough: the create may have lost to someone else's, or the route been changed since. */
@@ -39,7 +49,7 @@ export async function tablesByTag(ec2: Ec2, clusterId: string, signal?: AbortSig
   return [...new Map(tagged.map((table) => [table.RouteTableId, table])).values()].map(parseTable);
 }
 
-export function parseTable({ RouteTableId = "", Routes = [] }: SdkRouteTable): RouteTable {
+export function parseTable({ RouteTableId = "", Routes = [], Tags }: SdkRouteTable): RouteTable {
   const routes = new Map<string, Route>();
   const local: string[] = [];
   for (const route of Routes) {
@@ -52,7 +62,7 @@ export function parseTable({ RouteTableId = "", Routes = [] }: SdkRouteTable): R
     );
     routes.set(formatCidr(destination), { targets: targets.filter(isDefined), blackhole: route.State === "blackhole" });
   }
-  return { id: RouteTableId, routes, local };
+  return { id: RouteTableId, routes, local, clusters: clusterTagsOf({ Tags }) };
 }
 
 export function describe(ec2: Ec2, filter: Filter, signal?: AbortSignal): Promise<SdkRouteTable[]> {

@@ -5,6 +5,8 @@ import type { Place } from "./records.ts";
 
 export interface Vpc {
   ec2: Ec2;
+  /** Changes routes, if `ec2` has no right to. */
+  routeWriter?: Ec2;
   table: Table;
   signal?: AbortSignal;
   /** Throws to stop a change that the rate limit has let through. */
@@ -35,7 +37,7 @@ async function change<Action extends Ec2Action>(vpc: Vpc, action: Action, input:
   await waitForToken(vpc.table, vpc.ec2, action, vpc.signal);
   await vpc.throwIfStopped?.();
   if (!(await lastStep())) return false;
-  await vpc.ec2.call(action, input);
+  await (action.endsWith("Route") ? (vpc.routeWriter ?? vpc.ec2) : vpc.ec2).call(action, input);
   return true;
 }
 

@@ -1,4 +1,5 @@
 // Takes back routes, and what else we changed for Nodes that are gone.
+
 import { again, Cached, count, done, NODES, type Outcome, type Stored } from "../../shared/sdk.ts";
 import { claimants } from "./claims.ts";
 import { type RoutesContext, readPodRanges, wake } from "./context.ts";
@@ -7,6 +8,7 @@ import { metrics } from "./metrics.ts";
 import type { PodRanges } from "./ranges.ts";
 import type { CheckRecord, Holder, Records, RouteRecord } from "./records.ts";
 import { forget, removeRoute, restoreCheck } from "./removal.ts";
+import { clusterIdOf } from "./settings.ts";
 
 /** By then the invocation that wrote a record has ended, and EC2 shows the route that it made. */
 const SETTLED_AFTER_MS = 120_000;
@@ -49,7 +51,8 @@ export class Withdrawal {
     }
     this.#hit.push(record);
     try {
-      const { deleted, kept } = await removeRoute(context, record, await this.#ranges.get(Infinity));
+      const taggedFor = routeTableIds.length === 0 ? clusterIdOf(context.cluster) : undefined;
+      const { deleted, kept } = await removeRoute(context, record, await this.#ranges.get(Infinity), taggedFor);
       if (kept) this.#keep(record, kept);
       else if (deleted) {
         this.#deleted.push(record);

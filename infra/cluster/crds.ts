@@ -1,9 +1,10 @@
 // The CRDs that controllers bring.
+
 import { statSync } from "node:fs";
 import type { V1CustomResourceDefinition, V1JSONSchemaProps } from "@kubernetes/client-node";
-import { parseAllDocuments } from "yaml";
 import { getOrCreate } from "../../shared/collections.ts";
-import { MB, readText } from "../../shared/config/text-file.ts";
+import { readText } from "../../shared/config/text-file.ts";
+import { KUBERNETES_YAML, parseYaml } from "../../shared/config/yaml.ts";
 import { listFor } from "../../shared/controller/definition.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { groupOf } from "../../shared/kube/resources.ts";
@@ -67,11 +68,7 @@ function isFor({ controller: { for: kind } }: Running, { spec }: Crd): boolean {
 }
 
 function read(file: string): Crd[] {
-  const documents = parseAllDocuments(readText(file, 4 * MB)).map((document): Partial<Crd> | null => {
-    if (document.errors[0]) throw new Error(document.errors[0].message.split("\n")[0]);
-    return document.toJS();
-  });
-  const crds = documents.filter((document) => document !== null);
+  const crds = parseYaml(readText(file, KUBERNETES_YAML.maxBytes), KUBERNETES_YAML) as Partial<Crd>[];
   const isCrd = ({ apiVersion, kind, metadata, spec }: Partial<Crd>) =>
     apiVersion === "apiextensions.k8s.io/v1" &&
     kind === "CustomResourceDefinition" &&

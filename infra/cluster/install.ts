@@ -14,6 +14,7 @@ import { pause, timestamp } from "../../shared/time.ts";
 import { CRD_LABELS } from "./crds.ts";
 import {
   ACCESS_LABELS,
+  FLOW_SCHEMA,
   IDENTITY_LABEL,
   type Installation,
   type Manifest,
@@ -31,6 +32,7 @@ export const SERVICE_ACCOUNTS = resourceOf({ apiVersion: "v1", kind: "ServiceAcc
 export const RBAC_RESOURCES = [
   ...["RoleBinding", "ClusterRoleBinding", "Role", "ClusterRole"].map((kind) => resourceOf(rbacKind(kind))),
   SERVICE_ACCOUNTS,
+  resourceOf(FLOW_SCHEMA),
 ];
 
 /** Adds and updates. It returns the CRDs that were left as they are, because someone else installed them. */

@@ -25,7 +25,7 @@ export const eksGroupOf = (identity: string) => `${NAME}:${kebab(identity)}`;
 export interface Manifest {
   apiVersion: string;
   kind: string;
-  metadata: Ref & { labels?: Record<string, string> };
+  metadata: Ref & { labels?: Record<string, string>; annotations?: Record<string, string> };
   [field: string]: unknown;
 }
 
@@ -53,7 +53,32 @@ export function crdsFor(cluster: ClusterConfig, config: Config): Crd[] {
 }
 
 export function rbacFor({ cluster, profile }: Installation): Manifest[] {
-  return Object.entries(profile.rules).flatMap(([identity, rules]) => rbacOf(identity, rules, cluster));
+  return [
+    ...Object.entries(profile.rules).flatMap(([identity, rules]) => rbacOf(identity, rules, cluster)),
+    flowSchemaFor(Object.keys(profile.rules), cluster),
+  ];
+}
+
+export const FLOW_SCHEMA = { apiVersion: "flowcontrol.apiserver.k8s.io/v1", kind: "FlowSchema" };
+
+/** ServiceAccounts in kube-system would otherwise queue with kube-controller-manager, and a burst of ours would delay it. */
+function flowSchemaFor(identities: string[], { eks }: ClusterConfig): Manifest {
+  const subjects = identities.flatMap((identity) => [
+    { kind: "ServiceAccount", serviceAccount: serviceAccountOf(identity) },
+    ...(eks ? [{ kind: "Group", group: { name: eksGroupOf(identity) } }] : []),
+  ]);
+  const resourceRules = [{ verbs: ["*"], apiGroups: ["*"], resources: ["*"], clusterScope: true, namespaces: ["*"] }];
+  return {
+    ...FLOW_SCHEMA,
+    metadata: { name: NAME, labels: ACCESS_LABELS },
+    spec: {
+      priorityLevelConfiguration: { name: "workload-low" },
+      // The schema for kube-system's ServiceAccounts has 900, and the lowest number wins.
+      matchingPrecedence: 850,
+      distinguisherMethod: { type: "ByUser" },
+      rules: [{ subjects, resourceRules, nonResourceRules: [{ verbs: ["*"], nonResourceURLs: ["*"] }] }],
+    },
+  };
 }
 
 function rbacOf(identity: string, all: RbacRule[], { eks }: ClusterConfig): Manifest[] {

@@ -19,8 +19,10 @@ export interface Claimant {
   table: Table;
   /** It will change nothing in the cluster, and may end without a word, so its marker keeps nobody out. */
   onlyLooks?: boolean;
-  /** Whether a function still reaches the cluster that the name is pinned to. */
-  stillReached?: (name: string) => Promise<boolean>;
+  /** Any further sign that the cluster which the name is pinned to is still there. */
+  signOfLife?: () => Promise<string | undefined>;
+  /** Throws to keep the cluster out. It is told whether the cluster is ours already. */
+  admit?: ((isOurs: boolean) => Promise<void>) | undefined;
 }
 
 export interface Consent {
@@ -71,27 +73,30 @@ export async function takeOwnership(
   const problem = objection(claimant, name, { uid, marker, pins }, consent);
   if (problem) throw new NotOurs(problem);
   if (pins.some((pin) => pin.sk === name && pin.uid !== uid)) await requireGone(claimant, name, endpoint);
+  const wasOurs = marker?.owner === owner && marker.cluster === name;
+  await claimant.admit?.(wasOurs && !marker.dryRun);
 
   // Of two who race for one cluster, one fails here. A new owner starts without an epoch, so it adopts.
   const data = { owner, cluster: name, ...(onlyLooks && { dryRun: "true" }) };
   const metadata = { ...MARKER, resourceVersion: marker?.resourceVersion ?? CREATE_ONLY };
-  const wasOurs = marker?.owner === owner && marker.cluster === name;
   // RBAC can limit an apply to one name, but not a create.
   if (!marker)
     await kube.patch(CONFIG_MAPS, MARKER, { apiVersion: "v1", kind: "ConfigMap", metadata, data }, { type: "apply" });
   else if (!wasOurs) await kube.replace(CONFIG_MAPS, { metadata, data });
   else if (marker.dryRun !== onlyLooks)
     await kube.patch(CONFIG_MAPS, MARKER, { metadata, data: { dryRun: data.dryRun ?? null } });
-  await table.update<Pin>(pinKey(name), (pin) => (pin?.uid === uid ? undefined : { uid }));
+  await table.update<Pin>(pinKey(name), (pin) =>
+    pin?.uid === uid ? undefined : { uid, connected: pin ? pin.connected : false },
+  );
   const whereabouts = whereaboutsOf(endpoint, clusterNamed(claimant.config, name));
   await table.update<Whereabouts>(whereaboutsKey(name), () => whereabouts);
   return { uid, wasOurs };
 }
 
 /** Replacing a cluster releases the old one's blocks, and a wrong context looks just like a rebuild. */
-async function requireGone({ table, stillReached }: Claimant, name: string, { server }: Endpoint): Promise<void> {
+async function requireGone({ table, signOfLife }: Claimant, name: string, { server }: Endpoint): Promise<void> {
   const [old] = (await table.get<Whereabouts>(whereaboutsKey(name)))?.addresses ?? [];
   const reply = old && old.server !== server ? await knock(old) : undefined;
-  const sign = reply?.answered ? reply.detail : (await stillReached?.(name)) && "a deployed function reaches it";
+  const sign = reply?.answered ? reply.detail : await signOfLife?.();
   if (sign) throw new NotOurs(`the cluster that had this name is still there (${sign}); check the context`);
 }

@@ -1,5 +1,5 @@
 // What runs in each cluster and what it needs there, derived from the controllers' declarations.
-import { deployedForm } from "../../shared/config/drift.ts";
+
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
 import {
   allow,
@@ -9,13 +9,15 @@ import {
   listFor,
   type RbacRule,
 } from "../../shared/controller/definition.ts";
+import { reviewedOf, watchedOf } from "../../shared/controller/sources.ts";
 import { finalizerOf, type Watch, watchesOf } from "../../shared/controller/watch.ts";
-import type { Description, Profile } from "../../shared/fleet/description.ts";
+import type { Description, Profile, Reviewed } from "../../shared/fleet/description.ts";
 import { MARKER, SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
-import { CONFIG_MAPS, EVENTS, NAMESPACES, type Resource } from "../../shared/kube/resources.ts";
+import { CONFIG_MAPS, EVENTS, NAMESPACES, pathOf, type Resource } from "../../shared/kube/resources.ts";
 import { WATCHER } from "../../shared/names.ts";
 import { rbacSchema, watchesSchema } from "../controllers/check.ts";
 import { checked, controllersOf, deployedControllers, type Registered } from "../controllers/registry.ts";
+import { publicForm } from "../private-settings.ts";
 import { packageVersion } from "../root.ts";
 import { crdsOf, ownCrd } from "./crds.ts";
 
@@ -41,24 +43,36 @@ export function watchesIn(running: Running): Watch[] {
 
 export function profileOf(cluster: ClusterConfig, config: Config): Profile {
   const running = runningIn(cluster, config);
-  const watches = running.flatMap(watchesIn);
+  const watches = running.flatMap((each) => watchedOf(watchesIn(each), cluster));
   const rules = Object.fromEntries(
     running.map((each) => [each.controller.name, merged([...VERIFY, ...rulesOf(each)])]),
   );
-  if (watches.length > 0 && cluster.events !== "webhook") {
+  if (watches.length > 0) {
     rules[WATCHER] = merged([...VERIFY, ...watches.map((watch) => reading(watch, ["list", "watch"]))]);
   }
   return {
     controllers: running.map(({ controller, enabled }) => ({ name: controller.name, dryRun: enabled.settings.dryRun })),
     rules,
-    reviewed: cluster.events === "watch" ? [] : [...new Set(watches.map(({ resource }) => resource.plural))],
+    reviewed: widest(running.flatMap((each) => reviewedOf(watchesIn(each), cluster))),
     crds: running.flatMap(crdsOf).map(({ metadata }) => metadata.name),
     kinds: Object.fromEntries(running.map((each) => [each.controller.name, kindsOf(each)])),
     finalizers: running.flatMap(({ controller }) =>
       controller.for && controller.finalize ? { resource: controller.for, finalizer: finalizerOf(controller) } : [],
     ),
-    webhookResources: cluster.events === "watch" ? [] : resourcesOf(watches),
   };
+}
+
+/** The API server calls the webhook once for each entry that selects an object. */
+function widest(watches: Watch[]): Reviewed[] {
+  const kept = watches.filter(
+    (narrow, i) => !watches.some((wide, j) => covers(wide, narrow) && (j < i || !covers(narrow, wide))),
+  );
+  return kept.map(({ resource, namespace, labelSelector }) => ({ resource, namespace, labelSelector }));
+}
+
+export function covers(wide: Reviewed, narrow: Reviewed): boolean {
+  const within = (field: "namespace" | "labelSelector") => (wide[field] ?? narrow[field]) === narrow[field];
+  return pathOf(wide.resource) === pathOf(narrow.resource) && within("namespace") && within("labelSelector");
 }
 
 function kindsOf(running: Running): Resource[] {
@@ -108,7 +122,7 @@ export function describeDeployment(config: Config): Description {
       .map(({ controller }) => controller.name);
   return {
     version: packageVersion(),
-    config: deployedForm(config),
+    config: publicForm(config),
     events: Object.fromEntries(
       deployedControllers(config).map(({ controller: { name, awsEvents = {} } }) => [name, Object.values(awsEvents)]),
     ),

@@ -6,6 +6,7 @@ import { OWN_KEYS } from "../../shared/config/schema.ts";
 import type { Controller } from "../../shared/controller/definition.ts";
 import { WHEREABOUTS } from "../../shared/fleet/address.ts";
 import { PAUSES_KEY } from "../../shared/fleet/control.ts";
+import { ERASURES } from "../../shared/fleet/credentials.ts";
 import { LEASE_KEY } from "../../shared/fleet/lease.ts";
 import { PINS } from "../../shared/fleet/pin.ts";
 import { kebab } from "../../shared/names.ts";
@@ -18,7 +19,7 @@ import { runtimeAlarms } from "../../shared/telemetry/catalog.ts";
 const RESERVED_NAMES = [...OWN_KEYS, "dryRun", "outboard", "operator", "token", "alarms", "dashboard", "table", "bus"];
 const RESERVED_ALARMS = ["DeadLetters", "QueueAge", "WatcherSilent", ...runtimeAlarms.map(({ name }) => name)];
 const RESERVED_PARTITIONS = [
-  ...[PAUSES_KEY.pk, LEASE_KEY.pk, PINS, WHEREABOUTS],
+  ...[PAUSES_KEY.pk, LEASE_KEY.pk, PINS, WHEREABOUTS, ERASURES],
   ...[keysOf, problemsOf, stateOf].map((partition) => partition("*", "*")),
 ];
 
@@ -60,6 +61,7 @@ const fields = {
   settings: z.custom((value) => typeof (value as Controller["settings"])?.["~standard"]?.validate === "function", {
     error: "must be a Standard Schema, such as one of zod's",
   }),
+  privateSettings: yesOrNo,
   validate: code,
   crds: orCode(words),
   for: kind,

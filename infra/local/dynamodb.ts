@@ -2,7 +2,8 @@ import { mkdirSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { request } from "undici";
-import { dynamoDbLocal, java } from "../toolchain/tools.mjs";
+import { packagePath } from "../root.ts";
+import { dynamoDbClassPath, dynamoDbLocal, java } from "../toolchain/tools.mjs";
 import { freePort } from "./ports.ts";
 import { Child } from "./processes.ts";
 
@@ -11,7 +12,7 @@ export interface DynamoDb {
   stop(): Promise<void>;
 }
 
-/** DynamoDB Local, in memory unless given a folder. It listens on every interface, and has no flag against that. */
+/** DynamoDB Local on loopback, in memory unless given a folder. */
 export async function startDynamoDb(stateDir?: string): Promise<DynamoDb> {
   const home = dynamoDbLocal();
   const port = await freePort();
@@ -25,7 +26,8 @@ export async function startDynamoDb(stateDir?: string): Promise<DynamoDb> {
   ];
   const storage = stateDir ? ["-dbPath", stateDir] : ["-inMemory"];
   const flags = ["-port", String(port), "-sharedDb", "-disableTelemetry", ...storage];
-  const args = [...jvm, "-jar", join(home, "DynamoDBLocal.jar"), ...flags];
+  const classPath = dynamoDbClassPath(packagePath("infra/local/DynamoDbOnLoopback.java"));
+  const args = [...jvm, "-cp", classPath, "DynamoDbOnLoopback", ...flags];
   const child = new Child("DynamoDB Local", java(), args, { cwd: tmpdir() });
   await child.ready(async () => (await request(url)).body.dump());
   return { url, stop: () => child.stop() };

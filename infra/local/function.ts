@@ -15,6 +15,8 @@ export interface FunctionSpec {
   environment: NodeJS.ProcessEnv;
   role: string;
   policy: Statement[];
+  /** The URL that its AWS calls go through. */
+  gateway: string;
 }
 
 /** V8's compiled code for each bundle, by the bundle's hash. */
@@ -75,12 +77,12 @@ export class LocalFunction {
   }
 
   #spawn(): Worker {
-    const { dir, handler, environment, memorySize } = this.spec;
+    const { dir, handler, environment, memorySize, gateway } = this.spec;
     const [file, exported] = handler.split(".");
     const filename = join(dir, `${file}.cjs`);
     this.#digest ||= hash("sha256", readFileSync(filename));
     const worker = new Worker(new URL("./worker.mjs", import.meta.url), {
-      workerData: { filename, exported, cachedData: compiledCode.get(this.#digest) },
+      workerData: { filename, exported, gateway, cachedData: compiledCode.get(this.#digest) },
       env: { ...environment, LAMBDA_TASK_ROOT: dir },
       execArgv: [],
       resourceLimits: { maxOldGenerationSizeMb: memorySize },

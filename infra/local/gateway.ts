@@ -1,10 +1,11 @@
+import { isUtf8 } from "node:buffer";
 import { createServer, type IncomingMessage, type Server } from "node:http";
-import { text } from "node:stream/consumers";
+import { buffer } from "node:stream/consumers";
 import { Pool } from "undici";
 import { messageOf } from "../../shared/errors.ts";
 import { randomId } from "../../shared/ids.ts";
 import { listenForBursts } from "./acceptors.ts";
-import { type Call, json, LOCAL_CREDENTIALS, type Reply, type Service } from "./call.ts";
+import { type Call, json, type Reply, type Service } from "./call.ts";
 
 /** The one loopback endpoint of every AWS service. Its path holds a secret, and names the caller. */
 export class Gateway {
@@ -17,7 +18,7 @@ export class Gateway {
       const reply = await this.#answer(request, serve).catch((error: unknown) =>
         json({ __type: "InternalFailure", message: messageOf(error) }, 500),
       );
-      response.writeHead(reply.status, reply.headers).end(reply.body);
+      response.writeHead(reply.status, reply.headers).end(reply.bytes ?? reply.body);
     });
   }
 
@@ -36,46 +37,53 @@ export class Gateway {
   async #answer(request: IncomingMessage, serve: Service): Promise<Reply> {
     const [, token, caller = "", ...rest] = (request.url ?? "").split("/");
     if (token !== this.#token) return { status: 404, body: "" };
-    const body = await text(request);
-    const { host: _, connection: __, ...headers } = request.headers as Record<string, string>;
-    const [, accessKey, service = ""] =
-      /Credential=([^/]+)\/\d+\/[^/]+\/([^/]+)/.exec(headers.authorization ?? "") ?? [];
+    const content = contentOf(await buffer(request));
+    const { body } = content;
+    const {
+      host: _,
+      connection: __,
+      "x-outboard-origin": origin,
+      ...headers
+    } = request.headers as Record<string, string>;
+    const [, accessKey = "", region = "", service = ""] =
+      /Credential=([^/]+)\/\d+\/([^/]+)\/([^/]+)/.exec(headers.authorization ?? "") ?? [];
     const isForm = headers["content-type"]?.includes("urlencoded");
-    const isJson = headers["content-type"]?.includes("json") || service === "lambda";
+    const isJson = /x-amz-json/.test(headers["content-type"] ?? "") || /^(lambda|eks)$/.test(service);
     const input: Call["input"] = isForm
       ? Object.fromEntries(new URLSearchParams(body))
       : isJson
         ? JSON.parse(body || "{}")
         : {};
-    const operation = headers["x-amz-target"]?.split(".")[1] ?? String(input.Action ?? rest.at(-1));
-    const assumed = accessKey !== LOCAL_CREDENTIALS.accessKeyId;
-    return serve({
-      caller,
-      service,
-      operation,
-      input,
-      assumed,
-      method: request.method ?? "POST",
-      path: `/${rest.join("/")}`,
-      headers,
-      body,
-    });
+    const path = `/${rest.join("/")}`;
+    const named = /\/operation\/(\w+)$|[?&]x-id=(\w+)/.exec(path) ?? /\bop\/(\w+)/.exec(headers["user-agent"] ?? "");
+    const operation =
+      headers["x-amz-target"]?.split(".").at(-1) ?? String(input.Action ?? named?.[1] ?? named?.[2] ?? "");
+    const method = request.method ?? "POST";
+    return serve({ caller, service, operation, input, accessKey, region, origin, method, path, headers, ...content });
   }
 }
+
+const contentOf = (bytes: Buffer) => ({ body: bytes.toString(), bytes: isUtf8(bytes) ? undefined : bytes });
 
 /** A service that another process provides. */
 export function proxyTo(url: string): Service & { close(): Promise<void> } {
   const pool = new Pool(new URL(url).origin);
-  const forward: Service = async ({ method, path, headers: { expect: _, ...headers }, body }) => {
-    const answer = await pool.request({ method, path, headers, body });
-    const kept = Object.entries(answer.headers).filter(([name]) =>
-      /^(content-type|etag|x-amzn?-(?!crc32).*)$/.test(name),
+  const forward: Service = async ({
+    method,
+    path,
+    headers: { expect: _, "transfer-encoding": __, ...headers },
+    body,
+    bytes,
+  }) => {
+    const answer = await pool.request({ method, path, headers, body: bytes ?? body });
+    const kept = Object.entries(answer.headers).filter(
+      ([name]) => !/^(connection|keep-alive|transfer-encoding|content-length|x-amz-crc32)$/.test(name),
     );
     const passed = {
       "content-type": "text/xml",
       ...Object.fromEntries(kept.map(([name, value]) => [name, String(value)])),
     };
-    return { status: answer.statusCode, headers: passed, body: await answer.body.text() };
+    return { status: answer.statusCode, headers: passed, ...contentOf(Buffer.from(await answer.body.arrayBuffer())) };
   };
   return Object.assign(forward, { close: () => pool.destroy() });
 }

@@ -1,4 +1,5 @@
 // Holds a call against a synthesized policy. It is quick and small, and the tests have an IAM simulator check its verdicts.
+import { isRead } from "../../shared/aws/own-clients.ts";
 import { getOrCreate } from "../../shared/collections.ts";
 import type { Call } from "./call.ts";
 import { lastName, type Template } from "./template.ts";
@@ -7,9 +8,10 @@ type Many = string | string[];
 
 export interface Statement {
   Effect: string;
-  Action: Many;
+  Action?: Many;
+  NotAction?: Many;
   Resource: Many;
-  Condition?: Record<string, Record<string, Many>>;
+  Condition?: Record<string, Record<string, Many>> | undefined;
 }
 
 /** One permission that a call needs. */
@@ -19,6 +21,8 @@ export interface Need {
   resource: string | undefined;
   context?: Record<string, string[]>;
 }
+
+const ANY_READ = "(a read)";
 
 type Arn = Template["arn"];
 type Keyed = { pk?: { S?: string } };
@@ -32,11 +36,22 @@ interface DynamoDbInput {
   TransactItems?: Record<string, DynamoDbInput>[];
 }
 
+/** Where IAM has another name than the API. */
+const ACTIONS: [RegExp, string][] = [
+  [/^monitoring:/, "cloudwatch:"],
+  [/^lambda:Invoke$/, "lambda:InvokeFunction"],
+  [/^s3:HeadObject$/, "s3:GetObject"],
+  [/^s3:(ListObjects(V2)?|HeadBucket)$/, "s3:ListBucket"],
+  [/^s3:ListBuckets$/, "s3:ListAllMyBuckets"],
+  [/^s3:DeleteObjects$/, "s3:DeleteObject"],
+  [/^s3:(CopyObject|UploadPart|(Create|Complete)MultipartUpload)$/, "s3:PutObject"],
+];
+
 export function needsOf(
-  { service, operation, input }: Pick<Call, "service" | "operation" | "input">,
+  { service, operation, input, method }: Pick<Call, "service" | "operation" | "input" | "method">,
   arn: Arn,
 ): Need[] {
-  const action = `${service}:${operation}`;
+  const action = ACTIONS.reduce((name, [api, iam]) => name.replace(api, iam), `${service}:${operation}`);
   switch (service) {
     case "dynamodb":
       return dynamoDbNeeds(operation, input, arn);
@@ -55,7 +70,10 @@ export function needsOf(
       return ((input.Entries ?? [{ EventBusName: input.Name }]) as Record<string, string>[]).map((entry) => ({
         action,
         resource: arn(service, `event-bus/${entry.EventBusName ?? "default"}`),
-        context: { "events:source": entry.Source ? [entry.Source] : [] },
+        context: {
+          "events:source": entry.Source ? [entry.Source] : [],
+          "events:detail-type": entry.DetailType ? [entry.DetailType] : [],
+        },
       }));
     case "secretsmanager": {
       const id = String(input.SecretId);
@@ -88,8 +106,13 @@ export function needsOf(
       ];
     }
     default:
-      // A REST API does not name its action.
-      return /^[A-Z][A-Za-z]+$/.test(operation) ? [{ action, resource: undefined }] : [];
+      // A REST request names its operation only if it comes from `context.aws`. Otherwise a policy has to allow them all.
+      return [
+        {
+          action: operation ? action : `${service}:${/^(GET|HEAD)$/.test(method) ? ANY_READ : "*"}`,
+          resource: undefined,
+        },
+      ];
   }
 }
 
@@ -116,41 +139,66 @@ function dynamoDbNeeds(operation: string, input: DynamoDbInput, arn: Arn): Need[
   return [need(input.TableName, [(input.Key ?? input.Item)?.pk?.S ?? input.ExpressionAttributeValues?.[":pk"]?.S])];
 }
 
+/** Whose rights a call has. */
+export interface Principal {
+  role: string;
+  /** Each of them has to allow the call. */
+  policies: Statement[][];
+  /** Its resources are in another account, so only actions are checked. */
+  isRemote?: boolean;
+}
+
 export interface Verdict {
   caller: string;
+  principal: Principal;
   need: Need;
-  /** Undefined under an assumed role, whose policy is not in this template. */
-  allowed: boolean | undefined;
+  allowed: boolean;
 }
 
 /** Judges each distinct need once. */
 export class Verdicts {
   readonly all = new Map<string, Verdict>();
 
-  /** The first need that the caller's policy does not allow. */
-  denied(call: Call, policy: Statement[], arn: Arn): Need | undefined {
-    const { caller, assumed } = call;
+  /** The first need that the principal's policies do not allow. */
+  denied(call: Call, principal: Principal, arn: Arn): Need | undefined {
+    const { caller } = call;
+    const session = principal.policies.slice(1);
     return needsOf(call, arn).find((need) => {
-      const judge = () => ({ caller, need, allowed: assumed ? undefined : allows(policy, need) });
-      return getOrCreate(this.all, JSON.stringify([caller, assumed, need]), judge).allowed === false;
+      const asked = principal.isRemote ? { action: need.action, resource: undefined } : need;
+      const judge = () => ({
+        caller,
+        principal,
+        need,
+        allowed: principal.policies.every((each) => allows(each, asked)),
+      });
+      return !getOrCreate(this.all, JSON.stringify([caller, principal.role, session, need]), judge).allowed;
     });
   }
 }
 
 export function allows(statements: Statement[], { action, resource, context = {} }: Need): boolean {
   const applying = statements.filter(
-    ({ Effect, Action, Resource, Condition = {} }) =>
-      like(Action, action) &&
+    ({ Effect, Action = "*", NotAction = [], Resource, Condition = {} }) =>
+      (like(Action, action) || isSomeRead(Action, action)) &&
+      !like(NotAction, action) &&
       (resource === undefined ? Effect === "Allow" : like(Resource, resource)) &&
       Object.entries(Condition).every(([operator, tests]) =>
         Object.entries(tests).every(([key, wanted]) => {
           const values = valuesOf(key, context);
           // A key that the call does not show cannot be held against it.
-          return !values || holds(operator, wanted, values);
+          return values ? holds(operator, wanted, values) : Effect === "Allow";
         }),
       ),
   );
   return applying.length > 0 && applying.every(({ Effect }) => Effect === "Allow");
+}
+
+function isSomeRead(granted: Many, action: string): boolean {
+  const service = action.slice(0, -ANY_READ.length);
+  return (
+    action.endsWith(ANY_READ) &&
+    [granted].flat().some((each) => each.startsWith(service) && isRead(each.slice(service.length)))
+  );
 }
 
 function valuesOf(key: string, context: Record<string, string[]>): string[] | undefined {
@@ -161,8 +209,9 @@ function valuesOf(key: string, context: Record<string, string[]>): string[] | un
 function holds(operator: string, wanted: Many, values: string[]): boolean {
   if (operator === "ForAllValues:StringLike") return values.every((value) => like(wanted, value));
   if (operator === "ForAllValues:StringEquals") return values.every((value) => [wanted].flat().includes(value));
+  if (operator === "ForAnyValue:StringNotLike") return values.some((value) => !like(wanted, value));
   if (operator === "StringLike") return values.some((value) => like(wanted, value));
-  if (operator === "StringEquals") return values.some((value) => [wanted].flat().includes(value));
+  if (/^(ForAnyValue:)?StringEquals$/.test(operator)) return values.some((value) => [wanted].flat().includes(value));
   if (operator === "StringEqualsIgnoreCase")
     return values.some((value) => [wanted].flat().some((each) => each.toLowerCase() === value.toLowerCase()));
   if (operator === "Null") return String(values.length === 0) === wanted;

@@ -1,4 +1,5 @@
 // Connects the configured clusters to a local stack, and keeps trying those that do not answer.
+
 import { isDeepStrictEqual } from "node:util";
 import pMap from "p-map";
 import { remove } from "../../shared/aws/item.ts";
@@ -11,9 +12,10 @@ import { type Credential, Credentials, type Stored } from "../../shared/fleet/cr
 import { hasStarted, LEASE_KEY, readLeases } from "../../shared/fleet/lease.ts";
 import { readClusterUid } from "../../shared/fleet/marker.ts";
 import { breakTenure } from "../../shared/fleet/tenure.ts";
+import type { KubeClient } from "../../shared/kube/client.ts";
 import { hasCode } from "../../shared/kube/errors.ts";
 import type { Endpoint } from "../../shared/kube/transport.ts";
-import { localOwner, resourceNames } from "../../shared/names.ts";
+import { resourceNames } from "../../shared/names.ts";
 import { FLEET } from "../../shared/runtime/hint.ts";
 import { keysOf } from "../../shared/runtime/keys.ts";
 import { pause } from "../../shared/time.ts";
@@ -24,6 +26,7 @@ import { installationOf } from "../cluster/manifests.ts";
 import { type Claimant, type Consent, NotOurs, takeOwnership } from "../cluster/ownership.ts";
 import { setWebhook, type WebhookAddress } from "../cluster/webhook.ts";
 import { controllersOf, deployedControllers } from "../controllers/registry.ts";
+import { localOwner } from "./owner.ts";
 import type { LocalStack } from "./stack.ts";
 
 const RETRY_MS = 5000;
@@ -35,6 +38,8 @@ export interface JoinOptions extends Consent {
   install?: boolean | undefined;
   /** With `install`, the clusters that have a webhook are pointed here. */
   webhook?: WebhookAddress | undefined;
+  /** Throws to keep a cluster out. */
+  admit?(cluster: ClusterConfig, kube: KubeClient): Promise<void>;
   signal: AbortSignal;
   report(cluster: string, credential: Credential): void;
 }
@@ -113,7 +118,8 @@ function link(claimant: Claimant, cluster: ClusterConfig, credentials: Credentia
       return connected(stored.credential.uid, own.renew && (await isRefused(own)) ? await own.renew() : own);
     }
     return withKube(own, async (kube) => {
-      const { uid, wasOurs } = await takeOwnership({ ...claimant, onlyLooks }, cluster.name, kube, own, options);
+      const admit = async () => options.admit?.(cluster, kube);
+      const { uid, wasOurs } = await takeOwnership({ ...claimant, onlyLooks, admit }, cluster.name, kube, own, options);
       // Joining beside that command would revoke the tokens that it is about to store.
       if (refusal && wasOurs && triesLeft-- > 0) return refusal;
       // Anything may have happened since the last run, and a state folder may be an old copy.

@@ -5,29 +5,41 @@ import { CreateTableCommand, type CreateTableInput, DynamoDBClient } from "@aws-
 import { type AwsOptions, errorName } from "../../shared/aws/client.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import { messageOf } from "../../shared/errors.ts";
+import { resourceNames } from "../../shared/names.ts";
 import { pause } from "../../shared/time.ts";
-import { type Call, json, LOCAL_CREDENTIALS, OPERATOR, type Reply, refusal, type Service, unmodelled } from "./call.ts";
+import {
+  ACCOUNT,
+  type Call,
+  json,
+  LOCAL_CREDENTIALS,
+  OPERATOR,
+  type Reply,
+  refusal,
+  type Service,
+  unmodelled,
+} from "./call.ts";
 import { Events } from "./events.ts";
 import { LocalFunction } from "./function.ts";
 import { functionSpecs } from "./functions.ts";
 import { Gateway, proxyTo } from "./gateway.ts";
-import { Verdicts } from "./iam.ts";
+import { type Need, needsOf, Verdicts } from "./iam.ts";
 import { Logs } from "./logs.ts";
+import { Outside, type OutsideOptions } from "./outside.ts";
 import { parametersService } from "./parameters.ts";
 import { type MappingProperties, poll } from "./poller.ts";
 import { Queues } from "./queues.ts";
-import { secretsService } from "./secrets.ts";
+import { Sessions } from "./sessions.ts";
 import { lastName, Template } from "./template.ts";
 
 /** Work that is put off for no longer than this is part of what caused it. */
 const SHORT_DELAY_MS = 1500;
 
-export interface LocalOptions {
+export interface LocalOptions extends OutsideOptions {
   config: Config;
   region: string;
   dynamoDbUrl: string;
-  /** An emulator of EC2, STS and whatever else does not run here. Without one, functions reach those as the operator. */
-  ec2Url?: string | undefined;
+  /** The operator's `AWS_ENDPOINT_URL_*` variables. With them, only Outboard's own tables and queues are sure to be here. */
+  endpoints?: NodeJS.ProcessEnv | undefined;
   log(name: string, line: string): void;
   /** Stands between every AWS call and its service. */
   intercept?(call: Call, forward: Service): Promise<Reply>;
@@ -42,14 +54,16 @@ export class LocalStack {
   readonly events: Events;
   /** By name without the deployment's, such as `watcher`. */
   readonly functions = new Map<string, LocalFunction>();
-  readonly secrets = new Map<string, string | undefined>();
   readonly parameters = new Map<string, string>();
   readonly verdicts = new Verdicts();
   readonly #logs = new Logs();
   readonly #options: LocalOptions;
   readonly #assemblyDir = mkdtempSync(join(tmpdir(), "outboard-local-"));
   readonly #gateway = new Gateway((call) => this.#serve(call));
-  readonly #proxies;
+  readonly #dynamoDb;
+  readonly #outside: Outside;
+  readonly #sessions: Sessions;
+  readonly #told = new Set<string>();
   readonly #services: Record<string, Service | undefined>;
   readonly #stopped = new AbortController();
 
@@ -58,14 +72,14 @@ export class LocalStack {
     this.template = Template.synthesize(options.config, options.region, this.#assemblyDir);
     this.queues = new Queues(options.region);
     this.events = new Events(this.template, (arn, body) => this.#deliver(arn, body));
-    const ec2 = options.ec2Url ? proxyTo(options.ec2Url) : undefined;
-    this.#proxies = { dynamodb: proxyTo(options.dynamoDbUrl), ec2 };
+    this.#dynamoDb = proxyTo(options.dynamoDbUrl);
+    this.#outside = new Outside(options);
+    this.#sessions = new Sessions(this.template, options.config);
     this.#services = {
-      ...this.#proxies,
+      dynamodb: this.#dynamoDb,
       ssm: parametersService(this.parameters),
       sqs: this.queues.serve,
       events: this.events.serve,
-      secretsmanager: secretsService(this.secrets),
       logs: this.#logs.serve,
       lambda: (call) => this.#invokeForOperator(call),
     };
@@ -133,23 +147,25 @@ export class LocalStack {
     this.#stopped.abort();
     await Promise.all([...this.functions.values()].map((each) => each.kill()));
     this.#gateway.stop();
-    await Promise.all(Object.values(this.#proxies).map((proxy) => proxy?.close()));
+    await Promise.all([this.#dynamoDb.close(), this.#outside.close()]);
     rmSync(this.#assemblyDir, { recursive: true, force: true });
   }
 
   async #provision(): Promise<void> {
     const { template } = this;
     await Promise.all([this.#gateway.start(), this.queues.create(template)]);
-    for (const { Name } of template.all<{ Name: string }>("AWS::SecretsManager::Secret"))
-      this.secrets.set(Name, undefined);
-    for (const table of template.all<CreateTableInput>("AWS::DynamoDB::Table")) {
+    for (const { DeletionProtectionEnabled: _, ...table } of template.all<CreateTableInput>("AWS::DynamoDB::Table")) {
       await new DynamoDBClient(this.aws).send(new CreateTableCommand(table)).catch((error: unknown) => {
         if (errorName(error) !== "ResourceInUseException") throw error;
       });
     }
     const endpointOf = (name: string) => this.#gateway.endpoint(this.#shortName(name));
-    for (const spec of functionSpecs(template, endpointOf, this.#proxies.ec2 !== undefined)) {
+    const { account, ec2Url, endpoints } = this.#options;
+    // Under --aws each client works out its service's real address, and the worker takes the call to the gateway.
+    const real = account && !ec2Url ? { AWS_ENDPOINT_URL: undefined } : {};
+    for (const spec of functionSpecs(template, endpointOf, { ...real, ...endpoints })) {
       const name = this.#shortName(spec.name);
+      if (account) spec.policy = JSON.parse(JSON.stringify(spec.policy).replaceAll(account, ACCOUNT));
       this.functions.set(name, new LocalFunction(spec, (line) => this.#log(name, line)));
     }
   }
@@ -164,17 +180,49 @@ export class LocalStack {
   }
 
   async #serve(call: Call): Promise<Reply> {
-    const policy = this.functions.get(call.caller)?.spec.policy ?? [];
-    const arn = (service: string, resource: string) => this.template.arn(service, resource);
-    const denied = call.caller === OPERATOR ? undefined : this.verdicts.denied(call, policy, arn);
+    const { role = "", policy = [] } = this.functions.get(call.caller)?.spec ?? {};
+    const session = this.#sessions.of(call);
+    const principal = session ?? { role, policies: [policy] };
+    const denied = call.caller === OPERATOR ? undefined : this.verdicts.denied(call, principal, this.#arn);
     if (denied) {
       // A dry run only asks whether it may.
       if (!call.input.DryRun) this.#log(call.caller, `IAM denied ${JSON.stringify(denied)}`);
       const code = call.service === "ec2" ? "UnauthorizedOperation" : "AccessDeniedException";
-      return refusal(call, code, `not authorized to perform ${denied.action}`, 403);
+      const advice = call.operation
+        ? ""
+        : "; only a client from context.aws tells the local stack which operation it calls";
+      return refusal(call, code, `not authorized to perform ${denied.action}${advice}`, 403);
     }
-    const forward = this.#services[call.service] ?? (call.service ? this.#proxies.ec2 : undefined) ?? unmodelled;
-    return this.#options.intercept ? this.#options.intercept(call, forward) : forward(call);
+    const isOurKey = call.accessKey === LOCAL_CREDENTIALS.accessKeyId || session?.isRemote === false;
+    const service = this.#standInFor(call) ?? ((actual: Call) => this.#outside.send(actual, isOurKey));
+    const forward = () => (this.#options.intercept ? this.#options.intercept(call, service) : service(call));
+    return call.operation === "AssumeRole" ? this.#sessions.assumeRole(call, forward) : forward();
+  }
+
+  readonly #arn = (service: string, resource: string) => this.template.arn(service, resource);
+
+  /** Undefined for a call that belongs outside, such as one to a table of the controller's own. */
+  #standInFor(call: Call): Service | undefined {
+    if (!call.service) return unmodelled;
+    if (call.caller === OPERATOR) return this.#services[call.service];
+    const standIn = call.origin || /^(lambda|logs)$/.test(call.service) ? undefined : this.#services[call.service];
+    const { endpoints, config } = this.#options;
+    if (!standIn || !endpoints) return standIn;
+    const names = resourceNames(config.name);
+    const ours = [
+      `table/${names.table}`,
+      `event-bus/${names.bus}`,
+      `:${names.queue(call.caller)}`,
+      `:${names.deadLetters(call.caller)}`,
+    ];
+    const isOurs = ({ resource = "" }: Need) =>
+      ours.some((end) => resource.endsWith(end)) || resource.includes(`parameter/outboard/${config.name}/`);
+    if (needsOf(call, this.#arn).every(isOurs)) return standIn;
+    if (this.#outside.isOpen) return undefined;
+    const news = `its own ${call.service} calls go to an emulator on this machine; --aws sends them to your account`;
+    if (!this.#told.has(call.caller + news)) this.#log(call.caller, news);
+    this.#told.add(call.caller + news);
+    return standIn;
   }
 
   #deliver(arn: string, body: string): void {

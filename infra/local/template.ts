@@ -1,14 +1,24 @@
 // Synthesizes the stack and reads its template. What the harness does not model is an error.
+
 import { join } from "node:path";
 import { App } from "aws-cdk-lib";
 import type { Config } from "../../shared/config/schema.ts";
-import { localOwner } from "../../shared/names.ts";
 import { OutboardStack } from "../stack/stack.ts";
 import { ACCOUNT } from "./call.ts";
+import type { Statement } from "./iam.ts";
+import { localOwner } from "./owner.ts";
 
 /** For each type, the properties that are either acted on or cannot matter on one machine. */
 const MODELLED: Record<string, string[] | "inert"> = {
-  "AWS::DynamoDB::Table": ["TableName", "AttributeDefinitions", "KeySchema", "BillingMode", "TimeToLiveSpecification"],
+  "AWS::DynamoDB::Table": [
+    "TableName",
+    "AttributeDefinitions",
+    "KeySchema",
+    "BillingMode",
+    "TimeToLiveSpecification",
+    "PointInTimeRecoverySpecification",
+    "DeletionProtectionEnabled",
+  ],
   "AWS::Events::EventBus": ["Name"],
   "AWS::Events::Rule": ["EventBusName", "EventPattern", "ScheduleExpression", "State", "Targets"],
   "AWS::IAM::ManagedPolicy": ["PolicyDocument", "Description", "Path", "Roles"],
@@ -23,7 +33,6 @@ const MODELLED: Record<string, string[] | "inert"> = {
     ...["Architectures", "Description", "LoggingConfig", "RecursiveLoop", "Runtime", "VpcConfig"],
     "ReservedConcurrentExecutions",
   ],
-  "AWS::SecretsManager::Secret": ["Name", "Description"],
   "AWS::SQS::Queue": [
     "QueueName",
     "VisibilityTimeout",
@@ -40,6 +49,7 @@ const MODELLED: Record<string, string[] | "inert"> = {
   "AWS::Lambda::Permission": "inert",
   "AWS::Lambda::Url": "inert",
   "AWS::Logs::LogGroup": "inert",
+  "AWS::SNS::Subscription": "inert",
   "AWS::SNS::Topic": "inert",
   "AWS::SNS::TopicPolicy": "inert",
   "AWS::SQS::QueuePolicy": "inert",
@@ -85,6 +95,13 @@ export class Template {
     return matching.map(({ Properties }) => this.#resolve(Properties) as Properties);
   }
 
+  /** The statements that are attached to a role. */
+  policyOf(roleArn: string): Statement[] {
+    return ["AWS::IAM::Policy", "AWS::IAM::ManagedPolicy"]
+      .flatMap((type) => this.all<{ Roles: string[]; PolicyDocument: { Statement: Statement[] } }>(type))
+      .flatMap(({ Roles, PolicyDocument }) => (Roles.includes(lastName(roleArn)) ? PolicyDocument.Statement : []));
+  }
+
   assetDir(s3Key: string): string {
     return join(this.#assemblyDir, `asset.${s3Key.replace(/\.zip$/, "")}`);
   }
@@ -112,7 +129,8 @@ export class Template {
   #identify(id = ""): { ref: string; arn?: string } {
     const pseudo = { Partition: "aws", Region: this.region, AccountId: ACCOUNT, StackId: this.stackId };
     if (id.startsWith("AWS::")) return { ref: pseudo[id.slice(5) as keyof typeof pseudo] };
-    const { Type, Properties: { QueueName, FunctionName, Name, RoleName = id } = {} } = this.#resources[id] ?? {};
+    const { Type, Properties: { QueueName, TopicName, FunctionName, Name, RoleName = id } = {} } =
+      this.#resources[id] ?? {};
     switch (Type) {
       case "AWS::SQS::Queue":
         // Only a name: the SDK sends to the configured endpoint.
@@ -121,6 +139,8 @@ export class Template {
         return { ref: String(FunctionName), arn: this.arn("lambda", `function:${FunctionName}`) };
       case "AWS::Events::EventBus":
         return { ref: String(Name), arn: this.arn("events", `event-bus/${Name}`) };
+      case "AWS::SNS::Topic":
+        return { ref: this.arn("sns", String(TopicName)) };
       case "AWS::IAM::Role":
         return { ref: String(RoleName), arn: `arn:aws:iam::${ACCOUNT}:role/${RoleName}` };
       default:

@@ -1,12 +1,16 @@
 // The IAM rules that follow from a declaration.
-import { ArnFormat, type Stack } from "aws-cdk-lib";
-import { Effect, PolicyStatement } from "aws-cdk-lib/aws-iam";
+
+import type { Stack } from "aws-cdk-lib";
 import { isDefined } from "../../shared/collections.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import { type Controller, type Enabled, type IamRule, whereEnabled } from "../../shared/controller/definition.ts";
 import { PAUSES_KEY } from "../../shared/fleet/control.ts";
+import { PINS } from "../../shared/fleet/pin.ts";
 import { resourceNames, sessionNameOf } from "../../shared/names.ts";
 import { EVENT_SOURCE } from "../../shared/runtime/hint.ts";
+import { keysOf } from "../../shared/runtime/keys.ts";
+import { problemsOf } from "../../shared/runtime/problems.ts";
+import { stateOf } from "../../shared/runtime/state.ts";
 import { iamSchema } from "../controllers/check.ts";
 import { checked, type Registered } from "../controllers/registry.ts";
 
@@ -14,11 +18,24 @@ export function busArn(stack: Stack, name: string): string {
   return stack.formatArn({ service: "events", resource: "event-bus", resourceName: resourceNames(name).bus });
 }
 
+export function tableArn(stack: Stack, name: string): string {
+  return stack.formatArn({ service: "dynamodb", resource: "table", resourceName: resourceNames(name).table });
+}
+
+export const TABLE_READS = ["dynamodb:GetItem", "dynamodb:BatchGetItem", "dynamodb:Query"];
+export const TABLE_WRITES = ["dynamodb:PutItem", "dynamodb:DeleteItem"];
+export const READ_BY_ALL = [PAUSES_KEY.pk, PINS];
+
+/** The partitions that a controller declares, and those that the runtime keeps for it. */
+export function partitionsOf({ name, table: { read = [], write = [] } = {} }: Controller) {
+  return { read, write: [...write, ...[problemsOf, keysOf, stateOf].map((partition) => partition(name, "*"))] };
+}
+
 export function accessRules(stack: Stack, name: string, needs: Pick<Controller, "table" | "publishes">): IamRule[] {
   const { read = [], write = [] } = needs.table ?? {};
-  const table = stack.formatArn({ service: "dynamodb", resource: "table", resourceName: resourceNames(name).table });
+  const table = tableArn(stack, name);
   const partitions = (actions: string[], keys: readonly string[]): IamRule => ({
-    actions: actions.map((action) => `dynamodb:${action}`),
+    actions,
     resources: [table],
     conditions: { "ForAllValues:StringLike": { "dynamodb:LeadingKeys": [...new Set(keys)] } },
   });
@@ -33,50 +50,22 @@ export function accessRules(stack: Stack, name: string, needs: Pick<Controller, 
   ];
   return [
     { actions: ["dynamodb:DescribeTable"], resources: [table] },
-    partitions(["GetItem", "BatchGetItem", "Query"], [PAUSES_KEY.pk, ...read, ...write]),
-    ...(write.length > 0 ? [partitions(["PutItem", "DeleteItem"], write)] : []),
+    partitions(TABLE_READS, [...READ_BY_ALL, ...read, ...write]),
+    ...(write.length > 0 ? [partitions(TABLE_WRITES, write)] : []),
     ...(needs.publishes ? publishing : []),
   ];
 }
 
-const parameterArn = (stack: Stack, name: string) => stack.formatArn({ service: "ssm", resource: `parameter${name}` });
+export const parameterArn = (stack: Stack, name: string) =>
+  stack.formatArn({ service: "ssm", resource: `parameter${name}` });
 
-function sharedSecrets(stack: Stack, deployment: string): string {
-  const resourceName = `${resourceNames(deployment).secret("*")}-??????`;
-  return stack.formatArn({
-    service: "secretsmanager",
-    resource: "secret",
-    resourceName,
-    arnFormat: ArnFormat.COLON_RESOURCE_NAME,
-  });
-}
-
-/** The way to each cluster, and the identity's own proof. With `shared`, also the credential that `connect` replaces. */
-export function credentialRules(stack: Stack, deployment: string, identity: string, shared: boolean): IamRule[] {
+/** The way to each cluster, and the identity's own proof. */
+export function credentialRules(stack: Stack, deployment: string, identity: string): IamRule[] {
   const names = resourceNames(deployment);
   const whyWildcard = "It stands for the clusters' names; a list would outgrow the policy size.";
   const parameters = [names.clusterParameter("*"), names.identityParameter(identity, "*")];
   return [
     { actions: ["ssm:GetParameters"], resources: parameters.map((name) => parameterArn(stack, name)), whyWildcard },
-    ...(shared
-      ? [{ actions: ["secretsmanager:GetSecretValue"], resources: [sharedSecrets(stack, deployment)], whyWildcard }]
-      : []),
-  ];
-}
-
-/** A controller may be granted all of Parameter Store or Secrets Manager for ends of its own. That must not reach ours. */
-export function denyOtherCredentials(stack: Stack, deployment: string, others: readonly string[]): PolicyStatement[] {
-  const names = resourceNames(deployment);
-  const deny = (actions: string[], resources: string[]) =>
-    new PolicyStatement({ effect: Effect.DENY, actions, resources });
-  const arns = (paths: string[]) => paths.map((path) => parameterArn(stack, path));
-  const root = names.clusterParameter("").split("/").slice(0, 3).join("/");
-  return [
-    deny(["ssm:*"], arns(others.map((identity) => names.identityParameter(identity, "*")))),
-    // Reading a path gives everything below it, whatever is denied there.
-    deny(["ssm:GetParametersByPath"], arns(["/", "/outboard", "/outboard/", root, `${root}/*`])),
-    deny(["ssm:PutParameter", "ssm:DeleteParameter*"], arns([`${root}/*`])),
-    deny(["secretsmanager:*"], [sharedSecrets(stack, deployment)]),
   ];
 }
 

@@ -4,10 +4,12 @@ import { SnsAction } from "aws-cdk-lib/aws-cloudwatch-actions";
 import { Rule } from "aws-cdk-lib/aws-events";
 import { PolicyStatement, ServicePrincipal } from "aws-cdk-lib/aws-iam";
 import { EventSourceMapping } from "aws-cdk-lib/aws-lambda";
-import { type ITopic, Topic, TopicPolicy } from "aws-cdk-lib/aws-sns";
+import { type ITopic, Subscription, SubscriptionProtocol, Topic, TopicPolicy } from "aws-cdk-lib/aws-sns";
 import { Construct } from "constructs";
 import { chunks } from "../../shared/collections.ts";
+import { holdsToken } from "../../shared/config/tokens.ts";
 import { HEALTH_CONTROLLER } from "../../shared/controller/definition.ts";
+import { digest } from "../../shared/ids.ts";
 import { runtimeAlarms, watcherMetrics } from "../../shared/telemetry/catalog.ts";
 import type { Alarm } from "../../shared/telemetry/metric.ts";
 import type { ControllerResources } from "./controller.ts";
@@ -46,6 +48,15 @@ export class Alarms extends Construct {
       topic ??
       new Topic(this, "Topic", { topicName: `${config.name}-alarms`, enforceSSL: true, masterKey: encryptionKey });
     admitAlarms(this, this.topic);
+    for (const [i, endpoint] of (config.alarms?.subscribers ?? []).entries()) {
+      const protocol = endpoint.startsWith("https://") ? SubscriptionProtocol.HTTPS : SubscriptionProtocol.EMAIL;
+      // An id that follows the position would have others confirm again whenever one leaves the list.
+      new Subscription(this, `Subscriber${holdsToken(endpoint) ? i : digest(endpoint, 8)}`, {
+        topic: this.topic,
+        protocol,
+        endpoint,
+      });
+    }
     if (topic?.masterKey) addToKeyPolicy(this, topic.masterKey, [forAlarms(Stack.of(this))]);
 
     for (const [i, group] of chunks(controllers, MAX_METRICS).entries()) {

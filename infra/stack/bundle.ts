@@ -4,7 +4,6 @@ import { tmpdir } from "node:os";
 import { basename, join } from "node:path";
 import { type BuildOptions, buildSync } from "esbuild";
 import { CONFIG_FILE } from "../../shared/config/deployed.ts";
-import { deployedForm } from "../../shared/config/drift.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import { type Controller, HEALTH_CONTROLLER } from "../../shared/controller/definition.ts";
 import { digest } from "../../shared/ids.ts";
@@ -123,7 +122,7 @@ export function bundle(entry: Entry): string {
 
 /** Writes a function's asset. Its revision changes whenever its code or the configuration does. */
 export function writeAsset(entry: Entry, config: Config, values: DeferredValues, others: Record<string, string> = {}) {
-  const given = { "index.cjs": bundle(entry), [CONFIG_FILE]: JSON.stringify(deployedForm(config)), ...others };
+  const given = { "index.cjs": bundle(entry), [CONFIG_FILE]: JSON.stringify(config), ...others };
   const files = Object.fromEntries(
     Object.entries(given).map(([name, text]) => [name, name.endsWith(".json") ? values.hide(text) : text]),
   );

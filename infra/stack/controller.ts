@@ -1,24 +1,23 @@
 import { Duration, Stack } from "aws-cdk-lib";
 import { type EventPattern, type IEventBus, Rule, RuleTargetInput, Schedule } from "aws-cdk-lib/aws-events";
 import { SqsQueue } from "aws-cdk-lib/aws-events-targets";
-import type { IGrantable, IPrincipal } from "aws-cdk-lib/aws-iam";
+import { type IGrantable, type IPrincipal, Role } from "aws-cdk-lib/aws-iam";
 import { type Function as LambdaFunction, RecursiveLoop } from "aws-cdk-lib/aws-lambda";
 import { SqsEventSource } from "aws-cdk-lib/aws-lambda-event-sources";
 import { Queue, QueueEncryption } from "aws-cdk-lib/aws-sqs";
 import { Construct } from "constructs";
-import { type Controller, whereEnabled } from "../../shared/controller/definition.ts";
+import { SESSION_ROLE } from "../../shared/aws/policy.ts";
+import { type Controller, type IamRule, whereEnabled } from "../../shared/controller/definition.ts";
 import { resourceNames } from "../../shared/names.ts";
 import { EVENT_SOURCE, envelope, HINT, MESSAGE_FORMAT, TICK } from "../../shared/runtime/hint.ts";
-import { keysOf } from "../../shared/runtime/keys.ts";
-import { problemsOf } from "../../shared/runtime/problems.ts";
 import { concurrencyOf } from "../../shared/runtime/share.ts";
-import { stateOf } from "../../shared/runtime/state.ts";
 import { ownCrd } from "../cluster/crds.ts";
 import type { Registered } from "../controllers/registry.ts";
-import { accessRules, clusterRules, declaredRules } from "./access.ts";
+import { accessRules, clusterRules, declaredRules, partitionsOf } from "./access.ts";
 import { entryOf } from "./bundle.ts";
+import { denyHints } from "./confinement.ts";
 import { encryptQueue } from "./encryption.ts";
-import { type DeploymentProps, OutboardFunction } from "./function.ts";
+import { type DeploymentProps, grant, OutboardFunction } from "./function.ts";
 
 /** A deployed controller, for granting it rights, as in `bucket.grantRead(outboard.controller("greetings"))`. */
 export interface IController extends IGrantable {
@@ -59,8 +58,9 @@ export class ControllerResources extends Construct implements IController {
     const enabled = whereEnabled(controller, config);
     const clusters = enabled.map(({ cluster }) => cluster);
     const hasStatus = enabled.some((each) => ownCrd({ ...registered, enabled: each })?.hasStatus);
-    const ownPartitions = [problemsOf, keysOf, stateOf].map((partition) => partition(name, "*"));
     const secure = { encryption: QueueEncryption.SQS_MANAGED, enforceSSL: true };
+
+    const declared = declaredRules(Stack.of(this), registered, config);
 
     this.controller = controller;
     this.builtIn = registered.builtIn;
@@ -78,8 +78,8 @@ export class ControllerResources extends Construct implements IController {
     if (encryptionKey) for (const queue of [this.queue, this.deadLetters]) encryptQueue(queue, encryptionKey);
     this.lambda = new OutboardFunction(this, name, deployment, {
       entry: entryOf(registered),
+      runs: [name],
       files,
-      credential: registered.builtIn ? "own or shared" : "own",
       description: `Outboard: ${title}`,
       memorySize,
       timeoutSeconds,
@@ -89,12 +89,9 @@ export class ControllerResources extends Construct implements IController {
         ...(hasStatus && { OUTBOARD_READY_CONDITION: "true" }),
       },
       rules: [
-        ...accessRules(Stack.of(this), config.name, {
-          ...controller,
-          table: { ...controller.table, write: [...(controller.table?.write ?? []), ...ownPartitions] },
-        }),
+        ...accessRules(Stack.of(this), config.name, { ...controller, table: partitionsOf(controller) }),
         { actions: ["sqs:SendMessage"], resources: [this.queue.queueArn, this.deadLetters.queueArn] },
-        ...declaredRules(Stack.of(this), registered, config),
+        ...declared.filter(({ inSession }) => !inSession),
       ],
       // A requeue is a deliberate loop, which Lambda would cut at 16 hops. The runtime bounds it instead.
       overrides: { recursiveLoop: RecursiveLoop.ALLOW },
@@ -102,6 +99,8 @@ export class ControllerResources extends Construct implements IController {
     for (const rule of clusterRules(registered, enabled)) this.lambda.calls(rule);
     this.function = this.lambda.function;
     this.grantPrincipal = this.lambda.role;
+    this.#addSessionRole(declared.filter(({ inSession }) => inSession));
+    if (controller.publishes || !this.builtIn) this.lambda.role.addToPolicy(denyHints(Stack.of(this), config.name));
     // No batching window: with any, a quiet queue can wait 20 s.
     this.function.addEventSource(
       new SqsEventSource(this.queue, {
@@ -126,6 +125,14 @@ export class ControllerResources extends Construct implements IController {
   addEnvironment(name: string, value: string): this {
     this.function.addEnvironment(name, value);
     return this;
+  }
+
+  #addSessionRole(rules: IamRule[]): void {
+    if (rules.length === 0) return;
+    const role = new Role(this, "SessionRole", { assumedBy: this.lambda.role });
+    for (const rule of rules) grant(role, rule);
+    this.lambda.allow({ actions: ["sts:AssumeRole"], resources: [role.roleArn] });
+    this.function.addEnvironment(SESSION_ROLE, role.roleArn);
   }
 
   tickOn(id: string, trigger: { schedule: Schedule } | { eventPattern: EventPattern }): void {

@@ -77,7 +77,7 @@ export function grantKey(lambda: OutboardFunction, key: IKey, deployment: string
     const conditions = { StringEquals: { "kms:ViaService": viaService } };
     grant(lambda.role, { actions, resources: [key.keyArn], conditions });
   };
-  through(["kms:Decrypt"], ["dynamodb", "ssm", "secretsmanager"]);
+  through(["kms:Decrypt"], ["dynamodb", "ssm"]);
   through(USE, ["sqs", "logs"]);
   if (lambda.services.has("events")) {
     const conditions = { StringEquals: { [BUS_CONTEXT]: busArn(stack, deployment) } };

@@ -8,6 +8,7 @@ import { chunks } from "../../shared/collections.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import type { IamRule } from "../../shared/controller/definition.ts";
 import { DEPLOYMENT_TAG, resourceNames } from "../../shared/names.ts";
+import { configFor } from "../private-settings.ts";
 import { credentialRules } from "./access.ts";
 import { type Entry, HANDLER, writeAsset } from "./bundle.ts";
 import { acknowledge, acknowledgeWildcard } from "./nag.ts";
@@ -24,10 +25,12 @@ export interface DeploymentProps {
 
 export interface OutboardFunctionProps {
   entry: Entry;
+  /** The controllers whose code it calls with their settings. */
+  runs: string[];
   /** Further files of its asset, by name. */
   files?: Record<string, string>;
-  /** Whether it has an identity in the clusters, and whether it may use the shared credential until it gets that. */
-  credential: "none" | "own" | "own or shared";
+  /** Whether it has an identity in the clusters. The default is that it has. */
+  hasIdentity?: boolean;
   description: string;
   memorySize: number;
   timeoutSeconds: number;
@@ -38,7 +41,6 @@ export interface OutboardFunctionProps {
 
 /** One function, with a role and a log group of its own. */
 export class OutboardFunction extends Construct {
-  readonly usesSharedCredential: boolean;
   readonly function: lambda.Function;
   readonly role: Role;
   readonly logs: LogGroup;
@@ -50,9 +52,8 @@ export class OutboardFunction extends Construct {
     const { config, owner, encryptionKey, logRetention = RetentionDays.ONE_MONTH } = deployment;
     const values = new DeferredValues(this);
     const functionName = resourceNames(config.name).function(name);
-    const { dir, revision } = writeAsset(props.entry, config, values, props.files);
-    this.usesSharedCredential = props.credential === "own or shared" && config.sharedCredentials !== false;
-    const hasIdentity = props.credential !== "none";
+    const { dir, revision } = writeAsset(props.entry, configFor(config, props.runs), values, props.files);
+    const { hasIdentity = true } = props;
 
     this.logs = new LogGroup(this, "Logs", {
       retention: logRetention,
@@ -62,9 +63,7 @@ export class OutboardFunction extends Construct {
     this.role = new Role(this, "Role", { assumedBy: new ServicePrincipal("lambda.amazonaws.com") });
     this.logs.grantWrite(this.role);
     for (const tagged of [this.role, this.logs]) Tags.of(tagged).add(DEPLOYMENT_TAG, config.name);
-    const credentials = hasIdentity
-      ? credentialRules(Stack.of(this), config.name, name, this.usesSharedCredential)
-      : [];
+    const credentials = hasIdentity ? credentialRules(Stack.of(this), config.name, name) : [];
     for (const rule of [...props.rules, ...credentials]) this.allow(rule);
 
     this.function = new lambda.Function(this, "Function", {
@@ -84,7 +83,6 @@ export class OutboardFunction extends Construct {
         OUTBOARD_REVISION: revision,
         POWERTOOLS_SERVICE_NAME: config.name,
         ...(hasIdentity && { OUTBOARD_IDENTITY: name }),
-        ...(this.usesSharedCredential && { OUTBOARD_SHARED_CREDENTIAL: "true" }),
         ...values.environment,
         ...props.environment,
       },
@@ -105,7 +103,7 @@ export class OutboardFunction extends Construct {
   }
 }
 
-export function grant(role: Role, { whyWildcard, ...rule }: IamRule): void {
+export function grant(role: Role, { whyWildcard, inSession: _, ...rule }: IamRule): void {
   // The CDK moves statements into further policies when one is full, but it splits no statement.
   for (const resources of chunks(rule.resources, 40)) role.addToPolicy(new PolicyStatement({ ...rule, resources }));
   if (!whyWildcard) return;

@@ -16,3 +16,10 @@ export function guestFiles(config: Config): Record<string, string> {
   });
   return { ...files, [GUESTS_FILE]: JSON.stringify(described) };
 }
+
+/** The controllers whose watches are a function of their settings. */
+export function watchingBySettings(config: Config): string[] {
+  return deployedControllers(config).flatMap(({ controller: { name, watches } }) =>
+    typeof watches === "function" ? name : [],
+  );
+}

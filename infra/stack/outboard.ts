@@ -7,10 +7,8 @@ import type { PolicyStatement } from "aws-cdk-lib/aws-iam";
 import type { IKey } from "aws-cdk-lib/aws-kms";
 import type { Function as LambdaFunction } from "aws-cdk-lib/aws-lambda";
 import type { RetentionDays } from "aws-cdk-lib/aws-logs";
-import { CfnSecret } from "aws-cdk-lib/aws-secretsmanager";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
 import { Construct } from "constructs";
-import { deployedForm } from "../../shared/config/drift.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import { holdsToken } from "../../shared/config/tokens.ts";
 import { HEALTH_CONTROLLER } from "../../shared/controller/definition.ts";
@@ -20,15 +18,14 @@ import { awsOwner, resourceNames, WATCHER } from "../../shared/names.ts";
 import { describeCrds, describeDeployment } from "../cluster/profile.ts";
 import { deployedControllers } from "../controllers/registry.ts";
 import { NEW_ACCOUNT_CONCURRENCY, peakConcurrency } from "../limits.ts";
-import { busArn, denyOtherCredentials } from "./access.ts";
+import { busArn } from "./access.ts";
 import { Alarms } from "./alarms.ts";
 import { buildBundles, entryOf, WATCHER_ENTRY, WEBHOOK_ENTRY } from "./bundle.ts";
+import { confine } from "./confinement.ts";
 import { ControllerResources, type IController } from "./controller.ts";
 import { addDashboard } from "./dashboard.ts";
-import { addSharedEksRole } from "./eks.ts";
 import { addToKeyPolicy, grantKey, keyPolicyStatements, requireKeyArn } from "./encryption.ts";
 import type { DeploymentProps } from "./function.ts";
-import { acknowledge } from "./nag.ts";
 import { type NetworkProps, placeInVpc, placementOf } from "./network.ts";
 import { acceptForwardedEvents } from "./remote.ts";
 import { settingsOf } from "./settings.ts";
@@ -90,9 +87,11 @@ export class Outboard extends Construct implements IConnectable {
       billingMode: BillingMode.PAY_PER_REQUEST,
       timeToLiveAttribute: "ttl",
       ...(encryptionKey && { encryption: TableEncryption.CUSTOMER_MANAGED, encryptionKey }),
-      removalPolicy: RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE,
+      pointInTimeRecoverySpecification: { pointInTimeRecoveryEnabled: true },
+      deletionProtection: true,
+      // CloudFormation cannot delete a protected table, so the rollback of a first deployment must not try to.
+      removalPolicy: RemovalPolicy.RETAIN,
     });
-    acknowledge(this.table, "DDB3", "The table is rebuilt from the clusters. A restored copy would be stale.");
 
     const bus = new EventBus(this, "Bus", { eventBusName: names.bus, kmsKey: encryptionKey });
     this.bus = bus;
@@ -103,18 +102,6 @@ export class Outboard extends Construct implements IConnectable {
       eventBusArn: busArn(stack, config.name),
       eventBusPolicy: "",
     });
-
-    const credentials = new Construct(this, "Credentials");
-    const keepsShared = config.sharedCredentials !== false;
-    for (const { name } of keepsShared ? config.clusters : []) {
-      const description = `How Outboard reaches cluster ${name}. Filled by outboard connect.`;
-      const secret = new CfnSecret(credentials, name, {
-        name: names.secret(name),
-        description,
-        kmsKeyId: encryptionKey?.keyArn,
-      });
-      acknowledge(secret, "SMG4", "Rotation needs the operator's access to the cluster: outboard connect does it.");
-    }
 
     const deployed = deployedControllers(config);
     const description = {
@@ -133,14 +120,13 @@ export class Outboard extends Construct implements IConnectable {
         [DESCRIPTION_FILE]: JSON.stringify(description),
         [MANIFESTS_FILE]: JSON.stringify(describeCrds(config, description)),
       });
-      const hidden = JSON.parse(new DeferredValues(this).hide(JSON.stringify(deployedForm(config))));
+      const hidden = JSON.parse(new DeferredValues(this).hide(JSON.stringify(description.config)));
       (health.function.node.defaultChild as CfnResource).addMetadata("outboard:settings", settingsOf(hidden));
       return health;
     });
     this.#controllers = controllers;
-    for (const { controller, lambda, builtIn } of controllers) {
-      const others = [WATCHER, ...description.controllers.filter((name) => name !== controller.name)];
-      for (const denial of builtIn ? [] : denyOtherCredentials(stack, config.name, others))
+    for (const { controller, lambda } of controllers.filter(({ builtIn }) => !builtIn)) {
+      for (const denial of confine(stack, config.name, controller, description.controllers))
         lambda.role.addToPolicy(denial);
     }
     // A deployment may have switched a controller off, which the table has to learn before it is switched on again.
@@ -161,13 +147,12 @@ export class Outboard extends Construct implements IConnectable {
     const alarms = new Alarms(this, deployment, { controllers, watcher, topic: props.alarmTopic });
     this.alarmTopic = alarms.topic;
     const functions = [...sources, ...controllers.map(({ lambda }) => lambda)];
-    if (keepsShared && config.clusters.some(({ eks }) => eks)) addSharedEksRole(this, config.name, functions);
     if (encryptionKey) for (const each of functions) grantKey(each, encryptionKey, config.name);
     this.#connections = placement && placeInVpc(this, placement, functions);
     this.functions = Object.fromEntries(functions.map((each) => [each.node.id, each.function]));
     this.dashboard = addDashboard(this, config, { controllers, watcher, functions, alarms: alarms.all });
 
-    requireRoom(stack, config);
+    requireRoom(stack);
 
     const peak = peakConcurrency(description);
     if (peak > NEW_ACCOUNT_CONCURRENCY) {
@@ -197,13 +182,10 @@ export class Outboard extends Construct implements IConnectable {
 }
 
 /** The CDK would refuse such a stack too, without saying what to do about it. */
-function requireRoom(stack: Stack, { clusters, sharedCredentials }: Config): void {
+function requireRoom(stack: Stack): void {
   const count = stack.node.findAll().filter((each) => CfnResource.isCfnResource(each) && each.stack === stack).length;
   if (count <= MAX_RESOURCES) return;
-  const way =
-    sharedCredentials === false
-      ? "split the controllers between deployments"
-      : `sharedCredentials: false saves ${clusters.length}, once every cluster has been connected by this version`;
+  const way = "give Outboard a stack of its own, or split the controllers between deployments";
   throw new UsageError(`the stack has ${count} resources, and CloudFormation takes ${MAX_RESOURCES}; ${way}`);
 }
 

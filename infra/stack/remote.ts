@@ -1,4 +1,5 @@
 // Both sides of reaching instances in another account or region.
+
 import { Arn, ArnFormat, Stack, Token } from "aws-cdk-lib";
 import { Alarm, MathExpression, Metric, TreatMissingData } from "aws-cdk-lib/aws-cloudwatch";
 import { CfnEventBusPolicy, EventBus, type EventPattern, Rule } from "aws-cdk-lib/aws-events";
@@ -9,6 +10,7 @@ import { chunks } from "../../shared/collections.ts";
 import { clusterNamed } from "../../shared/config/lookup.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import { whereEnabled } from "../../shared/controller/definition.ts";
+import { describing } from "../../shared/ec2/access.ts";
 import { UsageError } from "../../shared/errors.ts";
 import { DEPLOYMENT_TAG, resourceNames, sessionNameOf } from "../../shared/names.ts";
 import { controllersOf, deployedControllers } from "../controllers/registry.ts";
@@ -61,7 +63,7 @@ export class OutboardRemote extends Construct {
       for (const registered of controllersOf(config)) {
         const { controller, builtIn } = registered;
         const users = whereEnabled(controller, config).filter(({ cluster }) => cluster.roleArn === roleArn);
-        // A function may take only its own session name. Those of a deployment that is not upgraded yet share one.
+        // A function may take only its own session name. The CLI has one too, for releasing a destroyed cluster.
         const sessions = [controller.name, ...(builtIn ? [undefined] : [])].map(
           (identity) => `*:${sessionNameOf(identity)}`,
         );
@@ -72,6 +74,9 @@ export class OutboardRemote extends Construct {
           });
         }
       }
+      // `disconnect --gone` asks whether the cluster and its instances have ended.
+      const conditions = { StringLike: { "aws:userid": `*:${sessionNameOf(undefined)}` } };
+      grant(role, { ...describing(), actions: ["ec2:DescribeInstances", "eks:DescribeCluster"], conditions });
       this.roles.push(role);
     }
 

@@ -1,5 +1,7 @@
 // Divides the fleet between the watcher's shards. Each is one invocation, with Lambda's 1,024 open files to itself.
+
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
+import { watchedOf } from "../../shared/controller/sources.ts";
 import { streamId } from "../../shared/watcher/stream.ts";
 import { runningIn, watchesIn } from "../cluster/profile.ts";
 
@@ -9,10 +11,10 @@ export const SOCKETS_PER_SHARD = 700;
 /** The most connections that watching a cluster holds: its streams, and one for each thread's check of the cluster. */
 export function socketsFor(cluster: ClusterConfig, config: Config): number {
   const streams = new Map<string, number>();
-  for (const running of cluster.events === "webhook" ? [] : runningIn(cluster, config)) {
+  for (const running of runningIn(cluster, config)) {
     const { name, watches } = running.controller;
     const thread = !running.builtIn && watches ? name : "";
-    for (const [i, watch] of watchesIn(running).entries()) {
+    for (const [i, watch] of watchedOf(watchesIn(running), cluster).entries()) {
       streams.set(`${thread} check`, 1);
       streams.set(`${thread} ${watch.only ? `${name} ${i}` : streamId(cluster.name, watch)}`, watch.only?.streams ?? 1);
     }

@@ -7,7 +7,7 @@ import { WATCHER } from "../../shared/names.ts";
 import { accessRules } from "./access.ts";
 import { WATCHER_ENTRY } from "./bundle.ts";
 import { type DeploymentProps, OutboardFunction } from "./function.ts";
-import { guestFiles } from "./guests.ts";
+import { guestFiles, watchingBySettings } from "./guests.ts";
 import { planShards } from "./shards.ts";
 
 export function addWatcher(scope: Construct, deployment: DeploymentProps): OutboardFunction {
@@ -15,8 +15,8 @@ export function addWatcher(scope: Construct, deployment: DeploymentProps): Outbo
   const shards = planShards(config);
   const watcher = new OutboardFunction(scope, WATCHER, deployment, {
     entry: WATCHER_ENTRY,
+    runs: watchingBySettings(config),
     files: { ...guestFiles(config), [SHARDS_FILE]: JSON.stringify(shards) },
-    credential: "own or shared",
     description: "Outboard: turns Kubernetes watches into hints",
     // It never stops, so its memory is most of an idle deployment's bill.
     memorySize: config.watcher.memorySize ?? (shards.some((clusters) => clusters.length > 10) ? 1024 : 384),

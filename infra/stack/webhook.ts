@@ -6,19 +6,22 @@ import { functionUrlProblem, NEW_ACCOUNT_CONCURRENCY, RAISE_CONCURRENCY } from "
 import { accessRules } from "./access.ts";
 import { WEBHOOK_ENTRY } from "./bundle.ts";
 import { type DeploymentProps, OutboardFunction } from "./function.ts";
-import { guestFiles } from "./guests.ts";
+import { guestFiles, watchingBySettings } from "./guests.ts";
 
 export function addWebhook(scope: Construct, deployment: DeploymentProps): OutboardFunction {
   const { config } = deployment;
+  const calling = config.clusters.filter(({ events }) => events !== "watch").length;
+  const { reservedConcurrency = Math.min(100, Math.max(10, 2 * calling)) } = config.webhook;
   const webhook = new OutboardFunction(scope, "webhook", deployment, {
     entry: WEBHOOK_ENTRY,
+    runs: watchingBySettings(config),
     files: guestFiles(config),
-    credential: "none",
+    hasIdentity: false,
     description: "Outboard: turns admission reviews into hints",
     memorySize: 1024,
     timeoutSeconds: 10,
     rules: accessRules(Stack.of(scope), config.name, { table: { read: [PINS] }, publishes: true }),
-    overrides: { reservedConcurrentExecutions: config.webhook.reservedConcurrency },
+    overrides: { reservedConcurrentExecutions: reservedConcurrency === "none" ? undefined : reservedConcurrency },
   });
   // An API server cannot sign requests for IAM. The function checks a secret in the path instead.
   webhook.function.addFunctionUrl({ authType: FunctionUrlAuthType.NONE });
@@ -28,11 +31,11 @@ export function addWebhook(scope: Construct, deployment: DeploymentProps): Outbo
   const notes = Annotations.of(webhook);
   if (found)
     notes.addWarningV2("outboard:functionUrl", `The deployment may fail: ${found.problem}. To fix: ${found.fix}.`);
-  if (config.webhook.reservedConcurrency) {
-    notes.addWarningV2(
+  if (reservedConcurrency !== "none") {
+    notes.addInfoV2(
       "outboard:reservedConcurrency",
-      `webhook.reservedConcurrency fails to deploy in a new account whose limit is ${NEW_ACCOUNT_CONCURRENCY} ` +
-        `invocations at once. To fix: ${RAISE_CONCURRENCY}.`,
+      `The webhook reserves ${reservedConcurrency} invocations, which fails to deploy in a new account whose limit is ` +
+        `${NEW_ACCOUNT_CONCURRENCY}. To fix: ${RAISE_CONCURRENCY}, or use events: watch.`,
     );
   }
   return webhook;

@@ -96,10 +96,10 @@ export function networkTools() {
   };
 }
 
-/** A Java of version 17 or later: the machine's own if it has one. */
+/** A Java of version 17 or later, with a compiler: the machine's own if it has one. */
 export function java() {
-  const { stderr } = spawnSync("java", ["-version"], { encoding: "utf8" });
-  return Number(/version "(\d+)/.exec(stderr ?? "")?.[1]) >= 17 ? "java" : join(condaBin("java"), "java");
+  const { stdout } = spawnSync("java", ["--list-modules"], { encoding: "utf8" });
+  return Number(/jdk\.compiler@(\d+)/.exec(stdout ?? "")?.[1]) >= 17 ? "java" : join(condaBin("java"), "java");
 }
 
 /** The folder that holds DynamoDBLocal.jar. */
@@ -115,6 +115,26 @@ export function dynamoDbLocal() {
     rmSync(tarball);
   });
   return join(dir, "emulator");
+}
+
+/** The class path of DynamoDB Local with a launcher of ours. @param {string} source */
+export function dynamoDbClassPath(source) {
+  const jars = ["DynamoDBLocal.jar", "DynamoDBLocal_lib/*"].map((jar) => join(dynamoDbLocal(), jar)).join(delimiter);
+  const pin = `a launcher (${createHash("sha256").update(readFileSync(source)).digest("hex").slice(0, 8)})`;
+  const classes = cached("dynamodb-launcher", pin, (target) => {
+    const options = [
+      "-proc:none",
+      "-nowarn",
+      "--release",
+      "17",
+      "-cp",
+      join(dynamoDbLocal(), "DynamoDBLocal.jar"),
+      "-d",
+      target,
+    ];
+    run(java(), ["-m", "jdk.compiler/com.sun.tools.javac.Main", ...options, source], cacheDir());
+  });
+  return [classes, jars].join(delimiter);
 }
 
 /** From a checkout's own packages, or else from the cache. @param {keyof typeof LOCAL_PACKAGES} name */

@@ -1,20 +1,12 @@
-import { AssumeRoleCommand, STSClient } from "@aws-sdk/client-sts";
+import { fromTemporaryCredentials } from "@aws-sdk/credential-providers";
 import { sessionNameOf } from "../names.ts";
-import { measured, withDeadlines } from "./client.ts";
+import { type AwsOptions, withDeadlines } from "./client.ts";
 
-/** A credential provider. An SDK client keeps what it gives, and asks again shortly before that expires. */
-export function assuming(RoleArn: string) {
-  const sts = measured(new STSClient(withDeadlines()), "STS");
-  const RoleSessionName = sessionNameOf(process.env.OUTBOARD_IDENTITY);
-  return async () => {
-    const { Credentials } = await sts.send(new AssumeRoleCommand({ RoleArn, RoleSessionName }));
-    const { AccessKeyId, SecretAccessKey, SessionToken, Expiration } = Credentials ?? {};
-    if (!AccessKeyId || !SecretAccessKey) throw new Error(`STS gave no credentials for ${RoleArn}`);
-    return {
-      accessKeyId: AccessKeyId,
-      secretAccessKey: SecretAccessKey,
-      sessionToken: SessionToken,
-      expiration: Expiration,
-    };
-  };
+/** Credentials of a role. With a session `Policy`, they have only the rights that both the role and that policy give. */
+export function assuming(RoleArn: string, Policy?: string, options?: AwsOptions) {
+  return fromTemporaryCredentials({
+    params: { RoleArn, RoleSessionName: sessionNameOf(process.env.OUTBOARD_IDENTITY), Policy },
+    masterCredentials: options?.credentials,
+    clientConfig: withDeadlines(options),
+  });
 }

@@ -1,6 +1,7 @@
 import type { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { runtimeMetrics } from "../telemetry/catalog.ts";
 import { count } from "../telemetry/metrics.ts";
+import { unchecked } from "./own-clients.ts";
 
 /** Where the CLI sends its calls. A function takes all of this from its environment. */
 export interface AwsOptions {
@@ -11,7 +12,7 @@ export interface AwsOptions {
 
 /** The SDK has no timeouts of its own. */
 export function withDeadlines(options: AwsOptions = {}, requestTimeout = 5000) {
-  return { ...options, requestHandler: { connectionTimeout: 2000, requestTimeout, throwOnRequestTimeout: true } };
+  return { requestHandler: { connectionTimeout: 2000, requestTimeout, throwOnRequestTimeout: true }, ...options };
 }
 
 export function errorName(error: unknown): string {
@@ -32,7 +33,7 @@ export function measured<Client extends { middlewareStack: object }>(client: Cli
         count(runtimeMetrics.apiRetries, 1, { Api: api });
       }
       try {
-        return await next(args);
+        return await unchecked(() => next(args));
       } catch (error) {
         if (isThrottled(error)) count(runtimeMetrics.apiThrottles, 1, { Api: api });
         throw error;

@@ -1,12 +1,13 @@
 // AWS SDK clients for controllers, which honour a pause, a dry run and the function's deadline.
+
 import type { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { getOrCreate } from "../collections.ts";
 import { SkippedByDryRun } from "../controller/outcome.ts";
 import { assuming } from "./assume-role.ts";
 import { measured, withDeadlines } from "./client.ts";
+import { isRead } from "./own-clients.ts";
 
 const REQUEST_TIMEOUT_MS = 15_000;
-const READS = /^(Describe|Get|List|Head|Query|Scan|BatchGet|Lookup|Search)/;
 
 export interface AwsClient {
   middlewareStack: object;
@@ -47,13 +48,13 @@ export function guardedClient<Client extends AwsClient>(
   );
   function send(command: Command, options: object = {}) {
     command.middlewareStack.add(
-      (next, { commandName = "" }) =>
-        async (args) => {
-          const action = commandName.replace(/Command$/, "");
-          if (!READS.test(action) && !(await mayWrite(`${client.config.serviceId} ${action}`)))
-            throw new SkippedByDryRun();
-          return next(args);
-        },
+      (next, context) => async (args) => {
+        const action = String(context.commandName).replace(/Command$/, "");
+        // A REST request does not name its operation otherwise.
+        context.userAgent = [["op", action]];
+        if (!isRead(action) && !(await mayWrite(`${client.config.serviceId} ${action}`))) throw new SkippedByDryRun();
+        return next(args);
+      },
       { step: "initialize", name: "guard", override: true },
     );
     return client.send(command, { abortSignal: signal, ...options });

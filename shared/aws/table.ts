@@ -5,7 +5,7 @@ import {
   DynamoDBDocumentClient,
   GetCommand,
   PutCommand,
-  QueryCommand,
+  paginateQuery,
   TransactWriteCommand,
 } from "@aws-sdk/lib-dynamodb";
 import pMap from "p-map";
@@ -78,23 +78,18 @@ export class Table {
    */
   async query<T>(pk: string, prefix = "", onUnknown?: (error: UnknownFormat) => void): Promise<Stored<T>[]> {
     const items: Stored<T>[] = [];
-    let start: Row | undefined;
-    do {
-      const page = await this.#client.send(
-        new QueryCommand({
-          TableName: this.#name,
-          KeyConditionExpression: prefix ? "pk = :pk AND begins_with(sk, :prefix)" : "pk = :pk",
-          ExpressionAttributeValues: prefix ? { ":pk": pk, ":prefix": prefix } : { ":pk": pk },
-          ConsistentRead: true,
-          ExclusiveStartKey: start,
-        }),
-      );
+    const query = {
+      TableName: this.#name,
+      KeyConditionExpression: prefix ? "pk = :pk AND begins_with(sk, :prefix)" : "pk = :pk",
+      ExpressionAttributeValues: prefix ? { ":pk": pk, ":prefix": prefix } : { ":pk": pk },
+      ConsistentRead: true,
+    };
+    for await (const page of paginateQuery({ client: this.#client }, query)) {
       for (const row of page.Items ?? []) {
         if (onUnknown && row.format !== ITEM_FORMAT) onUnknown(new UnknownFormat(row as ItemKey));
         else items.push(open<T>(row));
       }
-      start = page.LastEvaluatedKey;
-    } while (start);
+    }
     return items;
   }
 

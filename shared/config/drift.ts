@@ -11,10 +11,10 @@ export interface Difference {
   deployed: unknown;
 }
 
-/** Paths on the operator's machine are no business of a function's, and must not cause a deployment. */
+/** Paths on the operator's machine and the alarms' subscribers are no business of a function's, and must not cause a deployment. */
 export function deployedForm(config: Config): Config {
   const clusters = config.clusters.map(({ kubeconfig: _, context: __, ...cluster }) => cluster);
-  return JSON.parse(JSON.stringify({ ...config, clusters, controllers: undefined }));
+  return JSON.parse(JSON.stringify({ ...config, clusters, controllers: undefined, alarms: undefined }));
 }
 
 export function differences(file: Config, deployed: Config): Difference[] {

@@ -8,11 +8,12 @@ import {
   about,
   choice,
   crossCheck,
+  distinct,
   duration,
   expecting,
-  flag,
   integer,
   label,
+  list,
   type Output,
   optional,
   quote,
@@ -101,8 +102,21 @@ const watcher = section({
 
 const webhook = section({
   reservedConcurrency: about(
-    optional(integer(1, 1000)),
-    "Caps the public webhook function. A new account may have too little concurrency to reserve any",
+    optional(z.union([integer(1, 1000), z.literal("none")], expecting("a whole number from 1 to 1000, or none"))),
+    "Caps the public webhook function, so that a flood cannot starve the controllers. `none` is for an account that has too little concurrency to reserve any",
+    "10, or 2 for each cluster that calls it, up to 100",
+  ),
+});
+
+const alarms = section({
+  subscribers: about(
+    withDefault(
+      list(text("an email address or an https:// URL", /^([^\s@:/]+@[^\s@]+\.[^\s@]+|https:\/\/\S+)$/)).check(
+        distinct("a subscriber"),
+      ),
+      [],
+    ),
+    "Email addresses and `https://` URLs that get the alarms. Each has to confirm its subscription",
   ),
 });
 
@@ -120,11 +134,7 @@ const fleetFields = {
     "How long the tokens that `connect` stores last, from `1d`",
     "`3650d`",
   ),
-  sharedCredentials: about(
-    optional(flag()),
-    "Keeps each cluster's secret from version 0.1. With `false`, as `init` writes, a cluster adds no resource to the stack",
-    "`true`",
-  ),
+  alarms: about(optional(alarms), "Who hears of alarms"),
   watcher: withDefault(watcher, {}),
   webhook: withDefault(webhook, {}),
   vpc: about(optional(vpc), "Puts the functions in a VPC, for private API servers"),

@@ -1,7 +1,9 @@
 // What a controller adds to the `outboard` command. It runs on the operator's machine, with the operator's rights.
+
 import type { AwsOptions } from "../aws/client.ts";
 import type { Table } from "../aws/table.ts";
 import type { ClusterConfig, Config } from "../config/schema.ts";
+import type { Ec2 } from "../ec2/client.ts";
 import type { Reply } from "../fleet/address.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { setFinalizer } from "../kube/finalizers.ts";
@@ -21,6 +23,12 @@ export interface CliContext {
   state(cluster?: string): State;
   /** Where a cluster's instances are, even if it has left the configuration. */
   whereIs(cluster: string): Promise<{ region: string; roleArn: string | undefined }>;
+  /** EC2 in that account and region. */
+  ec2(cluster: string): Promise<Ec2>;
+  /** Has this controller sweep every cluster now. */
+  resync(): Promise<void>;
+  /** Shows what a command is about to do, and throws unless the operator agrees. */
+  confirm(what: string): Promise<void>;
   /** Whether a cluster has a stored credential. */
   isConnected(cluster: string): Promise<boolean>;
   /** Whether a cluster of this name has ever been connected, and not released since. */
@@ -77,6 +85,8 @@ export interface Step {
   run(): Promise<unknown>;
   /** Runs after every controller's other steps. */
   last?: boolean;
+  /** It changes only the table, and is left out if the deployment no longer exists. */
+  inTable?: boolean;
 }
 
 /** Each hook is called whether or not the controller is switched on, since it may have been once. */
@@ -103,6 +113,10 @@ export interface Cli {
   release?(context: CliContext, cluster: string): Promise<Step[]>;
   /** For `disconnect --gone` of a renamed cluster: false while releasing the old name would take from the new one. */
   isCarriedOn?(context: CliContext, cluster: string, successor: string): Promise<boolean>;
+  /** For `connect`, outside a dry run: why the controller must not begin to act in this cluster. */
+  objections?(cluster: ClusterConfig, kube: KubeClient): Promise<string[]>;
+  /** For `disconnect --gone` and `connect --replace`: the ids of the cluster's instances that the controller knows. */
+  instances?(context: CliContext, cluster: string): Promise<string[]>;
   /** For `disconnect --gone`: evidence for or against its being destroyed. Any that is `answered` stops the command. */
   signsOfLife?(context: CliContext, cluster: string): Promise<Reply[]>;
 }

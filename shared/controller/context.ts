@@ -2,6 +2,7 @@
 
 import pMap from "p-map";
 import type { AwsClient, AwsClientClass } from "../aws/guarded.ts";
+import type { WriteCheck } from "../aws/own-clients.ts";
 import type { Table } from "../aws/table.ts";
 import type { ClusterConfig, Config } from "../config/schema.ts";
 import type { Connection } from "../fleet/connection.ts";
@@ -15,7 +16,7 @@ import type { Warning } from "../runtime/problems.ts";
 import type { State } from "../runtime/state.ts";
 import type { Log } from "../telemetry/log.ts";
 import type { WithDryRun } from "./definition.ts";
-import { again, failed, type Outcome } from "./outcome.ts";
+import { again, failed, type Outcome, SkippedByDryRun } from "./outcome.ts";
 
 /** For work that belongs to no one cluster. */
 export interface FleetContext<Settings = unknown> {
@@ -23,6 +24,8 @@ export interface FleetContext<Settings = unknown> {
   config: Config;
   /** The clusters where this controller runs. */
   clusters: ClusterConfig[];
+  /** For the fleet, whether every one of them is in a dry run. */
+  dryRun: boolean;
   /** The context of one of them. */
   in(cluster: string): Context<Settings>;
   /** Structured logs. Keep messages constant, and put what varies in the fields. */
@@ -59,7 +62,6 @@ export interface FleetContext<Settings = unknown> {
 export interface Context<Settings = unknown> extends FleetContext<Settings> {
   cluster: ClusterConfig;
   settings: WithDryRun<Settings>;
-  dryRun: boolean;
   /**
    * Throws `ClusterUnavailable` while the cluster is down or not ours, and `Paused` for a write while paused. Let
    * both pass: they make the key wait. In a dry run the server checks each write and stores none.
@@ -112,4 +114,13 @@ export function eachKey<K>(
   concurrency = 16,
 ): Promise<Outcome[]> {
   return pMap(keys, (key) => (signal.aborted ? again(0) : reconcile(key).catch(failed)), { concurrency });
+}
+
+/** What a write by a controller's own AWS client meets. */
+export function writeCheckOf({ dryRun, log }: Pick<FleetContext, "dryRun" | "log">): WriteCheck {
+  return (action) => {
+    if (!dryRun) return;
+    log.info("dry run: would write", { action });
+    throw new SkippedByDryRun();
+  };
 }

@@ -53,6 +53,8 @@ export interface Controller<Settings = unknown, Fields = unknown> {
   scope?: "cluster" | "fleet";
   /** Checks what is under its key, apart from `dryRun`. It must be synchronous, and give plain JSON. */
   settings?: StandardSchema<Settings>;
+  /** Its settings may hold a secret, so only functions that run its code get them. A user's controller always has this. */
+  privateSettings?: boolean;
   /** Checks that span clusters. Only the clusters' names and this controller's settings are valid by then. */
   validate?(config: Config, report: (path: Path, message: string) => void): void;
   /** YAML files, relative to the controller's own, that `outboard connect` installs. */
@@ -170,6 +172,8 @@ export interface IamRule {
   actions: string[];
   resources: string[];
   conditions?: Record<string, Record<string, string | string[]>>;
+  /** For `clusterIam`: the function's own role does not get the right. It is used through a narrower session policy. */
+  inSession?: boolean;
   /** Tells cdk-nag why a resource has a wildcard. */
   whyWildcard?: string;
 }

@@ -1,4 +1,5 @@
 // Watches turn changes in a cluster into keys.
+
 import type { ClusterConfig, Config } from "../config/schema.ts";
 import { digest } from "../ids.ts";
 import type { KubeObject, Resource } from "../kube/resources.ts";
@@ -6,6 +7,7 @@ import type { Requirement } from "../kube/selector.ts";
 import { kebab } from "../names.ts";
 import type { RoutedKey } from "../runtime/hint.ts";
 import { type Controller, type Enabled, enabledIn, listFor } from "./definition.ts";
+import { watchedOf } from "./sources.ts";
 
 /** A filter over one kind. It runs in the watcher, so it must be quick and make no calls. */
 export interface Watch<T = unknown, View = unknown> {
@@ -137,7 +139,7 @@ export interface Subscription {
   watch: Watch;
 }
 
-/** Every watch that a cluster needs, and who wants it. */
+/** Every watch that the watcher serves in a cluster, and who wants it. */
 export function subscriptions(
   controllers: readonly Controller[],
   cluster: ClusterConfig,
@@ -145,6 +147,8 @@ export function subscriptions(
 ): Subscription[] {
   return controllers.flatMap((controller) => {
     const enabled = enabledIn(controller, cluster, config);
-    return enabled ? watchesOf(controller, enabled).map((watch) => ({ controller: controller.name, watch })) : [];
+    return enabled
+      ? watchedOf(watchesOf(controller, enabled), cluster).map((watch) => ({ controller: controller.name, watch }))
+      : [];
   });
 }

@@ -11,5 +11,10 @@ export {
   EC2Client,
   ModifyInstanceAttributeCommand as ModifyInstanceAttribute,
   ModifyNetworkInterfaceAttributeCommand as ModifyNetworkInterfaceAttribute,
+  paginateDescribeInstanceStatus,
+  paginateDescribeInstances,
+  paginateDescribeInstanceTopology,
+  paginateDescribeNetworkInterfaces,
+  paginateDescribeRouteTables,
   ReplaceRouteCommand as ReplaceRoute,
 } from "@aws-sdk/client-ec2";

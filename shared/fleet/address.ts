@@ -7,7 +7,7 @@ import { type Endpoint, Transport } from "../kube/transport.ts";
 
 export type Address = Pick<Endpoint, "server" | "tlsServerName" | "ca" | "insecure">;
 
-export interface Whereabouts extends Pick<ClusterConfig, "region" | "roleArn"> {
+export interface Whereabouts extends Pick<ClusterConfig, "region" | "roleArn" | "eks" | "eksAccount"> {
   /** The operator's first, and then the functions' if that is another. */
   addresses: Address[];
 }
@@ -27,7 +27,8 @@ export function withOverrides(stored: Endpoint, cluster: ClusterConfig): Endpoin
 
 export function whereaboutsOf(endpoint: Endpoint, cluster: ClusterConfig): Whereabouts {
   const both = [endpoint, ...(cluster.server ? [withOverrides(endpoint, cluster)] : [])];
-  return { addresses: both.map(addressOf), region: cluster.region, roleArn: cluster.roleArn };
+  const { region, roleArn, eks, eksAccount } = cluster;
+  return { addresses: both.map(addressOf), region, roleArn, eks, eksAccount };
 }
 
 export interface Reply {

@@ -44,8 +44,6 @@ export interface Verified {
   transport: Transport;
   uid: string;
   marker: Marker;
-  /** Whether the credential is the one that all functions share. */
-  isShared: boolean;
   /** Whether its token is near its end. */
   isExpiring: boolean;
   /** Aborts when the credential is replaced or erased. */
@@ -60,7 +58,6 @@ export class Connection {
   readonly #credential: Cached<Credential>;
   readonly #verified = new Cached(() => this.#verifyOrHoldOff());
   readonly #control: Control;
-  readonly #credentials: Credentials;
   #announced: { revision: string; at: number } | undefined;
   #open: { way: unknown; transport: Transport; superseded: AbortController } | undefined;
   #down: { error: ClusterUnavailable; until: number } | undefined;
@@ -68,7 +65,6 @@ export class Connection {
   constructor(cluster: ClusterConfig, owner: string, identity: string, credentials: Credentials, control: Control) {
     this.#identity = identity;
     this.#control = control;
-    this.#credentials = credentials;
     this.#cluster = cluster;
     this.#owner = owner;
     this.#credential = new Cached(() => credentials.read(cluster.name, identity));
@@ -99,20 +95,15 @@ export class Connection {
   /** Whether the cluster has joined the fleet, reachable or not. */
   async hasJoined(): Promise<boolean> {
     const known = await this.#credential.get((await this.#isOutdated()) ? 0 : FAILING_CREDENTIAL_FOR_MS);
-    // This may be asked for every batch. Joining writes a parameter, so the secret need not be paid for each time.
-    const isStillOut =
-      known.state === "disconnected" &&
-      (await this.#credentials.readParameters(this.#cluster.name)).state === known.state;
-    return !isStillOut && (await this.#credential.get(0)).state !== "disconnected";
+    return known.state !== "disconnected" || (await this.#credential.get(0)).state !== "disconnected";
   }
 
   readonly send: Send = async (request) => {
-    const { transport, isShared } = await this.verify();
+    const { transport } = await this.verify();
     try {
       return await transport.send(request);
     } catch (error) {
-      // The shared credential loses its rights when `connect` replaces it, a moment before it stops being accepted.
-      const isRefused = hasCode(error, 401) || (isShared && hasCode(error, 403));
+      const isRefused = hasCode(error, 401);
       if (!(isRefused || error instanceof NoAnswer || hasCode(error, 502, 503, 504))) throw error;
       // One request can fail alone. Only a failed probe says that the cluster is down.
       const current = await this.verify(isRefused ? 0 : 100);
@@ -164,7 +155,7 @@ export class Connection {
     if (credential.state === "refused") {
       throw this.#unavailable(credential.mismatched ? "mismatched" : "unreachable", credential.reason);
     }
-    if (credential.identities && !credential.identities.includes(this.#identity)) {
+    if (!credential.identities.includes(this.#identity)) {
       throw new NoIdentity(`${this.#identity} has no identity in cluster ${this.#cluster.name} yet`);
     }
     const { transport, superseded } = this.#transport(credential.endpoint, credential.eks);
@@ -181,7 +172,6 @@ export class Connection {
       transport,
       uid,
       marker,
-      isShared: !credential.identities,
       isExpiring: isExpiring(credential),
       superseded: superseded.signal,
     };

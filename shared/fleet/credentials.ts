@@ -1,18 +1,16 @@
 // How functions get into clusters. Parameter Store holds the way to each cluster, which every function may read, and
 // one proof for each identity in it, which only that identity's function may.
-//
-// A cluster that was connected before there were identities has one shared credential in Secrets Manager instead. The
-// built-in functions use that for as long as it is there.
-import { GetSecretValueCommand, PutSecretValueCommand, SecretsManagerClient } from "@aws-sdk/client-secrets-manager";
+
 import { DeleteParametersCommand, GetParametersCommand, PutParameterCommand, SSMClient } from "@aws-sdk/client-ssm";
 import pMap from "p-map";
-import { type AwsOptions, errorName, measured, withDeadlines } from "../aws/client.ts";
+import { type AwsOptions, measured, withDeadlines } from "../aws/client.ts";
 import { Table } from "../aws/table.ts";
 import { chunks } from "../collections.ts";
 import { randomId } from "../ids.ts";
 import type { Endpoint } from "../kube/transport.ts";
 import { resourceNames } from "../names.ts";
 import { REVISIONS_KEY, type Revisions } from "./control.ts";
+import { type Pin, pinKey } from "./pin.ts";
 
 const FORMAT = 1;
 
@@ -20,8 +18,6 @@ const FORMAT = 1;
 export interface EksAccess {
   cluster: string;
   region: string;
-  /** A role to sign as, in a shared credential. Otherwise each function signs as its own. */
-  roleArn?: string | undefined;
 }
 
 export type Credential = { revision?: string | undefined } & (
@@ -35,8 +31,8 @@ export type Credential = { revision?: string | undefined } & (
       expiresAt?: string | undefined;
       /** The Secret from the manifests that its tokens are bound to, after `connect --skip-install`. */
       anchor?: string | undefined;
-      /** Who has an identity in the cluster. Undefined in a shared credential. */
-      identities?: string[] | undefined;
+      /** Who has an identity in the cluster. */
+      identities: string[];
     }
   /** The cluster belongs to the fleet, but it must not be used. */
   | { state: "refused"; reason: string; mismatched: boolean }
@@ -66,54 +62,41 @@ export interface Stored {
   proofs: Record<string, Proof>;
 }
 
-/** An earlier release reads this as a cluster that it may not use, and so still takes it for part of the fleet. */
-const MOVED = {
+/** Parameter Store needs this long after a deletion before the name can be used again. */
+const NAME_REUSE_MS = 30_000;
+export const ERASURES = "erasures";
+const MISSING = {
   state: "refused",
-  reason: "a later release has moved its credential; run outboard connect",
+  reason: "it was never disconnected, but has no stored credential; run outboard connect",
   mismatched: false,
-};
+} as const;
 
 export class Credentials {
-  readonly #secrets: SecretsManagerClient | undefined;
   readonly #parameters: SSMClient;
   readonly #names: ReturnType<typeof resourceNames>;
-  readonly #options: AwsOptions | undefined;
   readonly #keyArn: string | undefined;
-  #table: Table | undefined;
+  readonly #table: Table;
   #announced: Promise<unknown> = Promise.resolve();
 
-  /** Without `shared`, the credential in Secrets Manager is not looked for. `keyArn` encrypts what is written. */
-  constructor(deployment: string, options?: AwsOptions, shared = true, keyArn?: string) {
+  /** `keyArn` encrypts what is written. */
+  constructor(deployment: string, options?: AwsOptions, keyArn?: string) {
     this.#keyArn = keyArn;
-    this.#secrets = shared ? measured(new SecretsManagerClient(withDeadlines(options)), "SecretsManager") : undefined;
     // Parameter Store takes only a few writes a second.
     this.#parameters = measured(new SSMClient({ ...withDeadlines(options), maxAttempts: 8 }), "SSM");
     this.#names = resourceNames(deployment);
-    this.#options = options;
+    this.#table = new Table(this.#names.table, options);
   }
 
   /** With an identity, its proof is part of the endpoint, if it has one. */
   async read(cluster: string, identity?: string): Promise<Credential> {
-    const secret = await this.#readSecret(cluster);
-    return secret && !secret.moved ? secret : this.readParameters(cluster, identity);
-  }
-
-  /** For a report, by someone who may not read the secret, since that can hold a token. */
-  peek(cluster: string): Promise<Credential> {
-    return this.read(cluster).catch((error: unknown) =>
-      errorName(error) === "AccessDeniedException" ? this.readParameters(cluster) : Promise.reject(error),
-    );
-  }
-
-  /** Without a look for a shared credential. Unlike a secret, a parameter is free to read. */
-  async readParameters(cluster: string, identity?: string): Promise<Credential> {
     const own = identity ? [this.#names.identityParameter(identity, cluster)] : [];
-    const [credential, stored] = await this.#get([this.#names.clusterParameter(cluster), ...own]);
-    const connected = (credential ?? { state: "disconnected" }) as Credential;
-    if (connected.state !== "connected") return connected;
+    const [found, stored] = await this.#get([this.#names.clusterParameter(cluster), ...own]);
+    const credential = found as Credential | undefined;
+    if (!credential) return (await this.#isMember(cluster)) ? MISSING : { state: "disconnected" };
+    if (credential.state !== "connected") return credential;
     // A replacement writes the proofs first, and none may be sent to the cluster that it is not for.
     const { uid, proof } = (stored ?? {}) as { uid?: string; proof?: Proof };
-    return uid === connected.uid ? { ...connected, endpoint: { ...connected.endpoint, ...proof } } : connected;
+    return uid === credential.uid ? { ...credential, endpoint: { ...credential.endpoint, ...proof } } : credential;
   }
 
   async readAll(cluster: string): Promise<Stored> {
@@ -126,57 +109,56 @@ export class Credentials {
     };
   }
 
-  /** Warm functions hear of it within seconds. A shared credential goes back where it came from. */
+  /** Warm functions hear of it within seconds. The proofs of identities that it no longer has are deleted. */
   async write(cluster: string, credential: Credential, proofs: Stored["proofs"] = {}): Promise<void> {
     const revision = randomId().slice(0, 8);
     const [before] = await this.#get([this.#names.clusterParameter(cluster)]);
-    const obsolete = identitiesIn(before as Credential | undefined).filter(
-      (identity) => !Object.hasOwn(proofs, identity),
+    const obsolete = identitiesIn(before as Credential | undefined)
+      .filter((identity) => !Object.hasOwn(proofs, identity))
+      .map((identity) => this.#names.identityParameter(identity, cluster));
+    const uid = credential.state === "connected" ? credential.uid : undefined;
+    const store = ([identity, proof]: [string, Proof]) =>
+      this.#put(this.#names.identityParameter(identity, cluster), { uid, proof });
+    await pMap(Object.entries(proofs), store, { concurrency: 3 });
+    const connected = credential.state !== "disconnected";
+    if (connected) await this.#put(this.#names.clusterParameter(cluster), { ...credential, revision });
+    else if (before) obsolete.push(this.#names.clusterParameter(cluster));
+    await this.#table.update<Pin>(pinKey(cluster), (pin) =>
+      pin && pin.connected !== connected ? { ...pin, connected } : undefined,
     );
-    if (credential.state === "connected" && !credential.identities)
-      await this.#writeSecret(cluster, { ...credential, revision });
-    else {
-      const uid = credential.state === "connected" ? credential.uid : undefined;
-      const store = ([identity, proof]: [string, Proof]) =>
-        this.#put(this.#names.identityParameter(identity, cluster), { uid, proof });
-      await pMap(Object.entries(proofs), store, { concurrency: 3 });
-      await this.#put(this.#names.clusterParameter(cluster), { ...credential, revision });
-      const left = credential.state === "disconnected" ? { state: "disconnected" } : MOVED;
-      const secret = await this.#readSecret(cluster);
-      if (secret && !(secret.moved && secret.state === left.state))
-        await this.#writeSecret(cluster, { ...left, moved: true });
-    }
-    const names = obsolete.map((identity) => this.#names.identityParameter(identity, cluster));
-    if (credential.state === "disconnected") names.push(this.#names.clusterParameter(cluster));
-    for (const Names of chunks(names, 10)) await this.#parameters.send(new DeleteParametersCommand({ Names }));
+    await this.#erase(cluster, obsolete);
     await this.#announce(cluster, revision);
+  }
+
+  /** How long a write has to wait, in milliseconds, because it may use the name of a parameter that was just deleted. */
+  async waitBeforeWrite(cluster: string): Promise<number> {
+    const { at = 0 } = (await this.#table.get<{ at: number }>({ pk: ERASURES, sk: cluster })) ?? {};
+    return Math.min(NAME_REUSE_MS, Math.max(0, at + NAME_REUSE_MS - Date.now()));
+  }
+
+  /** A missing parameter alone must not count as a disconnection, which withdraws what the cluster shares. */
+  async #isMember(cluster: string): Promise<boolean> {
+    const pin = await this.#table.get<Pin>(pinKey(cluster));
+    if (!pin || pin.connected !== undefined) return pin?.connected ?? false;
+    // For a pin without the field, an announced revision is the trace that `disconnect` has left.
+    return !Object.hasOwn((await this.#table.get<Revisions>(REVISIONS_KEY))?.revisions ?? {}, cluster);
+  }
+
+  async #erase(cluster: string, names: string[]): Promise<void> {
+    if (names.length === 0) return;
+    for (const Names of chunks(names, 10)) await this.#parameters.send(new DeleteParametersCommand({ Names }));
+    const at = Date.now();
+    await this.#table.update({ pk: ERASURES, sk: cluster }, () => ({ at, ttl: Math.ceil(at / 1000) + 3600 }));
   }
 
   /** One item has every cluster's revision, so writes of this process take turns instead of racing for it. */
   #announce(cluster: string, revision: string): Promise<unknown> {
-    this.#table ??= new Table(this.#names.table, this.#options);
-    const table = this.#table;
     const update = () =>
-      table.update<Revisions>(REVISIONS_KEY, (item) => ({ revisions: { ...item?.revisions, [cluster]: revision } }));
+      this.#table.update<Revisions>(REVISIONS_KEY, (item) => ({
+        revisions: { ...item?.revisions, [cluster]: revision },
+      }));
     this.#announced = this.#announced.then(update, update);
     return this.#announced;
-  }
-
-  async #readSecret(cluster: string): Promise<(Credential & { moved?: boolean }) | undefined> {
-    const SecretId = this.#names.secret(cluster);
-    try {
-      const text = (await this.#secrets?.send(new GetSecretValueCommand({ SecretId })))?.SecretString;
-      return text ? (parse(text, `the secret ${SecretId}`) as Credential) : undefined;
-    } catch (error) {
-      // The stack makes the secret without a value.
-      if (errorName(error) === "ResourceNotFoundException") return undefined;
-      throw error;
-    }
-  }
-
-  async #writeSecret(cluster: string, value: object): Promise<void> {
-    const SecretString = JSON.stringify({ ...value, format: FORMAT });
-    await this.#secrets?.send(new PutSecretValueCommand({ SecretId: this.#names.secret(cluster), SecretString }));
   }
 
   /** By position. */
@@ -200,7 +182,7 @@ export class Credentials {
 }
 
 function identitiesIn(credential: Credential | undefined): string[] {
-  return (credential?.state === "connected" && credential.identities) || [];
+  return credential?.state === "connected" ? credential.identities : [];
 }
 
 function parse(text: string, what: string): Record<string, unknown> {

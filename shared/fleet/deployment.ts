@@ -16,7 +16,7 @@ export class Deployment {
   readonly control = new Control(this.table);
   readonly #owner = requireEnv("OUTBOARD_OWNER");
   readonly #identity = process.env.OUTBOARD_IDENTITY ?? "";
-  readonly #credentials = new Credentials(this.config.name, undefined, Boolean(process.env.OUTBOARD_SHARED_CREDENTIAL));
+  readonly #credentials = new Credentials(this.config.name);
   #bus: Bus | undefined;
   readonly #connections = new Map<string, Connection>();
 

@@ -1,8 +1,10 @@
 // What a deployment says about itself. It is worked out at synthesis, so the CLI needs neither the file that was
 // deployed nor its controllers' code.
+
 import { readDeployedFile } from "../config/deployed.ts";
 import type { Config } from "../config/schema.ts";
 import type { RbacRule } from "../controller/definition.ts";
+import type { Watch } from "../controller/watch.ts";
 import type { Resource } from "../kube/resources.ts";
 import { WATCHER } from "../names.ts";
 
@@ -22,11 +24,12 @@ export interface Description {
   withOwnCli: string[];
   /** Those that have a `diagnose` function. */
   diagnosed: string[];
+  /** Private settings are only digests here. */
   config: Config;
   /** The names of those that have a function. */
   controllers: string[];
-  /** The patterns of the AWS events that each of those takes. A deployment of an earlier version gives none. */
-  events?: Record<string, object[]>;
+  /** The patterns of the AWS events that each of those takes. */
+  events: Record<string, object[]>;
   /** Those that track their tenure, deployed or not. */
   tenured: string[];
   /** Clusters that are alike share one. */
@@ -40,16 +43,16 @@ export interface Profile {
   controllers: { name: string; dryRun: boolean }[];
   /** By identity. The watcher has one only where it watches. */
   rules: Record<string, RbacRule[]>;
-  /** The plurals that the webhook is called for. */
-  reviewed: string[];
+  /** What the API server sends to the webhook. */
+  reviewed: Reviewed[];
   crds: string[];
   /** By controller: the kind that it is `for`, or else those that it watches. */
   kinds: Record<string, Resource[]>;
   /** The finalizers that the runtime adds. */
   finalizers: { resource: Resource; finalizer: string }[];
-  /** What the webhook's rules name. Empty where the cluster is only watched. */
-  webhookResources: Resource[];
 }
+
+export type Reviewed = Pick<Watch, "resource" | "namespace" | "labelSelector">;
 
 export function profileIn({ config, profiles, profileOf }: Description, cluster: string): Profile | undefined {
   return profiles[profileOf[config.clusters.findIndex(({ name }) => name === cluster)] ?? -1];

@@ -1,13 +1,11 @@
 import { STSClient } from "@aws-sdk/client-sts";
 import { SignatureV4 } from "@smithy/signature-v4";
-import { assuming } from "../aws/assume-role.ts";
 import type { EksAccess } from "./credentials.ts";
 
 /** An EKS bearer token: a presigned `GetCallerIdentity` URL, which the cluster calls. It lasts 15 minutes. */
-export async function eksToken({ cluster, region, roleArn }: EksAccess): Promise<string> {
+export async function eksToken({ cluster, region }: EksAccess): Promise<string> {
   const hostname = `sts.${region}.amazonaws.com${region.startsWith("cn-") ? ".cn" : ""}`;
-  // A shared role is assumed anew each time, because a token dies with the session that signed it.
-  const { sha256, credentials } = new STSClient({ region, ...(roleArn && { credentials: assuming(roleArn) }) }).config;
+  const { sha256, credentials } = new STSClient({ region }).config;
   const { query } = await new SignatureV4({ service: "sts", region, credentials, sha256 }).presign(
     {
       method: "GET",

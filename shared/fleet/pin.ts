@@ -4,6 +4,8 @@ import { digest } from "../ids.ts";
 export interface Pin {
   /** The UID of its kube-system namespace. */
   uid: string;
+  /** True from when a credential is stored until `disconnect` erases it. Items that lack it are older than the field. */
+  connected?: boolean | undefined;
   /** Of the secret that its webhook calls carry. The secret itself is only in the cluster. */
   webhookDigest?: string | undefined;
 }

@@ -7,8 +7,10 @@ export class KubeError extends Error {
   readonly status: V1Status | undefined;
 
   constructor(doing: string, code: number, body: string) {
-    const status = parseStatus(body);
-    super(`${doing}: ${code} ${status?.message ?? body.trim().slice(0, 200)}`);
+    const isSecret = /^(POST|PUT|PATCH|DELETE) /.test(doing) && isSecretPath(doing);
+    const parsed = parseStatus(body);
+    const status = parsed && (isSecret ? withoutValues(parsed) : withoutQuotedObject(parsed));
+    super(`${doing}: ${code} ${status?.message ?? (isSecret ? "" : body.trim().slice(0, 200))}`);
     this.code = code;
     this.status = status;
   }
@@ -56,4 +58,33 @@ function parseStatus(body: string): V1Status | undefined {
   } catch {
     return undefined;
   }
+}
+
+export const isSecretPath = (path: string) => /\/api\/v1\/(namespaces\/[^/]+\/)?secrets(\/|$)/.test(path);
+
+/** A refusal of a patch can quote the whole patched object, with whatever others have put into it. */
+function withoutQuotedObject(status: V1Status): V1Status {
+  const cut = (text?: string) => text?.replace(/(Invalid value: )"(?:\{|map\[)(?:[^"\\]|\\.)*"/g, "$1(the object)");
+  const causes = status.details?.causes?.map((cause) => ({ ...cause, message: cut(cause.message) }));
+  return { ...status, message: cut(status.message), ...(causes && { details: { ...status.details, causes } }) };
+}
+
+/** The parts of a refusal that are known to quote no value. Validation and admission may say anything in the rest. */
+const WITHOUT_VALUES = [
+  /^(secrets|namespaces) "[^"]*" (not found|already exists)$/,
+  /^secrets ("[^"]*" )?is forbidden: (User "[^"]*" cannot \w+ resource .*|unable to create new content in .*|exceeded quota: .*)$/,
+  /^Operation cannot be fulfilled on secrets "[^"]*": (the object has been modified|Precondition failed)/,
+  /^admission webhook "[^"]*" denied the request/,
+  /failed calling webhook "[^"]*"/,
+  /ValidatingAdmissionPolicy '[^']*' with binding '[^']*' denied request/,
+  /field is immutable( when `immutable` is set)?|illegal base64 data|cannot unmarshal \w+ into Go struct field [\w.]+/,
+];
+
+function withoutValues({ kind, code, reason, message = "", details }: V1Status): V1Status {
+  const causes = details?.causes?.map(({ reason, field }) => ({ reason, field }));
+  const known = WITHOUT_VALUES.map((pattern) => pattern.exec(message)?.[0]).find(Boolean);
+  const fields = causes?.flatMap(({ field }) => field ?? []).join(", ");
+  const text = `${known ?? `${reason ?? "refused"}; the server's words are left out, since they may quote the Secret`}`;
+  const safe = { name: details?.name, kind: details?.kind, causes };
+  return { kind, code, reason, message: fields ? `${text} (${fields})` : text, details: safe };
 }

@@ -217,6 +217,7 @@ export function hostOf(url: URL): string {
   return url.hostname.replace(/^\[|\]$/g, "");
 }
 
+/** Unlike readline, this drops a last line that a broken connection has cut short. */
 async function* lines(chunks: AsyncIterable<string>): AsyncGenerator<string> {
   let partial = "";
   for await (const chunk of chunks) {

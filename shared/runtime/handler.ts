@@ -1,12 +1,16 @@
 // A controller's Lambda handler: from a batch of SQS messages to each cluster's work.
+
 import type { Context as LambdaContext, SQSBatchResponse, SQSEvent, SQSRecord } from "aws-lambda";
+import { guardOwnClients } from "../aws/own-clients.ts";
 import { MAX_DELAY_SECONDS } from "../aws/queue.ts";
 import { getOrCreate } from "../collections.ts";
-import type { Controller } from "../controller/definition.ts";
+import { writeCheckOf } from "../controller/context.ts";
+import { type Controller, whereEnabled } from "../controller/definition.ts";
+import { SkippedByDryRun } from "../controller/outcome.ts";
 import { messageOf } from "../errors.ts";
 import { Deployment } from "../fleet/deployment.ts";
 import { type ProbeRequest, probe } from "../fleet/probe.ts";
-import { logger } from "../telemetry/log.ts";
+import { logger, logWith } from "../telemetry/log.ts";
 import { AllClear } from "./all-clear.ts";
 import { mapChanges } from "./changes.ts";
 import { answerEcho } from "./echo.ts";
@@ -43,8 +47,15 @@ export interface DiagnoseRequest {
   diagnose: string;
 }
 
+/** Answered with the configuration, which has this controller's own settings. */
+export interface ConfigRequest {
+  config: true;
+}
+
 export function controllerHandler(controller: Controller, deployment = new Deployment()) {
   logger.appendPersistentKeys({ controller: controller.name });
+  const dryRun = whereEnabled(controller, deployment.config).every(({ settings }) => settings.dryRun);
+  guardOwnClients(writeCheckOf({ dryRun, log: logWith({}) }));
   const allClear = new AllClear(deployment, controller);
   const consume = instrumented<SQSEvent, SQSBatchResponse>(deployment).handler(async ({ Records }, lambda) => {
     const stop = new AbortController();
@@ -60,7 +71,8 @@ export function controllerHandler(controller: Controller, deployment = new Deplo
     const { fleet } = new Invocation(deployment, controller, signal, Date.now() + remainingMs);
     return { findings: (await controller.diagnose?.(fleet.in(cluster))) ?? [] };
   }
-  return (event: SQSEvent | ProbeRequest | DiagnoseRequest, lambda: LambdaContext) => {
+  return async (event: SQSEvent | ProbeRequest | DiagnoseRequest | ConfigRequest, lambda: LambdaContext) => {
+    if ("config" in event) return deployment.config;
     if ("diagnose" in event) return diagnose(event, lambda);
     return "probe" in event ? probe(deployment, event) : consume(event, lambda);
   };
@@ -192,6 +204,10 @@ class Batch {
 
   async #event(event: AwsEvent): Promise<void> {
     if (!this.#controller.onEvent) throw new MalformedMessage(`unexpected source ${JSON.stringify(event.source)}`);
-    await this.#controller.onEvent(event, this.#invocation.fleet);
+    try {
+      await this.#controller.onEvent(event, this.#invocation.fleet);
+    } catch (error) {
+      if (!(error instanceof SkippedByDryRun)) throw error;
+    }
   }
 }

@@ -10,6 +10,7 @@ import { watchesOf } from "../controller/watch.ts";
 import { messageOf } from "../errors.ts";
 import type { Deployment } from "../fleet/deployment.ts";
 import { KubeClient } from "../kube/client.ts";
+import { isSecretPath } from "../kube/errors.ts";
 import { type KubeEvent, recordEvent } from "../kube/events.ts";
 import type { Resource } from "../kube/resources.ts";
 import type { KubeRequest } from "../kube/transport.ts";
@@ -18,7 +19,7 @@ import { logWith } from "../telemetry/log.ts";
 import { count } from "../telemetry/metrics.ts";
 import { unlessAborted } from "../time.ts";
 import { warningFor } from "./diagnosis.ts";
-import { FLEET, type Key, SWEEP } from "./hint.ts";
+import { FLEET, HINT, type Key, SWEEP, TICK } from "./hint.ts";
 import { Problems } from "./problems.ts";
 import { Requeuer } from "./requeue.ts";
 import type { Result } from "./retry.ts";
@@ -150,6 +151,7 @@ export class Invocation {
 
     return {
       config,
+      dryRun,
       clusters: [...this.#enabled.values()].map((each) => each.cluster),
       in: (other) => this.#in(other),
       log,
@@ -162,6 +164,7 @@ export class Invocation {
       tenures: () => control.tenures(name),
       once: <T>(id: unknown, load: () => T) => getOrCreate(loaded, id, load) as T,
       publish: async (detailType, detail) => {
+        if ([HINT, TICK].includes(detailType)) throw new Error(`the detail type ${detailType} is Outboard's own`);
         if (await mayWrite("publish an event", { detailType }))
           await this.#deployment.bus().publish(detailType, [detail]);
       },
@@ -187,8 +190,7 @@ export class Invocation {
     const kube = new KubeClient(async (request) => {
       const { method, path, body } = request;
       // A Secret's values must not reach the log.
-      const real =
-        method === "GET" || (await mayWrite(`${method} ${path}`, /\/secrets(\/|$)/.test(path) ? {} : { body }));
+      const real = method === "GET" || (await mayWrite(`${method} ${path}`, isSecretPath(path) ? {} : { body }));
       const own = request.signal ? AbortSignal.any([signal, request.signal]) : signal;
       return unlessAborted(own, connection.send({ ...(real ? request : asDryRun(request)), signal: own }));
     });
@@ -197,7 +199,6 @@ export class Invocation {
       ...common,
       cluster,
       settings,
-      dryRun: settings.dryRun,
       connection: {
         verify: (maxAgeMs) => unlessAborted(signal, connection.verify(maxAgeMs)),
         verifyNow: () => unlessAborted(signal, connection.verifyNow()),

@@ -1,7 +1,9 @@
 // Runs one cluster's keys, or the fleet's, and sends on those that are unfinished.
+
 import { once } from "node:events";
 import pMap from "p-map";
-import type { Context, FleetContext } from "../controller/context.ts";
+import { checkingWrites } from "../aws/own-clients.ts";
+import { type Context, type FleetContext, writeCheckOf } from "../controller/context.ts";
 import { done, failed, type Outcome, outcomeOf, terminal } from "../controller/outcome.ts";
 import { messageOf, Waiting } from "../errors.ts";
 import { randomId } from "../ids.ts";
@@ -81,7 +83,7 @@ export class Worker {
     const attempt = outcomeOf(async () => {
       if (this.#context.signal.aborted) throw new Waiting(messageOf(this.#context.signal.reason));
       await this.#context.throwIfStopped();
-      return run();
+      return checkingWrites(writeCheckOf(this.#context), run);
     });
     return Promise.race([attempt, this.#overdue]);
   }

@@ -58,7 +58,7 @@ export class FleetWatch {
     this.#clusters = new Set(clusters);
     this.#checkpoints = new Map(Object.entries(checkpoints));
     this.#signal = signal;
-    for (const cluster of deployment.config.clusters.filter(({ events }) => events !== "webhook")) {
+    for (const cluster of deployment.config.clusters) {
       const wanted = subscriptions(controllers, cluster, deployment.config);
       const filters = new Map(
         wanted.flatMap(({ controller, watch }) =>

@@ -140,7 +140,7 @@ export class Stream {
     });
     this.#setStatus(host, { state: "watched" });
     for await (const line of untilBroken(lines, this.#log, signal)) {
-      const event: WatchEvent = JSON.parse(line);
+      const event = parseEvent(line);
       if (event.type === "ERROR") {
         throw new KubeError(`watch ${path}`, event.object.code ?? 500, JSON.stringify(event.object));
       }
@@ -168,6 +168,15 @@ export class Stream {
     if (status.state === "watched" || status.state === "disconnected") this.#log.debug("watch state", { ...status });
     else this.#log.warn("cannot watch", { ...status });
     host.stateChanged();
+  }
+}
+
+function parseEvent(line: string): WatchEvent {
+  try {
+    return JSON.parse(line);
+  } catch {
+    // The parser's message would quote the object, which may be a Secret.
+    throw new Error("the watch sent a line that is not JSON");
   }
 }
 

@@ -1,8 +1,11 @@
 // Passes a reviewed change through the same filters as the watcher's. All of this is pure.
+
 import type { ClusterConfig, Config } from "../config/schema.ts";
-import type { Controller } from "../controller/definition.ts";
-import { type Seen, subscriptions, type Watch } from "../controller/watch.ts";
+import { type Controller, enabledIn } from "../controller/definition.ts";
+import { reviewedOf } from "../controller/sources.ts";
+import { type Seen, type Watch, watchesOf } from "../controller/watch.ts";
 import { groupOf } from "../kube/resources.ts";
+import { matches, parseSelector } from "../kube/selector.ts";
 import { changesBetween, sighting } from "../runtime/changes.ts";
 import { type Hint, MESSAGE_FORMAT, type RoutedKey, toHints, type UnmappedChange } from "../runtime/hint.ts";
 import type { Review } from "./review.ts";
@@ -17,15 +20,18 @@ export function hintsFor(controller: Controller, cluster: ClusterConfig, config:
   const { name, namespace, uid } = subject.metadata;
   const keys: RoutedKey[] = [];
   const unmapped: UnmappedChange[] = [];
-  for (const [index, { watch }] of subscriptions([controller], cluster, config).entries()) {
-    if (!isReviewed(watch, review, namespace)) continue;
-    const about = { watch: index, plural: review.plural, name, namespace };
+  const enabled = enabledIn(controller, cluster, config);
+  const watches = enabled ? watchesOf(controller, enabled) : [];
+  for (const watch of reviewedOf(watches, cluster).filter((each) => isReviewed(each, review, namespace))) {
+    const about = { watch: watches.indexOf(watch), plural: review.plural, name, namespace };
     if (review.isScale) {
       unmapped.push({ ...about, uid });
       continue;
     }
-    const [before, after] = [review.before, review.after].map(
-      (object) => object && sighting(object, watch.view(object, cluster.name)),
+    const [before, after] = [review.before, review.after].map((object) =>
+      object && matches(parseSelector(watch.labelSelector ?? ""), object.metadata.labels)
+        ? sighting(object, watch.view(object, cluster.name))
+        : undefined,
     );
     // The object has not been stored, so it has no version to vouch for.
     for (const change of changesBetween(

@@ -24,7 +24,7 @@ export default async function (): Promise<Figure[]> {
   );
   const specs = [
     { name: "baseline", dir, environment: {} },
-    ...functionSpecs(template, () => OFFLINE_ENV.AWS_ENDPOINT_URL, true),
+    ...functionSpecs(template, () => OFFLINE_ENV.AWS_ENDPOINT_URL),
   ];
   const load = ({ dir, environment }) =>
     Number(

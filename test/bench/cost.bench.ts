@@ -34,7 +34,6 @@ const NODES = 50;
 const priceOf = (used) => Object.entries(used).reduce((total, [name, amount]) => total + amount * PRICES[name], 0);
 const bytesOf = (calls) => calls.reduce((sum, { bytes }) => sum + bytes + REQUEST_BYTES, 0);
 const configOf = (names: string[]) => ({
-  sharedCredentials: false,
   clusters: names.map((name) => ({
     name,
     podCidrs: { clusterCidrs: "10.0.0.0/8" },

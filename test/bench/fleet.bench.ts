@@ -30,7 +30,7 @@ function configOf(entries) {
   // With so few environments, each of them comes to know every cluster, which is the worst case for its open files.
   const all = [...CONTROLLERS, "clusters", "multiClusterService", "serviceExports"];
   const concurrency = Object.fromEntries(all.map((name) => [name, 2]));
-  return { clusters, concurrency, sharedCredentials: false, multiClusterService: { hub: "east" }, serviceExports: {} };
+  return { clusters, concurrency, multiClusterService: { hub: "east" }, serviceExports: {} };
 }
 
 async function seconds(work): Promise<number> {

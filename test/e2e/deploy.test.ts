@@ -1,4 +1,5 @@
 // The tutorial, from its first command to its last, with the real CDK CLI against moto, and a real API server.
+
 import { execFile } from "node:child_process";
 import { appendFileSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
@@ -27,6 +28,7 @@ import { controllersOf } from "../../infra/controllers/registry.ts";
 import { Events } from "../../infra/local/events.ts";
 import { LocalFunction } from "../../infra/local/function.ts";
 import { functionSpecs } from "../../infra/local/functions.ts";
+import { localOwner } from "../../infra/local/owner.ts";
 import { listen } from "../../infra/local/ports.ts";
 import { lastName, Template } from "../../infra/local/template.ts";
 import { packageVersion } from "../../infra/root.ts";
@@ -221,7 +223,7 @@ test("moto's EventBridge routes every kind of event as ours does", async () => {
 
 test("connect stores a least-privilege credential, probes from a function, and rotates", async () => {
   const { east } = world.clusters;
-  for (const spec of functionSpecs(template, () => moto.url, true)) {
+  for (const spec of functionSpecs(template, () => moto.url)) {
     const environment = { ...spec.environment, OUTBOARD_OWNER: OWNER };
     functions.set(spec.name, new LocalFunction({ ...spec, environment }, () => {}));
   }
@@ -229,7 +231,7 @@ test("connect stores a least-privilege credential, probes from a function, and r
   expect((await outboard(["status"])).stdout).toMatch(/east +not connected/);
 
   // The trial on the operator's machine, which changed nothing, has left its marker.
-  expect((await east.kube.get(CONFIG_MAPS, MARKER)).data.owner).toBe("local/outboard");
+  expect((await east.kube.get(CONFIG_MAPS, MARKER)).data.owner).toBe(localOwner("outboard"));
 
   expect(await tutorial.run("outboard connect", env)).toEqual({
     code: 0,

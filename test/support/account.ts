@@ -24,6 +24,7 @@ export async function startAccount(deployed: Deployed) {
     /** Answers a call in the account's place, or returns nothing. */
     fault: undefined,
     concurrency: 1000,
+    subscriptions: [arn("sns", "outboard-alarms:1")],
     eks: { name: "prod", endpoint: "", accessConfig: { authenticationMode: "API" } },
     /** By principal. */
     accessEntries: new Map(),
@@ -84,6 +85,7 @@ export async function startAccount(deployed: Deployed) {
         Object.fromEntries(Tags.map(({ Key, Value }) => [`aws:ResourceTag/${Key}`, [Value]])),
       );
     }
+    if (service === "sns") return need(operation, input.TopicArn);
     if (operation === "StartMessageMoveTask") return need(operation, input.SourceArn);
     return { action: operation, needs: needsOf(call, arn) };
   }
@@ -112,6 +114,11 @@ export async function startAccount(deployed: Deployed) {
       return json({ MetricAlarms: [...template.all("AWS::CloudWatch::Alarm"), ...others] });
     },
     DescribeAlarmHistory: () => json({ AlarmHistoryItems: [{ HistorySummary: "Successfully executed action" }] }),
+    ListSubscriptionsByTopic: () => {
+      const members = account.subscriptions.map((arn) => `<member><SubscriptionArn>${arn}</SubscriptionArn></member>`);
+      const result = `<ListSubscriptionsByTopicResult><Subscriptions>${members.join("")}</Subscriptions></ListSubscriptionsByTopicResult>`;
+      return { status: 200, body: `<ListSubscriptionsByTopicResponse>${result}</ListSubscriptionsByTopicResponse>` };
+    },
     GetDashboard: ({ DashboardName }) =>
       json(template.all("AWS::CloudWatch::Dashboard").find((each) => each.DashboardName === DashboardName)),
     GetMetricData: () => json({ MetricDataResults: [] }),

@@ -10,7 +10,7 @@ export function fleetOf(size: number, { accounts = 240, ...more } = {}) {
     }),
     ...(i % 2 === 1 && { eks: `eks-${i}`, events: "both" }),
     podCidrs: { clusterCidrs: "10.0.0.0/8", network: "prod", pools: true, allocator: "cloud" },
-    cloudNodes: {},
+    ...(i % 2 === 0 && { cloudNodes: {} }),
     routes: {},
     nodeCache: { dynatrace: {} },
     balancer: {},

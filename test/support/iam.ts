@@ -45,7 +45,7 @@ export async function simulate({ principal, statements = [], action, resource, c
 export const isAllowed = async (request: Request) => (await simulate(request)) === "Allowed";
 
 /** These keys take a set of values, and all others one. */
-const SETS = ["dynamodb:LeadingKeys", "events:source", "eks:kubernetesGroups"];
+const SETS = ["dynamodb:LeadingKeys", "events:source", "events:detail-type", "eks:kubernetesGroups"];
 export const contextOf = (context: Record<string, string[]> = {}) =>
   Object.fromEntries(Object.entries(context).map(([key, values]) => [key, SETS.includes(key) ? values : values[0]]));
 
@@ -62,39 +62,31 @@ export function remembered(request: Request): Promise<boolean> {
 export async function disputedCalls({ stack, config }: Deployed): Promise<string[]> {
   const disputed = [];
   const verdicts = [...(stack?.verdicts.all.values() ?? [])].filter(({ need }) => need.resource);
-  const roles = verdicts.some(({ need }) => need.action === "sts:AssumeRole") ? await remoteRoles(config) : [];
-  const own = stack?.template.all("AWS::IAM::Role").filter(({ RoleName }) => RoleName) ?? [];
-  const trustOf = (arn) =>
-    (roles.find((role) => role.arn === arn) ?? own.find(({ RoleName }) => arn.endsWith(`:role/${RoleName}`)))
-      ?.AssumeRolePolicyDocument.Statement;
-  for (const { caller, need, allowed } of verdicts) {
-    const { role, policy, name } = stack.functions.get(caller).spec;
+  const roles = verdicts.some(({ principal }) => principal.isRemote) ? await remoteRoles(config) : [];
+  const trustOf = (arn) => roles.find((role) => role.arn === arn)?.AssumeRolePolicyDocument.Statement;
+  for (const { caller, principal, need, allowed } of verdicts) {
+    const { name } = stack.functions.get(caller).spec;
     const { action, resource } = need;
+    const remote = roles.find(({ arn }) => arn === principal.role);
     const context = {
       ...contextOf(need.context),
       "lambda:SourceFunctionArn": stack.template.arn("lambda", `function:${name}`),
       [`aws:PrincipalTag/${DEPLOYMENT_TAG}`]: config.name,
+      "aws:userid": `AROAEXAMPLE:${sessionNameOf(caller)}`,
     };
-    const asRemote = ({ arn, statements }) =>
-      remembered({
-        principal: arn,
-        statements,
-        action,
-        resource: resource.replace(ACCOUNT, accountOf(arn)),
-        context: { ...contextOf(need.context), "aws:userid": `AROAEXAMPLE:${sessionNameOf(caller)}` },
-      });
-    const verdict =
-      allowed === undefined
-        ? (await Promise.all(roles.map(asRemote))).includes(true)
-        : await remembered({
-            ...{ principal: role, statements: policy, action, resource, context },
-            resourceStatements: trustOf(resource),
-          });
-    if (verdict !== (allowed ?? true))
-      disputed.push(`${caller} is ${verdict ? "allowed" : "denied"} ${JSON.stringify(need)}`);
+    const verdict = await remembered({
+      ...{ principal: principal.role, action, context },
+      statements: remote?.statements ?? principal.policies[0],
+      resource: resource.replace(ACCOUNT, accountOf(principal.role)),
+      resourceStatements: action === "sts:AssumeRole" ? (trustOf(resource) ?? trusting(principal.role)) : undefined,
+    });
+    if (verdict !== allowed) disputed.push(`${caller} is ${verdict ? "allowed" : "denied"} ${JSON.stringify(need)}`);
   }
   return disputed;
 }
+
+/** The trust policy of a session role, which `test/unit/stack/iam.test.ts` checks as it is synthesized. */
+const trusting = (AWS) => [{ Effect: "Allow", Action: "sts:AssumeRole", Principal: { AWS } }];
 
 async function remoteRoles(config) {
   const { deployedAs, synth } = await import("./synth.ts");

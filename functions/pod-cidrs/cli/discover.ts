@@ -60,7 +60,10 @@ async function discoverRanges(kube: KubeClient): Promise<Discovery> {
     return read.catch((error: unknown) => void unread.push({ place, cause: causeOf(error) }));
   }
   const [flags, kubeadm, kubeProxy, serviceCidrs, masks] = await Promise.all([
-    from("kube-controller-manager's flags", managerFlags(kube)),
+    from(
+      "kube-controller-manager's flags",
+      managerFlags(kube).then(([first]) => first),
+    ),
     from("the ConfigMap kubeadm-config", yamlIn(kube, "kubeadm-config", "ClusterConfiguration")),
     from("the ConfigMap kube-proxy", yamlIn(kube, "kube-proxy", "config.conf")),
     // Older clusters do not have the kind.
@@ -95,20 +98,45 @@ function causeOf(error: unknown): string {
   return `${message}; that is not the API server's own answer, so check the server's URL and any proxy`;
 }
 
-async function managerFlags(kube: KubeClient): Promise<Map<string, string>> {
+/** For each kube-controller-manager that runs as a pod, its flags. One without a value is "true". */
+async function managerFlags(kube: KubeClient): Promise<Map<string, string>[]> {
   const pods = await kube.list(PODS, { namespace: SYSTEM_NAMESPACE });
-  const manager = pods.find(({ metadata }) => metadata.name.startsWith("kube-controller-manager"));
-  const words = manager?.spec?.containers.flatMap(({ command = [], args = [] }) => [...command, ...args]) ?? [];
-  return new Map(
-    [...words.join(" ").matchAll(/--([\w-]+)[= ](?!--)(\S+)/g)].map(([, name = "", value = ""]) => [name, value]),
+  const managers = pods.filter(
+    ({ metadata, status }) =>
+      metadata.name.startsWith("kube-controller-manager") && !/^(Failed|Succeeded)$/.test(status?.phase ?? ""),
   );
+  return managers.map(({ spec }) => {
+    const words = spec?.containers.flatMap(({ command = [], args = [] }) => [...command, ...args]) ?? [];
+    const flags = words
+      .join(" ")
+      .replace(/["']/g, "")
+      .matchAll(/--([\w-]+)(?:[= ](?!--)(\S+))?/g);
+    return new Map([...flags].map(([, name = "", value = "true"]) => [name, value]));
+  });
+}
+
+export function allocates(flags: ReadonlyMap<string, string>): boolean {
+  const controllers = (flags.get("controllers") ?? "*").split(",");
+  const names = ["nodeipam", "node-ipam-controller"];
+  const isOn = names.some((name) => controllers.includes(name)) || controllers.includes("*");
+  const isOff = names.some((name) => controllers.includes(`-${name}`));
+  return /^(1|t|true)$/i.test(flags.get("allocate-node-cidrs") ?? "") && isOn && !isOff;
+}
+
+/** An operator who may not list pods learns nothing here. The function then notices the other allocator by its work. */
+export async function objections(_: unknown, kube: KubeClient): Promise<string[]> {
+  const managers = await managerFlags(kube).catch((error: unknown) =>
+    hasCode(error, 403) ? [] : Promise.reject(error),
+  );
+  const advice = "set --allocate-node-cidrs=false on each, or give podCidrs dryRun: true until you have";
+  return managers.some(allocates) ? [`its kube-controller-manager still allocates pod CIDRs; ${advice}`] : [];
 }
 
 type Document = { networking?: { podSubnet?: unknown; serviceSubnet?: unknown }; clusterCIDR?: unknown };
 
 async function yamlIn(kube: KubeClient, name: string, key: string): Promise<Document | undefined> {
   const text = (await kube.get(CONFIG_MAPS, { namespace: SYSTEM_NAMESPACE, name }))?.data?.[key];
-  return (parseYaml(text ?? "", KUBERNETES_YAML) as Document | null) ?? undefined;
+  return parseYaml(text ?? "", KUBERNETES_YAML)[0] as Document | undefined;
 }
 
 async function nodeMasks(kube: KubeClient): Promise<Map<number, number>> {

@@ -14,6 +14,7 @@ import {
 import { memberOf, type Network, networkKey } from "../ledger/network.ts";
 import { bitsUnder, readSnapshot, wrongItems } from "../ledger/snapshot.ts";
 import { agrees, factsOf, type NodeFacts, needsCidrs } from "../node.ts";
+import { STOP_THE_OTHER } from "../second-allocator.ts";
 import { networkOf, settingsOf } from "../settings.ts";
 import { readNetworks } from "./networks.ts";
 
@@ -25,7 +26,7 @@ const KINDS = {
   foreign: {
     check: "second-allocator",
     problem: "something else has given CIDRs to the Nodes",
-    fix: "set --allocate-node-cidrs=false on kube-controller-manager, then run outboard pause and resume to adopt them",
+    fix: `${STOP_THE_OTHER}; if they were set by hand, outboard pause and resume adopts them`,
   },
   unrecorded: { check: "ledger", problem: "the table lacks the CIDRs of the Nodes", fix: RESYNC },
   leaked: { check: "ledger", problem: "the table has claims for the deleted Nodes", fix: RESYNC },

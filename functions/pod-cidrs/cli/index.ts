@@ -1,10 +1,12 @@
 import { type CliContext, clusterNamed, defineCli, liftFinalizer, type Options, table } from "../../../shared/sdk.ts";
+import { INSTANCES } from "../context.ts";
 import { CLUSTER_CIDRS, POOL_FINALIZER } from "../pools.ts";
-import { suggestSettings } from "./discover.ts";
+import { objections, suggestSettings } from "./discover.ts";
 import { checkLedger, checkNetworks } from "./doctor.ts";
 import { explain } from "./explain.ts";
 import { readNetworks, renderRanges } from "./networks.ts";
 import { isCarriedOn, releaseSteps } from "./release.ts";
+import { resetLedger } from "./reset.ts";
 
 async function cidrs(context: CliContext, { cluster, summary }: Options) {
   const all = await readNetworks(context);
@@ -41,8 +43,19 @@ export default defineCli({
       ],
       run: cidrs,
     },
+    {
+      name: "reset-ledger",
+      description: "rebuild the record of pod CIDRs from the clusters, and leave the rest of the table as it is",
+      options: [
+        ["--network <name>", "only this network"],
+        ["--yes", "do not ask"],
+      ],
+      run: resetLedger,
+    },
   ],
   sections: { status },
+  objections,
+  instances: async ({ state }, cluster) => (await state(cluster).get<string[]>(INSTANCES)) ?? [],
   init: suggestSettings,
   doctor: checkNetworks,
   doctorCluster: checkLedger,

@@ -9,6 +9,7 @@ import { clustersOfNetwork } from "../settings.ts";
 export async function releaseSteps({ table }: CliContext, cluster: string): Promise<Step[]> {
   const steps: Step[] = [];
   for (const network of await table.query<Network>(NETWORKS)) {
+    if (network.inherits) throw new Error(`the ledger of ${network.sk} is being rebuilt; try again`);
     const keys = ledgerKeys(network.sk, network.epoch);
     const claims = () => table.query<Claim>(keys.pk, keys.claimsOf(cluster));
     const open = async (batch: Claim[]) => {

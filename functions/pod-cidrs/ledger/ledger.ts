@@ -64,7 +64,12 @@ export class Ledger {
 
   /** Starts an empty ledger under a new epoch, in place of `previous`. */
   static create(table: Table, name: string, tableId: string, previous: Stored<Network> | undefined): Promise<void> {
-    const network: Network = { epoch: newEpoch(), tableId, members: {} };
+    const network: Network = {
+      epoch: newEpoch(),
+      tableId,
+      members: {},
+      inherits: previous?.inherits ?? previous?.epoch,
+    };
     const roots = ROOTS.map((root) => put(ledgerKeys(name, network.epoch).bits(root), encodeBits(noBits()), undefined));
     return table.write(put(networkKey(name), network, previous), ...roots);
   }

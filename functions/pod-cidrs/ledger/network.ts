@@ -9,6 +9,8 @@ export interface Network {
   epoch: string;
   /** The table that it was built in. */
   tableId: string;
+  /** The epoch of an earlier ledger, until the claims that no adoption can find again have been copied from it. */
+  inherits?: string | undefined;
   members: Record<string, Member>;
 }
 
@@ -26,6 +28,8 @@ export interface Member extends Ranges {
   rechecking?: boolean | undefined;
   /** It has Nodes that wait for a free block. */
   waiting?: boolean | undefined;
+  /** The CIDRs that someone else has set since its adoption without a quiet time between, and when the last was seen. */
+  foreign?: { count: number; at: number } | undefined;
 }
 
 /** What a cluster's own objects say, kept here for its peers and for reports. */
@@ -114,4 +118,23 @@ export function beginAdoption(
     rechecking: (known && member.rechecking) || undefined,
   };
   return withMember(voided(network, isStale) ?? network, cluster, begun);
+}
+
+export const QUIET_MS = 5 * 60_000;
+
+export function withForeign(member: Member, seen: number, now: number): Member {
+  const { count = 0, at = 0 } = member.foreign ?? {};
+  return { ...member, foreign: { count: seen + (now - at < QUIET_MS || count > 1 ? count : 0), at: now } };
+}
+
+/** When allocation may go on, if a second allocator has stopped it. One CIDR that was set by hand stops nothing. */
+export function heldUntil(member: Member | undefined): number | undefined {
+  return member?.foreign && member.foreign.count > 1 ? member.foreign.at + QUIET_MS : undefined;
+}
+
+/** Makes a cluster's adoption due once a second allocator has been quiet for long enough. Undefined otherwise. */
+export function afterQuiet(network: Network | undefined, cluster: string, now: number): Network | undefined {
+  const member = memberOf(network, cluster);
+  if (!network || !member || now < (heldUntil(member) ?? Infinity)) return undefined;
+  return withMember(network, cluster, { ...member, state: "due", foreign: undefined });
 }

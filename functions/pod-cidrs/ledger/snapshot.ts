@@ -22,7 +22,7 @@ export async function readSnapshot(table: Table, network: Stored<Network>): Prom
     claims: under(keys.claimsOf()),
     bits: new Map(under(keys.allBits).map((item) => [item.sk.slice(keys.allBits.length), item])),
     // A later epoch is a rebuild that began after the network's item was read.
-    obsolete: items.filter(({ sk }) => sk < keys.all && !sk.startsWith(keys.all)),
+    obsolete: network.inherits ? [] : items.filter(({ sk }) => sk < keys.all && !sk.startsWith(keys.all)),
   };
 }
 

@@ -95,7 +95,7 @@ function readFile(path: string): File | undefined {
 }
 
 function parseContent(text: string): Content {
-  const result = fileSchema.safeParse(parseYaml(text, KUBERNETES_YAML));
+  const result = fileSchema.safeParse(parseYaml(text, KUBERNETES_YAML)[0] ?? null);
   if (!result.success) throw new Error(firstProblem(result.error));
   return result.data;
 }

@@ -114,7 +114,7 @@ function parseAnswer(output: string, apiVersion: string): Answer {
   const wrong = (problem: string) => new Error(`printed no usable ExecCredential: ${problem}`);
   let data: unknown;
   try {
-    data = parseYaml(output, KUBERNETES_YAML);
+    [data = null] = parseYaml(output, KUBERNETES_YAML);
   } catch (error) {
     throw wrong(messageOf(error));
   }

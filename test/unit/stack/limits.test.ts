@@ -10,7 +10,7 @@ const templateOf = (config) => synth((app) => new OutboardStack(app, { config })
 const sizeOf = (value) => JSON.stringify(value).length;
 
 test("300 clusters with every controller, in 240 accounts, fit", () => {
-  const template = templateOf(fleetOf(MAX_CLUSTERS, { sharedCredentials: false }));
+  const template = templateOf(fleetOf(MAX_CLUSTERS));
   const { all } = deployedAs(template, { account: "111111111111", region: "ap-southeast-2" });
   const longest = (type, field) => Math.max(...all(type).map((each) => sizeOf(each[field])));
   expect(Object.keys(template.Resources).length).toBeLessThan(500);
@@ -30,9 +30,9 @@ test("300 clusters with every controller, in 240 accounts, fit", () => {
 test("a fleet that cannot fit is refused with the way out", () => {
   function besideOthers(app) {
     const stack = new Stack(app, "Platform");
-    for (let i = 0; i < 300; i++) new CfnResource(stack, `Queue${i}`, { type: "AWS::SQS::Queue" });
+    for (let i = 0; i < 400; i++) new CfnResource(stack, `Queue${i}`, { type: "AWS::SQS::Queue" });
     new Outboard(stack, "Outboard", { config: fleetOf(100) });
   }
-  expect(() => synth(besideOthers)).toThrow(/takes 500; sharedCredentials: false saves 100/);
+  expect(() => synth(besideOthers)).toThrow(/takes 500; give Outboard a stack of its own/);
   expect(() => templateOf(fleetOf(242, { accounts: 242 }))).toThrow(/241 accounts.* split the fleet/);
 });

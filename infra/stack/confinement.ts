@@ -1,0 +1,55 @@
+// A controller may be granted all of a service for ends of its own. These denials keep that away from Outboard's parts.
+import type { Stack } from "aws-cdk-lib";
+import { Effect, PolicyStatement, type PolicyStatementProps } from "aws-cdk-lib/aws-iam";
+import type { Controller } from "../../shared/controller/definition.ts";
+import { resourceNames, WATCHER } from "../../shared/names.ts";
+import { EVENT_SOURCE, HINT, TICK } from "../../shared/runtime/hint.ts";
+import { busArn, parameterArn, partitionsOf, READ_BY_ALL, TABLE_READS, TABLE_WRITES, tableArn } from "./access.ts";
+
+const deny = (props: PolicyStatementProps) => new PolicyStatement({ ...props, effect: Effect.DENY });
+
+/** Only the watcher and the webhook may tell a controller what to look at. */
+export function denyHints(stack: Stack, deployment: string): PolicyStatement {
+  return deny({
+    actions: ["events:PutEvents"],
+    resources: [busArn(stack, deployment)],
+    conditions: { "ForAnyValue:StringEquals": { "events:source": [EVENT_SOURCE], "events:detail-type": [HINT, TICK] } },
+  });
+}
+
+export function confine(stack: Stack, deployment: string, controller: Controller, all: string[]): PolicyStatement[] {
+  const names = resourceNames(deployment);
+  const others = all.filter((name) => name !== controller.name);
+  const arn = (service: string, resource: string) => stack.formatArn({ service, resource });
+  const parameters = (paths: string[]) => paths.map((path) => parameterArn(stack, path));
+  const root = names.clusterParameter("").split("/").slice(0, 3).join("/");
+  const table = tableArn(stack, deployment);
+  const { read, write } = partitionsOf(controller);
+  const outside = (keys: string[]) => ({ "ForAnyValue:StringNotLike": { "dynamodb:LeadingKeys": keys } });
+  const functions = [...others, WATCHER, "webhook"].map((name) => arn("lambda", `function:${names.function(name)}`));
+  return [
+    deny({
+      actions: ["ssm:*"],
+      resources: parameters([WATCHER, ...others].map((name) => names.identityParameter(name, "*"))),
+    }),
+    // Reading a path gives everything below it, whatever is denied there.
+    deny({
+      actions: ["ssm:GetParametersByPath"],
+      resources: parameters(["/", "/outboard", "/outboard/", root, `${root}/*`]),
+    }),
+    deny({ actions: ["ssm:PutParameter", "ssm:DeleteParameter*"], resources: parameters([`${root}/*`]) }),
+    deny({ notActions: [...TABLE_READS, ...TABLE_WRITES, "dynamodb:DescribeTable"], resources: [table, `${table}/*`] }),
+    deny({ actions: TABLE_READS, resources: [table], conditions: outside([...READ_BY_ALL, ...read, ...write]) }),
+    deny({ actions: TABLE_WRITES, resources: [table], conditions: outside(write) }),
+    deny({
+      actions: ["sqs:*"],
+      resources: others.flatMap((name) => [names.queue(name), names.deadLetters(name)]).map((name) => arn("sqs", name)),
+    }),
+    deny({
+      notActions: ["events:PutEvents", "events:Describe*", "events:List*"],
+      resources: [busArn(stack, deployment), arn("events", `rule/${names.bus}/*`)],
+    }),
+    // Invoking a function hands it any event, and its code holds its settings.
+    deny({ actions: ["lambda:*"], resources: functions.flatMap((each) => [each, `${each}:*`]) }),
+  ];
+}
