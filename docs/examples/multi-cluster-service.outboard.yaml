@@ -8,4 +8,5 @@ clusters:
     podCidrs: { clusterCidrs: [10.128.0.0/12], network: prod }
 multiClusterService:
   hub: east
+  members: [east, west]
   endpointExpiry: 10m

@@ -56,7 +56,10 @@ async function slowMember(): Promise<Figure[]> {
   const names = NAMES.slice(0, 3);
   const world = await new World().start(names);
   try {
-    await world.deploy({ clusters: names.map((name) => ({ name })), multiClusterService: { hub: "east" } });
+    await world.deploy({
+      clusters: names.map((name) => ({ name })),
+      multiClusterService: { hub: "east", members: names },
+    });
     const api = await new SharedService(world, "slow").share([], []);
     world.clusters.lab.proxy.fault = () => pause(3000);
     const times = [];

@@ -32,7 +32,10 @@ export class SharedFleet {
   static async run<T>(World, names: string[], work: (fleet: SharedFleet) => Promise<T>): Promise<T> {
     const fleet = new SharedFleet(await new World().start(names), names);
     try {
-      const config = { clusters: names.map((name) => ({ name })), multiClusterService: { hub: "east" } };
+      const config = {
+        clusters: names.map((name) => ({ name })),
+        multiClusterService: { hub: "east", members: names },
+      };
       fleet.deployed = await fleet.world.deploy(config, { direct: true });
       for (const name of names) fleet.#stops.push(await fleet.#follow(name));
       const result = await work(fleet);

@@ -14,7 +14,13 @@ const inNamespace = (namespace, name?) => new SharedService(world, namespace, na
 let deployed;
 
 async function deploy(settings = {}, clusters = NAMES.map((name) => ({ name }))) {
-  deployed = await world.deploy({ clusters, multiClusterService: { hub: "east", healthWindow: "1s", ...settings } });
+  const multiClusterService = {
+    hub: "east",
+    members: clusters.map(({ name }) => name),
+    healthWindow: "1s",
+    ...settings,
+  };
+  deployed = await world.deploy({ clusters, multiClusterService });
 }
 
 const health = (cluster) => deployed.table.get({ pk: "mcs#health", sk: cluster });
@@ -32,7 +38,7 @@ describe("over what the first release left", () => {
     for (const name of ["east", "west"]) cutOff(world.clusters[name]);
     const config = {
       clusters: NAMES.map((name) => ({ name })),
-      multiClusterService: { hub: "east", healthWindow: "1s" },
+      multiClusterService: { hub: "east", members: NAMES, healthWindow: "1s" },
     };
     deployed = await world.deploy(config, {
       // Only the queued messages may bring about what follows.

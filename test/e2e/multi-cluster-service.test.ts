@@ -25,7 +25,10 @@ let deployed;
 beforeAll(async () => {
   world.clusters.east.runControllerManager(["namespace-controller"]);
   world.clusters.west.runControllerManager(["endpointslice-controller", "garbage-collector-controller"]);
-  deployed = await world.deploy({ clusters: NAMES.map((name) => ({ name })), multiClusterService: { hub: "east" } });
+  deployed = await world.deploy({
+    clusters: NAMES.map((name) => ({ name })),
+    multiClusterService: { hub: "east", members: NAMES },
+  });
 });
 
 afterEach(() => mend(world));

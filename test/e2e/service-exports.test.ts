@@ -30,7 +30,7 @@ let deployed;
 let foreignCrds;
 
 async function deploy(settings = {}, others = {}) {
-  const serviceExports = { healthWindow: "1s", ...settings };
+  const serviceExports = { members: NAMES, healthWindow: "1s", ...settings };
   deployed = await world.deploy({ clusters: NAMES.map((name) => ({ name })), serviceExports, ...others });
 }
 
@@ -624,7 +624,7 @@ describe("outages and deployments", () => {
 
   describe("beside MultiClusterService, with an expiry, and without west", () => {
     const settings = { members: ["east", "lab", "six"], endpointExpiry: "2s", namespaces: ["*", "kube-system"] };
-    beforeAll(() => deploy(settings, { multiClusterService: { hub: "east" } }));
+    beforeAll(() => deploy(settings, { multiClusterService: { hub: "east", members: NAMES } }));
 
     test("a cluster that leaves members is cleaned and told, and a listed kube namespace is exported", async () => {
       await expect.poll(() => nothingIn(api, "west")).toEqual(NOTHING);

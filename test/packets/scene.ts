@@ -22,8 +22,8 @@ try {
   const [east, west] = nodes;
   const config = {
     clusters: NAMES.map((name) => ({ name })),
-    multiClusterService: { hub: "east" },
-    serviceExports: {},
+    multiClusterService: { hub: "east", members: NAMES },
+    serviceExports: { members: NAMES },
   };
   const deployed = await world.deploy(config, { direct: true });
 

@@ -10,9 +10,8 @@ const namespacePattern = text(
 /** The settings that both APIs have. */
 export const commonSettings = {
   members: about(
-    optional(list(label(48)).check(notEmpty("name some clusters, or leave it out to mean all of them"))),
-    "The clusters that can provide or consume",
-    "every cluster",
+    list(label(48)).check(notEmpty("name the clusters that may share Services")),
+    "The clusters that can provide or consume. Each of them can add endpoints to the Services that the others share",
   ),
   namespaces: about(
     optional(list(namespacePattern).check(notEmpty("name some namespaces, or leave it out to mean all but kube-*"))),
@@ -39,7 +38,7 @@ export type Settings = WithDryRun<{
 }>;
 
 export function membersOf(config: Config, { members }: Settings): string[] {
-  return config.clusters.map(({ name }) => name).filter((name) => members?.includes(name) ?? true);
+  return config.clusters.map(({ name }) => name).filter((name) => members.includes(name));
 }
 
 /** Checks the clusters that the settings under that key name. */

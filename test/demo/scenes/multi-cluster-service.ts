@@ -7,7 +7,7 @@ const scene: Scene = {
   title: "MultiClusterService: pods in west serve clients in east",
   order: 60,
   prepare({ world, config }) {
-    config.multiClusterService = { hub: "east" };
+    config.multiClusterService = { hub: "east", members: ["east", "west"] };
     world.clusters.west.runControllerManager(["endpointslice-controller"]);
   },
   async play({ world, say }) {

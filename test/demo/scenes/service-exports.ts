@@ -7,7 +7,7 @@ const scene: Scene = {
   title: "ServiceExport: east and west export one Service, and each prefers its own pods",
   order: 61,
   prepare({ config }) {
-    config.serviceExports = {};
+    config.serviceExports = { members: ["east", "west"] };
   },
   async play({ world, say }) {
     const api = new ExportedService(world, "payments");

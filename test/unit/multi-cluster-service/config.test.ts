@@ -16,13 +16,23 @@ test("the documented network prevents the overlap that its clusters would have w
 });
 
 test.each([
-  [{ hub: "north" }, 'no cluster is named "north"'],
+  [{ hub: "north", members: ["east"] }, 'no cluster is named "north"'],
   [{ hub: "east", members: [] }, "is empty"],
   [{ hub: "east", members: ["east", "wets"] }, 'no cluster is named "wets"'],
-  [{ hub: "east", namespaces: ["*-prod"] }, "a namespace, or the start of one followed by *"],
-  [{ hub: "east", endpointExpiry: "soon" }, "a duration"],
+  [{ hub: "east", members: ["east"], namespaces: ["*-prod"] }, "a namespace, or the start of one followed by *"],
+  [{ hub: "east", members: ["east"], endpointExpiry: "soon" }, "a duration"],
 ])("%j is refused", (settings, message) => {
   expect(() => parseConfig({ clusters, multiClusterService: settings }, "outboard.yaml")).toThrow(message);
+});
+
+test.each([
+  ["multiClusterService", { hub: "east" }],
+  ["serviceExports", {}],
+  ["serviceExports", null],
+])("%s: %j is refused, since no cluster is a member by default", (key, settings) => {
+  expect(() => parseConfig({ clusters, [key]: settings }, "outboard.yaml")).toThrow(
+    new RegExp(`${key}\\.members:? is missing`),
+  );
 });
 
 test.each([
