@@ -30,7 +30,9 @@ function configOf(entries) {
   // With so few environments, each of them comes to know every cluster, which is the worst case for its open files.
   const all = [...CONTROLLERS, "clusters", "multiClusterService", "serviceExports"];
   const concurrency = Object.fromEntries(all.map((name) => [name, 2]));
-  return { clusters, concurrency, multiClusterService: { hub: "east" }, serviceExports: {} };
+  const members = clusters.map(({ name }) => name);
+  const sharing = { multiClusterService: { hub: "east", members }, serviceExports: { members } };
+  return { clusters, concurrency, ...sharing };
 }
 
 async function seconds(work): Promise<number> {

@@ -22,7 +22,11 @@ beforeAll(() => void vi.stubEnv("KUBEBUILDER_ASSETS", dirname(oldestApiServer())
 const world = useWorld(["east"], { shared: true });
 
 /** Any other controller gets none. */
-const SETTINGS = { podCidrs: { clusterCidrs: "10.0.0.0/16", pools: true }, multiClusterService: { hub: "east" } };
+const SETTINGS = {
+  podCidrs: { clusterCidrs: "10.0.0.0/16", pools: true },
+  multiClusterService: { hub: "east", members: ["east"] },
+  serviceExports: { members: ["east"] },
+};
 const CONTROLLERS = controllersOf({}).flatMap(({ controller }) =>
   controller.name === HEALTH_CONTROLLER ? [] : controller,
 );

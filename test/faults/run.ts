@@ -72,7 +72,7 @@ function releasedConfig({ routed, pool, tight, prefix }) {
       { name: "west", podCidrs: podCidrs(24) },
       { name: "north", podCidrs: { ...podCidrs(26), pools: pool } },
     ],
-    multiClusterService: { hub: "east", healthWindow: "1s" },
+    multiClusterService: { hub: "east", members: ["east", "west", "north"], healthWindow: "1s" },
   };
 }
 
@@ -81,7 +81,8 @@ function configFor(seed: number, plan, puppeteer) {
   if (plan.upgrades) return config;
   Object.assign(config.clusters[1], { drain: DRAIN_SETTINGS });
   Object.assign(config.clusters[2], { widgets: puppeteer.settings });
-  return { ...config, serviceExports: { healthWindow: "1s" }, controllers: [WIDGETS_FILE] };
+  const { members } = config.multiClusterService;
+  return { ...config, serviceExports: { members, healthWindow: "1s" }, controllers: [WIDGETS_FILE] };
 }
 
 const POOL = {

@@ -110,7 +110,7 @@ test("without the lease, two reconciles of a key run at once", async () => {
 });
 
 test("without the check of a slice's manager, a foreign slice is touched, and the imports are wrong", async () => {
-  const config = { serviceExports: {}, clusters: [{ name: "west" }] };
+  const config = { serviceExports: { members: ["west"] }, clusters: [{ name: "west" }] };
   const stage = await deploySabotaged(config, "serviceExports", CUTS["the check of a slice's manager"]);
   const load = await exports(stage, stage.clusters, "unchecked");
   expect(await firstViolation(stage, load.step)).toMatch(/a foreign slice in west/);

@@ -22,6 +22,7 @@ export function fleetOf(size: number, { accounts = 240, ...more } = {}) {
     endpoints: true,
     routeTableIds: "rtb-12345678",
   };
-  const sharing = { multiClusterService: { hub: clusters[0].name }, serviceExports: {} };
+  const members = clusters.map(({ name }) => name);
+  const sharing = { multiClusterService: { hub: members[0], members }, serviceExports: { members } };
   return parseConfig({ clusters, vpc, ...sharing, ...more }, "outboard.yaml");
 }
