@@ -38,5 +38,6 @@ export default defineCli({
       await liftFinalizer(kube, karmada.MULTI_CLUSTER_SERVICES, karmada.FINALIZER),
     ];
   },
-  release: async (context, cluster) => (isHub(context, cluster) ? removal(context, cluster) : []),
+  release: async (context, cluster) =>
+    context.config.clusters.some(({ name }) => name === cluster) ? removal(context, cluster) : [],
 });

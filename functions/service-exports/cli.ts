@@ -15,6 +15,11 @@ import {
 const isMember = ({ config }: CliContext, cluster: string) =>
   Boolean(config.serviceExports) && membersOf(config, settingsOf(config)).includes(cluster);
 
+const removal = (context: CliContext, cluster: string) =>
+  context.config.serviceExports && context.config.clusters.some(({ name }) => name === cluster)
+    ? [removalStep(context, PARTITION, cluster, "withdraw its exports from the other members")]
+    : [];
+
 export default defineCli({
   doctorCluster: async (context, { name }, kube) => (isMember(context, name) ? checkCoreDns(kube) : []),
 
@@ -23,13 +28,13 @@ export default defineCli({
     const hasOurStatus = ({ status }: ServiceExport) => isMember(context, cluster) && status?.conditions;
     const clearStatus = ({ metadata }: KubeObject) =>
       kube.patch(SERVICE_EXPORTS, metadata, { status: { conditions: null } }, { subresource: "status" });
-    const withdrawal = removalStep(context, PARTITION, cluster, "withdraw its exports from the other members");
     return [
-      ...(context.config.serviceExports ? [withdrawal] : []),
+      ...removal(context, cluster),
       await deleteCopies(kube, SLICE_MARKS, "delete N that we imported"),
       await deleteEach(kube, "delete N that we derived", SERVICES, (each) => derivedFrom(each, cluster) !== undefined),
       await deleteEach(kube, "delete N that we made", SERVICE_IMPORTS, (each) => isImported(each, cluster)),
       await stepForEach(kube, "remove our conditions from N", SERVICE_EXPORTS, hasOurStatus, clearStatus),
     ];
   },
+  release: async (context, cluster) => removal(context, cluster),
 });

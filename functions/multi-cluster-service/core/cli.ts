@@ -12,7 +12,7 @@ import type { Health } from "./health.ts";
 import { isSealed, type SliceMarks } from "./slices.ts";
 import { healthKey } from "./store.ts";
 
-/** Tells the functions that the cluster was taken out on purpose, so that they wait for no health window. */
+/** Stores the proof that the cluster was taken out on purpose. Without it the functions withdraw nothing. */
 export function removalStep({ table }: CliContext, partition: string, cluster: string, what: string): Step {
   const since = Date.now();
   const health: Health = { state: "disconnected", probe: "disconnected", since, expired: false, removed: true };

@@ -7,7 +7,7 @@ const ROUTINE_PROBE_SECONDS = 30;
 export type Probe = "answering" | Unavailability;
 
 export interface Health {
-  /** A `disconnected` cluster has not joined the fleet, or has left it, and counts as no member. */
+  /** A `disconnected` cluster has not been seen with a credential, or is `removed`. Nothing probes it between sweeps. */
   state: "ready" | "notReady" | "disconnected";
   /** What the latest probe found. No work waits for a cluster that did not answer it. */
   probe: Probe;
@@ -17,7 +17,7 @@ export interface Health {
   expired: boolean;
   /** It has kept the others waiting, so until then only its own key works in it. */
   slowUntil?: number | undefined;
-  /** The operator has disconnected it. A credential that is merely missing does not prove that. */
+  /** `outboard disconnect` has taken it out, so it counts as no member. A missing credential does not prove that. */
   removed?: boolean | undefined;
 }
 
@@ -26,7 +26,10 @@ export type FleetHealth = ReadonlyMap<string, Health>;
 
 type Timing = Pick<Settings, "healthWindow" | "endpointExpiry">;
 
-export function nextHealth(previous: Health | undefined, probe: Probe, now: number, timing: Timing): Health {
+export function nextHealth(previous: Health | undefined, found: Probe, now: number, timing: Timing): Health {
+  if (previous?.removed && found !== "answering") return previous;
+  const hasJoined = previous !== undefined && previous.state !== "disconnected";
+  const probe = hasJoined && found === "disconnected" ? "unreachable" : found;
   const answering = probe === "answering";
   const since = previous && (previous.probe === "answering") === answering ? previous.since : now;
   const lasted = (seconds: number | undefined) => seconds !== undefined && now - since >= seconds * 1000;
@@ -36,8 +39,7 @@ export function nextHealth(previous: Health | undefined, probe: Probe, now: numb
   const state = joining || lasted(timing.healthWindow) ? indicated : (previous?.state ?? "ready");
   const overdue = previous?.expired || (!answering && lasted(timing.endpointExpiry));
   const expired = state === "notReady" && timing.endpointExpiry !== undefined && overdue;
-  const removed = state === "disconnected" ? previous?.removed : undefined;
-  return { state, probe, since, expired, slowUntil: previous?.slowUntil, removed };
+  return { state, probe, since, expired, slowUntil: previous?.slowUntil };
 }
 
 /** A text that changes whenever an outage does, and is empty while there is none. */

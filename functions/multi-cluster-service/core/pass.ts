@@ -67,9 +67,10 @@ export interface Task<T> {
 export class Pass<Facts> {
   readonly ref: ServiceRef;
   readonly env: Environment<Facts>;
-  /** The connected clusters, and the members among them. */
-  readonly joined: string[];
+  /** Those that the settings name, unless the operator has disconnected them. They may be unreachable. */
   readonly members: string[];
+  /** The members, and every other cluster that is connected. */
+  readonly joined: string[];
   /** The clusters that may hold something of ours. */
   readonly involved: Set<string>;
   lastKnown: ServiceRecord<Facts>["lastKnown"] = [];
@@ -86,8 +87,10 @@ export class Pass<Facts> {
     const { config, settings, health, record, catchingUp } = env;
     this.ref = ref;
     this.env = env;
-    this.joined = config.clusters.map(({ name }) => name).filter((name) => health.get(name)?.state !== "disconnected");
-    this.members = membersOf(config, settings).filter((name) => this.joined.includes(name));
+    this.members = membersOf(config, settings).filter((name) => !health.get(name)?.removed);
+    this.joined = config.clusters
+      .map(({ name }) => name)
+      .filter((name) => health.get(name)?.state !== "disconnected" || this.members.includes(name));
     this.involved = new Set(this.joined.filter((name) => record?.clusters.includes(name) || name === catchingUp));
   }
 

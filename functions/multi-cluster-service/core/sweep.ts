@@ -147,7 +147,9 @@ async function probeAll<Facts>(api: Api<Facts>, fleet: FleetContext, store: Stor
   const states = members.map((name) => health.get(name)).filter(isDefined);
   const expired = states.filter(({ expired }) => expired).length;
   observe(api.metrics.membersReady, states.filter(({ state }) => state === "ready").length);
-  for (const { sk, state } of states) if (state === "notReady") observe(api.metrics.memberNotReady, 1, { Cluster: sk });
+  for (const { sk, state, removed } of states) {
+    if (state !== "ready" && !removed) observe(api.metrics.memberNotReady, 1, { Cluster: sk });
+  }
   if (expired > 0) observe(api.metrics.membersExpired, expired);
   const pairs = overlappingRanges(config, members);
   if (pairs.length > 0) log.warn("members' pod ranges overlap", { pairs: pairs.slice(0, 20) });

@@ -20,9 +20,19 @@ test.each([
   ["a relapse starts the window again", "----+++-++++", "rrrnnnnnnnnr"],
   ["failures of any kind add up", "+-m-m", "rrrrn"],
   ["a cluster that was never connected joins at once", "xx+", "ddr"],
-  ["a member is not dropped on one probe", "+x+xxxx", "rrrrrrd"],
+  ["a member that loses its credential is unreachable", "+x+xxxxx++++", "rrrrrrnnnnnr"],
 ])("%s", (_, probes, states) => {
   expect(letters(history(probes))).toBe(states);
+});
+
+test.each([
+  ["disconnected", true],
+  ["unreachable", true],
+  ["mismatched", true],
+  ["answering", undefined],
+])("after outboard disconnect, a probe that finds the cluster %s leaves removed as %s", (probe, removed) => {
+  const before = { state: "disconnected", probe: "disconnected", since: 0, expired: false, removed: true };
+  expect(nextHealth(before, probe, 1e6, { healthWindow: 30 }).removed).toBe(removed);
 });
 
 test("endpoints expire no sooner than the window allows, and return only with readiness", () => {
