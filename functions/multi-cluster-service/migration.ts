@@ -88,7 +88,7 @@ function planFrom(ref: ServiceRef, { providers, consumers, holders, hubUid, temp
   const hub = old && ({ metadata: { ...ref, uid: hubUid, ...old }, spec: old.spec } as unknown as Service);
   const template = hub && templateOf(hub, old.labels[LABELS.permanentId] ?? "");
   const isShared = providers.length + consumers.length > 0;
-  return { hubUid, holders, ...(isShared && { share: { providers, consumers, template }, isInherited: true }) };
+  return { hubUid, holders, ...(isShared && { share: { providers, consumers, template } }) };
 }
 
 /** A slice whose write was left half done is left out. */

@@ -20,8 +20,6 @@ export interface Plan {
   hubUid?: string | undefined;
   /** Where the Service belongs. Once the MultiClusterService is gone, where its copies may stay. */
   holders?: string[] | undefined;
-  /** It was shared before there was a `namespaces` setting, so the default of that does not end it. */
-  isInherited?: boolean | undefined;
 }
 
 type Live = MultiClusterService & { metadata: { deletionTimestamp?: undefined } };
@@ -59,14 +57,14 @@ export function planFrom(mcs: MultiClusterService | undefined, service: Service 
     preferLocal: mcs.metadata.annotations?.[PREFER] === "local",
     template: service && templateOf(service, permanentIdOf(mcs)),
   };
-  return { share, hubUid, isInherited: before?.isInherited };
+  return { share, hubUid };
 }
 
 /** Why the Service may not be shared, if so. */
-export function refusalOf(ref: ServiceRef, { isInherited }: Plan, settings: Settings): string | undefined {
+export function refusalOf(ref: ServiceRef, settings: Settings): string | undefined {
   // Copying this one would point every member's pods at other clusters' API servers.
   if (idOf(ref) === "default/kubernetes") return "the API server's own Service cannot be shared";
-  return isInherited && !settings.namespaces ? undefined : namespaceRefusal(ref.namespace, settings);
+  return namespaceRefusal(ref.namespace, settings);
 }
 
 export interface Roles {

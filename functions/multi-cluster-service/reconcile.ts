@@ -4,6 +4,7 @@ import { collect, dispatch } from "./core/endpoints.ts";
 import { type Member, Refused } from "./core/member.ts";
 import { hasMarks } from "./core/metadata.ts";
 import { isPending, type Pass, type Task } from "./core/pass.ts";
+import { isSystem } from "./core/settings.ts";
 import { hintsFor, routed, type Source, sourcesIn } from "./core/slices.ts";
 import { isLive, type Plan, permanentIdOf, planFrom, refusalOf, rolesIn } from "./plan.ts";
 import {
@@ -61,8 +62,11 @@ export async function reconcile(pass: Pass<Plan>): Promise<void> {
       ? {}
       : record?.facts;
   if (!plan) return;
-  const refusal = refusalOf(pass.ref, plan, settings);
+  const refusal = refusalOf(pass.ref, settings);
   const roles = rolesIn(plan, pass.members, refusal !== undefined);
+  // A member may depend on a copy in a system namespace, so a setting never removes one.
+  const isFrozen = refusal && plan.share && isSystem(pass.ref.namespace);
+  const frozen = isFrozen ? union(pass.members.filter((name) => pass.involved.has(name))) : [];
   // A deletion that finds no record may follow the loss of the table, with copies still about.
   if (!record && !isLive(hub?.mcs) && isHeld(hub?.mcs)) for (const name of pass.joined) pass.involved.add(name);
 
@@ -90,7 +94,8 @@ export async function reconcile(pass: Pass<Plan>): Promise<void> {
     hints: hintsFor(template && distributionOf(template)),
   };
 
-  const writes = [...observed].map(([name, { service, sources, copies }]) => {
+  const writable = [...observed].filter(([name]) => !frozen.includes(name));
+  const writes = writable.map(([name, { service, sources, copies }]) => {
     const consumes = roles.consumers.includes(name) && !inConflict(name);
     const others = consumes ? sourcesFor(copies).filter(({ provider }) => provider !== name) : [];
     const remote = routed(name, others, sources, routing);
@@ -116,7 +121,7 @@ export async function reconcile(pass: Pass<Plan>): Promise<void> {
   await pass.wait();
 
   const members = writes.map(({ applied, ...rest }) => ({ ...rest, service: applied.value }));
-  const result: Result = { roles, refusal, plan, members, hasSlices: sourcesFor([]).length > 0 };
+  const result: Result = { roles, refusal, frozen, plan, members, hasSlices: sourcesFor([]).length > 0 };
   const warnings = mcs ? pass.newWarnings(mcs.metadata.uid, warningsAfter(pass, mcs, result)) : [];
   // A copy that was only being kept is owed nothing while its cluster is down, unless the hub's Service has changed.
   const isAsBefore = (name: string) =>
@@ -126,7 +131,8 @@ export async function reconcile(pass: Pass<Plan>): Promise<void> {
       ? name !== settings.hub && members.some((each) => each.name === name && each.service)
       : pass.involved.has(name) && plan.hubUid && isAsBefore(name),
   );
-  await pass.save({ ...plan, holders: roles.holders }, union(roles.active, keeping), plan.share !== undefined);
+  const holders = union(roles.holders, frozen);
+  await pass.save({ ...plan, holders }, union(roles.active, keeping, frozen), plan.share !== undefined);
   if (!mcs) return;
 
   const isFinished = !pass.failures.some(isPending);

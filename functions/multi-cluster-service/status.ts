@@ -1,11 +1,10 @@
 // What a pass has to say on the MultiClusterService: its two conditions, and its Events. All of this is pure.
 import { isDeepStrictEqual } from "node:util";
-import { isDefined, type KubeEvent, withCondition } from "../../shared/sdk.ts";
+import { isDefined, type KubeEvent, some, withCondition } from "../../shared/sdk.ts";
 import { NO_SLICE_API } from "./core/access.ts";
 import { idOf, type Service, union } from "./core/api.ts";
 import { originOf, PREFER } from "./core/metadata.ts";
 import { isPending, type Pass } from "./core/pass.ts";
-import { namespaceRefusal } from "./core/settings.ts";
 import type { Source } from "./core/slices.ts";
 import { trafficWarnings, warning } from "./core/warnings.ts";
 import { isLive, listsIn, type Plan, type Roles } from "./plan.ts";
@@ -15,6 +14,8 @@ export interface Result {
   plan: Plan;
   roles: Roles;
   refusal: string | undefined;
+  /** The members whose copies stay as they are, despite the refusal. */
+  frozen: string[];
   hasSlices: boolean;
   /** Those that could be read: the Service that each has now, its own slices, and those that it gets. */
   members: { name: string; service: Service | undefined; sources: Source[]; remote: Source[] }[];
@@ -22,7 +23,7 @@ export interface Result {
 
 /** Each condition that changes has an Event. One that would be true waits until every cluster has had its say. */
 export function conditionsAfter(pass: Pass<Plan>, mcs: MultiClusterService, result: Result) {
-  const { plan, roles, refusal, hasSlices } = result;
+  const { plan, roles, refusal, frozen, hasSlices } = result;
   const { hub } = settingsOf(pass.env.config);
   const nobody = (["providers", "consumers"] as const)
     .filter((role) => roles[role].length === 0)
@@ -35,6 +36,7 @@ export function conditionsAfter(pass: Pass<Plan>, mcs: MultiClusterService, resu
       event: { source: JOBS.service, reason: "SyncService" },
       causes: [
         ...(refusal ? [refusal] : [...(plan.hubUid ? [] : [`the hub has no Service ${idOf(pass.ref)}`]), ...nobody]),
+        ...(frozen.length > 0 ? [`any copies in ${some(frozen)} are kept, but no longer updated`] : []),
         ...pass.causes(roles.active, ["collect", "service"], roles.providers),
         ...(roles.active.includes(hub) ? [] : pass.causes([hub], ["service"], [])),
       ],
@@ -67,9 +69,9 @@ export function conditionsAfter(pass: Pass<Plan>, mcs: MultiClusterService, resu
 
 /** Every warning that applies now. */
 export function warningsAfter(pass: Pass<Plan>, mcs: MultiClusterService, result: Result): KubeEvent[] {
-  const { plan, roles, refusal, members } = result;
-  const { config, settings } = pass.env;
-  const leaving = [...pass.involved].filter((name) => !roles.active.includes(name));
+  const { plan, roles, refusal, frozen, members } = result;
+  const { config } = pass.env;
+  const leaving = [...pass.involved].filter((name) => !roles.active.includes(name) && !frozen.includes(name));
   const putOff = warning(
     JOBS.service,
     "SyncServiceFailed",
@@ -104,12 +106,6 @@ export function warningsAfter(pass: Pass<Plan>, mcs: MultiClusterService, result
       "PortsIgnored",
       mcs.spec.ports?.length ? ["spec.ports"] : [],
       (field) => `${field} filters nothing; every port is exposed`,
-    ),
-    warning(
-      JOBS.service,
-      "NamespaceNotListed",
-      [namespaceRefusal(pass.ref.namespace, settings)].filter(isDefined),
-      (reason) => `This goes on only because an earlier release began it: ${reason}`,
     ),
     warning(
       JOBS.service,

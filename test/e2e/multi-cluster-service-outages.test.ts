@@ -69,8 +69,19 @@ describe("over what the first release left", () => {
       "west Service api": "updated",
     });
     expect((await api.service("lab")).metadata.annotations).not.toHaveProperty(["argocd.argoproj.io/tracking-id"]);
-    expect(await inherited.events("NamespaceNotListed")).toHaveLength(1);
     expect(await deployed.deadLetters("multiClusterService")).toEqual([]);
+  });
+
+  test("sharing in a kube-* namespace ends, and its copies stay as they are", async () => {
+    await expect
+      .poll(() => inherited.condition("ServiceApplied"))
+      .toMatchObject({ status: "False", message: expect.stringMatching(/namespaces setting.*no longer updated$/) });
+    const copies = async () => [await inherited.service("lab"), await inherited.copies("lab")];
+    const before = await copies();
+    expect(before[0]).toBeDefined();
+    await inherited.putSlice("west", "later", ["10.2.0.9"]);
+    await deployed.sweep();
+    expect(await copies()).toEqual(before);
   });
 
   test("what it created is still ours to delete, and what it adopted is not", async () => {

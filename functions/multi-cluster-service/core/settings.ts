@@ -55,9 +55,10 @@ export function checkClusters(key: string) {
   };
 }
 
+export const isSystem = (namespace: string) => namespace.startsWith("kube-");
+
 /** Why nothing in the namespace may be shared, if so. Kubernetes's own are matched only by an entry that says `kube-`. */
 export function namespaceRefusal(namespace: string, { namespaces = ["*"] }: Settings): string | undefined {
-  const isSystem = (name: string) => name.startsWith("kube-");
   const isListed = namespaces.some(
     (entry) =>
       isSystem(entry) === isSystem(namespace) &&
