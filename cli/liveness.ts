@@ -74,8 +74,10 @@ export async function askEks(target: Target, name: string): Promise<Reply[]> {
   if (!place.eks || target.local) return [];
   const { account } = await identityOf(target);
   const owner = place.eksAccount ?? accountOf(place.roleArn) ?? account;
-  if (owner !== account) throw new Error(`EKS cannot be asked about ${place.eks}, which is in account ${owner}`);
-  const { status } = (await describeCluster(eksClient(target, region), place.eks)) ?? {};
+  const role = owner === account ? undefined : place.roleArn;
+  if (owner !== (accountOf(role) ?? account))
+    throw new Error(`EKS cannot be asked about ${place.eks}, which is in account ${owner}`);
+  const { status } = (await describeCluster(eksClient(target, region, role), place.eks)) ?? {};
   return [
     { answered: status !== undefined, detail: status ? `EKS calls ${place.eks} ${status}` : `EKS has no ${place.eks}` },
   ];
