@@ -13,12 +13,13 @@ import { withDeadlines } from "../shared/aws/client.ts";
 import type { CrdsRequest, DescribeRequest, KnockRequest } from "../shared/clusters/handler.ts";
 import { clusterNamed } from "../shared/config/lookup.ts";
 import type { Config } from "../shared/config/schema.ts";
-import type { Finding } from "../shared/controller/cli.ts";
-import { HEALTH_CONTROLLER, type RbacRule } from "../shared/controller/definition.ts";
+import type { ConfigRequest, DiagnoseRequest } from "../shared/engine/handler.ts";
 import type { Reply } from "../shared/fleet/address.ts";
 import { type Description, profileIn } from "../shared/fleet/description.ts";
 import type { ProbeRequest, ProbeResult, Right } from "../shared/fleet/probe.ts";
-import type { ConfigRequest, DiagnoseRequest } from "../shared/runtime/handler.ts";
+import type { RbacRule } from "../shared/kube/rbac.ts";
+import { HEALTH_CONTROLLER } from "../shared/names.ts";
+import type { Finding } from "../shared/sdk/cli.ts";
 import type { Target } from "./target.ts";
 
 type Deployment = Pick<Target, "aws" | "names">;

@@ -1,9 +1,9 @@
 // The IAM rights that the commands need. All of this is pure.
 import { eksGroupOf } from "../infra/cluster/manifests.ts";
-import { HEALTH_CONTROLLER, type IamRule } from "../shared/controller/definition.ts";
+import { EVENT_SOURCE } from "../shared/aws/events.ts";
+import type { IamRule } from "../shared/aws/policy.ts";
 import { type Description, sourcesOf } from "../shared/fleet/description.ts";
-import { accountOf, DEPLOYMENT_TAG, resourceNames } from "../shared/names.ts";
-import { EVENT_SOURCE } from "../shared/runtime/hint.ts";
+import { accountOf, DEPLOYMENT_TAG, HEALTH_CONTROLLER, resourceNames } from "../shared/names.ts";
 
 export interface Home {
   partition: string;

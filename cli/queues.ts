@@ -3,11 +3,12 @@
 import * as sqs from "@aws-sdk/client-sqs";
 import { withDeadlines } from "../shared/aws/client.ts";
 import { clusterNamed } from "../shared/config/lookup.ts";
+import { envelope, HINT, MESSAGE_FORMAT, TICK, toHints } from "../shared/engine/hint.ts";
 import { UsageError } from "../shared/errors.ts";
 import type { Scope } from "../shared/fleet/control.ts";
 import { profileIn } from "../shared/fleet/description.ts";
 import { kebab } from "../shared/names.ts";
-import { envelope, HINT, MESSAGE_FORMAT, SWEEP, TICK, toHints } from "../shared/runtime/hint.ts";
+import { SWEEP } from "../shared/sdk/key.ts";
 import type { Target } from "./target.ts";
 
 export const CLUSTER_OPTION = ["--cluster <name>", "only this cluster"] as const;

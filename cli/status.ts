@@ -1,11 +1,10 @@
 // The state of a deployment, read from its table and queues alone.
 
 import type { ClusterConfig } from "../shared/config/schema.ts";
-import { HEALTH_CONTROLLER } from "../shared/controller/definition.ts";
 import { PAUSES_KEY, type Pauses } from "../shared/fleet/control.ts";
 import { profileIn } from "../shared/fleet/description.ts";
 import { readLeases, summarize } from "../shared/fleet/lease.ts";
-import { WATCHER } from "../shared/names.ts";
+import { HEALTH_CONTROLLER, WATCHER } from "../shared/names.ts";
 import { Queues } from "./queues.ts";
 import type { Target } from "./target.ts";
 

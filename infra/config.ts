@@ -13,8 +13,9 @@ import {
 import { isMissingFile, MB, readText } from "../shared/config/text-file.ts";
 import { holdsToken } from "../shared/config/tokens.ts";
 import { parseYaml } from "../shared/config/yaml.ts";
-import { type Controller, HEALTH_CONTROLLER, type WithDryRun } from "../shared/controller/definition.ts";
 import { messageOf, UsageError } from "../shared/errors.ts";
+import { HEALTH_CONTROLLER } from "../shared/names.ts";
+import type { Controller, WithDryRun } from "../shared/sdk/definition.ts";
 import { NEEDED_NOW, tokenProblems, valueAt } from "./config-tokens.ts";
 import { BadController } from "./controllers/module.ts";
 import { controllersOf, loadControllers } from "./controllers/registry.ts";

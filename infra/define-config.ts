@@ -2,7 +2,7 @@
 import { join } from "node:path";
 import type * as builtIns from "../functions/index.ts";
 import type { Config as BaseConfig, ClusterConfig } from "../shared/config/schema.ts";
-import type { Controller, WithDryRun } from "../shared/controller/definition.ts";
+import type { Controller, WithDryRun } from "../shared/sdk/definition.ts";
 import { type Config, parseConfig } from "./config.ts";
 
 /** As in the file: a key with a default may be left out, and a duration is text. */

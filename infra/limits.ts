@@ -1,7 +1,7 @@
 // What Lambda may lack in an account or a region. Synthesis and `doctor` both ask this.
 import type { Config } from "../shared/config/schema.ts";
+import { concurrencyOf } from "../shared/engine/share.ts";
 import { type Description, sourcesOf } from "../shared/fleet/description.ts";
-import { concurrencyOf } from "../shared/runtime/share.ts";
 
 /** What a new account may start with, instead of 1,000. */
 export const NEW_ACCOUNT_CONCURRENCY = 10;

@@ -18,3 +18,6 @@ export function messageOf(error: unknown): string {
   if (error instanceof AggregateError && !error.message) return error.errors.map(messageOf).join("; ");
   return error.message || error.name;
 }
+
+/** Ends a reconcile at a call that a dry run cannot make, since the code after it would need the answer. */
+export class SkippedByDryRun extends Error {}

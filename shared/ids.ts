@@ -1,8 +1,13 @@
 import { createHash, randomBytes } from "node:crypto";
 
-export function randomId(): string {
-  return randomBytes(8).toString("hex");
-}
+/** The port for randomness. The simulation replaces it with a seeded source. */
+export const entropy = {
+  /** From 0 up to 1. */
+  random: (): number => Math.random(),
+  id: (): string => randomBytes(8).toString("hex"),
+};
+
+export const randomId = () => entropy.id();
 
 /** A stable, short name for any JSON value. */
 export function digest(value: unknown, length = 16): string {

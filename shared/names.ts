@@ -38,3 +38,6 @@ export function awsOwner(account: string, region: string, deployment: string): s
 export function accountOf(arn: string | undefined): string | undefined {
   return arn?.split(":")[4];
 }
+
+/** The engine's own controller. It has no key, and runs everywhere. */
+export const HEALTH_CONTROLLER = "clusters";

@@ -1,46 +1,19 @@
 // `outboard-k8s/controller`: all that a controller may import from Outboard. The built-in ones use nothing else.
 
+export { type AwsEvent, MalformedMessage } from "./aws/events.ts";
 // Durable state.
 export { type ItemKey, put, remove, type Stored, UnknownFormat, type Write, WriteConflict } from "./aws/item.ts";
+export type { IamRule } from "./aws/policy.ts";
+export type { State } from "./aws/state.ts";
 export { MAX_TRANSACTION, retryConflicts, type Table } from "./aws/table.ts";
 // Small things that most controllers need.
 export { chunks, getOrCreate, isDefined } from "./collections.ts";
+export type { StandardSchema } from "./config/controller-settings.ts";
 // The configuration and the fleet.
 export * as fields from "./config/fields.ts";
 export { clusterNamed } from "./config/lookup.ts";
 export type { ClusterConfig, Config } from "./config/schema.ts";
 export { KUBERNETES_YAML, parseYaml } from "./config/yaml.ts";
-// Commands.
-export {
-  type Cli,
-  type CliContext,
-  defineCli,
-  type Explanation,
-  type Finding,
-  liftFinalizer,
-  type Obstacle,
-  type Options,
-  type Report,
-  type Step,
-  type Subject,
-  stepForEach,
-} from "./controller/cli.ts";
-export { type Child, type Context, eachKey, type FleetContext, type ObjectContext } from "./controller/context.ts";
-// Declaring a controller.
-export {
-  type Account,
-  allow,
-  type Controller,
-  defineController,
-  type Enabled,
-  enabledIn,
-  type IamRule,
-  type RbacRule,
-  type StandardSchema,
-  type WithDryRun,
-} from "./controller/definition.ts";
-export { again, done, failed, type Outcome, ReconcileError, terminal } from "./controller/outcome.ts";
-export { type Change, type Seen, selectedBy, type Watch, watch } from "./controller/watch.ts";
 // EC2, and addresses.
 export { clusterTagKey, clusterTagsOf, describing, hasClusterTag } from "./ec2/access.ts";
 export { Ec2, type Ec2Action, Ec2Error, type Ec2Input, Ec2Throttled, ec2For, hasEc2Code } from "./ec2/client.ts";
@@ -85,6 +58,7 @@ export type { KubeEvent } from "./kube/events.ts";
 export { setFinalizer } from "./kube/finalizers.ts";
 export { isUnmanaged, listNodes, taintOf, UNINITIALIZED_TAINT, UNMANAGED } from "./kube/nodes.ts";
 export { FIELD_MANAGER, isSetByOthers } from "./kube/ownership.ts";
+export { allow, type RbacRule } from "./kube/rbac.ts";
 export {
   CONFIG_MAPS,
   groupOf,
@@ -122,11 +96,36 @@ export {
   sizeOf,
   tryParseCidr,
 } from "./net/cidr.ts";
-export { fixFor } from "./runtime/diagnosis.ts";
-export { FLEET, type Key, type RoutedKey, SWEEP } from "./runtime/hint.ts";
-export { type AwsEvent, MalformedMessage } from "./runtime/message.ts";
-export type { Warning } from "./runtime/problems.ts";
-export type { State } from "./runtime/state.ts";
+// Commands.
+export {
+  type Cli,
+  type CliContext,
+  defineCli,
+  type Explanation,
+  type Finding,
+  liftFinalizer,
+  type Obstacle,
+  type Options,
+  type Report,
+  type Step,
+  type Subject,
+  stepForEach,
+} from "./sdk/cli.ts";
+export type { Warning } from "./sdk/context.ts";
+export { type Child, type Context, eachKey, type FleetContext, type ObjectContext } from "./sdk/context.ts";
+// Declaring a controller.
+export {
+  type Account,
+  type Controller,
+  defineController,
+  type Enabled,
+  enabledIn,
+  type WithDryRun,
+} from "./sdk/definition.ts";
+export { fixFor } from "./sdk/fixes.ts";
+export { FLEET, type Key, type RoutedKey, SWEEP } from "./sdk/key.ts";
+export { again, done, failed, type Outcome, ReconcileError, terminal } from "./sdk/outcome.ts";
+export { type Change, type Seen, selectedBy, type Watch, watch } from "./sdk/watch.ts";
 // Metrics.
 export { type Alarm, type Metric, metric, type Panel } from "./telemetry/metric.ts";
 export { count, observe } from "./telemetry/metrics.ts";

@@ -1,15 +1,44 @@
-import { setTimeout } from "node:timers/promises";
+import { entropy } from "./ids.ts";
+
+/** The port for time. The simulation replaces it, so nothing else reads the system clock or sets a timer. */
+export const clock = {
+  /** In epoch milliseconds. */
+  now: (): number => Date.now(),
+  /** Gives the function that cancels the timer. */
+  after(ms: number, run: () => void): () => void {
+    const timer = setTimeout(run, Math.max(0, ms));
+    return () => clearTimeout(timer);
+  },
+  /** Runs once the input that has already arrived has been handled. */
+  nextTurn: (run: () => void): void => void setImmediate(run),
+};
+
+export const nextTurn = () => new Promise<void>((resolve) => clock.nextTurn(resolve));
 
 /** Resolves after the delay, or as soon as the signal aborts. */
 export async function pause(ms: number, signal?: AbortSignal): Promise<void> {
-  await setTimeout(Math.max(0, ms), undefined, { signal }).catch(() => {});
+  if (signal?.aborted) return;
+  const { promise, resolve } = Promise.withResolvers<void>();
+  const wake = () => resolve();
+  const cancel = clock.after(ms, wake);
+  signal?.addEventListener("abort", wake);
+  await promise;
+  cancel();
+  signal?.removeEventListener("abort", wake);
+}
+
+/** Like `AbortSignal.timeout`, on the clock. */
+export function abortAfter(ms: number): AbortSignal {
+  const timeout = new AbortController();
+  clock.after(ms, () => timeout.abort(new DOMException(`no answer in ${ms / 1000} s`, "TimeoutError")));
+  return timeout.signal;
 }
 
 /** The promise's value, or undefined if it takes longer than that. */
-export async function within<T>(ms: number, promise: Promise<T>): Promise<T | undefined> {
+export function within<T>(ms: number, promise: Promise<T>): Promise<T | undefined> {
   const late = Promise.withResolvers<undefined>();
-  const timer = globalThis.setTimeout(() => late.resolve(undefined), ms);
-  return Promise.race([promise, late.promise]).finally(() => clearTimeout(timer));
+  const cancel = clock.after(ms, () => late.resolve(undefined));
+  return Promise.race([promise, late.promise]).finally(cancel);
 }
 
 /** The promise's result, or the signal's reason as soon as it aborts. The work itself goes on. */
@@ -23,17 +52,17 @@ export function unlessAborted<T>(signal: AbortSignal, promise: Promise<T>): Prom
 }
 
 /** An exponential delay, jittered over its upper half. The first attempt is 0. */
-export function backoff(attempt: number, base: number, cap: number, jitter = Math.random()): number {
+export function backoff(attempt: number, base: number, cap: number, jitter = entropy.random()): number {
   return Math.min(cap, base * 2 ** attempt) * (0.5 + jitter / 2);
 }
 
 /** Kubernetes timestamps have whole seconds. */
-export function timestamp(ms = Date.now()): string {
+export function timestamp(ms = clock.now()): string {
   return new Date(ms).toISOString().replace(/\.\d+Z$/, "Z");
 }
 
 export function secondsSince(time: string | undefined): number {
-  return time ? (Date.now() - Date.parse(time)) / 1000 : 0;
+  return time ? (clock.now() - Date.parse(time)) / 1000 : 0;
 }
 
 /** Gathers the calls of one turn of the event loop, or of `windowMs`, into one that begins after all of them. */
@@ -45,7 +74,7 @@ export function batched<Item, Result>(
   return (item) => {
     if (!open) {
       const items: Item[] = [];
-      const result = (windowMs > 0 ? pause(windowMs) : new Promise(setImmediate)).then(() => {
+      const result = (windowMs > 0 ? pause(windowMs) : nextTurn()).then(() => {
         open = undefined;
         return run(items);
       });
@@ -67,8 +96,8 @@ export class Cached<T> {
 
   /** With a `maxAgeMs` of 0 the load begins after this call. */
   get(maxAgeMs: number): Promise<T> {
-    if (this.#entry && Date.now() - this.#entry.at < maxAgeMs) return this.#entry.value;
-    const entry = { at: Date.now(), value: this.#load() };
+    if (this.#entry && clock.now() - this.#entry.at < maxAgeMs) return this.#entry.value;
+    const entry = { at: clock.now(), value: this.#load() };
     this.#entry = entry;
     entry.value.catch(() => {
       if (this.#entry === entry) this.clear();

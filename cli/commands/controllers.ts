@@ -1,8 +1,8 @@
 // The commands that controllers bring.
 import type { Command } from "commander";
 import type { Config } from "../../shared/config/schema.ts";
-import type { Options } from "../../shared/controller/cli.ts";
 import { UsageError } from "../../shared/errors.ts";
+import type { Options } from "../../shared/sdk/cli.ts";
 import { report } from "../../shared/terminal.ts";
 import { contextFor, pluginsOf, withSections } from "../plugins.ts";
 import { JSON_OPTION, operating, withTarget } from "../target.ts";

@@ -1,7 +1,7 @@
 import { type Command, InvalidArgumentError } from "commander";
 import pMap from "p-map";
 import { clusterNamed } from "../../shared/config/lookup.ts";
-import { FLEET } from "../../shared/runtime/hint.ts";
+import { FLEET } from "../../shared/sdk/key.ts";
 import { report } from "../../shared/terminal.ts";
 import { Checkup } from "../doctor/checkup.ts";
 import { checkCluster } from "../doctor/cluster.ts";

@@ -1,8 +1,8 @@
 import type { Command } from "commander";
-import { HEALTH_CONTROLLER } from "../../shared/controller/definition.ts";
 import { UsageError } from "../../shared/errors.ts";
 import { covers, describeScope, PAUSES_KEY, type Pauses, type Scope } from "../../shared/fleet/control.ts";
 import { later, updateTenures } from "../../shared/fleet/tenure.ts";
+import { HEALTH_CONTROLLER } from "../../shared/names.ts";
 import { say } from "../../shared/terminal.ts";
 import { CLUSTER_OPTION, CONTROLLER_OPTION, Queues, scopeFrom } from "../queues.ts";
 import { operating, type Target, withTarget } from "../target.ts";

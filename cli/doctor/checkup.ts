@@ -1,5 +1,5 @@
-import type { Finding } from "../../shared/controller/cli.ts";
 import { messageOf } from "../../shared/errors.ts";
+import type { Finding } from "../../shared/sdk/cli.ts";
 import { isDenied } from "../aws-errors.ts";
 
 /** What one run of `doctor` has found wrong, has seen work, and could not look at. */

@@ -2,9 +2,9 @@
 
 import { publicForm } from "../../infra/private-settings.ts";
 import { describeDifference, differences } from "../../shared/config/drift.ts";
-import type { Finding } from "../../shared/controller/cli.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { describeScope } from "../../shared/fleet/control.ts";
+import type { Finding } from "../../shared/sdk/cli.ts";
 import { plural } from "../../shared/text.ts";
 import { fromEach } from "../plugins.ts";
 import type { Status } from "../status.ts";

@@ -1,9 +1,9 @@
 // Sends a probe along the way that every hint takes: the bus, a rule, a queue, a function and the table.
 import { Bus } from "../../shared/aws/bus.ts";
 import { remove } from "../../shared/aws/item.ts";
+import { type EchoAnswer, echoDetail, echoKey } from "../../shared/engine/echo.ts";
+import { HINT } from "../../shared/engine/hint.ts";
 import { randomId } from "../../shared/ids.ts";
-import { type EchoAnswer, echoDetail, echoKey } from "../../shared/runtime/echo.ts";
-import { HINT } from "../../shared/runtime/hint.ts";
 import { plural } from "../../shared/text.ts";
 import { pause } from "../../shared/time.ts";
 import { Queues } from "../queues.ts";

@@ -1,7 +1,8 @@
 // The objects that controllers have declined or failed to act on.
-import type { Finding } from "../../shared/controller/cli.ts";
-import { FLEET } from "../../shared/runtime/hint.ts";
-import { type Problem, problemsOf } from "../../shared/runtime/problems.ts";
+
+import { type Problem, problemsOf } from "../../shared/engine/problems.ts";
+import type { Finding } from "../../shared/sdk/cli.ts";
+import { FLEET } from "../../shared/sdk/key.ts";
 import { warn } from "../../shared/terminal.ts";
 import { some } from "../../shared/text.ts";
 import { controllersIn } from "../queues.ts";

@@ -1,11 +1,12 @@
 // Each controller's view of one object: what the runtime knows for any controller, and what the controller adds.
-import type { Explanation, Obstacle } from "../../shared/controller/cli.ts";
+
+import { isLeased, type KeyState, keysOf } from "../../shared/engine/keys.ts";
+import { type Problem, problemsOf } from "../../shared/engine/problems.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { covers, describeScope, PAUSES_KEY, type Pauses } from "../../shared/fleet/control.ts";
 import { type Profile, profileIn } from "../../shared/fleet/description.ts";
 import { groupOf, type KubeObject } from "../../shared/kube/resources.ts";
-import { isLeased, type KeyState, keysOf } from "../../shared/runtime/keys.ts";
-import { type Problem, problemsOf } from "../../shared/runtime/problems.ts";
+import type { Explanation, Obstacle } from "../../shared/sdk/cli.ts";
 import { warn } from "../../shared/terminal.ts";
 import { plural } from "../../shared/text.ts";
 import { timestamp } from "../../shared/time.ts";

@@ -1,4 +1,5 @@
 // Reads a Balancer's targets, places its replicas, resizes the targets and reports.
+
 import {
   again,
   count,
@@ -10,6 +11,7 @@ import {
   type Outcome,
   terminal,
 } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { BALANCERS, type Balancer, totalOf } from "./api.ts";
 import { Failure } from "./failure.ts";
 import { balancerMetrics } from "./metrics.ts";
@@ -55,7 +57,7 @@ export async function reconcile(balancer: Balancer, context: ObjectContext<Setti
 function outcomeOf(failure: Failure | undefined, deadline: string | undefined): Outcome {
   if (failure?.remedy === "retry") return failed(failure);
   if (failure?.remedy === "recheck") return again(undefined, failure);
-  if (deadline) return again(Math.max(1, Math.floor((Date.parse(deadline) - Date.now()) / 1000) + 1), failure);
+  if (deadline) return again(Math.max(1, Math.floor((Date.parse(deadline) - clock.now()) / 1000) + 1), failure);
   return failure ? terminal(failure) : done;
 }
 

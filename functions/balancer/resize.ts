@@ -1,5 +1,7 @@
 // The writing half of a reconcile.
+
 import { type Context, count } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { BALANCERS, type Balancer, describeTarget } from "./api.ts";
 import { Failure, failIn } from "./failure.ts";
 import { balancerMetrics } from "./metrics.ts";
@@ -42,12 +44,12 @@ export async function resize(context: Context, balancer: Balancer, moves: readon
 async function apply(context: Context, { metadata }: Balancer, { workload, from, to }: Move): Promise<boolean> {
   const subject = describeTarget(workload.target);
   const { uid } = workload.scale.metadata;
-  if (repeats.tooMany(uid, to, Date.now())) {
+  if (repeats.tooMany(uid, to, clock.now())) {
     throw new Failure("ReplicaCountSetting", `something else keeps resizing ${subject}`, "change");
   }
   const applied = await writeScale(context, workload, to).catch(failIn("ReplicaCountSetting", subject));
   if (applied && !context.dryRun) {
-    repeats.record(uid, to, Date.now());
+    repeats.record(uid, to, clock.now());
     count(balancerMetrics.scaled, 1, { Cluster: context.cluster.name });
     const object = `${metadata.namespace}/${metadata.name}`;
     context.log.info("scaled a target", { object, target: workload.target.name, from, to });

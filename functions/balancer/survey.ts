@@ -10,6 +10,7 @@ import {
   parseSelector,
   type Requirement,
 } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { type Balancer, describeTarget, PODS, type Pod, type Target } from "./api.ts";
 import { Failure, failIn } from "./failure.ts";
 import { fallbackRuleOf, type PodState, stateOf, type Tally, tally } from "./pods.ts";
@@ -47,7 +48,7 @@ export async function survey(reader: Reader, balancer: Balancer): Promise<Survey
   const workloads = await all(balancer.spec.targets, reader.workload);
   const selector = selectorOf(balancer);
   const listed = await all(workloads, (workload) => listPods(reader, workload, selector));
-  const now = Date.now();
+  const now = clock.now();
   return listed.map(({ workload, counted, stray }) => {
     if (stray) throw strayPod(workload.target, stray);
     return {

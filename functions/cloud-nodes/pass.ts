@@ -18,6 +18,7 @@ import {
   terminal,
   Waiting,
 } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { lookUp, provesPlace, type Sought } from "./lookup.ts";
 import { metrics } from "./metrics.ts";
 import { isManaged, isReady, isUninitialised } from "./node-state.ts";
@@ -59,7 +60,7 @@ export class Pass {
       records.expectEvents(nodes.flatMap((node) => unready(node, instanceIdOf(node)))),
     ]);
     const knownId = ({ metadata }: Node) => sightings.get(metadata.uid)?.instanceId;
-    const askedAt = Date.now();
+    const askedAt = clock.now();
     const sought = await lookUp(context, nodes, knownId);
     const found = sought.flatMap(({ node, finding }): Pair[] =>
       finding.is === "found" ? [{ node, instanceId: finding.instance.InstanceId }] : [],

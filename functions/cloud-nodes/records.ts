@@ -1,4 +1,5 @@
 // The little that this controller stores. Losing any of it delays a deletion, and never causes one.
+
 import { isDeepStrictEqual } from "node:util";
 import {
   type Context,
@@ -12,6 +13,7 @@ import {
   retryConflicts,
   type Stored,
 } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 
 interface NodeRef {
   name: string;
@@ -92,7 +94,7 @@ export class Records {
   /** Starts the Node's grace period, unless another invocation has. */
   async noteAbsent(node: Node): Promise<number> {
     const key = { pk: this.#pk, sk: ABSENT + node.metadata.uid };
-    const first = { ...refOf(node), since: Date.now() };
+    const first = { ...refOf(node), since: clock.now() };
     const stored = await this.#context.table.update<typeof first>(key, (current) => (current ? undefined : first));
     return (stored ?? first).since;
   }

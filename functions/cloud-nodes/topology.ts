@@ -1,5 +1,7 @@
 // The labels that `DescribeInstances` does not give: the zone's id, and the instance's place in the network.
+
 import { Cached, chunks, type Ec2, getOrCreate, hasEc2Code, type Instance } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { type Labels, networkLayer } from "./plan.ts";
 
 /** Types that are scheduled by topology, and so must not start without it. */
@@ -42,7 +44,7 @@ export class Topology {
   async layers(instances: readonly Instance[], signal: AbortSignal): Promise<(instance: Instance) => Labels> {
     const found = new Map<string | undefined, string[] | undefined>();
     const errors = new Map<string, unknown>();
-    for (const [key, until] of this.#skipped) if (until <= Date.now()) this.#skipped.delete(key);
+    for (const [key, until] of this.#skipped) if (until <= clock.now()) this.#skipped.delete(key);
     for (const all of chunks(instances, MAX_IDS)) {
       const batch = all.filter(
         (each) => ![REGION, each.InstanceType, each.InstanceId].some((key) => this.#skipped.has(key)),
@@ -88,6 +90,6 @@ export class Topology {
   }
 
   #skip(key: string | undefined, ms: number): void {
-    this.#skipped.set(key, Date.now() + ms);
+    this.#skipped.set(key, clock.now() + ms);
   }
 }

@@ -8,6 +8,7 @@ import {
   mayConcern,
   messageOf,
 } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { SPOT_NOTICE_MS } from "./causes.ts";
 import { GATHER_MS } from "./facts.ts";
 import { mark } from "./marks.ts";
@@ -19,7 +20,7 @@ import { addSignal, type Entry, entryKey, keyOf } from "./store.ts";
 
 /** Most events are about instances that are no Node of ours. Those cost a few table calls, and nothing else. */
 export async function onEvent(event: AwsEvent, fleet: FleetContext<Settings>): Promise<void> {
-  const { instances, signal } = signalIn(event, Date.now());
+  const { instances, signal } = signalIn(event, clock.now());
   const contexts = fleet.clusters
     .filter((cluster) => mayConcern(cluster, signal))
     .map(({ name }) => fleet.in(name))
@@ -38,7 +39,7 @@ export async function onEvent(event: AwsEvent, fleet: FleetContext<Settings>): P
     await addSignal(fleet, instance, signal);
     for (const { context, names } of await find(instance)) {
       await context.enqueue([keyOf(instance)]);
-      if (signal.kind === "spot" && Date.now() < signal.time + SPOT_NOTICE_MS)
+      if (signal.kind === "spot" && clock.now() < signal.time + SPOT_NOTICE_MS)
         await markAtOnce(context, instance, names, signal.time);
     }
   }

@@ -1,5 +1,7 @@
 // What EC2 and Auto Scaling say about an instance when asked. It outranks what their events said.
+
 import { batched, type Context, ec2For, type InstanceStatus, statusesById } from "../../shared/sdk.ts";
+import { abortAfter, clock } from "../../shared/time.ts";
 import { AutoScaling, type Hook, type Member } from "./auto-scaling.ts";
 
 /** A drain goes on without these answers, so it does not wait long for them. */
@@ -22,7 +24,7 @@ export interface Facts {
 
 /** Gives what could be learned, on top of what was known, and the errors of what could not. */
 export async function askAws(context: Context, instance: string, known: Facts) {
-  const at = Date.now();
+  const at = clock.now();
   const [ec2, scaling] = await Promise.allSettled([askEc2(context, instance), askAutoScaling(context, instance)]);
   const facts: Facts = {
     ec2: ec2.status === "fulfilled" ? { at, ...ec2.value } : known.ec2,
@@ -34,7 +36,7 @@ export async function askAws(context: Context, instance: string, known: Facts) {
   };
 }
 
-export const briefly = ({ signal }: Context) => AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]);
+export const briefly = ({ signal }: Context) => AbortSignal.any([signal, abortAfter(PATIENCE_MS)]);
 
 async function askEc2(context: Context, instance: string) {
   const lookUp = context.once(askEc2, () =>

@@ -1,5 +1,7 @@
 // Keeps our lifecycle hooks alive while a drain waits or runs, and completes them when it has ended.
+
 import { type Context, count } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { AutoScaling } from "./auto-scaling.ts";
 import { briefly } from "./facts.ts";
 import { metrics } from "./metrics.ts";
@@ -10,7 +12,7 @@ export const nextHeartbeatAt = ({ holding }: Drain) =>
   holding ? holding.beat + holding.heartbeatEveryMs : Number.POSITIVE_INFINITY;
 
 export async function heartbeat(context: Context, instance: string, drain: Drain): Promise<void> {
-  const [{ holding }, now] = [drain, Date.now()];
+  const [{ holding }, now] = [drain, clock.now()];
   if (!holding || now < nextHeartbeatAt(drain)) return;
   const client = new AutoScaling(context, briefly(context));
   const held = await Promise.all(holding.hooks.map((hook) => client.act("heartbeat", holding.group, hook, instance)));

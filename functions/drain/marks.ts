@@ -1,6 +1,8 @@
 // The cordon and the load balancer label, and the annotation that says which of them are ours. One fenced patch
 // writes them together, so the Node itself always knows what there is to undo.
+
 import { isSetByOthers, isStale, type KubeClient, NODES, type Node, timestamp } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 
 export const MARKS = "outboard.dev/drain";
 export const EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers";
@@ -68,7 +70,7 @@ export async function mark(
 ): Promise<void> {
   let node: Node | undefined = seen;
   for (let tries = 1; node?.metadata.uid === seen.metadata.uid; tries++) {
-    const patch = patchFor(node, levelOf(node), Date.now(), warnedAt);
+    const patch = patchFor(node, levelOf(node), clock.now(), warnedAt);
     try {
       if (patch) await kube.patch(NODES, node.metadata, patch);
       return;

@@ -1,5 +1,6 @@
 // One look at one instance. It never waits: it takes the steps that are due, and says when to look again. A step that
 // fails does not stop the others, so hooks are served while the cluster is down, and pods evicted while AWS is.
+
 import { isDeepStrictEqual } from "node:util";
 import {
   again,
@@ -16,6 +17,7 @@ import {
   some,
   timestamp,
 } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { BELIEVED_MS, causesOf, isDown, SPOT_NOTICE_MS } from "./causes.ts";
 import { askAws } from "./facts.ts";
 import { complete, heartbeat, hold, hooksToComplete, nextHeartbeatAt } from "./hooks.ts";
@@ -134,7 +136,7 @@ class Pass {
   }
 
   async #askAws(): Promise<void> {
-    const [drain, now, version] = [this.#drain, Date.now(), this.#items.signals?.version];
+    const [drain, now, version] = [this.#drain, clock.now(), this.#items.signals?.version];
     const { asked, end = Number.POSITIVE_INFINITY } = drain;
     const isFreshWarning = ({ kind, time }: Signal) => kind === "spot" && now < time + SPOT_NOTICE_MS;
     // AWS has nothing to add to a Spot warning, and a burst of them would be throttled.
@@ -151,7 +153,7 @@ class Pass {
   }
 
   #findTasks(): void {
-    const [drain, now] = [this.#drain, Date.now()];
+    const [drain, now] = [this.#drain, clock.now()];
     const isLeftAlone = this.#nodes
       ? this.#nodes.length > 0 && this.#ours.length === 0
       : this.#items.entry?.missingSince !== undefined && Object.keys(drain.progress).length === 0;
@@ -163,17 +165,17 @@ class Pass {
 
   async #begin(task: Task): Promise<void> {
     if (task.progress.began !== undefined) return;
-    if (task.due > Date.now()) {
+    if (task.due > clock.now()) {
       await this.#report.once(task, "DrainScheduled", `${task.text}; the drain is due at ${timestamp(task.due)}`);
       return;
     }
     const obstacle = await this.#obstacleTo(task);
     if (obstacle) await this.#report.once(task, "DrainWaiting", `${task.text}; the drain waits for ${obstacle}`);
-    else task.progress.began = Date.now();
+    else task.progress.began = clock.now();
   }
 
   async #obstacleTo(task: Task): Promise<string | undefined> {
-    const [context, instance, now] = [this.#context, this.#instance, Date.now()];
+    const [context, instance, now] = [this.#context, this.#instance, clock.now()];
     const hasLapsed = task.hold && this.#drain.holding?.lapsed;
     // A cause may also take the place of another, as when maintenance is moved by a few minutes.
     const wasDraining = Object.values(this.#items.drain?.value.progress ?? {}).some(({ told }) =>
@@ -215,13 +217,13 @@ class Pass {
     const { warned, excluded } = marksOf(node);
     if (!isMarked(node) || (wanted === "cordon" && !excluded)) return true;
     // The Node may know of a Spot warning that this look does not: one that has just come, or went with the table.
-    const isWarned = Date.now() < Date.parse(warned ?? "") + BELIEVED_MS;
+    const isWarned = clock.now() < Date.parse(warned ?? "") + BELIEVED_MS;
     return !isWarned && this.#drain.asked !== undefined && this.#drain.asked.retryAt === undefined;
   }
 
   /** `before` is the Node as it was found. */
   #noteMarked(before: Node, level: Level): void {
-    const now = Date.now();
+    const now = clock.now();
     const hasLeftBalancers = level === "drain" && !(EXCLUDED in (before.metadata.labels ?? {}));
     if (this.#drain.marked === undefined || hasLeftBalancers) this.#drain.marked = now;
     if (before.spec?.unschedulable) return;
@@ -236,7 +238,7 @@ class Pass {
   }
 
   async #evict(): Promise<void> {
-    const [settings, now] = [this.#settings, Date.now()];
+    const [settings, now] = [this.#settings, clock.now()];
     const open = this.#tasks.filter((task) => isOpen(task) && endOf(task, settings) > now);
     const [first] = open;
     if (!first || now < evictionsFrom(open, this.#drain.marked ?? now, settings)) return;
@@ -261,7 +263,7 @@ class Pass {
 
   async #pods(cached: boolean): Promise<Pod[]> {
     const names = this.#ours.length > 0 ? this.#ours.map(({ metadata }) => metadata.name) : this.#drain.nodes;
-    const cordoned = this.#drain.marked ?? Date.now();
+    const cordoned = this.#drain.marked ?? clock.now();
     return (await podsOn(this.#context.kube, names, cached)).filter((pod) => mustGo(pod, cordoned));
   }
 
@@ -273,7 +275,7 @@ class Pass {
   }
 
   async #finish(tasks: Task[]): Promise<void> {
-    const now = Date.now();
+    const now = clock.now();
     for (const { progress } of tasks) progress.ended = true;
     observe(metrics.drainTime, (now - Math.min(...tasks.map(({ progress }) => progress.began ?? now))) / 1000);
     await this.#report.say("Drained", "Every pod that had to go has gone");
@@ -281,7 +283,7 @@ class Pass {
 
   /** Ends the drains whose time is up or whose Node is no more, and reports the pods that are left. */
   async #endWhatIsOver(): Promise<void> {
-    const [{ marked, lost }, now] = [this.#drain, Date.now()];
+    const [{ marked, lost }, now] = [this.#drain, clock.now()];
     const ending = this.#tasks.filter((task) => isOpen(task) && (this.#isOver || endOf(task, this.#settings) <= now));
     const isGone = this.#nodes?.length === 0;
     const hasFallen = this.#isDown && this.#ours.length > 0 && !lost;
@@ -314,7 +316,7 @@ class Pass {
   /** A dry run remembers nothing, so it shows each first step at once, and the next sweep shows them again. */
   async #rehearse(): Promise<Outcome> {
     const { kube, mayWrite } = this.#context;
-    const due = this.#isDown ? [] : this.#tasks.filter((task) => task.due <= Date.now());
+    const due = this.#isDown ? [] : this.#tasks.filter((task) => task.due <= clock.now());
     const drains = due.filter(({ level }) => level === "drain");
     for (const node of due.length > 0 ? this.#ours : []) await mark(kube, node, () => (drains[0] ? "drain" : "cordon"));
     if (drains[0] && this.#ours[0]) await evict(kube, await this.#pods(true), this.#deadlineOf(drains));
@@ -334,11 +336,11 @@ class Pass {
     else if (!isDeepStrictEqual(value, stored?.value))
       await table.write(put(drainKey(cluster.name, this.#instance), { value }, stored));
     const next = isFinished ? Number.POSITIVE_INFINITY : this.#nextLook();
-    return Number.isFinite(next) ? again(Math.max(1, Math.ceil((next - Date.now()) / 1000))) : done;
+    return Number.isFinite(next) ? again(Math.max(1, Math.ceil((next - clock.now()) / 1000))) : done;
   }
 
   #nextLook(): number {
-    const [drain, settings, now] = [this.#drain, this.#settings, Date.now()];
+    const [drain, settings, now] = [this.#drain, this.#settings, clock.now()];
     const retry = this.#errors.length > 0 ? now + backoff(drain.failures, 1000, 60_000) : Number.POSITIVE_INFINITY;
     // A stopped instance may stay so for good. The sweep notices when it runs again.
     if (this.#isDown) return retry;

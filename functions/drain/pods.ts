@@ -1,4 +1,5 @@
 // Which of a Node's pods have to go, and their eviction.
+
 import type { V1Pod } from "@kubernetes/client-node";
 import pMap from "p-map";
 import {
@@ -14,6 +15,7 @@ import {
   pathOf,
   resource,
 } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 
 export const PODS = resource<V1Pod>("v1", "Pod", "pods");
 export type Pod = KubeObject<V1Pod>;
@@ -62,7 +64,7 @@ export async function evict(kube: KubeClient, pods: readonly Pod[], deadline: nu
   const refusals = new Map<Pod, string>();
   const spentBudgets = new Map<string, string>();
   const ask = async (pod: Pod) => {
-    const deleteOptions = evictionOf(pod, deadline, Date.now());
+    const deleteOptions = evictionOf(pod, deadline, clock.now());
     if (!deleteOptions) return;
     const spent = spentBudgets.get(likenessOf(pod));
     if (spent) return void refusals.set(pod, spent);

@@ -1,5 +1,7 @@
 // This controller's items in the table. Only a signal cannot be found again from the cluster and from AWS.
+
 import { type Context, type FleetContext, type Key, put, type Stored } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import type { Hold } from "./causes.ts";
 import type { Facts } from "./facts.ts";
 import type { Progress } from "./schedule.ts";
@@ -77,7 +79,7 @@ export async function addSignal({ table }: FleetContext, instance: string, signa
   // A Spot warning is mostly the first that is heard of its instance, and then needs no read.
   if (signal.kind === "spot" && (await table.tryWrite(put(signalsKey(instance), itemOf([signal]), undefined)))) return;
   await table.update<Signals>(signalsKey(instance), (item) => {
-    const signals = withSignal(item?.signals ?? [], signal, Date.now());
+    const signals = withSignal(item?.signals ?? [], signal, clock.now());
     return signals && itemOf(signals);
   });
 }
@@ -85,6 +87,6 @@ export async function addSignal({ table }: FleetContext, instance: string, signa
 export async function addNode({ table, cluster }: Context, instance: string, node: string): Promise<void> {
   await table.update<Entry>(entryKey(cluster.name, instance), (entry) => {
     if (entry?.nodes.includes(node) && entry.missingSince === undefined) return undefined;
-    return { nodes: [...new Set([...(entry?.nodes ?? []), node])], since: Date.now() };
+    return { nodes: [...new Set([...(entry?.nodes ?? []), node])], since: clock.now() };
   });
 }

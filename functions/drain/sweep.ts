@@ -1,4 +1,5 @@
 // Rebuilds the way from instances to Nodes, and finds the hooks and maintenance whose events were lost.
+
 import { isDeepStrictEqual } from "node:util";
 import pMap from "p-map";
 import {
@@ -17,6 +18,7 @@ import {
   UNINITIALIZED_TAINT,
   UNMANAGED,
 } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { AutoScaling, isWaiting } from "./auto-scaling.ts";
 import { eventsIn } from "./facts.ts";
 import { isMarked, isOurs, trackedInstanceOf } from "./scope.ts";
@@ -37,11 +39,11 @@ export async function sweep(context: Context<Settings>): Promise<void> {
   for (const node of nodes) warnIfNameless(context, node);
 
   const entries = await repairEntries(context, under(ENTRY) as Map<string, Stored<Entry>>, nodes);
-  const young = [...entries].filter(([, { since }]) => Date.now() - since < YOUNG_ENTRY_MS).map(([id]) => id);
+  const young = [...entries].filter(([, { since }]) => clock.now() - since < YOUNG_ENTRY_MS).map(([id]) => id);
   const signals = await context.table.getMany(young.map(signalsKey));
   const [found, errors] = await askAwsForAll(context, [...entries.keys()]);
   const asking = new Set([...found, ...under(DRAIN).keys()]);
-  await pMap(asking, (id) => addSignal(context, id, { kind: "change", time: Date.now() }), { concurrency: 16 });
+  await pMap(asking, (id) => addSignal(context, id, { kind: "change", time: clock.now() }), { concurrency: 16 });
 
   const others = [
     ...young.filter((_, i) => signals[i]),
@@ -57,7 +59,7 @@ async function repairEntries(context: Context<Settings>, stored: Map<string, Sto
   const { table, cluster, settings, signal } = context;
   const tracked = Map.groupBy(nodes, (node) => trackedInstanceOf(node, settings));
   const entries = new Map<string, Entry>();
-  const now = Date.now();
+  const now = clock.now();
   async function repair(instance: string | undefined) {
     if (instance === undefined) return;
     const [entry, key] = [stored.get(instance), entryKey(cluster.name, instance)];

@@ -12,6 +12,7 @@ import {
   UNINITIALIZED_TAINT,
   watch,
 } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { NODE, PARTITIONS } from "./entry.ts";
 import { onEvent } from "./event.ts";
 import { dynaKubes, factsOf, hostsOf } from "./facts.ts";
@@ -32,7 +33,11 @@ const nodeWatch = watch({
   keys({ name, uid, before, after }) {
     if (after) return [{ kind: NODE, name, uid }];
     const { instanceId, ip } = before ?? {};
-    const tombstone = { at: String(Date.now()), ...(instanceId && { instanceId }), ...(ip && { ip: ip.slice(0, 64) }) };
+    const tombstone = {
+      at: String(clock.now()),
+      ...(instanceId && { instanceId }),
+      ...(ip && { ip: ip.slice(0, 64) }),
+    };
     return [{ kind: NODE, name, uid, tombstone }];
   },
 });

@@ -8,6 +8,7 @@ import {
   SPOT_INTERRUPTION,
   STATE_CHANGE,
 } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { NOTICE, type Reason } from "./entry.ts";
 import { Store } from "./store.ts";
 import { announced } from "./transitions.ts";
@@ -26,7 +27,7 @@ export async function onEvent(event: AwsEvent, fleet: FleetContext): Promise<voi
   for (const ref of await store.entriesOfInstance(instanceIn(event))) {
     const cluster = fleet.clusters.find(({ name }) => name === ref.cluster);
     if (!cluster || !mayConcern(cluster, event)) continue;
-    const entry = await store.update(ref, (entry) => entry && announced(entry, reason, { cluster, now: Date.now() }));
+    const entry = await store.update(ref, (entry) => entry && announced(entry, reason, { cluster, now: clock.now() }));
     if (entry?.notices.length) await fleet.in(cluster.name).enqueue([{ kind: NOTICE, name: ref.name, uid: ref.uid }]);
   }
 }

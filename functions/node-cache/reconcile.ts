@@ -15,6 +15,7 @@ import {
   terminal,
   Waiting,
 } from "../../shared/sdk.ts";
+import { abortAfter, clock } from "../../shared/time.ts";
 import { deliver } from "./delivery.ts";
 import { Monitoring } from "./dynatrace.ts";
 import { type Entry, NOTICE } from "./entry.ts";
@@ -60,7 +61,7 @@ function refresh(context: Context, store: Store, monitoring: Monitoring, ref: En
   return store.update(ref, async (entry) => {
     if (entry?.gone !== undefined) return entry;
     const node = await context.kube.get(NODES, { name });
-    const occasion = { cluster: context.cluster, now: Date.now() };
+    const occasion = { cluster: context.cluster, now: clock.now() };
     if (node?.metadata.uid !== uid) return entry ? deleted(entry, occasion) : missed(ref, tombstone, occasion);
     const owner = (await monitoring.ownersIfKnown()).get(name);
     return sighted(entry, { name, uid, ...factsOf(node) }, owner, occasion);
@@ -68,15 +69,15 @@ function refresh(context: Context, store: Store, monitoring: Monitoring, ref: En
 }
 
 async function sendOwed(context: Context, store: Store, monitoring: Monitoring, refs: EntryRef[]): Promise<Outcome[]> {
-  const lease = { holder: randomId(), until: Date.now() + LEASE_MS };
-  const signal = AbortSignal.any([context.signal, AbortSignal.timeout(SENDING_MS)]);
+  const lease = { holder: randomId(), until: clock.now() + LEASE_MS };
+  const signal = AbortSignal.any([context.signal, abortAfter(SENDING_MS)]);
   const held = new Map<number, { ref: EntryRef; entry: Entry }>();
 
   const outcomes = await eachKey(context, [...refs.entries()], async ([i, ref]) => {
-    const entry = await store.update(ref, (entry) => entry && leased(entry, lease, Date.now()));
+    const entry = await store.update(ref, (entry) => entry && leased(entry, lease, clock.now()));
     if (entry?.lease?.holder === lease.holder) held.set(i, { ref, entry });
     // If the other holder crashes, its message stays hidden for minutes. This key takes over sooner.
-    else if (entry?.lease) return again((entry.lease.until - Date.now()) / 1000);
+    else if (entry?.lease) return again((entry.lease.until - clock.now()) / 1000);
     return done;
   });
 
@@ -104,5 +105,5 @@ function afterSending(entry: Entry | undefined, errors: ReadonlyMap<string, stri
   const error = new Waiting(`its ${newest.reason} notice has not reached ${newest.owedTo.join(" or ")}: ${cause}`, {
     fix,
   });
-  return Date.now() - newest.time < config.sweepInterval * 1000 ? failed(error) : terminal(error);
+  return clock.now() - newest.time < config.sweepInterval * 1000 ? failed(error) : terminal(error);
 }

@@ -1,5 +1,6 @@
 import pMap from "p-map";
 import { type Context, type FleetContext, listNodes, observe } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { Monitoring } from "./dynatrace.ts";
 import { type Entry, NODE, NOTICE } from "./entry.ts";
 import { factsOf } from "./facts.ts";
@@ -23,13 +24,13 @@ export async function sweep(context: Context): Promise<void> {
   const owing = entries.filter(({ notices }) => notices.length > 0);
   if (owing.length > 0) {
     const oldest = Math.min(...owing.flatMap(({ notices }) => notices.map(({ time }) => time)));
-    observe(metrics.undelivered, (Date.now() - oldest) / 1000, { Cluster: cluster.name });
+    observe(metrics.undelivered, (clock.now() - oldest) / 1000, { Cluster: cluster.name });
     await context.enqueue(owing.map((entry) => keyOf(NOTICE, entry)));
   }
 
   const nodes = await listNodes(context.kube);
   const owners = await new Monitoring(context).ownersIfKnown();
-  const now = Date.now();
+  const now = clock.now();
   const unseen = new Map(entries.map((entry) => [entry.uid, entry]));
   const changed = nodes.filter((node) => {
     const { name, uid } = node.metadata;
@@ -51,7 +52,7 @@ export async function sweepFleet(fleet: FleetContext): Promise<void> {
   for (const cluster of await store.registered()) {
     if (configured.has(cluster.sk)) continue;
     const entries = await store.entries(cluster.sk);
-    const abandoned = entries.filter(({ seen }) => Date.now() - seen > ABANDONED_MS);
+    const abandoned = entries.filter(({ seen }) => clock.now() - seen > ABANDONED_MS);
     await pMap(abandoned, (entry) => store.drop(cluster.sk, entry), { concurrency: 8, signal: fleet.signal });
     if (entries.length === 0) await store.unregister(cluster);
   }

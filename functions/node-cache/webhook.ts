@@ -1,6 +1,7 @@
 import { createHmac } from "node:crypto";
 import { Agent, request } from "undici";
 import type { Context } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { NOTICE_FORMAT, once, payloadOf, readSecret, type Sender } from "./sender.ts";
 import type { WebhookConfig } from "./settings.ts";
 
@@ -28,7 +29,7 @@ export function webhookSender({ kube, cluster }: Context, { url, signingSecret }
 
 /** The time is signed with the body, so that a receiver can refuse a replay. */
 function signature(secret: Buffer, body: string) {
-  const timestamp = String(Math.floor(Date.now() / 1000));
+  const timestamp = String(Math.floor(clock.now() / 1000));
   const mac = createHmac("sha256", secret).update(`${timestamp}.${body}`).digest("hex");
   return { "outboard-timestamp": timestamp, "outboard-signature": `sha256=${mac}` };
 }

@@ -16,6 +16,7 @@ import {
   type Verified,
   Waiting,
 } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { type Observation, observeCluster, syncClaims } from "./claims.ts";
 import { type NetworkContext, RANGES } from "./context.ts";
 import { inheritClaims } from "./inherit.ts";
@@ -63,8 +64,8 @@ export async function openAdopted(
     ]);
     if (ledger?.network.tableId !== tableId) await createLedger(context);
     else if (ledger.network.inherits) await inheritClaims(context, ledger.network, ledger.network.inherits);
-    else if (afterQuiet(ledger.network, cluster.name, Date.now()))
-      await table.update<Network>(networkKey(name), (network) => afterQuiet(network, cluster.name, Date.now()));
+    else if (afterQuiet(ledger.network, cluster.name, clock.now()))
+      await table.update<Network>(networkKey(name), (network) => afterQuiet(network, cluster.name, clock.now()));
     else if (afterBreaks(ledger.network, tenures)) await voidAfterBreaks(context, name);
     else if (!context.dryRun) {
       if (isAdopted(ledger.network, cluster.name, marker.epoch)) return ledger;
@@ -109,8 +110,8 @@ async function adopt(context: NetworkContext): Promise<void> {
   const { table, network: name, cluster } = context;
   let begun = await begin(context);
   for (
-    const patience = Date.now() + PATIENCE_MS;
-    begun?.byAnother && Date.now() < patience;
+    const patience = clock.now() + PATIENCE_MS;
+    begun?.byAnother && clock.now() < patience;
     begun = await begin(context)
   ) {
     await pause(200, context.signal);

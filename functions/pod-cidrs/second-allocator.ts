@@ -1,5 +1,7 @@
 // Two allocators in one cluster hand out the same blocks, so ours stops while another is at work.
+
 import { observe, timestamp, Waiting } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { type NetworkContext, RANGES } from "./context.ts";
 import { heldUntil, memberOf, type Network, networkKey, withForeign, withMember } from "./ledger/network.ts";
 import { metrics } from "./metrics.ts";
@@ -15,10 +17,10 @@ export async function noteForeignCidrs(context: NetworkContext, seen: number): P
   const { table, network: name, cluster } = context;
   const network = await table.update<Network>(networkKey(name), (stored) => {
     const member = memberOf(stored, cluster.name);
-    return stored && member && withMember(stored, cluster.name, withForeign(member, seen, Date.now()));
+    return stored && member && withMember(stored, cluster.name, withForeign(member, seen, clock.now()));
   });
   const until = reportHold(context, network);
-  if (until) await context.enqueue([RANGES], (until - Date.now()) / 1000 + 1);
+  if (until) await context.enqueue([RANGES], (until - clock.now()) / 1000 + 1);
 }
 
 /** Raises the alarm if allocation is stopped, and says until when. */

@@ -1,6 +1,8 @@
 // Puts one route, or one instance's source/destination check, as it should be. The record always comes first.
+
 import { isDeepStrictEqual } from "node:util";
 import { count, type Instance, put } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { type RoutesContext, wake } from "./context.ts";
 import { targetsOf } from "./decide.ts";
 import { metrics } from "./metrics.ts";
@@ -30,7 +32,7 @@ function recordFor(
   const targets = [...new Set([...targetsOf(instance), ...(slot.route?.targets ?? [])])];
   const { place, range, pool } = slot;
   const instanceId = instance.InstanceId;
-  return { ...holderOf(context, node), ...place, range, pool, instanceId, targets, state, at: Date.now() };
+  return { ...holderOf(context, node), ...place, range, pool, instanceId, targets, state, at: clock.now() };
 }
 
 export async function note(

@@ -1,5 +1,7 @@
 // EC2 allows an account 50 calls at once and 5 a second of each mutation in a region. We leave a fifth to others.
+
 import { type Ec2, Ec2Throttled, pause, type Table } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 
 const BURST = 40;
 const INTERVAL_MS = 250;
@@ -21,12 +23,12 @@ export async function waitForToken(table: Table, ec2: Ec2, action: string, signa
   let due = 0;
   const book = () =>
     table.update<{ fullAt: number }>({ pk: "routes#@", sk: `${ec2.account}#${ec2.region}#${action}` }, (bucket) => {
-      const reserved = reserve(bucket?.fullAt ?? 0, Date.now());
+      const reserved = reserve(bucket?.fullAt ?? 0, clock.now());
       if (!reserved) throw new Ec2Throttled(`too many calls of ${action} are waiting for the rate limit`);
-      due = Date.now() + reserved.waitMs;
+      due = clock.now() + reserved.waitMs;
       return { fullAt: reserved.fullAt };
     });
   booking = booking.then(book, book);
   await booking;
-  await pause(due - Date.now(), signal);
+  await pause(due - clock.now(), signal);
 }

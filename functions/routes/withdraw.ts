@@ -1,6 +1,7 @@
 // Takes back routes, and what else we changed for Nodes that are gone.
 
 import { again, Cached, count, done, NODES, type Outcome, type Stored } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { claimants } from "./claims.ts";
 import { type RoutesContext, readPodRanges, wake } from "./context.ts";
 import { quotaOf } from "./decide.ts";
@@ -58,7 +59,7 @@ export class Withdrawal {
         this.#deleted.push(record);
         count(metrics.deleted, 1);
         context.log.info("deleted a route", fields);
-      } else if (Date.now() - record.at < SETTLED_AFTER_MS) return false;
+      } else if (clock.now() - record.at < SETTLED_AFTER_MS) return false;
       await forget(context.table, record);
       return true;
     } finally {

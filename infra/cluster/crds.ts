@@ -5,9 +5,9 @@ import type { V1CustomResourceDefinition, V1JSONSchemaProps } from "@kubernetes/
 import { getOrCreate } from "../../shared/collections.ts";
 import { readText } from "../../shared/config/text-file.ts";
 import { KUBERNETES_YAML, parseYaml } from "../../shared/config/yaml.ts";
-import { listFor } from "../../shared/controller/definition.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { groupOf } from "../../shared/kube/resources.ts";
+import { listFor } from "../../shared/sdk/definition.ts";
 import { blame, fileOf } from "../controllers/registry.ts";
 import type { Manifest } from "./manifests.ts";
 import type { Running } from "./profile.ts";

@@ -1,11 +1,11 @@
 // A cluster whose CRDs and RBAC come from Git. Connecting it takes a small role, with no right to read a Secret.
 import type { V1APIResourceList } from "@kubernetes/client-node";
 import type { ClusterConfig } from "../../shared/config/schema.ts";
-import { allow } from "../../shared/controller/definition.ts";
 import type { Profile } from "../../shared/fleet/description.ts";
 import { MARKER, SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import { hasCode } from "../../shared/kube/errors.ts";
+import { allow } from "../../shared/kube/rbac.ts";
 import { CONFIG_MAPS, NAMESPACES, SECRETS } from "../../shared/kube/resources.ts";
 import { some } from "../../shared/text.ts";
 import type { Crd } from "./crds.ts";

@@ -1,8 +1,8 @@
 // What a cluster needs installed: CRDs, and a ServiceAccount with its RBAC for each identity.
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
-import type { RbacRule } from "../../shared/controller/definition.ts";
 import type { Profile } from "../../shared/fleet/description.ts";
 import { SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
+import type { RbacRule } from "../../shared/kube/rbac.ts";
 import type { Ref, Resource } from "../../shared/kube/resources.ts";
 import { kebab } from "../../shared/names.ts";
 import { type Crd, crdsOf } from "./crds.ts";

@@ -1,20 +1,14 @@
 // What runs in each cluster and what it needs there, derived from the controllers' declarations.
 
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
-import {
-  allow,
-  type Enabled,
-  enabledIn,
-  HEALTH_CONTROLLER,
-  listFor,
-  type RbacRule,
-} from "../../shared/controller/definition.ts";
-import { reviewedOf, watchedOf } from "../../shared/controller/sources.ts";
-import { finalizerOf, type Watch, watchesOf } from "../../shared/controller/watch.ts";
 import type { Description, Profile, Reviewed } from "../../shared/fleet/description.ts";
 import { MARKER, SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
+import { allow, type RbacRule } from "../../shared/kube/rbac.ts";
 import { CONFIG_MAPS, EVENTS, NAMESPACES, pathOf, type Resource } from "../../shared/kube/resources.ts";
-import { WATCHER } from "../../shared/names.ts";
+import { HEALTH_CONTROLLER, WATCHER } from "../../shared/names.ts";
+import { type Enabled, enabledIn, listFor } from "../../shared/sdk/definition.ts";
+import { reviewedOf, watchedOf } from "../../shared/sdk/sources.ts";
+import { finalizerOf, type Watch, watchesOf } from "../../shared/sdk/watch.ts";
 import { rbacSchema, watchesSchema } from "../controllers/check.ts";
 import { checked, controllersOf, deployedControllers, type Registered } from "../controllers/registry.ts";
 import { publicForm } from "../private-settings.ts";

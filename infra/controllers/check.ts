@@ -1,18 +1,18 @@
 // What is wrong with a controller's declaration. A JavaScript file has had no compiler look at it. All of this is pure.
 
 import * as z from "zod/mini";
+import { stateOf } from "../../shared/aws/state.ts";
 import { choice, expecting, optional, section, text } from "../../shared/config/fields.ts";
 import { OWN_KEYS } from "../../shared/config/schema.ts";
-import type { Controller } from "../../shared/controller/definition.ts";
+import { keysOf } from "../../shared/engine/keys.ts";
+import { problemsOf } from "../../shared/engine/problems.ts";
 import { WHEREABOUTS } from "../../shared/fleet/address.ts";
 import { PAUSES_KEY } from "../../shared/fleet/control.ts";
 import { ERASURES } from "../../shared/fleet/credentials.ts";
 import { LEASE_KEY } from "../../shared/fleet/lease.ts";
 import { PINS } from "../../shared/fleet/pin.ts";
 import { kebab } from "../../shared/names.ts";
-import { keysOf } from "../../shared/runtime/keys.ts";
-import { problemsOf } from "../../shared/runtime/problems.ts";
-import { stateOf } from "../../shared/runtime/state.ts";
+import type { Controller } from "../../shared/sdk/definition.ts";
 import { runtimeAlarms } from "../../shared/telemetry/catalog.ts";
 
 /** Besides the configuration's keys: the names of the construct's parts, and those that every object has. */

@@ -1,9 +1,9 @@
 // Which policies hold for a call, by the credentials that it is signed with.
 import { policyOf } from "../../shared/aws/policy.ts";
 import type { Config } from "../../shared/config/schema.ts";
-import { whereEnabled } from "../../shared/controller/definition.ts";
 import { randomId } from "../../shared/ids.ts";
 import { kebab } from "../../shared/names.ts";
+import { whereEnabled } from "../../shared/sdk/definition.ts";
 import { controllersOf } from "../controllers/registry.ts";
 import { clusterRules } from "../stack/access.ts";
 import { ACCOUNT, type Call, type Reply } from "./call.ts";

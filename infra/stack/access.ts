@@ -1,16 +1,17 @@
 // The IAM rules that follow from a declaration.
 
 import type { Stack } from "aws-cdk-lib";
+import { EVENT_SOURCE } from "../../shared/aws/events.ts";
+import type { IamRule } from "../../shared/aws/policy.ts";
+import { stateOf } from "../../shared/aws/state.ts";
 import { isDefined } from "../../shared/collections.ts";
 import type { Config } from "../../shared/config/schema.ts";
-import { type Controller, type Enabled, type IamRule, whereEnabled } from "../../shared/controller/definition.ts";
+import { keysOf } from "../../shared/engine/keys.ts";
+import { problemsOf } from "../../shared/engine/problems.ts";
 import { PAUSES_KEY } from "../../shared/fleet/control.ts";
 import { PINS } from "../../shared/fleet/pin.ts";
 import { resourceNames, sessionNameOf } from "../../shared/names.ts";
-import { EVENT_SOURCE } from "../../shared/runtime/hint.ts";
-import { keysOf } from "../../shared/runtime/keys.ts";
-import { problemsOf } from "../../shared/runtime/problems.ts";
-import { stateOf } from "../../shared/runtime/state.ts";
+import { type Controller, type Enabled, whereEnabled } from "../../shared/sdk/definition.ts";
 import { iamSchema } from "../controllers/check.ts";
 import { checked, type Registered } from "../controllers/registry.ts";
 

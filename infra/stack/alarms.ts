@@ -8,8 +8,8 @@ import { type ITopic, Subscription, SubscriptionProtocol, Topic, TopicPolicy } f
 import { Construct } from "constructs";
 import { chunks } from "../../shared/collections.ts";
 import { holdsToken } from "../../shared/config/tokens.ts";
-import { HEALTH_CONTROLLER } from "../../shared/controller/definition.ts";
 import { digest } from "../../shared/ids.ts";
+import { HEALTH_CONTROLLER } from "../../shared/names.ts";
 import { runtimeAlarms, watcherMetrics } from "../../shared/telemetry/catalog.ts";
 import type { Alarm } from "../../shared/telemetry/metric.ts";
 import type { ControllerResources } from "./controller.ts";

@@ -5,8 +5,9 @@ import { basename, join } from "node:path";
 import { type BuildOptions, buildSync } from "esbuild";
 import { CONFIG_FILE } from "../../shared/config/deployed.ts";
 import type { Config } from "../../shared/config/schema.ts";
-import { type Controller, HEALTH_CONTROLLER } from "../../shared/controller/definition.ts";
 import { digest } from "../../shared/ids.ts";
+import { HEALTH_CONTROLLER } from "../../shared/names.ts";
+import type { Controller } from "../../shared/sdk/definition.ts";
 import { BadController, BUILD_OPTIONS, describeFailure, SDK } from "../controllers/module.ts";
 import type { Registered } from "../controllers/registry.ts";
 import { packagePath } from "../root.ts";
@@ -37,7 +38,7 @@ export const WEBHOOK_ENTRY = { ...inPackage("webhook", "infra/entries/webhook.ts
 export function entryOf({ controller, file, builtIn }: Registered): Entry {
   if (controller.name === HEALTH_CONTROLLER) return inPackage(controller.name, "shared/clusters/handler.ts");
   const source = `import controller ${from(file)}
-import { controllerHandler } ${from(packagePath("shared/runtime/handler.ts"))}
+import { controllerHandler } ${from(packagePath("shared/engine/handler.ts"))}
 export const handler = controllerHandler(controller);`;
   return { name: controller.name, source, guest: builtIn ? undefined : controller };
 }

@@ -1,9 +1,10 @@
 // A controller may be granted all of a service for ends of its own. These denials keep that away from Outboard's parts.
 import type { Stack } from "aws-cdk-lib";
 import { Effect, PolicyStatement, type PolicyStatementProps } from "aws-cdk-lib/aws-iam";
-import type { Controller } from "../../shared/controller/definition.ts";
+import { EVENT_SOURCE } from "../../shared/aws/events.ts";
+import { HINT, TICK } from "../../shared/engine/hint.ts";
 import { resourceNames, WATCHER } from "../../shared/names.ts";
-import { EVENT_SOURCE, HINT, TICK } from "../../shared/runtime/hint.ts";
+import type { Controller } from "../../shared/sdk/definition.ts";
 import { busArn, parameterArn, partitionsOf, READ_BY_ALL, TABLE_READS, TABLE_WRITES, tableArn } from "./access.ts";
 
 const deny = (props: PolicyStatementProps) => new PolicyStatement({ ...props, effect: Effect.DENY });

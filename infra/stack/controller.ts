@@ -6,11 +6,12 @@ import { type Function as LambdaFunction, RecursiveLoop } from "aws-cdk-lib/aws-
 import { SqsEventSource } from "aws-cdk-lib/aws-lambda-event-sources";
 import { Queue, QueueEncryption } from "aws-cdk-lib/aws-sqs";
 import { Construct } from "constructs";
-import { SESSION_ROLE } from "../../shared/aws/policy.ts";
-import { type Controller, type IamRule, whereEnabled } from "../../shared/controller/definition.ts";
+import { EVENT_SOURCE } from "../../shared/aws/events.ts";
+import { type IamRule, SESSION_ROLE } from "../../shared/aws/policy.ts";
+import { envelope, HINT, MESSAGE_FORMAT, TICK } from "../../shared/engine/hint.ts";
+import { concurrencyOf } from "../../shared/engine/share.ts";
 import { resourceNames } from "../../shared/names.ts";
-import { EVENT_SOURCE, envelope, HINT, MESSAGE_FORMAT, TICK } from "../../shared/runtime/hint.ts";
-import { concurrencyOf } from "../../shared/runtime/share.ts";
+import { type Controller, whereEnabled } from "../../shared/sdk/definition.ts";
 import { ownCrd } from "../cluster/crds.ts";
 import type { Registered } from "../controllers/registry.ts";
 import { accessRules, clusterRules, declaredRules, partitionsOf } from "./access.ts";

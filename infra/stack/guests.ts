@@ -1,6 +1,6 @@
 // What the watcher and the webhook are told of the operator's own controllers.
 import type { Config } from "../../shared/config/schema.ts";
-import { GUESTS_FILE, type Guest } from "../../shared/controller/guests.ts";
+import { GUESTS_FILE, type Guest } from "../../shared/sdk/guests.ts";
 import { deployedControllers } from "../controllers/registry.ts";
 import { bundle, watchesEntryOf } from "./bundle.ts";
 

@@ -1,7 +1,7 @@
 // Divides the fleet between the watcher's shards. Each is one invocation, with Lambda's 1,024 open files to itself.
 
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
-import { watchedOf } from "../../shared/controller/sources.ts";
+import { watchedOf } from "../../shared/sdk/sources.ts";
 import { streamId } from "../../shared/watcher/stream.ts";
 import { runningIn, watchesIn } from "../cluster/profile.ts";
 

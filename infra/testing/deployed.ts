@@ -5,11 +5,12 @@ import { fileURLToPath } from "node:url";
 import { Bus } from "../../shared/aws/bus.ts";
 import { Table } from "../../shared/aws/table.ts";
 import type { Config } from "../../shared/config/schema.ts";
-import type { Finding } from "../../shared/controller/cli.ts";
+import { HINT, type Hint, toHints } from "../../shared/engine/hint.ts";
+import { type Problem, problemsOf } from "../../shared/engine/problems.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { resourceNames, WATCHER } from "../../shared/names.ts";
-import { type Hint, type RoutedKey, toHints } from "../../shared/runtime/hint.ts";
-import { type Problem, problemsOf } from "../../shared/runtime/problems.ts";
+import type { Finding } from "../../shared/sdk/cli.ts";
+import type { RoutedKey } from "../../shared/sdk/key.ts";
 import type { Consent } from "../cluster/ownership.ts";
 import { loadConfig } from "../config.ts";
 import type { Call, Reply, Service } from "../local/call.ts";
@@ -164,7 +165,7 @@ export class Deployed {
   }
 
   hint(controller: string, cluster: string, keys: RoutedKey[]) {
-    return new Bus(this.config.name, this.stack.aws).hint(toHints(controller, cluster, keys));
+    return new Bus(this.config.name, this.stack.aws).publish(HINT, toHints(controller, cluster, keys));
   }
 
   /** An event from AWS itself, on the default bus. */

@@ -1,11 +1,11 @@
 import { DescribeEventBusCommand, EventBridgeClient, PutEventsCommand } from "@aws-sdk/client-eventbridge";
 import pMap from "p-map";
 import { chunks } from "../collections.ts";
-import { EVENT_SOURCE, HINT, type Hint } from "../runtime/hint.ts";
 import { runtimeMetrics } from "../telemetry/catalog.ts";
 import { count } from "../telemetry/metrics.ts";
 import { backoff, Cached, pause } from "../time.ts";
-import { type AwsOptions, measured, withDeadlines } from "./client.ts";
+import { type AwsOptions, aws, withDeadlines } from "./client.ts";
+import { EVENT_SOURCE } from "./events.ts";
 
 const MAX_ATTEMPTS = 4;
 
@@ -16,17 +16,13 @@ export class Bus {
 
   constructor(name: string, options?: AwsOptions) {
     this.#name = name;
-    this.#client = measured(new EventBridgeClient(withDeadlines(options)), "EventBridge");
+    this.#client = aws.attach(new EventBridgeClient(withDeadlines(options)), { service: "EventBridge" });
     this.#exists = new Cached(() => this.#client.send(new DescribeEventBusCommand({ Name: name })));
   }
 
   /** EventBridge accepts events for a bus that does not exist, and loses them. */
   async check(): Promise<void> {
     await this.#exists.get(15 * 60_000);
-  }
-
-  hint(hints: readonly Hint[]): Promise<void> {
-    return this.publish(HINT, hints);
   }
 
   /** Resolves once the bus has accepted every event. After a failure some of them may have been published. */

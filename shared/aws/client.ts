@@ -23,8 +23,17 @@ export function isThrottled(error: unknown): boolean {
   return /Throttl|RequestLimitExceeded|ProvisionedThroughputExceeded|TooManyRequests/.test(errorName(error));
 }
 
+/** The port for AWS, and so for the table, the queues and the bus. The simulation answers in each client's place. */
+export const aws = {
+  /** Every client passes through here. `roleArn` is the role that its credentials come from, if not the function's. */
+  attach: <Client extends { middlewareStack: object }>(
+    client: Client,
+    { service }: { service: string; roleArn?: string | undefined },
+  ): Client => measured(client, service),
+};
+
 /** Counts the retries and throttles that the SDK would otherwise absorb unseen. */
-export function measured<Client extends { middlewareStack: object }>(client: Client, api: string): Client {
+function measured<Client extends { middlewareStack: object }>(client: Client, api: string): Client {
   // Every client has the same stack, but the SDK gives each its own type.
   (client.middlewareStack as DynamoDBClient["middlewareStack"]).add(
     (next) => async (args) => {

@@ -2,9 +2,9 @@
 
 import type { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { getOrCreate } from "../collections.ts";
-import { SkippedByDryRun } from "../controller/outcome.ts";
+import { SkippedByDryRun } from "../errors.ts";
 import { assuming } from "./assume-role.ts";
-import { measured, withDeadlines } from "./client.ts";
+import { aws, withDeadlines } from "./client.ts";
 import { isRead } from "./own-clients.ts";
 
 const REQUEST_TIMEOUT_MS = 15_000;
@@ -43,19 +43,19 @@ export function guardedClient<Client extends AwsClient>(
         // SQS would otherwise ignore a VPC's or an emulator's endpoint.
         useQueueUrlAsEndpoint: false,
       });
-      return measured(created, created.config.serviceId);
+      return aws.attach(created, { service: created.config.serviceId, roleArn });
     },
   );
-  function send(command: Command, options: object = {}) {
+  async function send(command: Command, options: object = {}) {
+    const action = command.constructor.name.replace(/Command\d*$/, "");
+    if (!isRead(action) && !(await mayWrite(`${client.config.serviceId} ${action}`))) throw new SkippedByDryRun();
     command.middlewareStack.add(
-      (next, context) => async (args) => {
-        const action = String(context.commandName).replace(/Command$/, "");
+      (next, context) => (args) => {
         // A REST request does not name its operation otherwise.
-        context.userAgent = [["op", action]];
-        if (!isRead(action) && !(await mayWrite(`${client.config.serviceId} ${action}`))) throw new SkippedByDryRun();
+        context.userAgent = [["op", String(context.commandName).replace(/Command$/, "")]];
         return next(args);
       },
-      { step: "initialize", name: "guard", override: true },
+      { step: "initialize", name: "operation", override: true },
     );
     return client.send(command, { abortSignal: signal, ...options });
   }

@@ -1,4 +1,12 @@
-import type { IamRule } from "../controller/definition.ts";
+export interface IamRule {
+  actions: string[];
+  resources: string[];
+  conditions?: Record<string, Record<string, string | string[]>>;
+  /** For `clusterIam`: the function's own role does not get the right. It is used through a narrower session policy. */
+  inSession?: boolean;
+  /** Tells cdk-nag why a resource has a wildcard. */
+  whyWildcard?: string;
+}
 
 /** The environment variable with the ARN of the role that holds a controller's `inSession` rights. */
 export const SESSION_ROLE = "OUTBOARD_SESSION_ROLE";

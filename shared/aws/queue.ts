@@ -2,7 +2,7 @@ import { SendMessageBatchCommand, SQSClient } from "@aws-sdk/client-sqs";
 import pMap from "p-map";
 import { chunks } from "../collections.ts";
 import { backoff, pause } from "../time.ts";
-import { measured, withDeadlines } from "./client.ts";
+import { aws, withDeadlines } from "./client.ts";
 
 export const MAX_DELAY_SECONDS = 900;
 const MAX_ATTEMPTS = 4;
@@ -14,7 +14,7 @@ export interface Outgoing {
   reason?: string;
 }
 
-const client = measured(new SQSClient({ ...withDeadlines(), useQueueUrlAsEndpoint: false }), "SQS");
+const client = aws.attach(new SQSClient({ ...withDeadlines(), useQueueUrlAsEndpoint: false }), { service: "SQS" });
 
 /** Resolves once the queue has accepted every message. */
 export async function sendMessages(queueUrl: string, messages: readonly Outgoing[]): Promise<void> {

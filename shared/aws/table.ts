@@ -13,7 +13,7 @@ import { chunks } from "../collections.ts";
 import { runtimeMetrics } from "../telemetry/catalog.ts";
 import { count } from "../telemetry/metrics.ts";
 import { backoff, Cached, pause } from "../time.ts";
-import { type AwsOptions, errorName, measured, withDeadlines } from "./client.ts";
+import { type AwsOptions, aws, errorName, withDeadlines } from "./client.ts";
 import { ITEM_FORMAT, type ItemKey, put, type Stored, UnknownFormat, type Write, WriteConflict } from "./item.ts";
 
 export const MAX_TRANSACTION = 100;
@@ -28,11 +28,12 @@ export class Table {
   readonly #id: Cached<string>;
 
   constructor(name: string, options?: AwsOptions) {
-    const client = measured(new DynamoDBClient({ ...withDeadlines(options), maxAttempts: 5 }), "DynamoDB");
+    const client = new DynamoDBClient({ ...withDeadlines(options), maxAttempts: 5 });
+    const documents = DynamoDBDocumentClient.from(client, { marshallOptions: { removeUndefinedValues: true } });
     this.#name = name;
-    this.#client = DynamoDBDocumentClient.from(client, { marshallOptions: { removeUndefinedValues: true } });
+    this.#client = aws.attach(documents, { service: "DynamoDB" });
     this.#id = new Cached(async () => {
-      const { Table } = await client.send(new DescribeTableCommand({ TableName: name }));
+      const { Table } = await this.#client.send(new DescribeTableCommand({ TableName: name }));
       return Table?.TableId ?? String(Table?.CreationDateTime?.getTime());
     });
   }

@@ -1,11 +1,13 @@
 // The runtime's own controller. It runs everywhere, and says whether each cluster answers and is ours.
-import type { Context, FleetContext } from "../controller/context.ts";
-import { defineController, HEALTH_CONTROLLER } from "../controller/definition.ts";
+
 import { WHEREABOUTS } from "../fleet/address.ts";
 import { ClusterUnavailable } from "../fleet/connection.ts";
 import { deployedDescription, profileIn } from "../fleet/description.ts";
 import { PINS } from "../fleet/pin.ts";
 import { later, tenureKey, updateTenures } from "../fleet/tenure.ts";
+import { HEALTH_CONTROLLER } from "../names.ts";
+import type { Context, FleetContext } from "../sdk/context.ts";
+import { defineController } from "../sdk/definition.ts";
 import { metric } from "../telemetry/metric.ts";
 import { count } from "../telemetry/metrics.ts";
 

@@ -1,10 +1,10 @@
 // Besides its queue, this function answers the CLI's questions about the deployment as a whole.
 import type { Context } from "aws-lambda";
 import { readDeployedFile, requireEnv } from "../config/deployed.ts";
+import { controllerHandler } from "../engine/handler.ts";
 import { knock, type Reply, type Whereabouts, whereaboutsKey } from "../fleet/address.ts";
 import { Deployment } from "../fleet/deployment.ts";
 import { deployedDescription, MANIFESTS_FILE, profileIn } from "../fleet/description.ts";
-import { controllerHandler } from "../runtime/handler.ts";
 import controller from "./controller.ts";
 
 /** Answered with the `Description`. */

@@ -1,9 +1,10 @@
 // The configuration's own keys. Each controller adds one more, whose content it checks itself.
 
 import * as z from "zod/mini";
-import { type Controller, HEALTH_CONTROLLER } from "../controller/definition.ts";
-import { settingsSchema } from "../controller/settings.ts";
 import { messageOf } from "../errors.ts";
+import { HEALTH_CONTROLLER } from "../names.ts";
+import { type StandardSchema, settingsSchema } from "./controller-settings.ts";
+import type { Path } from "./fields.ts";
 import {
   about,
   choice,
@@ -153,6 +154,20 @@ export const OWN_KEYS = [
   "clusters",
 ];
 
+/** The part of a controller's declaration that shapes the configuration. */
+export interface Configurable {
+  /** Its key in the configuration, such as `greetings`. Its AWS resources are named after it, so keep it fixed. */
+  name: string;
+  /**
+   * Where its key goes. With `cluster`, the default, it runs in each cluster that has the key. With `fleet` the key is
+   * at the top level, and it runs in every cluster.
+   */
+  scope?: "cluster" | "fleet";
+  settings?: StandardSchema;
+  /** Checks that span clusters. Only the clusters' names and this controller's settings are valid by then. */
+  validate?(config: Config, report: (path: Path, message: string) => void): void;
+}
+
 /** Controllers' settings, by their names. `enabledIn` gives them with their types. */
 type ByController = { [controller: string]: unknown };
 
@@ -167,8 +182,8 @@ export type Config = Output<z.ZodMiniObject<typeof fleetFields>> & {
 } & ByController;
 
 export function configSchema(
-  controllers: readonly Controller[],
-  schemaOf: (controller: Controller) => z.ZodMiniType = settingsSchema,
+  controllers: readonly Configurable[],
+  schemaOf: (controller: Configurable) => z.ZodMiniType = settingsSchema,
 ) {
   const keysFor = (scope: string) =>
     Object.fromEntries(
@@ -199,7 +214,7 @@ export function configSchema(
 }
 
 function checkAcross(
-  controllers: readonly Controller[],
+  controllers: readonly Configurable[],
   ...[config, report, valid]: Parameters<Parameters<typeof crossCheck<Config>>[0]>
 ) {
   if (!Array.isArray(config.clusters)) return;

@@ -1,6 +1,6 @@
 // What a controller's declaration needs to say about EC2. Nothing here loads the SDK.
 import type { Tag } from "@aws-sdk/client-ec2";
-import type { IamRule } from "../controller/definition.ts";
+import type { IamRule } from "../aws/policy.ts";
 
 export function describing(...actions: string[]): IamRule {
   return {

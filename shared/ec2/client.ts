@@ -1,14 +1,14 @@
 import type { EC2Client } from "@aws-sdk/client-ec2";
 import { assuming } from "../aws/assume-role.ts";
-import { type AwsOptions, errorName, isThrottled, measured, withDeadlines } from "../aws/client.ts";
+import { type AwsOptions, aws, errorName, isThrottled, withDeadlines } from "../aws/client.ts";
+import type { IamRule } from "../aws/policy.ts";
 import { policyOf, SESSION_ROLE } from "../aws/policy.ts";
 import { getOrCreate } from "../collections.ts";
 import { requireEnv } from "../config/deployed.ts";
 import type { ClusterConfig } from "../config/schema.ts";
-import type { IamRule } from "../controller/definition.ts";
 import { messageOf, Waiting } from "../errors.ts";
 import { accountOf } from "../names.ts";
-import { backoff } from "../time.ts";
+import { backoff, clock } from "../time.ts";
 
 const REQUEST_TIMEOUT_MS = 15_000;
 
@@ -45,6 +45,7 @@ export class Ec2 {
   readonly region: string;
   /** The id of the role's account, or `own`. */
   readonly account: string;
+  readonly #roleArn: string | undefined;
   readonly #access: () => object;
   #client: EC2Client | undefined;
   readonly #throttled = new Map<string, { times: number; until: number }>();
@@ -55,6 +56,7 @@ export class Ec2 {
     { aws, sessionPolicy }: { aws?: AwsOptions; sessionPolicy?: string } = {},
   ) {
     this.region = region;
+    this.#roleArn = roleArn;
     this.account = accountOf(roleArn) ?? "own";
     this.#access = () => {
       const role = roleArn ?? (sessionPolicy && requireEnv(SESSION_ROLE));
@@ -94,16 +96,19 @@ export class Ec2 {
   async #attempt<T>(action: Ec2Action, send: (client: EC2Client, commands: Module) => Promise<T>): Promise<T> {
     const commands = await import("./commands.ts");
     // One quick retry covers a dropped socket. Longer waits belong in the queue, where they cost nothing.
-    this.#client ??= measured(new commands.EC2Client({ ...this.#access(), maxAttempts: 2 }), "EC2");
+    this.#client ??= aws.attach(new commands.EC2Client({ ...this.#access(), maxAttempts: 2 }), {
+      service: "EC2",
+      roleArn: this.#roleArn,
+    });
     const { times = 0, until = 0 } = this.#throttled.get(action) ?? {};
-    if (Date.now() < until) throw new Ec2Throttled(`EC2 is throttling ${action}`);
+    if (clock.now() < until) throw new Ec2Throttled(`EC2 is throttling ${action}`);
     try {
       const result = await send(this.#client, commands);
       this.#throttled.delete(action);
       return result;
     } catch (cause) {
       if (!isThrottled(cause)) throw new Ec2Error(action, cause);
-      this.#throttled.set(action, { times: times + 1, until: Date.now() + backoff(times, 500, 10_000) });
+      this.#throttled.set(action, { times: times + 1, until: clock.now() + backoff(times, 500, 10_000) });
       throw new Ec2Throttled(`EC2 is throttling ${action}`, { cause });
     }
   }

@@ -1,7 +1,8 @@
 // AWS's own events about instances. They name no cluster, and may be forwarded from any account and region.
+
+import { type AwsEvent, MalformedMessage } from "../aws/events.ts";
 import type { ClusterConfig } from "../config/schema.ts";
 import { accountOf } from "../names.ts";
-import { type AwsEvent, MalformedMessage } from "../runtime/message.ts";
 import { isInstanceId } from "./provider-id.ts";
 
 export const STATE_CHANGE = "EC2 Instance State-change Notification";

@@ -3,8 +3,8 @@ import type { ClusterConfig } from "../config/schema.ts";
 import { messageOf, Waiting } from "../errors.ts";
 import { KubeClient } from "../kube/client.ts";
 import { hasCode, NoAnswer } from "../kube/errors.ts";
-import { type Endpoint, type Send, Transport } from "../kube/transport.ts";
-import { Cached, within } from "../time.ts";
+import { type Endpoint, type KubeTransport, kubernetes, type Send } from "../kube/transport.ts";
+import { Cached, clock, within } from "../time.ts";
 import { type Address, addressOf, withOverrides } from "./address.ts";
 import type { Control } from "./control.ts";
 import { type Credential, type Credentials, type EksAccess, isExpiring } from "./credentials.ts";
@@ -41,7 +41,7 @@ export class NoIdentity extends Error {
 }
 
 export interface Verified {
-  transport: Transport;
+  transport: KubeTransport;
   uid: string;
   marker: Marker;
   /** Whether its token is near its end. */
@@ -59,7 +59,7 @@ export class Connection {
   readonly #verified = new Cached(() => this.#verifyOrHoldOff());
   readonly #control: Control;
   #announced: { revision: string; at: number } | undefined;
-  #open: { way: unknown; transport: Transport; superseded: AbortController } | undefined;
+  #open: { way: unknown; transport: KubeTransport; superseded: AbortController } | undefined;
   #down: { error: ClusterUnavailable; until: number } | undefined;
 
   constructor(cluster: ClusterConfig, owner: string, identity: string, credentials: Credentials, control: Control) {
@@ -72,7 +72,7 @@ export class Connection {
 
   /** Checks the pin and the marker. With a `maxAgeMs` of 0 both are read after this call begins. */
   async verify(maxAgeMs = VERIFIED_FOR_MS): Promise<Verified> {
-    if (this.#down && Date.now() < this.#down.until) throw this.#down.error;
+    if (this.#down && clock.now() < this.#down.until) throw this.#down.error;
     return this.#verified.get(maxAgeMs);
   }
 
@@ -124,14 +124,14 @@ export class Connection {
       this.#credential.get(CREDENTIAL_FOR_MS),
     ]);
     if (revision === undefined || revision === loaded.revision) return false;
-    if (revision !== this.#announced?.revision) this.#announced = { revision, at: Date.now() };
-    return Date.now() - this.#announced.at < NEW_REVISION_MS;
+    if (revision !== this.#announced?.revision) this.#announced = { revision, at: clock.now() };
+    return clock.now() - this.#announced.at < NEW_REVISION_MS;
   }
 
   async #verifyOrHoldOff(): Promise<Verified> {
     const maxAgeMs = this.#down ? FAILING_CREDENTIAL_FOR_MS : CREDENTIAL_FOR_MS;
     const credential = await this.#credential.get((await this.#isOutdated()) ? 0 : maxAgeMs);
-    const started = Date.now();
+    const started = clock.now();
     try {
       const verified = await this.#probe(credential).catch(async (error: unknown) => {
         const latest = this.#down || error instanceof NoIdentity ? credential : await this.#credential.get(0);
@@ -144,7 +144,7 @@ export class Connection {
       if (cause instanceof NoIdentity) throw cause;
       const error = cause instanceof ClusterUnavailable ? cause : this.#unavailable("unreachable", messageOf(cause));
       // A refusal costs little to ask again. A cluster that makes us wait is left alone for longer.
-      this.#down = { error, until: Date.now() + Math.min(20_000, Math.max(500, 5 * (Date.now() - started))) };
+      this.#down = { error, until: clock.now() + Math.min(20_000, Math.max(500, 5 * (clock.now() - started))) };
       throw error;
     }
   }
@@ -186,7 +186,7 @@ export class Connection {
       this.#open = {
         way: [endpoint, eks],
         superseded: new AbortController(),
-        transport: new Transport(endpoint, token && (() => token.get(EKS_TOKEN_FOR_MS))),
+        transport: kubernetes.connect(endpoint, token && (() => token.get(EKS_TOKEN_FOR_MS))),
       };
     }
     return this.#open;

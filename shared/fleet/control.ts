@@ -2,8 +2,8 @@
 
 import type { ItemKey, Stored } from "../aws/item.ts";
 import type { Table } from "../aws/table.ts";
-import { HEALTH_CONTROLLER } from "../controller/definition.ts";
 import { Waiting } from "../errors.ts";
+import { HEALTH_CONTROLLER } from "../names.ts";
 import { Cached } from "../time.ts";
 import { type StoredTenures, type Tenures, tenureKey } from "./tenure.ts";
 

@@ -3,12 +3,13 @@
 
 import { DeleteParametersCommand, GetParametersCommand, PutParameterCommand, SSMClient } from "@aws-sdk/client-ssm";
 import pMap from "p-map";
-import { type AwsOptions, measured, withDeadlines } from "../aws/client.ts";
+import { type AwsOptions, aws, withDeadlines } from "../aws/client.ts";
 import { Table } from "../aws/table.ts";
 import { chunks } from "../collections.ts";
 import { randomId } from "../ids.ts";
 import type { Endpoint } from "../kube/transport.ts";
 import { resourceNames } from "../names.ts";
+import { clock } from "../time.ts";
 import { REVISIONS_KEY, type Revisions } from "./control.ts";
 import { type Pin, pinKey } from "./pin.ts";
 
@@ -42,7 +43,7 @@ export type Credential = { revision?: string | undefined } & (
 const EXPIRY_WARNING_MS = 30 * 86_400_000;
 
 /** Whether its tokens are in their last 30 days, or in the last third of a shorter life than 90. */
-export function isExpiring(credential: Credential, now = Date.now()): boolean {
+export function isExpiring(credential: Credential, now = clock.now()): boolean {
   if (credential.state !== "connected" || !credential.expiresAt) return false;
   const end = Date.parse(credential.expiresAt);
   const lifetime = end - Date.parse(credential.issuedAt ?? "1970");
@@ -82,7 +83,7 @@ export class Credentials {
   constructor(deployment: string, options?: AwsOptions, keyArn?: string) {
     this.#keyArn = keyArn;
     // Parameter Store takes only a few writes a second.
-    this.#parameters = measured(new SSMClient({ ...withDeadlines(options), maxAttempts: 8 }), "SSM");
+    this.#parameters = aws.attach(new SSMClient({ ...withDeadlines(options), maxAttempts: 8 }), { service: "SSM" });
     this.#names = resourceNames(deployment);
     this.#table = new Table(this.#names.table, options);
   }
@@ -133,7 +134,7 @@ export class Credentials {
   /** How long a write has to wait, in milliseconds, because it may use the name of a parameter that was just deleted. */
   async waitBeforeWrite(cluster: string): Promise<number> {
     const { at = 0 } = (await this.#table.get<{ at: number }>({ pk: ERASURES, sk: cluster })) ?? {};
-    return Math.min(NAME_REUSE_MS, Math.max(0, at + NAME_REUSE_MS - Date.now()));
+    return Math.min(NAME_REUSE_MS, Math.max(0, at + NAME_REUSE_MS - clock.now()));
   }
 
   /** A missing parameter alone must not count as a disconnection, which withdraws what the cluster shares. */
@@ -147,7 +148,7 @@ export class Credentials {
   async #erase(cluster: string, names: string[]): Promise<void> {
     if (names.length === 0) return;
     for (const Names of chunks(names, 10)) await this.#parameters.send(new DeleteParametersCommand({ Names }));
-    const at = Date.now();
+    const at = clock.now();
     await this.#table.update({ pk: ERASURES, sk: cluster }, () => ({ at, ttl: Math.ceil(at / 1000) + 3600 }));
   }
 

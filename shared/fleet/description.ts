@@ -3,8 +3,7 @@
 
 import { readDeployedFile } from "../config/deployed.ts";
 import type { Config } from "../config/schema.ts";
-import type { RbacRule } from "../controller/definition.ts";
-import type { Watch } from "../controller/watch.ts";
+import type { RbacRule } from "../kube/rbac.ts";
 import type { Resource } from "../kube/resources.ts";
 import { WATCHER } from "../names.ts";
 
@@ -52,7 +51,11 @@ export interface Profile {
   finalizers: { resource: Resource; finalizer: string }[];
 }
 
-export type Reviewed = Pick<Watch, "resource" | "namespace" | "labelSelector">;
+export interface Reviewed {
+  resource: Resource;
+  namespace?: string | undefined;
+  labelSelector?: string | undefined;
+}
 
 export function profileIn({ config, profiles, profileOf }: Description, cluster: string): Profile | undefined {
   return profiles[profileOf[config.clusters.findIndex(({ name }) => name === cluster)] ?? -1];

@@ -1,5 +1,7 @@
 // The item of each of the watcher's shards: who watches, how far it has got, and how each cluster looks from there.
+
 import type { Table } from "../aws/table.ts";
+import { clock } from "../time.ts";
 import type { Unavailability } from "./connection.ts";
 
 export const leaseKey = (shard: number) => ({ pk: "watcher", sk: shard === 0 ? "lease" : `lease#${shard}` });
@@ -46,7 +48,7 @@ export async function readLeases(table: Table): Promise<(Lease | undefined)[]> {
 }
 
 /** What the shards that are alive report, and which are not. */
-export function summarize(leases: readonly (Lease | undefined)[], now = Date.now()) {
+export function summarize(leases: readonly (Lease | undefined)[], now = clock.now()) {
   const isAlive = (lease: Lease | undefined): lease is Lease => lease !== undefined && lease.expiresAt > now;
   const alive = leases.filter(isAlive);
   return {

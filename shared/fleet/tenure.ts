@@ -1,6 +1,8 @@
 // A controller's tenure of a cluster is an unbroken time in which it was in charge there. Between two, something else
 // may have done its job, so a controller that keeps a record of the cluster has to read it afresh.
+
 import type { Table } from "../aws/table.ts";
+import { clock } from "../time.ts";
 
 export interface Tenure {
   /** Grows whenever the controller has been off, in a dry run or disconnected there. */
@@ -22,7 +24,7 @@ export interface StoredTenures {
 export const tenureKey = (controller: string) => ({ pk: "control", sk: `tenure#${controller}` });
 
 /** Later than before even if this clock is behind, and after a loss of the item even if none is kept. */
-export const later = (before: number | undefined) => Math.max(Date.now(), (before ?? 0) + 1);
+export const later = (before: number | undefined) => Math.max(clock.now(), (before ?? 0) + 1);
 
 /** `change` gives undefined to leave a cluster's tenure as it is. */
 export async function updateTenures(

@@ -19,6 +19,9 @@ export class KubeError extends Error {
 /** No answer came. A write may still have been applied. */
 export class NoAnswer extends Error {}
 
+/** The answer was larger than the request's `maxBytes`. */
+export class TooLarge extends Error {}
+
 export function hasCode(error: unknown, ...codes: number[]): error is KubeError {
   return error instanceof KubeError && codes.includes(error.code);
 }

@@ -1,12 +1,14 @@
 import { isIP } from "node:net";
+import { pipeline } from "node:stream";
 import { type ConnectionOptions, checkServerIdentity, getCACertificates } from "node:tls";
-import { gunzipSync } from "node:zlib";
+import { createGunzip } from "node:zlib";
 import { type Dispatcher, ProxyAgent } from "undici";
 import { messageOf } from "../errors.ts";
+import { entropy } from "../ids.ts";
 import { runtimeMetrics } from "../telemetry/catalog.ts";
 import { count } from "../telemetry/metrics.ts";
 import { pause } from "../time.ts";
-import { isRefusedByBudget, KubeError, NoAnswer } from "./errors.ts";
+import { isRefusedByBudget, KubeError, NoAnswer, TooLarge } from "./errors.ts";
 import { SocketPool } from "./sockets.ts";
 
 const DEFAULT_TIMEOUT_MS = 10_000;
@@ -46,11 +48,20 @@ export interface KubeRequest {
   metadataOnly?: "object" | "list" | undefined;
   /** Asks for gzip, which the server uses for answers over 128 KB. It makes a list about a tenth of its size. */
   compressed?: boolean;
+  /** An answer that is larger than this, once inflated, fails with `TooLarge` before it is parsed. */
+  maxBytes?: number | undefined;
   timeoutMs?: number;
   signal?: AbortSignal | undefined;
 }
 
 export type Send = (request: KubeRequest) => Promise<unknown>;
+
+export type KubeTransport = Pick<Transport, "send" | "stream" | "close">;
+
+/** The port for Kubernetes. The simulation replaces it with in-memory API servers. */
+export const kubernetes = {
+  connect: (endpoint: Endpoint, token?: () => Promise<string>): KubeTransport => new Transport(endpoint, token),
+};
 
 /** Kept-alive connections to one API server. client-node's own calls would pay a TLS handshake each. */
 export class Transport {
@@ -90,9 +101,9 @@ export class Transport {
       signal?.throwIfAborted();
       signal?.addEventListener("abort", abort);
       const { body, headers } = await this.#open(request, stop.signal);
-      return await (headers["content-encoding"] === "gzip" ? inflated(body) : body.json());
+      return JSON.parse(await textOf(body, headers["content-encoding"] === "gzip", request.maxBytes));
     } catch (error) {
-      if (error instanceof KubeError) throw error;
+      if (error instanceof KubeError || error instanceof TooLarge) throw error;
       signal?.throwIfAborted();
       // The parser's message would quote the answer, which may hold a token.
       const failure = error instanceof SyntaxError ? "the answer is not JSON" : messageOf(error);
@@ -132,7 +143,8 @@ export class Transport {
         const error = new KubeError(`${request.method} ${request.path}`, answer.statusCode, await answer.body.text());
         if (answer.statusCode !== 429 || isRefusedByBudget(error)) throw error;
         count(runtimeMetrics.apiThrottles, 1, { Api: "Kubernetes" });
-        if (!last) await pause(1000 * (Number(answer.headers["retry-after"]) || 1) * (1 + Math.random() / 4), signal);
+        if (!last)
+          await pause(1000 * (Number(answer.headers["retry-after"]) || 1) * (1 + entropy.random() / 4), signal);
         if (last || signal?.aborted) throw error;
       }
       count(runtimeMetrics.apiRetries, 1, { Api: "Kubernetes" });
@@ -178,8 +190,16 @@ export class Transport {
   }
 }
 
-async function inflated(body: Dispatcher.ResponseData["body"]): Promise<unknown> {
-  return JSON.parse(gunzipSync(await body.arrayBuffer()).toString());
+async function textOf(body: Dispatcher.ResponseData["body"], isGzip: boolean, maxBytes = Infinity): Promise<string> {
+  if (!isGzip && maxBytes === Infinity) return body.text();
+  const chunks: Buffer[] = [];
+  let size = 0;
+  for await (const chunk of isGzip ? pipeline(body, createGunzip({ chunkSize: 256 * 1024 }), () => {}) : body) {
+    size += chunk.length;
+    if (size > maxBytes) throw new TooLarge(`the answer is larger than ${maxBytes} bytes`);
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks).toString();
 }
 
 function poolFor(server: URL, endpoint: Endpoint): SocketPool | ProxyAgent {

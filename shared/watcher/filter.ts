@@ -1,8 +1,8 @@
 import { getOrCreate } from "../collections.ts";
-import type { Change, Watch } from "../controller/watch.ts";
+import { changesBetween, type Sighting, sighting } from "../engine/changes.ts";
 import { messageOf } from "../errors.ts";
 import type { KubeObject, Ref } from "../kube/resources.ts";
-import { changesBetween, type Sighting, sighting } from "../runtime/changes.ts";
+import type { Change, Watch } from "../sdk/watch.ts";
 import { logger } from "../telemetry/log.ts";
 
 const NOTHING: ReadonlyMap<string, unknown> = new Map();

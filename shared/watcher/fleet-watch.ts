@@ -1,10 +1,11 @@
 import { getOrCreate } from "../collections.ts";
-import type { Controller } from "../controller/definition.ts";
-import { type Change, type Seen, subscriptions, type Watch } from "../controller/watch.ts";
+import { HINT } from "../engine/hint.ts";
 import { messageOf } from "../errors.ts";
 import type { Deployment } from "../fleet/deployment.ts";
 import type { Lease, WatchState } from "../fleet/lease.ts";
-import { SWEEP } from "../runtime/hint.ts";
+import type { Controller } from "../sdk/definition.ts";
+import { SWEEP } from "../sdk/key.ts";
+import { type Change, type Seen, subscriptions, type Watch } from "../sdk/watch.ts";
 import { logger } from "../telemetry/log.ts";
 import { pause } from "../time.ts";
 import { Filter } from "./filter.ts";
@@ -73,7 +74,7 @@ export class FleetWatch {
     for (const id of this.#borrowable.keys()) if (this.#checkpoints.has(id)) this.#borrow(id);
     const positions = () =>
       Object.fromEntries([...this.#streams].flatMap(([id, { position }]) => (position ? [[id, position]] : [])));
-    this.#outbox = new Outbox((hints) => deployment.bus().hint(hints), positions, signal);
+    this.#outbox = new Outbox((hints) => deployment.bus().publish(HINT, hints), positions, signal);
   }
 
   /** Runs until the signal aborts. */

@@ -1,9 +1,10 @@
 // Runs a guest's watches in a thread, so that code which throws, spins or leaks costs only its own hints.
+
 import { Worker } from "node:worker_threads";
 import { deployedPath } from "../config/deployed.ts";
 import { messageOf } from "../errors.ts";
 import { logger } from "../telemetry/log.ts";
-import { backoff, pause } from "../time.ts";
+import { backoff, clock, pause } from "../time.ts";
 import type { Assignment, Progress } from "./fleet-watch.ts";
 
 const STUCK_MS = 15_000;
@@ -57,7 +58,7 @@ export class GuestWatch {
       workerData,
       resourceLimits: { maxOldGenerationSizeMb: this.#heapMb },
     });
-    const started = Date.now();
+    const started = clock.now();
     let cause = "it exited";
     const end = (why: string) => {
       cause = why;
@@ -73,7 +74,7 @@ export class GuestWatch {
     worker.on("error", (error) => end(messageOf(error)));
     worker.on("message", ({ checkpoints, clusters }: Progress) => {
       if (!signal.aborted) timer.refresh();
-      if (Date.now() - started > HEALTHY_MS) this.failure = undefined;
+      if (clock.now() - started > HEALTHY_MS) this.failure = undefined;
       const isNews = JSON.stringify(clusters) !== JSON.stringify(this.clusters);
       [this.#checkpoints, this.clusters] = [checkpoints, clusters];
       if (isNews) stateChanged();

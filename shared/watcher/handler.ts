@@ -1,18 +1,18 @@
 import type { Context } from "aws-lambda";
 import type { Table } from "../aws/table.ts";
 import { readDeployedFile, requireEnv } from "../config/deployed.ts";
-import type { Controller } from "../controller/definition.ts";
-import { deployedGuests } from "../controller/guests.ts";
+import { instrumented } from "../engine/instrumented.ts";
 import { messageOf } from "../errors.ts";
 import { Deployment } from "../fleet/deployment.ts";
 import { type Lease, leaseKey, readLeases, SHARDS_FILE, summarize } from "../fleet/lease.ts";
 import { type ProbeRequest, probe } from "../fleet/probe.ts";
 import { randomId } from "../ids.ts";
-import { instrumented } from "../runtime/instrumented.ts";
+import type { Controller } from "../sdk/definition.ts";
+import { deployedGuests } from "../sdk/guests.ts";
 import { watcherMetrics } from "../telemetry/catalog.ts";
 import { logger } from "../telemetry/log.ts";
 import { flushMetrics, observe } from "../telemetry/metrics.ts";
-import { pause } from "../time.ts";
+import { clock, pause } from "../time.ts";
 import { FleetWatch, type Progress, worstStates } from "./fleet-watch.ts";
 import { GuestWatch } from "./guest-watch.ts";
 import { type Candidate, isRelieved, LEASE_MS, RENEW_MS, succeed } from "./succession.ts";
@@ -34,15 +34,15 @@ export function watcherHandler(builtIn: readonly Controller[]) {
     // A rule of the last deployment may fire once more.
     const clusters = shards[shard];
     if (!clusters) return;
-    const retiresAt = Date.now() + lambda.getRemainingTimeInMillis() - RESERVE_MS;
+    const retiresAt = clock.now() + lambda.getRemainingTimeInMillis() - RESERVE_MS;
     const me = { holder: randomId(), revision, retiresAt, shards: shards.length };
     await deployment.bus().check();
-    const lease = await deployment.table.update<Lease>(leaseKey(shard), (current) => succeed(current, me, Date.now()));
+    const lease = await deployment.table.update<Lease>(leaseKey(shard), (current) => succeed(current, me, clock.now()));
     if (lease?.holder !== me.holder) return;
 
     logger.info("watching", { shard, resumedStreams: Object.keys(lease.checkpoints).length });
     const stop = new AbortController();
-    const timer = setTimeout(() => stop.abort(), me.retiresAt - Date.now());
+    const cancel = clock.after(me.retiresAt - clock.now(), () => stop.abort());
     const assignment = { clusters, checkpoints: lease.checkpoints };
     const fleet = new FleetWatch(deployment, [...builtIn, ...declared], assignment, stop.signal);
     // Together the guests may fill a third of the function's memory.
@@ -61,7 +61,7 @@ export function watcherHandler(builtIn: readonly Controller[]) {
       changed = new AbortController();
       if (!(await renew(deployment, shard, me, progress, LEASE_MS))) stop.abort();
     }
-    clearTimeout(timer);
+    cancel();
     await running;
     await renew(deployment, shard, me, progress, 0);
     logger.info("stopped watching");
@@ -92,7 +92,7 @@ async function renew(
   try {
     const own = await table.update<Lease>(leaseKey(shard), (current) => {
       if (current && current.holder !== me.holder) return undefined;
-      return { ...me, ...current, ...progress(), expiresAt: Date.now() + forMs };
+      return { ...me, ...current, ...progress(), expiresAt: clock.now() + forMs };
     });
     const leases = me.shards === 1 && own?.revision === me.revision ? [own] : await leasesFor(table, shard, me, own);
     const { silent, clusters } = summarize(leases);

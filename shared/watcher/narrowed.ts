@@ -1,7 +1,8 @@
 // Keeps the streams of a watch that has `only` in step with what is selected.
-import type { Selector, Watch } from "../controller/watch.ts";
+
 import { messageOf } from "../errors.ts";
 import { digest } from "../ids.ts";
+import type { Selector, Watch } from "../sdk/watch.ts";
 import { logger } from "../telemetry/log.ts";
 import { pause } from "../time.ts";
 import type { Filter } from "./filter.ts";

@@ -1,10 +1,11 @@
 import { getOrCreate } from "../collections.ts";
+import { type Hint, keyId, toHints } from "../engine/hint.ts";
 import { messageOf } from "../errors.ts";
-import { type Hint, type Key, keyId, SWEEP, toHints } from "../runtime/hint.ts";
+import { type Key, SWEEP } from "../sdk/key.ts";
 import { watcherMetrics } from "../telemetry/catalog.ts";
 import { logger } from "../telemetry/log.ts";
 import { count } from "../telemetry/metrics.ts";
-import { backoff, pause } from "../time.ts";
+import { backoff, nextTurn, pause } from "../time.ts";
 
 /** Beyond this many keys for one controller and cluster, one sweep is cheaper, and memory stays bounded. */
 export const MAX_PENDING = 5000;
@@ -71,7 +72,7 @@ export class Outbox<Position> {
 
   async #drain(): Promise<void> {
     // Changes that came in the same read go out together.
-    await new Promise(setImmediate);
+    await nextTurn();
     for (let failures = 0; this.#pending.size > 0; ) {
       const [taken, position] = [[...this.#pending.values()], this.#position()];
       this.#pending = new Map();

@@ -1,21 +1,21 @@
 import type { V1Status } from "@kubernetes/client-node";
-import type { Watch } from "../controller/watch.ts";
 import { messageOf } from "../errors.ts";
 import { ClusterUnavailable, type Connection, type Verified } from "../fleet/connection.ts";
 import type { WatchState } from "../fleet/lease.ts";
-import { digest } from "../ids.ts";
+import { digest, entropy } from "../ids.ts";
 import { KubeClient } from "../kube/client.ts";
 import { hasCode, KubeError } from "../kube/errors.ts";
 import { type KubeObject, pathOf } from "../kube/resources.ts";
+import type { Watch } from "../sdk/watch.ts";
 import { watcherMetrics } from "../telemetry/catalog.ts";
 import { type Log, logWith } from "../telemetry/log.ts";
 import { count } from "../telemetry/metrics.ts";
-import { backoff, pause } from "../time.ts";
+import { backoff, clock, pause } from "../time.ts";
 import type { Filter } from "./filter.ts";
 
 /** The server is asked to end each watch before this, so a longer silence is a dead connection. */
 const SILENCE_MS = 30_000;
-const watchSeconds = () => 20 + Math.floor(Math.random() * 6);
+const watchSeconds = () => 20 + Math.floor(entropy.random() * 6);
 
 type WatchEvent =
   { type: "ADDED" | "MODIFIED" | "DELETED" | "BOOKMARK"; object: KubeObject } | { type: "ERROR"; object: V1Status };
@@ -63,7 +63,7 @@ export class Stream {
   async run(host: StreamHost): Promise<void> {
     let next: "resume" | "list" | "watch" = "resume";
     for (let failures = 0; !host.signal.aborted; ) {
-      const started = Date.now();
+      const started = clock.now();
       try {
         const verified = await this.#connection.verify(failures > 0 ? 500 : undefined);
         if (next !== "watch" || !this.#versionIn(verified)) await this.#list(host, verified, next === "resume");
@@ -73,7 +73,7 @@ export class Stream {
         await this.#follow(host, verified);
         failures = 0;
         // A server that ends every watch at once must not be hammered.
-        await pause(started + 200 - Date.now(), host.signal);
+        await pause(started + 200 - clock.now(), host.signal);
       } catch (error) {
         if (host.signal.aborted) break;
         // After an outage a list is cheaper than a replay, and its sweep wakes the work that was waiting.
@@ -83,7 +83,7 @@ export class Stream {
           this.firstAttempt.resolve();
           await pause(backoff(failures, 250, 10_000), host.signal);
         }
-        failures = Date.now() - started > SILENCE_MS / 3 && isExpired(error) ? 0 : failures + 1;
+        failures = clock.now() - started > SILENCE_MS / 3 && isExpired(error) ? 0 : failures + 1;
       }
     }
     this.firstAttempt.resolve();

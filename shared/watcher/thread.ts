@@ -1,7 +1,7 @@
 // The watches of one guest, inside its own thread of the watcher.
 import { parentPort, workerData } from "node:worker_threads";
-import type { Controller } from "../controller/definition.ts";
 import { Deployment } from "../fleet/deployment.ts";
+import type { Controller } from "../sdk/definition.ts";
 import { flushMetrics } from "../telemetry/metrics.ts";
 import { FleetWatch } from "./fleet-watch.ts";
 

@@ -1,8 +1,10 @@
 // A guest's watches in the webhook, whose answer an API server is waiting for.
+
 import { createRequire } from "node:module";
 import { createContext, Script } from "node:vm";
 import { deployedPath } from "../config/deployed.ts";
-import type { Controller } from "../controller/definition.ts";
+import type { Controller } from "../sdk/definition.ts";
+import { clock } from "../time.ts";
 
 const LOAD_MS = 1500;
 const CALL_MS = 250;
@@ -17,15 +19,15 @@ export function timeLimited(file: string) {
   let controller: Controller | undefined;
   let benchedUntil = 0;
   function within<T>(timeout: number, run: () => T): T {
-    const started = Date.now();
+    const started = clock.now();
     try {
       return call.runInContext(Object.assign(sandbox, { run }), { timeout });
     } finally {
-      if (Date.now() - started >= timeout) benchedUntil = Date.now() + BENCHED_MS;
+      if (clock.now() - started >= timeout) benchedUntil = clock.now() + BENCHED_MS;
     }
   }
   return <T>(use: (controller: Controller) => T[]): T[] => {
-    if (Date.now() < benchedUntil) return [];
+    if (clock.now() < benchedUntil) return [];
     const path = deployedPath(file);
     const loaded: Controller = controller ?? within(LOAD_MS, () => createRequire(path)(path).controller);
     controller = loaded;

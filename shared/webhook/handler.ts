@@ -1,13 +1,14 @@
 import { timingSafeEqual } from "node:crypto";
 import type { LambdaFunctionURLEvent } from "aws-lambda";
 import { clusterNamed } from "../config/lookup.ts";
-import type { Controller } from "../controller/definition.ts";
-import { deployedGuests } from "../controller/guests.ts";
+import type { Hint } from "../engine/hint.ts";
+import { HINT } from "../engine/hint.ts";
+import { instrumented } from "../engine/instrumented.ts";
 import { messageOf } from "../errors.ts";
 import { Deployment } from "../fleet/deployment.ts";
 import { PINS, type Pin, secretDigest } from "../fleet/pin.ts";
-import type { Hint } from "../runtime/hint.ts";
-import { instrumented } from "../runtime/instrumented.ts";
+import type { Controller } from "../sdk/definition.ts";
+import { deployedGuests } from "../sdk/guests.ts";
 import { watcherMetrics } from "../telemetry/catalog.ts";
 import { logger } from "../telemetry/log.ts";
 import { count } from "../telemetry/metrics.ts";
@@ -49,7 +50,7 @@ export function webhookHandler(builtIn: readonly Controller[]) {
         return [];
       }
     });
-    if (hints.length > 0) await deployment.bus().hint(hints);
+    if (hints.length > 0) await deployment.bus().publish(HINT, hints);
     count(watcherMetrics.hints, hints.length);
   }
 

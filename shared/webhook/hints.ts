@@ -1,13 +1,14 @@
 // Passes a reviewed change through the same filters as the watcher's. All of this is pure.
 
 import type { ClusterConfig, Config } from "../config/schema.ts";
-import { type Controller, enabledIn } from "../controller/definition.ts";
-import { reviewedOf } from "../controller/sources.ts";
-import { type Seen, type Watch, watchesOf } from "../controller/watch.ts";
+import { changesBetween, sighting } from "../engine/changes.ts";
+import { type Hint, MESSAGE_FORMAT, toHints, type UnmappedChange } from "../engine/hint.ts";
 import { groupOf } from "../kube/resources.ts";
 import { matches, parseSelector } from "../kube/selector.ts";
-import { changesBetween, sighting } from "../runtime/changes.ts";
-import { type Hint, MESSAGE_FORMAT, type RoutedKey, toHints, type UnmappedChange } from "../runtime/hint.ts";
+import { type Controller, enabledIn } from "../sdk/definition.ts";
+import type { RoutedKey } from "../sdk/key.ts";
+import { reviewedOf } from "../sdk/sources.ts";
+import { type Seen, type Watch, watchesOf } from "../sdk/watch.ts";
 import type { Review } from "./review.ts";
 
 /** A larger view is read again instead, since an event holds only so much. */

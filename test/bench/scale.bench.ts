@@ -1,12 +1,13 @@
 // One large cluster: the watcher's start and each sweep, cold and in a process of its own, so that memory can be read.
 import { entriesOf } from "../../functions/node-cache/entry.ts";
 import { until, World } from "../../infra/testing/index.ts";
+import { envelope, HINT, toHints } from "../../shared/engine/hint.ts";
 import { LEASE_KEY } from "../../shared/fleet/lease.ts";
 import { KubeClient } from "../../shared/kube/client.ts";
 import { NODES } from "../../shared/kube/resources.ts";
 import { Transport } from "../../shared/kube/transport.ts";
 import { kebab } from "../../shared/names.ts";
-import { envelope, HINT, SWEEP, toHints } from "../../shared/runtime/hint.ts";
+import { SWEEP } from "../../shared/sdk/key.ts";
 import { converged } from "../support/ipam.ts";
 import { LambdaProcess, MB_PER_VCPU } from "./lambda-process.ts";
 import { addLargeNodes, largeNode, routeTables, withEc2 } from "./large-nodes.ts";

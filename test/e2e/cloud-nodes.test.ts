@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
 import { gate, until } from "../../infra/testing/wait.ts";
-import { envelope, toHints } from "../../shared/runtime/hint.ts";
+import { envelope, toHints } from "../../shared/engine/hint.ts";
 import { timestamp } from "../../shared/time.ts";
 import { ec2Error, ec2Events, startEc2, throttled } from "../support/ec2.ts";
 import { nodesOf, SHUTDOWN, UNINITIALIZED } from "../support/ec2-nodes.ts";

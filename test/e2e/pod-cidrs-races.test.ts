@@ -3,9 +3,10 @@ import { expect, test } from "vitest";
 import { json } from "../../infra/local/call.ts";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
 import { gate, until } from "../../infra/testing/wait.ts";
+import { envelope, HINT, toHints } from "../../shared/engine/hint.ts";
 import { MARKER } from "../../shared/fleet/marker.ts";
 import { CONFIG_MAPS, NODES } from "../../shared/kube/resources.ts";
-import { envelope, HINT, SWEEP, toHints } from "../../shared/runtime/hint.ts";
+import { SWEEP } from "../../shared/sdk/key.ts";
 import {
   addNode,
   addNodes,

@@ -1,10 +1,11 @@
 // What the runtime promises to a controller of the operator's own.
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
 import { gate, kubeStatus, until } from "../../infra/testing/index.ts";
+import { envelope, HINT, toHints } from "../../shared/engine/hint.ts";
 import { Credentials } from "../../shared/fleet/credentials.ts";
 import { KubeClient } from "../../shared/kube/client.ts";
 import { Transport } from "../../shared/kube/transport.ts";
-import { envelope, HINT, SWEEP, toHints } from "../../shared/runtime/hint.ts";
+import { SWEEP } from "../../shared/sdk/key.ts";
 import { CONFIG_MAPS, NAMESPACES, pause, resource, SECRETS } from "../../shared/sdk.ts";
 import { useWorld } from "../support/use-world.ts";
 import { startPuppeteer, WIDGETS, WIDGETS_FILE } from "../support/widgets.ts";

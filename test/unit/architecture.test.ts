@@ -25,11 +25,11 @@ const offenders = (files, isAllowed) =>
   );
 const BUILT_IN = controllersOf({}).filter(({ file }) => file.includes("/functions/"));
 
-test("a built-in controller imports its own folder, the SDK's entry, and other folders' public files", () => {
+test("a built-in controller imports its own folder, shared modules apart from the engine's, and other folders' public files", () => {
   const files = sources("functions/*");
   expect(files.flatMap(importsOf)).toContain("shared/sdk.ts");
   const isAllowed = (path, file) =>
-    path === "shared/sdk.ts" ||
+    /^shared\/(?!engine|watcher|webhook|clusters)/.test(path) ||
     /^functions\/[^/]+\/public\.ts$/.test(path) ||
     path.startsWith(`${file.split("/", 2).join("/")}/`);
   expect(offenders(files, isAllowed)).toEqual([]);
@@ -69,4 +69,28 @@ test("no function's bundle has code for the CLI", () => {
       .filter((entry) => /defineCli|commander/.test(bundle(entry)))
       .map(({ name }) => name),
   ).toEqual([]);
+});
+
+test("no folders of shared import each other in a circle", () => {
+  const folderOf = (path) => path.split("/")[1];
+  const edges = Map.groupBy(
+    sources("shared").flatMap((file) => importsOf(file).map((path) => [folderOf(file), folderOf(path)])),
+    ([from]) => from,
+  );
+  const circlesFrom = (path) =>
+    [...new Set(edges.get(path.at(-1))?.map(([, to]) => to))].flatMap((to) =>
+      to === path.at(-1) ? [] : path.includes(to) ? [[...path, to].join(" > ")] : circlesFrom([...path, to]),
+    );
+  expect(edges.get("engine").map(([, to]) => to)).toContain("sdk");
+  expect([...edges.keys()].flatMap((folder) => circlesFrom([folder]))).toEqual([]);
+});
+
+test("time and randomness come only from the ports", () => {
+  // The last three are the real side of a port: sockets, and the threads of users' watches.
+  const real = /^shared\/(time|ids|kube\/transport|watcher\/guest-watch|watcher\/thread)\.ts$/;
+  const direct =
+    /Date\.now|new Date\(\)|performance\.now|set(Timeout|Interval|Immediate)|\.timeout\(|Math\.random|random(UUID|Bytes)/;
+  const users = sources("shared", "functions").filter((file) => direct.test(read(file)));
+  expect(users).toContain("shared/time.ts");
+  expect(users.filter((file) => !real.test(file))).toEqual([]);
 });

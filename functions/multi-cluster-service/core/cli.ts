@@ -1,4 +1,5 @@
 // The steps of `disconnect` that both APIs have.
+
 import {
   type CliContext,
   type KubeClient,
@@ -7,6 +8,7 @@ import {
   type Step,
   stepForEach,
 } from "../../../shared/sdk.ts";
+import { clock } from "../../../shared/time.ts";
 import { SLICES } from "./api.ts";
 import type { Health } from "./health.ts";
 import { isSealed, type SliceMarks } from "./slices.ts";
@@ -14,7 +16,7 @@ import { healthKey } from "./store.ts";
 
 /** Stores the proof that the cluster was taken out on purpose. Without it the functions withdraw nothing. */
 export function removalStep({ table }: CliContext, partition: string, cluster: string, what: string): Step {
-  const since = Date.now();
+  const since = clock.now();
   const health: Health = { state: "disconnected", probe: "disconnected", since, expired: false, removed: true };
   return { what, run: () => table.update<Health>(healthKey(partition, cluster), () => health) };
 }

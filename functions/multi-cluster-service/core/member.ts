@@ -1,4 +1,5 @@
 // One cluster, as one pass over one Service reads and writes it.
+
 import { isDeepStrictEqual } from "node:util";
 import {
   type Context,
@@ -11,6 +12,7 @@ import {
   NAMESPACES,
   type Resource,
 } from "../../../shared/sdk.ts";
+import { clock } from "../../../shared/time.ts";
 import { type Job, json, type ServiceRef, SLICES, type Slice } from "./api.ts";
 import { afterRepair, describeRepair, type Hold, isActive, isHeld, NAMESPACE, terminatingHold } from "./holds.ts";
 import { type Origin, originOf } from "./metadata.ts";
@@ -119,24 +121,24 @@ export class Member {
       this.isKnown && intent !== undefined
         ? { cluster: this.name, job, object, intent: digest(intent), ...describeRepair(object, desired, existing) }
         : undefined;
-    if (repair && isHeld(this.holds, repair, Date.now())) return existing;
+    if (repair && isHeld(this.holds, repair, clock.now())) return existing;
     const stored = await send();
     // Admission, or an older CRD, can turn a write into one that changes nothing.
     if (!stored || stored.metadata.resourceVersion === existing?.metadata.resourceVersion) return stored;
-    if (repair && !this.#access.dryRun) this.holds = afterRepair(this.holds, repair, Date.now());
+    if (repair && !this.#access.dryRun) this.holds = afterRepair(this.holds, repair, clock.now());
     this.#access.wrote(job, existing ? "update" : "create", object);
     return stored;
   }
 
   async #create<T>(resource: Resource<T>, object: { metadata: { name: string } }): Promise<KubeObject<T> | undefined> {
     const { namespace } = this.ref;
-    if (this.holds.some((hold) => hold.object === NAMESPACE && isActive(hold, Date.now()))) return undefined;
+    if (this.holds.some((hold) => hold.object === NAMESPACE && isActive(hold, clock.now()))) return undefined;
     try {
       return await this.#kube.create(resource, object);
     } catch (error) {
       if (isTerminating(error)) {
         const others = this.holds.filter((hold) => hold.object !== NAMESPACE);
-        this.holds = [...others, terminatingHold(this.name, "collect", namespace, Date.now())];
+        this.holds = [...others, terminatingHold(this.name, "collect", namespace, clock.now())];
         return undefined;
       }
       if (!isGone(error, namespace) || !this.mayCreateNamespace) throw error;

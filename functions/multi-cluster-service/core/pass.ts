@@ -1,5 +1,5 @@
 // One pass over one Service: work in several clusters side by side, of which none may fail or hold up another.
-import { setImmediate } from "node:timers/promises";
+
 import { isDeepStrictEqual } from "node:util";
 import {
   ClusterUnavailable,
@@ -15,6 +15,7 @@ import {
   NoAnswer,
   Paused,
 } from "../../../shared/sdk.ts";
+import { clock, nextTurn } from "../../../shared/time.ts";
 import { type Job, json, type ServiceRef, union } from "./api.ts";
 import type { FleetHealth } from "./health.ts";
 import { isActive, isRemembered } from "./holds.ts";
@@ -103,7 +104,7 @@ export class Pass<Facts> {
       member.holds = record?.holds.filter(({ cluster }) => cluster === name) ?? [];
       member.createdUid = new Map(record?.created).get(name);
       if (probe !== "answering") member.leftOut = new Down(`it is ${probe}`);
-      else if (!catchingUp && slowUntil > Date.now()) member.leftOut = new Late("it is slow");
+      else if (!catchingUp && slowUntil > clock.now()) member.leftOut = new Late("it is slow");
       return member;
     });
   }
@@ -137,9 +138,9 @@ export class Pass<Facts> {
       const isAwaited = !this.env.catchingUp && ahead > 0 && behind.size <= Math.max(FEW, ahead);
       const allowance = ALLOWANCE_MS + this.#busyMs;
       const left = (member: Member) => allowance - (this.#delays.get(member) ?? 0);
-      const started = performance.now();
+      const started = clock.now();
       await firstOf([...this.#open.keys()], isAwaited ? Math.min(...[...behind].map(left)) : undefined);
-      const elapsed = performance.now() - started;
+      const elapsed = clock.now() - started;
       if (!isAwaited) this.#busyMs += elapsed;
       for (const member of isAwaited ? behind : []) this.#delays.set(member, (this.#delays.get(member) ?? 0) + elapsed);
       for (const [ended, { member, job }] of this.#open) {
@@ -151,7 +152,7 @@ export class Pass<Facts> {
   /** What has gone wrong so far, and what is on hold. */
   get failures(): Failure[] {
     const holds = [...this.#members.values()].flatMap(({ holds }) =>
-      holds.filter((hold) => isActive(hold, Date.now())),
+      holds.filter((hold) => isActive(hold, clock.now())),
     );
     const held = holds.map(
       ({ cluster, job, message, until }): Failure => ({ cluster, job, is: "held", message, until }),
@@ -200,7 +201,7 @@ export class Pass<Facts> {
     const record = fitted(json({ facts, clusters, owed, created, lastKnown: this.lastKnown, holds, warned }));
     if (!isLive && clusters.length === 0) return before && this.env.save(undefined);
     if (isDeepStrictEqual(record, before)) return;
-    await this.env.save({ ...record, holds: holds.filter((hold) => isRemembered(hold, Date.now())) });
+    await this.env.save({ ...record, holds: holds.filter((hold) => isRemembered(hold, clock.now())) });
   }
 
   #fail(member: Member, job: Job, error: unknown): void {
@@ -223,8 +224,8 @@ function classify(error: unknown, isCatchUp: boolean): Failure["is"] {
 
 async function firstOf(promises: Promise<void>[], timeoutMs: number | undefined): Promise<void> {
   const due = Promise.withResolvers<void>();
-  const timer = timeoutMs === undefined ? undefined : setTimeout(due.resolve, Math.max(1, timeoutMs));
+  const cancel = timeoutMs === undefined ? undefined : clock.after(Math.max(1, timeoutMs), due.resolve);
   // After a stall of this process, answers that have arrived get their turn before anyone is called late.
-  await Promise.race([...promises, due.promise.then(() => setImmediate())]);
-  clearTimeout(timer);
+  await Promise.race([...promises, due.promise.then(nextTurn)]);
+  cancel?.();
 }

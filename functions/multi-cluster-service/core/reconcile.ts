@@ -1,4 +1,5 @@
 // The two kinds of key: a Service's, and a member's, which probes it and catches it up.
+
 import pMap from "p-map";
 import {
   again,
@@ -18,6 +19,7 @@ import {
   terminal,
   WriteConflict,
 } from "../../../shared/sdk.ts";
+import { clock } from "../../../shared/time.ts";
 import { accessTo } from "./access.ts";
 import { type Api, idOf, MEMBER, memberKey, type ServiceRef, union } from "./api.ts";
 import { type Health, nextHealth, nextProbeDelay, outagesIn, type Probe } from "./health.ts";
@@ -57,7 +59,7 @@ async function reconcileService<Facts>(api: Api<Facts>, ref: ServiceRef, fleet: 
 
   /** Leaves the Service to the member's own key, which one slow member can occupy only one invocation with. */
   async function handOver(cluster: string, isSlow: boolean, health: Map<string, Health>) {
-    const now = Date.now();
+    const now = clock.now();
     const slowed = (known: Health | undefined): Health | undefined =>
       (known?.slowUntil ?? 0) > now
         ? undefined
@@ -126,7 +128,7 @@ export function outcomeOf(failures: readonly Failure[]): Outcome {
   if (pause) return failed(pause.error);
   if (rejection) return again(undefined, explained(rejection, "MemberRefuses"));
   if (hold) {
-    const seconds = Math.max(1, ((hold.until ?? 0) - Date.now()) / 1000);
+    const seconds = Math.max(1, ((hold.until ?? 0) - clock.now()) / 1000);
     return again(seconds, explained(hold, "BackingOff", "end that in the member; Outboard tries again by itself"));
   }
   return errors[0] ? terminal(explained(errors[0], "MemberRefuses")) : done;
@@ -137,10 +139,10 @@ async function reconcileMember<Facts>(api: Api<Facts>, cluster: string, fleet: F
   const { health, hasChanged } = await probe(api, cluster, fleet);
   if (hasChanged) await sweepSoon(fleet, 0);
   const backlog = health.probe === "answering" ? await new Store(fleet, api.partition).backlog(cluster) : [];
-  const lastStart = Date.now() + CATCH_UP.forMs;
+  const lastStart = clock.now() + CATCH_UP.forMs;
 
   async function catchUp(item: (typeof backlog)[number]) {
-    if (Date.now() > lastStart) return "left";
+    if (clock.now() > lastStart) return "left";
     const { is } = await reconcileService(api, item.ref, fleet, cluster).catch((error: unknown) => {
       fleet.log.warn("could not catch a member up", { cluster, object: idOf(item.ref), error: messageOf(error) });
       return failed(error);
@@ -151,7 +153,7 @@ async function reconcileMember<Facts>(api: Api<Facts>, cluster: string, fleet: F
 
   const results = await pMap(backlog, catchUp, CATCH_UP);
   if (results.includes("left")) return again(0);
-  const delay = nextProbeDelay(health, Date.now(), api.settingsOf(fleet.config));
+  const delay = nextProbeDelay(health, clock.now(), api.settingsOf(fleet.config));
   return delay !== undefined || results.includes("again") || results.includes("retry") ? again(delay) : done;
 }
 
@@ -171,7 +173,7 @@ export async function probe<Facts>(api: Api<Facts>, cluster: string, fleet: Flee
   let hasChanged = false;
   // The probe comes after the read, so an older result cannot replace a newer one.
   const health = await fleet.table.update<Health>(healthKey(api.partition, cluster), async (known) => {
-    const next = nextHealth(known, await ask(), Date.now(), api.settingsOf(fleet.config));
+    const next = nextHealth(known, await ask(), clock.now(), api.settingsOf(fleet.config));
     hasChanged ||= summary(next) !== summary(known);
     return known && summary(next) === summary(known) ? undefined : next;
   });

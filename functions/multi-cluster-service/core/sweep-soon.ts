@@ -1,4 +1,5 @@
 import { type FleetContext, SWEEP } from "../../../shared/sdk.ts";
+import { clock } from "../../../shared/time.ts";
 
 const SMALL_FLEET = 10;
 const WINDOW_SECONDS = 10;
@@ -9,7 +10,7 @@ const WINDOW_SECONDS = 10;
  */
 export function sweepSoon({ clusters, enqueue, once, state }: FleetContext, delaySeconds: number): Promise<void> {
   if (clusters.length <= SMALL_FLEET) return enqueue([SWEEP], delaySeconds);
-  const now = Date.now() / 1000;
+  const now = clock.now() / 1000;
   const due = Math.ceil((now + delaySeconds) / WINDOW_SECONDS) * WINDOW_SECONDS;
   return once(`sweep at ${due}`, async () => {
     if (((await state.get<number>("sweepAt")) ?? 0) >= due) return;

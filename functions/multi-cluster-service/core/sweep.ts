@@ -1,4 +1,5 @@
 // The sweep lists each cluster once, makes every Service's pass over those lists, and enqueues each that would write.
+
 import pMap from "p-map";
 import {
   type Context,
@@ -13,6 +14,7 @@ import {
   remove,
   within,
 } from "../../../shared/sdk.ts";
+import { clock } from "../../../shared/time.ts";
 import { type Api, idOf, memberKey, refOf, SLICES, type Slice, serviceKey, union } from "./api.ts";
 import { type FleetHealth, nextProbeDelay } from "./health.ts";
 import type { Access } from "./member.ts";
@@ -133,7 +135,7 @@ async function probeAll<Facts>(api: Api<Facts>, fleet: FleetContext, store: Stor
   const schedule = (name: string) => {
     const known = health.get(name);
     const isBehind = known?.probe === "answering" && backlog.some(({ cluster }) => cluster === name);
-    const delay = isBehind ? 0 : known && nextProbeDelay(known, Date.now(), settings);
+    const delay = isBehind ? 0 : known && nextProbeDelay(known, clock.now(), settings);
     return delay === undefined ? undefined : fleet.enqueue([memberKey(name)], Math.ceil(delay));
   };
   await Promise.all(names.map(schedule));

@@ -1,5 +1,7 @@
 // A network's item: which ledger is current, and how far each cluster is adopted into it. All of this is pure.
+
 import { randomId, type Tenure, type Tenures } from "../../../shared/sdk.ts";
+import { clock } from "../../../shared/time.ts";
 
 export const NETWORKS = "networks";
 export const networkKey = (network: string) => ({ pk: NETWORKS, sk: network });
@@ -49,7 +51,7 @@ export interface PoolSummary {
 
 /** Epochs sort by age. */
 export function newEpoch(): string {
-  return `${Date.now().toString(36)}-${randomId().slice(0, 8)}`;
+  return `${clock.now().toString(36)}-${randomId().slice(0, 8)}`;
 }
 
 /** "constructor" is a valid cluster name. */

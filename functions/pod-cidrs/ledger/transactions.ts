@@ -8,6 +8,7 @@ import {
   type Stored,
   type Table,
 } from "../../../shared/sdk.ts";
+import { clock } from "../../../shared/time.ts";
 import { ledgerKeys } from "./items.ts";
 import type { Ledger } from "./ledger.ts";
 
@@ -63,14 +64,14 @@ export async function withLock<T>(table: Table, network: string, work: () => Pro
 }
 
 async function take(table: Table, key: ItemKey) {
-  const deadline = Date.now() + MAX_WAIT_MS;
+  const deadline = clock.now() + MAX_WAIT_MS;
   let held: Lock | undefined;
   let mine: Lock | undefined;
-  for (let polls = 0; Date.now() < deadline; held = await table.get(key)) {
+  for (let polls = 0; clock.now() < deadline; held = await table.get(key)) {
     // The write that seemed to fail had only lost its reply.
     if (mine && held?.version === mine.version) return mine;
-    if (!held || held.until < Date.now()) {
-      const write = put(key, { until: Date.now() + LOCK_MS }, held);
+    if (!held || held.until < clock.now()) {
+      const write = put(key, { until: clock.now() + LOCK_MS }, held);
       mine = write.put;
       if (await table.tryWrite(write)) return mine;
     }

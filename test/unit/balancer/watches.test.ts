@@ -1,6 +1,6 @@
 import { beforeEach, describe, expect, test } from "vitest";
 import controller from "../../../functions/balancer/controller.ts";
-import { watchesOf } from "../../../shared/controller/watch.ts";
+import { watchesOf } from "../../../shared/sdk/watch.ts";
 import { Filter } from "../../../shared/watcher/filter.ts";
 
 const ROLLOUTS = { apiVersion: "example.com/v1", kind: "Rollout", plural: "rollouts" };

@@ -4,7 +4,7 @@ import { nodeWatch } from "../../../functions/cloud-nodes/controller.ts";
 import { provesPlace } from "../../../functions/cloud-nodes/lookup.ts";
 import { judgeAbsence, planFor } from "../../../functions/cloud-nodes/plan.ts";
 import { parseConfig } from "../../../infra/config.ts";
-import { changesBetween, sighting } from "../../../shared/runtime/changes.ts";
+import { changesBetween, sighting } from "../../../shared/engine/changes.ts";
 
 const WAITING = { key: "node.cloudprovider.kubernetes.io/uninitialized", effect: "NoExecute" };
 const SHUTDOWN = { key: "node.cloudprovider.kubernetes.io/shutdown", effect: "NoSchedule" };

@@ -4,7 +4,7 @@ import { causesOf, isDown } from "../../../functions/drain/causes.ts";
 import { endOf, evictionsFrom, latestStartOf, limitOf, nextLookAt } from "../../../functions/drain/schedule.ts";
 import { settings as schema } from "../../../functions/drain/settings.ts";
 import { signalIn, withSignal } from "../../../functions/drain/signals.ts";
-import { MAX_WAITS } from "../../../shared/runtime/retry.ts";
+import { MAX_WAITS } from "../../../shared/engine/retry.ts";
 import { healthEvent } from "../../support/ec2-groups.ts";
 
 const T = Date.parse("2027-01-01T00:00:00Z");

@@ -1,8 +1,8 @@
 // How work is divided in a large fleet.
 import { expect, test } from "vitest";
 import { planShards, SOCKETS_PER_SHARD, socketsFor } from "../../../infra/stack/shards.ts";
-import { sweepDelays } from "../../../shared/runtime/handler.ts";
-import { concurrencyOf, shareOf } from "../../../shared/runtime/share.ts";
+import { sweepDelays } from "../../../shared/engine/handler.ts";
+import { concurrencyOf, shareOf } from "../../../shared/engine/share.ts";
 import { fleetOf } from "../../support/fleet.ts";
 
 test.each([1, 10, 100])(

@@ -1,8 +1,8 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { again, done, failed } from "../../../shared/controller/outcome.ts";
+import { DEAD_LETTER_EVERY_MS, MAX_ATTEMPTS, MAX_WAITS, mergeHints, planNext } from "../../../shared/engine/retry.ts";
 import { Waiting } from "../../../shared/errors.ts";
-import { DEAD_LETTER_EVERY_MS, MAX_ATTEMPTS, MAX_WAITS, mergeHints, planNext } from "../../../shared/runtime/retry.ts";
+import { again, done, failed } from "../../../shared/sdk/outcome.ts";
 
 const key = { kind: "Node", name: "a" };
 const fresh = (outcome) => ({ key, outcome, attempt: 0, waits: 0, tokens: [] });

@@ -4,7 +4,7 @@ import { afterEach, beforeAll, expect, test, vi } from "vitest";
 import { OutboardStack, parseConfig } from "../../../infra/index.ts";
 import { extractSamples } from "../../../infra/testing/emf.ts";
 import clusters from "../../../shared/clusters/controller.ts";
-import { AllClear, CLEAR_FOR_INTERVALS } from "../../../shared/runtime/all-clear.ts";
+import { AllClear, CLEAR_FOR_INTERVALS } from "../../../shared/engine/all-clear.ts";
 import { count, flushMetrics } from "../../../shared/telemetry/metrics.ts";
 import { propertiesOf, synth } from "../../support/synth.ts";
 

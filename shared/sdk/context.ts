@@ -3,20 +3,20 @@
 import pMap from "p-map";
 import type { AwsClient, AwsClientClass } from "../aws/guarded.ts";
 import type { WriteCheck } from "../aws/own-clients.ts";
+import type { State } from "../aws/state.ts";
 import type { Table } from "../aws/table.ts";
 import type { ClusterConfig, Config } from "../config/schema.ts";
+import { SkippedByDryRun } from "../errors.ts";
 import type { Connection } from "../fleet/connection.ts";
 import type { Tenures } from "../fleet/tenure.ts";
 import type { KubeClient } from "../kube/client.ts";
 import type { NewCondition } from "../kube/conditions.ts";
 import type { KubeEvent } from "../kube/events.ts";
 import type { KubeObject, Ref, Resource } from "../kube/resources.ts";
-import type { RoutedKey } from "../runtime/hint.ts";
-import type { Warning } from "../runtime/problems.ts";
-import type { State } from "../runtime/state.ts";
 import type { Log } from "../telemetry/log.ts";
 import type { WithDryRun } from "./definition.ts";
-import { again, failed, type Outcome, SkippedByDryRun } from "./outcome.ts";
+import type { RoutedKey } from "./key.ts";
+import { again, failed, type Outcome } from "./outcome.ts";
 
 /** For work that belongs to no one cluster. */
 export interface FleetContext<Settings = unknown> {
@@ -123,4 +123,15 @@ export function writeCheckOf({ dryRun, log }: Pick<FleetContext, "dryRun" | "log
     log.info("dry run: would write", { action });
     throw new SkippedByDryRun();
   };
+}
+
+export interface Warning {
+  /** One word in CamelCase, such as `CIDRNotAvailable`. */
+  reason: string;
+  /** The cause. */
+  message: string;
+  /** The way out. */
+  fix: string;
+  /** The component that the Event names, if not the controller. */
+  source?: string | undefined;
 }

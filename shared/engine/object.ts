@@ -1,17 +1,18 @@
 // The reconcile of a `for` object: its finalizer, the controller's code, and its status.
 import { isDeepStrictEqual } from "node:util";
-import type { Context, ObjectContext } from "../controller/context.ts";
-import type { Controller } from "../controller/definition.ts";
-import { again, done, failed, type Outcome, outcomeOf, ReconcileError } from "../controller/outcome.ts";
-import { finalizerOf } from "../controller/watch.ts";
 import { messageOf, Waiting } from "../errors.ts";
 import { type Condition, type NewCondition, withCondition } from "../kube/conditions.ts";
 import { isGone, isStale } from "../kube/errors.ts";
 import { setFinalizer } from "../kube/finalizers.ts";
 import type { KubeObject, Resource } from "../kube/resources.ts";
+import type { Context, ObjectContext } from "../sdk/context.ts";
+import type { Controller } from "../sdk/definition.ts";
+import { fixFor } from "../sdk/fixes.ts";
+import type { Key } from "../sdk/key.ts";
+import { again, done, failed, type Outcome, outcomeOf, ReconcileError } from "../sdk/outcome.ts";
+import { finalizerOf } from "../sdk/watch.ts";
 import { applyChild } from "./apply.ts";
-import { concernsWholeCluster, fixFor, reasonFor } from "./diagnosis.ts";
-import type { Key } from "./hint.ts";
+import { concernsWholeCluster, reasonFor } from "./diagnosis.ts";
 
 const STATUS_ATTEMPTS = 3;
 

@@ -1,10 +1,12 @@
 // `outboard doctor`'s probe. It comes over the bus like a hint, goes round the controller's queue once like a retry,
 // and ends as an item in the table. No code of the controller runs, and a probe is never retried.
+
 import { put } from "../aws/item.ts";
+import { stateOf } from "../aws/state.ts";
 import { messageOf } from "../errors.ts";
+import { clock } from "../time.ts";
 import { envelope, HINT, MESSAGE_FORMAT } from "./hint.ts";
 import type { Invocation } from "./invocation.ts";
-import { stateOf } from "./state.ts";
 
 const KEPT_SECONDS = 3600;
 
@@ -27,7 +29,7 @@ export async function answerEcho({ controller: { name }, fleet, requeuer }: Invo
   const again = JSON.stringify(envelope(HINT, echoDetail(name, { id, requeued: true })));
   const requeueError = requeued ? undefined : await requeuer.resend(again, 0).then(() => undefined, messageOf);
   if (!requeued && requeueError === undefined) return;
-  const ttl = Math.ceil(Date.now() / 1000) + KEPT_SECONDS;
+  const ttl = Math.ceil(clock.now() / 1000) + KEPT_SECONDS;
   await fleet.table
     .tryWrite(put(echoKey(name, id), { requeueError, ttl }, undefined))
     .catch((error: unknown) => fleet.log.warn("could not answer the doctor's probe", { error: messageOf(error) }));

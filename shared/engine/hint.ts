@@ -1,33 +1,13 @@
 // A hint names objects that are worth a look. It may be lost, repeated, delayed or reordered.
+import { EVENT_SOURCE } from "../aws/events.ts";
 import { chunks } from "../collections.ts";
+import type { Key, RoutedKey } from "../sdk/key.ts";
 
-export const EVENT_SOURCE = "outboard";
 export const HINT = "Hint";
 /** Sent by the schedule: sweep every cluster. */
 export const TICK = "Tick";
 export const MESSAGE_FORMAT = 1;
 const MAX_KEYS = 50;
-
-export interface Key {
-  /** A Kubernetes kind, or any other word that the controller gives to a piece of work. */
-  kind: string;
-  name: string;
-  namespace?: string | undefined;
-  uid?: string | undefined;
-  /** A `resourceVersion` at which the object was seen. It is left out if the hint has waited long in the queue. */
-  version?: string | undefined;
-  /** A few facts about an object that was seen to go, since they cannot be read again. */
-  tombstone?: Record<string, string> | undefined;
-}
-
-/** In place of a cluster's name, for a key that belongs to the whole fleet. */
-export const FLEET = "*";
-
-/** A key, and the cluster it belongs to if that is not the one at hand. */
-export type RoutedKey = Key & { cluster?: string };
-
-/** The key that asks for a sweep of its cluster. */
-export const SWEEP: Key = { kind: "Sweep", name: "all" };
 
 /** `retry` names the key's pending retry, in the message that is that retry. */
 export type QueuedKey = Key & { retry?: string | undefined };

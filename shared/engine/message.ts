@@ -1,6 +1,7 @@
 import * as z from "zod/mini";
+import { type AwsEvent, EVENT_SOURCE, MalformedMessage } from "../aws/events.ts";
 import type { Echo } from "./echo.ts";
-import { EVENT_SOURCE, HINT, type Hint, MESSAGE_FORMAT, TICK } from "./hint.ts";
+import { HINT, type Hint, MESSAGE_FORMAT, TICK } from "./hint.ts";
 
 const word = z.string().check(z.minLength(1), z.maxLength(512));
 const counter = z.optional(z.int().check(z.gte(0)));
@@ -50,11 +51,7 @@ const hintSchema = z.object({
 
 const echoSchema = z.object({ id: word, requeued: z.optional(z.boolean()) });
 
-export type AwsEvent = z.output<typeof eventSchema>;
 export type Message = { hint: Hint } | { tick: true; scheduled: boolean } | { echo: Echo } | { event: AwsEvent };
-
-/** No retry can make sense of this message, so it goes to the dead-letter queue as it is. */
-export class MalformedMessage extends Error {}
 
 export function parseMessage(body: string): Message {
   let json: unknown;

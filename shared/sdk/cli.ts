@@ -1,6 +1,8 @@
 // What a controller adds to the `outboard` command. It runs on the operator's machine, with the operator's rights.
 
 import type { AwsOptions } from "../aws/client.ts";
+import type { IamRule } from "../aws/policy.ts";
+import type { State } from "../aws/state.ts";
 import type { Table } from "../aws/table.ts";
 import type { ClusterConfig, Config } from "../config/schema.ts";
 import type { Ec2 } from "../ec2/client.ts";
@@ -9,9 +11,7 @@ import type { KubeClient } from "../kube/client.ts";
 import { setFinalizer } from "../kube/finalizers.ts";
 import { wroteFinalizer } from "../kube/ownership.ts";
 import type { KubeObject, Resource } from "../kube/resources.ts";
-import type { State } from "../runtime/state.ts";
 import { plural } from "../text.ts";
-import type { IamRule } from "./definition.ts";
 
 export interface CliContext {
   /** The deployed configuration. */

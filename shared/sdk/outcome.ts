@@ -1,5 +1,5 @@
 // How the work on one key ends.
-import { Waiting } from "../errors.ts";
+import { SkippedByDryRun, Waiting } from "../errors.ts";
 
 export type Outcome =
   | { is: "done" }
@@ -29,9 +29,6 @@ export function failed(error: unknown): Outcome {
   if (error instanceof SkippedByDryRun) return done;
   return isOutcome(error) ? error : { is: error instanceof Waiting ? "again" : "retry", error };
 }
-
-/** Ends a reconcile at a call that a dry run cannot make, since the code after it would need the answer. */
-export class SkippedByDryRun extends Error {}
 
 function isOutcome(value: unknown): value is Outcome {
   return /^(done|again|retry|terminal)$/.test(String((value as { is?: unknown } | null | undefined)?.is));

@@ -1,15 +1,15 @@
 // Server-side apply of a child, which never takes over what someone else made.
 import type { V1APIResourceList } from "@kubernetes/client-node";
 import { getOrCreate } from "../collections.ts";
-import type { Child, Context } from "../controller/context.ts";
-import type { Controller } from "../controller/definition.ts";
-import { ReconcileError, terminal } from "../controller/outcome.ts";
-import { CONTROLLER_LABEL, OWNER_ANNOTATION } from "../controller/watch.ts";
 import { Waiting } from "../errors.ts";
 import { digest } from "../ids.ts";
 import { isStale } from "../kube/errors.ts";
 import type { KubeObject, Resource } from "../kube/resources.ts";
 import { kebab } from "../names.ts";
+import type { Child, Context } from "../sdk/context.ts";
+import type { Controller } from "../sdk/definition.ts";
+import { ReconcileError, terminal } from "../sdk/outcome.ts";
+import { CONTROLLER_LABEL, OWNER_ANNOTATION } from "../sdk/watch.ts";
 
 /** Where an owner reference cannot reach, this says whose the child is. */
 const OWNER_UID = "outboard.dev/owner-uid";

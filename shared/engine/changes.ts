@@ -1,12 +1,13 @@
 // From two sightings of an object to hints, alike for the watcher and the webhook.
 import { isDeepStrictEqual } from "node:util";
 import pMap from "p-map";
-import type { Context } from "../controller/context.ts";
-import type { Controller } from "../controller/definition.ts";
-import { type Change, type Seen, type Watch, watchesOf } from "../controller/watch.ts";
 import { messageOf } from "../errors.ts";
 import type { KubeObject } from "../kube/resources.ts";
-import type { RoutedKey, UnmappedChange } from "./hint.ts";
+import type { Context } from "../sdk/context.ts";
+import type { Controller } from "../sdk/definition.ts";
+import type { RoutedKey } from "../sdk/key.ts";
+import { type Change, type Seen, type Watch, watchesOf } from "../sdk/watch.ts";
+import type { UnmappedChange } from "./hint.ts";
 
 /** What is remembered of an object that a watch cares about. */
 export interface Sighting {

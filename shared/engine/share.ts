@@ -2,11 +2,12 @@
 //
 // Work that ends within half a second is not counted. Work that takes longer needs one of its cluster's few slots in
 // the table, and without one it yields: it is stopped as at a deadline, and its keys go back to the queue.
+
 import { put, remove, type Stored } from "../aws/item.ts";
 import type { Table } from "../aws/table.ts";
 import type { Config } from "../config/schema.ts";
 import { Waiting } from "../errors.ts";
-import { pause } from "../time.ts";
+import { clock, pause } from "../time.ts";
 import { keysOf } from "./keys.ts";
 
 const BRIEF_MS = 500;
@@ -49,7 +50,7 @@ export class Share {
   async run(work: () => Promise<void>, stop: (reason: Yielded) => void): Promise<void> {
     if (this.#slots === Infinity) return work();
     const yields = () => stop(new Yielded("the cluster has its share of the controller's invocations"));
-    if (Date.now() < (crowdedUntil.get(this.#pk) ?? 0) && !(await this.#take())) {
+    if (clock.now() < (crowdedUntil.get(this.#pk) ?? 0) && !(await this.#take())) {
       yields();
       return work();
     }
@@ -78,17 +79,17 @@ export class Share {
     try {
       const items = await this.#table.getMany<{ until: number }>(keys);
       for (const [i, key] of keys.entries()) {
-        if ((items[i]?.until ?? 0) < Date.now() && (await this.#write(key, items[i]))) return true;
+        if ((items[i]?.until ?? 0) < clock.now() && (await this.#write(key, items[i]))) return true;
       }
     } catch {
       return true;
     }
-    crowdedUntil.set(this.#pk, Date.now() + CROWDED_MS);
+    crowdedUntil.set(this.#pk, clock.now() + CROWDED_MS);
     return false;
   }
 
   async #write(key: { pk: string; sk: string }, previous: { version: string } | undefined): Promise<boolean> {
-    const until = Date.now() + SLOT_MS;
+    const until = clock.now() + SLOT_MS;
     const write = put(key, { until, ttl: Math.ceil(until / 1000) + 3600 }, previous);
     const isOurs = await this.#table.tryWrite(write);
     this.#held = isOurs ? write.put : undefined;

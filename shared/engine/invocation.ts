@@ -2,11 +2,9 @@
 
 import pMap from "p-map";
 import { guardedClient } from "../aws/guarded.ts";
+import { State } from "../aws/state.ts";
 import { getOrCreate } from "../collections.ts";
 import { clusterNamed } from "../config/lookup.ts";
-import type { About, Context, FleetContext } from "../controller/context.ts";
-import { type Controller, type Enabled, whereEnabled } from "../controller/definition.ts";
-import { watchesOf } from "../controller/watch.ts";
 import { messageOf } from "../errors.ts";
 import type { Deployment } from "../fleet/deployment.ts";
 import { KubeClient } from "../kube/client.ts";
@@ -14,17 +12,20 @@ import { isSecretPath } from "../kube/errors.ts";
 import { type KubeEvent, recordEvent } from "../kube/events.ts";
 import type { Resource } from "../kube/resources.ts";
 import type { KubeRequest } from "../kube/transport.ts";
+import type { About, Context, FleetContext } from "../sdk/context.ts";
+import { type Controller, type Enabled, whereEnabled } from "../sdk/definition.ts";
+import { FLEET, type Key, SWEEP } from "../sdk/key.ts";
+import { watchesOf } from "../sdk/watch.ts";
 import { runtimeMetrics } from "../telemetry/catalog.ts";
 import { logWith } from "../telemetry/log.ts";
 import { count } from "../telemetry/metrics.ts";
 import { unlessAborted } from "../time.ts";
 import { warningFor } from "./diagnosis.ts";
-import { FLEET, HINT, type Key, SWEEP, TICK } from "./hint.ts";
+import { HINT, TICK } from "./hint.ts";
 import { Problems } from "./problems.ts";
 import { Requeuer } from "./requeue.ts";
 import type { Result } from "./retry.ts";
 import { concurrencyOf, Share, shareOf } from "./share.ts";
-import { State } from "./state.ts";
 
 export class Invocation {
   readonly controller: Controller;

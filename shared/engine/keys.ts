@@ -3,11 +3,13 @@
 // A lease lasts until its holder's invocation must have ended, so it needs no renewal. The default sweep leases many
 // keys with one item instead, so that an unchanged object costs no write of its own. Each side writes its lease and
 // then looks for the other's, so at least one of two rivals sees the other.
+
 import { put, remove, type Stored } from "../aws/item.ts";
 import type { Table } from "../aws/table.ts";
 import { digest, randomId } from "../ids.ts";
-import { backoff, batched, pause } from "../time.ts";
-import { type Key, keyId } from "./hint.ts";
+import type { Key } from "../sdk/key.ts";
+import { backoff, batched, clock, pause } from "../time.ts";
+import { keyId } from "./hint.ts";
 import { DEAD_LETTER_EVERY_MS, type RetryState } from "./retry.ts";
 
 /** Most reconciles end within this, and waiting for one is cheaper than another message. */
@@ -38,7 +40,7 @@ export type Acquisition =
   /** Someone else has begun a reconcile since we asked, or has been told to. */
   | { is: "covered" };
 
-export const isLeased = (item: KeyState | undefined, now = Date.now()) => (item?.lease?.until ?? 0) > now;
+export const isLeased = (item: KeyState | undefined, now = clock.now()) => (item?.lease?.until ?? 0) > now;
 
 const ttlAfter = (time: number) => Math.ceil((time + DEAD_LETTER_EVERY_MS) / 1000);
 
@@ -69,9 +71,9 @@ export class KeyStore {
   /** `watchOver` must make sure that the key is looked at once that lease has lapsed, in case its holder dies. */
   async acquire(key: Key, watchOver: (lease: Lease) => Promise<void>): Promise<Acquisition> {
     const lease = { holder: randomId(), until: this.#until };
-    const patience = Date.now() + PATIENCE_MS;
+    const patience = clock.now() + PATIENCE_MS;
     let first: { holder: string | undefined } | undefined;
-    for (let polls = 0; Date.now() < this.#until; polls++) {
+    for (let polls = 0; clock.now() < this.#until; polls++) {
       const item = (await this.#read(key)).get(key);
       first ??= { holder: item?.lease?.holder };
       // Our own write, whose reply was lost.
@@ -80,7 +82,7 @@ export class KeyStore {
         const write = put(this.#keyOf(key), this.#fields({ ...item, lease, dirty: undefined }), item);
         if (await this.#table.tryWrite(write)) return { is: "held", item: write.put };
       } else if (item.dirty) return { is: "covered" };
-      else if (Date.now() < patience) await pause(backoff(polls, 15, 200));
+      else if (clock.now() < patience) await pause(backoff(polls, 15, 200));
       else {
         await watchOver(item.lease);
         // A holder that came after our first look has begun its reconcile since our hint.
@@ -96,8 +98,8 @@ export class KeyStore {
    * same batch counts like any other.
    */
   async outwaitSweeps(key: Key): Promise<boolean> {
-    for (let polls = 0, patience = Date.now() + PATIENCE_MS; (await this.#swept()).has(idOf(key)); polls++) {
-      if (Date.now() > patience) return false;
+    for (let polls = 0, patience = clock.now() + PATIENCE_MS; (await this.#swept()).has(idOf(key)); polls++) {
+      if (clock.now() > patience) return false;
       await pause(backoff(polls, 15, 200));
     }
     return true;
@@ -146,7 +148,7 @@ export class KeyStore {
   /** The keys that sweeps are at. */
   async #swept(except?: string): Promise<Set<string>> {
     const leases = await this.#sweepLeases(undefined);
-    const live = leases.filter(({ holder, until }) => holder !== except && until > Date.now());
+    const live = leases.filter(({ holder, until }) => holder !== except && until > clock.now());
     return new Set(live.flatMap(({ keys }) => keys));
   }
 

@@ -3,7 +3,14 @@ import { isDeepStrictEqual } from "node:util";
 import * as z from "zod/mini";
 import { expecting, flag, KNOWN_KEYS, section, withDefault } from "../config/fields.ts";
 import { messageOf } from "../errors.ts";
-import type { Controller, StandardSchema } from "./definition.ts";
+
+/** The part of [Standard Schema](https://standardschema.dev) that is used. zod, Valibot and ArkType all have it. */
+export interface StandardSchema<Output = unknown> {
+  readonly "~standard": {
+    readonly validate: (value: unknown) => unknown;
+    readonly types?: { readonly output: Output } | undefined;
+  };
+}
 
 interface Issue {
   message: string;
@@ -15,7 +22,7 @@ interface Issue {
 
 const dryRunSchema = withDefault(flag(), false);
 
-export function settingsSchema({ settings = section({}) }: Controller) {
+export function settingsSchema({ settings = section({}) }: { settings?: StandardSchema }) {
   return z.transform((given: unknown, payload) => {
     const { value, issues } = check(settings, given ?? {});
     for (const { message, path = [], code, keys } of issues) {

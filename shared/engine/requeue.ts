@@ -1,12 +1,14 @@
 // Sends keys on through the controller's own queue, and maps outcomes onto it, the logs and the metrics.
+
 import { MAX_DELAY_SECONDS, type Outgoing, sendMessages } from "../aws/queue.ts";
 import { requireEnv } from "../config/deployed.ts";
 import { messageOf } from "../errors.ts";
+import { type RoutedKey, SWEEP } from "../sdk/key.ts";
 import { runtimeMetrics } from "../telemetry/catalog.ts";
 import type { Log } from "../telemetry/log.ts";
 import { count } from "../telemetry/metrics.ts";
-import { batched } from "../time.ts";
-import { envelope, HINT, type Hint, type QueuedKey, type RoutedKey, SWEEP, toHints } from "./hint.ts";
+import { batched, clock } from "../time.ts";
+import { envelope, HINT, type Hint, type QueuedKey, toHints } from "./hint.ts";
 import type { Plan, Progress, Result } from "./retry.ts";
 
 export interface Delivery extends Partial<Progress> {
@@ -57,7 +59,7 @@ export class Requeuer {
     );
     const messages = [...groups.values()].flatMap((group) => {
       const { attempt, waits, delaySeconds = 0, notBefore: given } = group[0] ?? {};
-      const notBefore = given ?? (delaySeconds > MAX_DELAY_SECONDS ? Date.now() + delaySeconds * 1000 : undefined);
+      const notBefore = given ?? (delaySeconds > MAX_DELAY_SECONDS ? clock.now() + delaySeconds * 1000 : undefined);
       const keys = group.map(({ cluster, key }) => ({ ...key, cluster: key.cluster ?? cluster }));
       return toHints(this.#controller, "", keys).map((hint) => ({
         body: bodyOf({ ...hint, attempt, waits, notBefore }),

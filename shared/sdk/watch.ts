@@ -5,8 +5,8 @@ import { digest } from "../ids.ts";
 import type { KubeObject, Resource } from "../kube/resources.ts";
 import type { Requirement } from "../kube/selector.ts";
 import { kebab } from "../names.ts";
-import type { RoutedKey } from "../runtime/hint.ts";
 import { type Controller, type Enabled, enabledIn, listFor } from "./definition.ts";
+import type { RoutedKey } from "./key.ts";
 import { watchedOf } from "./sources.ts";
 
 /** A filter over one kind. It runs in the watcher, so it must be quick and make no calls. */

@@ -1,23 +1,25 @@
 // A controller's Lambda handler: from a batch of SQS messages to each cluster's work.
 
 import type { Context as LambdaContext, SQSBatchResponse, SQSEvent, SQSRecord } from "aws-lambda";
+import { type AwsEvent, MalformedMessage } from "../aws/events.ts";
 import { guardOwnClients } from "../aws/own-clients.ts";
 import { MAX_DELAY_SECONDS } from "../aws/queue.ts";
 import { getOrCreate } from "../collections.ts";
-import { writeCheckOf } from "../controller/context.ts";
-import { type Controller, whereEnabled } from "../controller/definition.ts";
-import { SkippedByDryRun } from "../controller/outcome.ts";
-import { messageOf } from "../errors.ts";
+import { messageOf, SkippedByDryRun } from "../errors.ts";
 import { Deployment } from "../fleet/deployment.ts";
 import { type ProbeRequest, probe } from "../fleet/probe.ts";
+import { writeCheckOf } from "../sdk/context.ts";
+import { type Controller, whereEnabled } from "../sdk/definition.ts";
+import { FLEET, type Key, type RoutedKey, SWEEP } from "../sdk/key.ts";
 import { logger, logWith } from "../telemetry/log.ts";
+import { abortAfter, clock } from "../time.ts";
 import { AllClear } from "./all-clear.ts";
 import { mapChanges } from "./changes.ts";
 import { answerEcho } from "./echo.ts";
-import { envelope, FLEET, HINT, type Hint, type Key, type RoutedKey, SWEEP, toHints } from "./hint.ts";
+import { envelope, HINT, type Hint, toHints } from "./hint.ts";
 import { instrumented } from "./instrumented.ts";
 import { Invocation, sweepsEachCluster } from "./invocation.ts";
-import { type AwsEvent, MalformedMessage, parseMessage } from "./message.ts";
+import { parseMessage } from "./message.ts";
 import { mergeHints } from "./retry.ts";
 import { GRACE_MS, Worker } from "./worker.ts";
 
@@ -61,14 +63,14 @@ export function controllerHandler(controller: Controller, deployment = new Deplo
     const stop = new AbortController();
     const remainingMs = lambda.getRemainingTimeInMillis();
     const timer = setTimeout(() => stop.abort(new Error("the invocation ran out of time")), remainingMs - RESERVE_MS);
-    const invocation = new Invocation(deployment, controller, stop.signal, Date.now() + remainingMs + LEASE_MARGIN_MS);
+    const invocation = new Invocation(deployment, controller, stop.signal, clock.now() + remainingMs + LEASE_MARGIN_MS);
     const kept = await new Batch(invocation, allClear).run(Records).finally(() => clearTimeout(timer));
     return { batchItemFailures: kept.map(({ messageId }) => ({ itemIdentifier: messageId })) };
   });
   async function diagnose({ diagnose: cluster }: DiagnoseRequest, lambda: LambdaContext) {
     const remainingMs = lambda.getRemainingTimeInMillis();
-    const signal = AbortSignal.timeout(Math.max(0, remainingMs - RESERVE_MS));
-    const { fleet } = new Invocation(deployment, controller, signal, Date.now() + remainingMs);
+    const signal = abortAfter(Math.max(0, remainingMs - RESERVE_MS));
+    const { fleet } = new Invocation(deployment, controller, signal, clock.now() + remainingMs);
     return { findings: (await controller.diagnose?.(fleet.in(cluster))) ?? [] };
   }
   return async (event: SQSEvent | ProbeRequest | DiagnoseRequest | ConfigRequest, lambda: LambdaContext) => {
@@ -80,7 +82,7 @@ export function controllerHandler(controller: Controller, deployment = new Deplo
 
 /** A controller may act on a version without a read. After a backlog or a redelivery, that work would be mostly wasted. */
 function aged(hint: Hint, { attributes }: Partial<SQSRecord>): Hint {
-  const isOld = Date.now() - Number(attributes?.SentTimestamp) > VERSION_FRESH_MS;
+  const isOld = clock.now() - Number(attributes?.SentTimestamp) > VERSION_FRESH_MS;
   return isOld ? { ...hint, keys: hint.keys.map((key) => ({ ...key, version: undefined })) } : hint;
 }
 

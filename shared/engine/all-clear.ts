@@ -2,13 +2,15 @@
 // it. CloudWatch, though, fills a gap in the periods that it evaluates with older points. Scattered failures would
 // add up, and an alarm would clear late. An alarm on a grouped query cannot FILL, so each series that has crossed a
 // threshold gets a real zero at every tick for a while. Alarms take the maximum, so a zero hides no failure.
-import type { Controller } from "../controller/definition.ts";
+
+import { State } from "../aws/state.ts";
 import { messageOf } from "../errors.ts";
 import type { Deployment } from "../fleet/deployment.ts";
+import type { Controller } from "../sdk/definition.ts";
 import { runtimeAlarms } from "../telemetry/catalog.ts";
 import { logger } from "../telemetry/log.ts";
 import { pendingPeaks, publishZero, type Series } from "../telemetry/metrics.ts";
-import { State } from "./state.ts";
+import { clock } from "../time.ts";
 
 /** Further back than CloudWatch reads, which is a few periods beyond the three that an alarm may evaluate. */
 export const CLEAR_FOR_INTERVALS = 8;
@@ -33,7 +35,7 @@ export class AllClear {
 
   /** Remembers the series that are over a threshold in the metrics which are about to be flushed. */
   async noteBreaches(): Promise<void> {
-    const at = Date.now();
+    const at = clock.now();
     const breaches = [...runtimeAlarms, ...(this.#controller.alarms ?? [])].flatMap(({ metric, threshold }) =>
       pendingPeaks(metric).filter(({ peak }) => peak > threshold && threshold >= 0),
     );
@@ -46,7 +48,7 @@ export class AllClear {
   }
 
   async tick(): Promise<void> {
-    const isRecent = ({ at }: Breach) => Date.now() - at < CLEAR_FOR_INTERVALS * this.#intervalMs;
+    const isRecent = ({ at }: Breach) => clock.now() - at < CLEAR_FOR_INTERVALS * this.#intervalMs;
     for (const [id, breach] of (await this.#state.list<Breach>().catch(forgiven)) ?? []) {
       if (isRecent(breach)) publishZero(this.#deployment.config.name, breach);
       else await this.#state.update<Breach>(id, (now) => (now && isRecent(now) ? now : undefined)).catch(forgiven);

@@ -1,5 +1,6 @@
 // A problem is an object that a controller declined or failed to act on. It is told to the cluster as a Warning Event,
 // and kept in the table for `outboard doctor`, until a reconcile or a sweep finds the object in order.
+
 import { isDeepStrictEqual } from "node:util";
 import pMap from "p-map";
 import { put, remove, type Stored } from "../aws/item.ts";
@@ -7,22 +8,13 @@ import type { Table } from "../aws/table.ts";
 import { getOrCreate, isDefined } from "../collections.ts";
 import type { KubeEvent } from "../kube/events.ts";
 import type { Ref, Resource } from "../kube/resources.ts";
+import type { Warning } from "../sdk/context.ts";
+import { clock } from "../time.ts";
 
 /** An API server drops an Event an hour after its last update. */
 const REPEAT_EVENT_MS = 10 * 60_000;
 const MAX_MESSAGE = 700;
 const FEW = 4;
-
-export interface Warning {
-  /** One word in CamelCase, such as `CIDRNotAvailable`. */
-  reason: string;
-  /** The cause. */
-  message: string;
-  /** The way out. */
-  fix: string;
-  /** The component that the Event names, if not the controller. */
-  source?: string | undefined;
-}
 
 export interface ObjectRef extends Ref {
   kind: string;
@@ -56,7 +48,7 @@ export class Problems {
   readonly #table: Table;
   readonly #controller: string;
   readonly #pk: string;
-  readonly #started = Date.now();
+  readonly #started = clock.now();
   readonly #raised = new Map<string, Raised>();
   readonly #resolved = new Map<string, ObjectRef>();
   readonly #undecided = new Set<string>();
@@ -121,7 +113,7 @@ export class Problems {
   async #store(sk: string, raised: Raised, stored: Stored<Problem> | undefined, announce: Announce): Promise<void> {
     const { object, resource } = raised;
     const warnings = [...raised.warnings.values()];
-    const now = Date.now();
+    const now = clock.now();
     const before = stored?.uid === object.uid ? stored : undefined;
     const isRecent = before !== undefined && now - before.announced < REPEAT_EVENT_MS;
     const news = warnings.filter((each) => !isRecent || !before.warnings.some((old) => isDeepStrictEqual(old, each)));

@@ -1,23 +1,18 @@
 // What a controller declares, once. Its function, queue, rules, watches, RBAC, IAM, dashboard and alarms derive from it.
 
-import type { Path } from "../config/fields.ts";
-import type { ClusterConfig, Config } from "../config/schema.ts";
-import { groupOf, type KubeObject, type Resource } from "../kube/resources.ts";
-import type { Key, RoutedKey } from "../runtime/hint.ts";
-import type { AwsEvent } from "../runtime/message.ts";
+import type { AwsEvent } from "../aws/events.ts";
+import type { IamRule } from "../aws/policy.ts";
+import type { StandardSchema } from "../config/controller-settings.ts";
+import type { ClusterConfig, Config, Configurable } from "../config/schema.ts";
+import type { RbacRule } from "../kube/rbac.ts";
+import type { KubeObject, Resource } from "../kube/resources.ts";
+import { HEALTH_CONTROLLER } from "../names.ts";
 import type { Alarm, Panel } from "../telemetry/metric.ts";
 import type { Finding } from "./cli.ts";
 import type { Context, FleetContext, ObjectContext } from "./context.ts";
+import type { Key, RoutedKey } from "./key.ts";
 import type { Outcome } from "./outcome.ts";
 import type { Watch } from "./watch.ts";
-
-/** The part of [Standard Schema](https://standardschema.dev) that is used. zod, Valibot and ArkType all have it. */
-export interface StandardSchema<Output = unknown> {
-  readonly "~standard": {
-    readonly validate: (value: unknown) => unknown;
-    readonly types?: { readonly output: Output } | undefined;
-  };
-}
 
 /** A controller's own settings, and the one that every controller has. */
 export type WithDryRun<Settings> = Settings & { dryRun: boolean };
@@ -41,22 +36,13 @@ export interface UntypedFields {
 // biome-ignore lint/suspicious/noConfusingVoidType: a function without a return statement gives void, which means done
 export type Returned = Outcome | void | Promise<Outcome | void>;
 
-export interface Controller<Settings = unknown, Fields = unknown> {
-  /** Its key in the configuration, such as `greetings`. Its AWS resources are named after it, so keep it fixed. */
-  name: string;
+export interface Controller<Settings = unknown, Fields = unknown> extends Configurable {
   /** The heading of its row on the dashboard. The default is the name. */
   title?: string;
-  /**
-   * Where its key goes. With `cluster`, the default, it runs in each cluster that has the key. With `fleet` the key is
-   * at the top level, and it runs in every cluster.
-   */
-  scope?: "cluster" | "fleet";
   /** Checks what is under its key, apart from `dryRun`. It must be synchronous, and give plain JSON. */
   settings?: StandardSchema<Settings>;
   /** Its settings may hold a secret, so only functions that run its code get them. A user's controller always has this. */
   privateSettings?: boolean;
-  /** Checks that span clusters. Only the clusters' names and this controller's settings are valid by then. */
-  validate?(config: Config, report: (path: Path, message: string) => void): void;
   /** YAML files, relative to the controller's own, that `outboard connect` installs. */
   crds?: PerCluster<Settings, string>;
 
@@ -168,31 +154,6 @@ export interface Account {
   config: Config;
 }
 
-export interface IamRule {
-  actions: string[];
-  resources: string[];
-  conditions?: Record<string, Record<string, string | string[]>>;
-  /** For `clusterIam`: the function's own role does not get the right. It is used through a narrower session policy. */
-  inSession?: boolean;
-  /** Tells cdk-nag why a resource has a wildcard. */
-  whyWildcard?: string;
-}
-
-export interface RbacRule {
-  apiGroups: string[];
-  resources: string[];
-  verbs: string[];
-  resourceNames?: string[];
-  /** Confines the rule to one namespace. */
-  namespace?: string;
-}
-
-/** An RBAC rule, such as `allow(NODES, ["patch"], "status")`. */
-export function allow(resource: Resource, verbs: string[], subresource?: string): RbacRule {
-  const name = subresource ? `${resource.plural}/${subresource}` : resource.plural;
-  return { apiGroups: [groupOf(resource)], resources: [name], verbs };
-}
-
 /** Undefined where the controller does not run. */
 export function enabledIn<Settings>(
   { name, scope }: Pick<Controller<Settings>, "name" | "scope">,
@@ -205,9 +166,6 @@ export function enabledIn<Settings>(
     ? { settings: holder[name] as WithDryRun<Settings>, cluster, config }
     : undefined;
 }
-
-/** The runtime's own controller. It has no key, and runs everywhere. */
-export const HEALTH_CONTROLLER = "clusters";
 
 export function whereEnabled<Settings>(controller: Pick<Controller<Settings>, "name" | "scope">, config: Config) {
   return config.clusters.flatMap((cluster) => enabledIn<Settings>(controller, cluster, config) ?? []);

@@ -1,7 +1,9 @@
 // What follows from an outcome, given what the table remembers of the key. All of this is pure.
-import type { Outcome } from "../controller/outcome.ts";
+
+import { type Key, SWEEP } from "../sdk/key.ts";
+import type { Outcome } from "../sdk/outcome.ts";
 import { backoff } from "../time.ts";
-import { type Hint, type Key, keyId, SWEEP } from "./hint.ts";
+import { type Hint, keyId } from "./hint.ts";
 
 export const MAX_ATTEMPTS = 10;
 /** Lambda's loop detection is off for controllers, so this is what ends a chain. The sweep takes over from there. */

@@ -3,12 +3,12 @@
 import { once } from "node:events";
 import pMap from "p-map";
 import { checkingWrites } from "../aws/own-clients.ts";
-import { type Context, type FleetContext, writeCheckOf } from "../controller/context.ts";
-import { done, failed, type Outcome, outcomeOf, terminal } from "../controller/outcome.ts";
 import { messageOf, Waiting } from "../errors.ts";
-import { randomId } from "../ids.ts";
-import { pause } from "../time.ts";
-import { FLEET, type Key, SWEEP } from "./hint.ts";
+import { entropy, randomId } from "../ids.ts";
+import { type Context, type FleetContext, writeCheckOf } from "../sdk/context.ts";
+import { FLEET, type Key, SWEEP } from "../sdk/key.ts";
+import { done, failed, type Outcome, outcomeOf, terminal } from "../sdk/outcome.ts";
+import { clock, pause } from "../time.ts";
 import type { Invocation } from "./invocation.ts";
 import { KeyStore, type StoredKey } from "./keys.ts";
 import { reconcileObject } from "./object.ts";
@@ -29,7 +29,7 @@ export class Worker {
   readonly #cluster: string;
   readonly #context: FleetContext;
   readonly #keys: KeyStore;
-  readonly #jitter = Math.random();
+  readonly #jitter = entropy.random();
   readonly #overdue: Promise<Outcome>;
 
   constructor(invocation: Invocation, cluster: string) {
@@ -70,7 +70,7 @@ export class Worker {
     const wanted = tasks.filter(({ tokens: [token] }, i) =>
       [undefined, items[i]?.pending?.token, items[i]?.lease?.holder].includes(token),
     );
-    const delaySeconds = (notBefore - Date.now()) / 1000;
+    const delaySeconds = (notBefore - clock.now()) / 1000;
     if (delaySeconds <= 0) return wanted;
     const sendOn = ({ key, tokens: [retry], attempt, waits }: Task) =>
       this.#send({ ...key, retry }, { attempt, waits, delaySeconds, notBefore });
@@ -104,7 +104,7 @@ export class Worker {
     let [isCovered, isBeingSwept] = [false, false];
     const outcome = await this.#attempt(async () => {
       const acquisition = await this.#keys.acquire(key, ({ holder, until }) =>
-        this.#send({ ...key, retry: holder }, { delaySeconds: (until - Date.now()) / 1000, notBefore: until }),
+        this.#send({ ...key, retry: holder }, { delaySeconds: (until - clock.now()) / 1000, notBefore: until }),
       );
       isCovered = acquisition.is === "covered";
       if (acquisition.is === "covered") return done;
@@ -115,7 +115,7 @@ export class Worker {
     if (isCovered) return;
     if (!held) return this.#finish([{ ...task, outcome }]);
 
-    const [result, now] = [{ ...task, outcome }, Date.now()];
+    const [result, now] = [{ ...task, outcome }, clock.now()];
     // It goes back as it came, so that a key which is backing off keeps its count of failures.
     if (isBeingSwept || this.#wasStopped(result)) {
       await this.#keys.release(held, held, () => this.#send(key, { delaySeconds: 0 }));
@@ -154,7 +154,7 @@ export class Worker {
     const read = known || keys.length === 0 ? undefined : await this.#keys.readMany(keys).catch(forgiven);
     const items = known ?? new Map(keys.map((key, i) => [key, read?.[i]]));
 
-    const now = Date.now();
+    const now = clock.now();
     const planned = results.map((result) => {
       const item = items.get(result.key);
       return { result, item, plan: planNext(result, item ?? {}, now, randomId(), this.#jitter) };
@@ -210,7 +210,7 @@ export class Worker {
     const running = new Map<Key, Promise<void>>();
     const leftOver: Key[] = [];
     const window = Math.min(SWEEP_WINDOW.keys, 2 * (this.#invocation.controller.keysAtOnce ?? KEYS_AT_ONCE));
-    const lastStart = (Date.now() + this.#invocation.endsAt) / 2;
+    const lastStart = (clock.now() + this.#invocation.endsAt) / 2;
     let isHung = false;
     const reconcile = async (key: Key, items: ReadonlyMap<Key, StoredKey | undefined>) => {
       const outcome = await this.#attempt(() => this.#reconcile(key));
@@ -221,7 +221,7 @@ export class Worker {
 
     try {
       for (let leased = 0; running.size > 0 || waiting.length > 0; ) {
-        if (Date.now() > lastStart || this.#context.signal.aborted) await this.#context.enqueue(waiting.splice(0));
+        if (clock.now() > lastStart || this.#context.signal.aborted) await this.#context.enqueue(waiting.splice(0));
         const wanted = waiting.splice(0, window - running.size);
         if (wanted.length > 0 || (running.size < leased && !isHung)) {
           const free = await this.#keys.leaseForSweep([...running.keys()], wanted);

@@ -1,0 +1,16 @@
+import { groupOf, type Resource } from "./resources.ts";
+
+export interface RbacRule {
+  apiGroups: string[];
+  resources: string[];
+  verbs: string[];
+  resourceNames?: string[];
+  /** Confines the rule to one namespace. */
+  namespace?: string;
+}
+
+/** An RBAC rule, such as `allow(NODES, ["patch"], "status")`. */
+export function allow(resource: Resource, verbs: string[], subresource?: string): RbacRule {
+  const name = subresource ? `${resource.plural}/${subresource}` : resource.plural;
+  return { apiGroups: [groupOf(resource)], resources: [name], verbs };
+}
