@@ -1,6 +1,6 @@
 // What Lambda may lack in an account or a region. Synthesis and `doctor` both ask this.
 import type { Config } from "../shared/config/schema.ts";
-import { concurrencyOf } from "../shared/engine/share.ts";
+import { concurrencyOf } from "../shared/engine/fairness.ts";
 import { type Description, sourcesOf } from "../shared/fleet/description.ts";
 
 /** What a new account may start with, instead of 1,000. */

@@ -85,10 +85,35 @@ export function batched<Item, Result>(
   };
 }
 
+/** Runs one call at a time. Callers that come meanwhile share the next call, which begins after all of them. */
+export function coalesced<Result>(run: () => Promise<Result>): () => Promise<Result> {
+  let last: Promise<unknown> = Promise.resolve();
+  let next: Promise<Result> | undefined;
+  return () => {
+    next ??= last.then(nextTurn).then(() => {
+      next = undefined;
+      return run();
+    });
+    last = next.catch(() => {});
+    return next;
+  };
+}
+
+let thaws = 0;
+
+/** Lambda freezes the process between invocations, so each invocation begins with this. */
+export const noteThaw = () => void thaws++;
+
+/** Gives a function that says whether the process has been frozen since. Calls that span a freeze time out unfairly. */
+export function watchForFreeze(): () => boolean {
+  const before = thaws;
+  return () => thaws !== before;
+}
+
 /** Shares one load between callers and keeps its result for a while. A failure is not kept. */
 export class Cached<T> {
   readonly #load: () => Promise<T>;
-  #entry: { value: Promise<T>; at: number } | undefined;
+  #entry: { value: Promise<T>; at: number; isInterrupted(): boolean } | undefined;
 
   constructor(load: () => Promise<T>) {
     this.#load = load;
@@ -96,12 +121,16 @@ export class Cached<T> {
 
   /** With a `maxAgeMs` of 0 the load begins after this call. */
   get(maxAgeMs: number): Promise<T> {
-    if (this.#entry && clock.now() - this.#entry.at < maxAgeMs) return this.#entry.value;
-    const entry = { at: clock.now(), value: this.#load() };
+    const known = this.#entry;
+    if (known && clock.now() - known.at < maxAgeMs && !known.isInterrupted()) return known.value;
+    const entry = { at: clock.now(), isInterrupted: watchForFreeze(), value: this.#load() };
     this.#entry = entry;
-    entry.value.catch(() => {
-      if (this.#entry === entry) this.clear();
-    });
+    entry.value.then(
+      () => {
+        entry.isInterrupted = () => false;
+      },
+      () => this.#entry === entry && this.clear(),
+    );
     return entry.value;
   }
 

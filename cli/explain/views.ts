@@ -1,6 +1,7 @@
 // Each controller's view of one object: what the runtime knows for any controller, and what the controller adds.
 
-import { isLeased, type KeyState, keysOf } from "../../shared/engine/keys.ts";
+import { type KeyState, keysOf } from "../../shared/engine/keys.ts";
+import { type KeysHeld, leaseIdOf, leasesIn } from "../../shared/engine/leases.ts";
 import { type Problem, problemsOf } from "../../shared/engine/problems.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { covers, describeScope, PAUSES_KEY, type Pauses } from "../../shared/fleet/control.ts";
@@ -114,15 +115,18 @@ async function retriesOf({ table }: Target, controller: string, asked: Asked, pr
     kinds.filter(({ kind }) => kind !== resource.kind),
   );
   const items = await table.query<KeyState>(keysOf(controller, cluster.name), "[", ({ message }) => warn(message));
-  return items.flatMap((item) => {
+  const leases = await leasesIn<KeysHeld>(table, keysOf(controller, cluster.name));
+  const id = leaseIdOf({ kind: resource.kind, namespace, name });
+  const isLeased = leases.some(({ keys, until }) => until > Date.now() && keys?.includes(id));
+  const facts = items.flatMap((item) => {
     const [kind, where, which]: string[] = JSON.parse(item.sk);
     if (which !== name || (namespace ?? where) !== where || others.some((other) => other.kind === kind)) return [];
     const { pending, deadLettered } = item;
     const failures = pending?.attempt ? `, after ${plural(pending.attempt, "failure")}` : "";
     return [
-      ...(isLeased(item) ? ["it is being reconciled now"] : []),
       ...(pending ? [`another look is due at ${timestamp(pending.due)}${failures}`] : []),
       ...(deadLettered ? [`it was dead-lettered at ${timestamp(deadLettered)}; each sweep tries again`] : []),
     ];
   });
+  return [...(isLeased ? ["it is being reconciled now"] : []), ...facts];
 }

@@ -46,7 +46,7 @@ export default defineController({
   awsEvents: { InstanceState: stateChangesTo(["stopped", "terminated"]) },
   onEvent,
   rbac: [allow(NODES, ["get", "patch", "delete"]), allow(NODES, ["patch"], "status")],
-  table: { write: [partitionOf("*")] },
+  table: { write: [partitionOf("*")], inDryRun: true },
   clusterIam: () => [describing("DescribeInstances", "DescribeAvailabilityZones", "DescribeInstanceTopology")],
   cli: "cli.ts",
   panels: [

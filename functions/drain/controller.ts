@@ -98,7 +98,7 @@ export default defineController({
   },
   onEvent,
   rbac: [allow(NODES, ["get", "patch"]), allow(PODS, ["list"]), allow(PODS, ["create"], "eviction")],
-  table: { write: [PARTITIONS] },
+  table: { write: [PARTITIONS], inDryRun: true },
   clusterIam,
   cli: "cli.ts",
   timeoutSeconds: TIMEOUT_SECONDS,

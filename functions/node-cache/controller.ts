@@ -84,7 +84,7 @@ export default defineController({
     }
     return rules;
   },
-  table: { write: [PARTITIONS] },
+  table: { write: [PARTITIONS], inDryRun: true },
   publishes: true,
   awsEvents: {
     InstanceState: stateChangesTo(SHUTDOWN_STATES),

@@ -67,7 +67,7 @@ export default defineController({
     { ...allow(CONFIG_MAPS, ["patch"]), resourceNames: [MARKER.name], namespace: MARKER.namespace },
     ...(settings.pools ? [allow(CLUSTER_CIDRS, ["patch"])] : []),
   ],
-  table: { write: [NETWORKS, LEDGERS], shared: [NETWORKS, LEDGERS] },
+  table: { write: [NETWORKS, LEDGERS], shared: [NETWORKS, LEDGERS], inDryRun: true },
   clusterIam: (clusters) =>
     clusters.some(({ settings }) => settings.allocator === "cloud") ? [describing("DescribeInstances")] : [],
   cli: "cli/index.ts",

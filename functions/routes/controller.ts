@@ -38,7 +38,7 @@ export default defineController({
     allow(NODES, ["patch"], "status"),
     ...(podCidrSettingsOf(cluster)?.pools ? [allow(CLUSTER_CIDRS, ["list"])] : []),
   ],
-  table: { read: [NETWORKS, LEDGERS], write: [ROUTE_PARTITIONS] },
+  table: { read: [NETWORKS, LEDGERS], write: [ROUTE_PARTITIONS], inDryRun: true },
   clusterIam: functionRules,
   diagnose: (context) => diagnose(routesContext(context)),
   cli: "cli.ts",

@@ -88,7 +88,7 @@ const fields = {
   rbac: orCode(rbacSchema),
   iam: orCode(iamSchema),
   clusterIam: code,
-  table: section({ write: partitions, shared: partitions, read: partitions }),
+  table: section({ write: partitions, shared: partitions, read: partitions, inDryRun: optional(yesOrNo) }),
   diagnose: code,
   panels: array(
     z.object({ title: text("a title"), series: array(z.tuple([metric, z.string()])) }, expecting("a panel")),

@@ -1,4 +1,4 @@
-// Holds AWS clients that a controller has made for itself to its dry run. They may come from any copy of the SDK, so
+// Holds AWS clients that a controller has made for itself to its gate. They may come from any copy of the SDK, so
 // their requests are recognised by their signature, just before they are sent.
 import { AsyncLocalStorage } from "node:async_hooks";
 import { ClientRequest } from "node:http";
@@ -9,15 +9,12 @@ import { syncBuiltinESMExports } from "node:module";
 export type WriteCheck = (action: string) => void;
 
 const READS = /^(Describe|Get|List|Head|Query|Scan|BatchGet|TransactGet|Lookup|Search|Filter|AssumeRole)/;
-const current = new AsyncLocalStorage<WriteCheck>();
+const isOwn = new AsyncLocalStorage<true>();
 
 export const isRead = (operation: string) => READS.test(operation);
 
-/** Everything that `run` starts, however late, is held to the check. */
-export const checkingWrites = <T>(check: WriteCheck, run: () => T): T => current.run(check, run);
-
 /** For Outboard's own clients, which make their own checks. */
-export const unchecked = <T>(run: () => T): T => current.run(() => {}, run);
+export const unchecked = <T>(run: () => T): T => isOwn.run(true, run);
 
 interface Outgoing {
   method: string;
@@ -39,11 +36,10 @@ export function writeIn({ method, path, header, body }: Outgoing): string | unde
   return `${service} ${operation ?? method}`;
 }
 
-/** `outside` is the check for calls that no reconcile has started, such as those of a module's top level. */
-export function guardOwnClients(outside: WriteCheck): void {
+export function guardOwnClients(checkWrite: WriteCheck): void {
   const check = (request: Outgoing) => {
-    const action = writeIn(request);
-    if (action) (current.getStore() ?? outside)(action);
+    const action = !isOwn.getStore() && writeIn(request);
+    if (action) checkWrite(action);
   };
   guardHttp(check);
   guardHttp2(check);

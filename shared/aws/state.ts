@@ -8,12 +8,10 @@ export const stateOf = (controller: string, cluster: string) => `state#${control
 export class State {
   readonly #table: Table;
   readonly #pk: string;
-  readonly #readOnly: boolean;
 
-  constructor(table: Table, controller: string, cluster: string, readOnly = false) {
+  constructor(table: Table, controller: string, cluster: string) {
     this.#table = table;
     this.#pk = stateOf(controller, cluster);
-    this.#readOnly = readOnly;
   }
 
   async get<T>(name: string): Promise<T | undefined> {
@@ -38,7 +36,7 @@ export class State {
       const item = await this.#table.get<{ value: T }>(key);
       const changed = change(structuredClone(item?.value));
       const value: T | undefined = changed === undefined ? undefined : JSON.parse(JSON.stringify(changed));
-      if (this.#readOnly || isDeepStrictEqual(value, item?.value)) return value;
+      if (isDeepStrictEqual(value, item?.value)) return value;
       await this.#table.write(value === undefined ? remove({ ...key, ...item }) : put(key, { value }, item));
       return value;
     });

@@ -20,22 +20,36 @@ export const MAX_TRANSACTION = 100;
 const MAX_ATTEMPTS = 12;
 
 type Row = Record<string, unknown>;
+type Permits = (first: ItemKey) => Promise<boolean>;
+
+function connect(options: AwsOptions | undefined): DynamoDBDocumentClient {
+  const client = new DynamoDBClient({ ...withDeadlines(options), maxAttempts: 5 });
+  const documents = DynamoDBDocumentClient.from(client, { marshallOptions: { removeUndefinedValues: true } });
+  return aws.attach(documents, { service: "DynamoDB" });
+}
 
 /** The deployment's one table. Every read is consistent and every write is conditional. */
 export class Table {
   readonly #name: string;
   readonly #client: DynamoDBDocumentClient;
   readonly #id: Cached<string>;
+  readonly #permits: Permits | undefined;
 
-  constructor(name: string, options?: AwsOptions) {
-    const client = new DynamoDBClient({ ...withDeadlines(options), maxAttempts: 5 });
-    const documents = DynamoDBDocumentClient.from(client, { marshallOptions: { removeUndefinedValues: true } });
+  constructor(name: string, options?: AwsOptions, view?: { of: Table; permits: Permits }) {
     this.#name = name;
-    this.#client = aws.attach(documents, { service: "DynamoDB" });
-    this.#id = new Cached(async () => {
-      const { Table } = await this.#client.send(new DescribeTableCommand({ TableName: name }));
-      return Table?.TableId ?? String(Table?.CreationDateTime?.getTime());
-    });
+    this.#permits = view?.permits;
+    this.#client = view ? view.of.#client : connect(options);
+    this.#id = view ? view.of.#id : new Cached(() => this.#readId());
+  }
+
+  /** The same table, whose writes first ask `permits`. A write that gets a no is left out, and counts as applied. */
+  gated(permits: Permits): Table {
+    return new Table(this.#name, undefined, { of: this, permits });
+  }
+
+  async #readId(): Promise<string> {
+    const { Table } = await this.#client.send(new DescribeTableCommand({ TableName: this.#name }));
+    return Table?.TableId ?? String(Table?.CreationDateTime?.getTime());
   }
 
   /** Tells this table from another of the same name, such as a restored backup. */
@@ -98,7 +112,7 @@ export class Table {
   async write(...writes: Write[]): Promise<void> {
     const actions = writes.map((write) => this.#action(write));
     const [only] = actions;
-    if (!only) return;
+    if (!only || (this.#permits && !(await this.#permits(only.Put?.Item ?? (only.Delete?.Key as ItemKey))))) return;
     try {
       // A lone write costs half as much outside a transaction.
       if (actions.length > 1) await this.#client.send(new TransactWriteCommand({ TransactItems: actions }));

@@ -2,8 +2,11 @@
 
 import { WHEREABOUTS } from "../fleet/address.ts";
 import { ClusterUnavailable } from "../fleet/connection.ts";
+import { REVISIONS_KEY, type Revisions } from "../fleet/control.ts";
 import { deployedDescription, profileIn } from "../fleet/description.ts";
+import type { Pin } from "../fleet/pin.ts";
 import { PINS } from "../fleet/pin.ts";
+import type { StoredTenures } from "../fleet/tenure.ts";
 import { later, tenureKey, updateTenures } from "../fleet/tenure.ts";
 import { HEALTH_CONTROLLER } from "../names.ts";
 import type { Context, FleetContext } from "../sdk/context.ts";
@@ -33,7 +36,7 @@ async function sweep({ cluster, connection, log }: Context): Promise<void> {
 /** A controller that is off has no function to notice that, so it is noticed here. */
 async function sweepFleet({ config, table }: FleetContext): Promise<void> {
   const description = deployedDescription();
-  const pinned = await table.query<object>(PINS);
+  const pinned = await table.query<Pin>(PINS);
   const clusters = [...new Set([...config.clusters.map(({ name }) => name), ...pinned.map(({ sk }) => sk)])];
   for (const controller of description.tenured) {
     await updateTenures(table, controller, clusters, (tenure, cluster) => {
@@ -42,7 +45,19 @@ async function sweepFleet({ config, table }: FleetContext): Promise<void> {
       );
       return off === (tenure.off ?? false) ? undefined : { ...tenure, off, began: later(tenure.began) };
     });
+    await table.update<StoredTenures>(tenureKey(controller), (item) => {
+      const tenures = item?.tenures.filter(([cluster]) => clusters.includes(cluster)) ?? [];
+      return tenures.length < (item?.tenures.length ?? 0) ? { tenures } : undefined;
+    });
   }
+  // Every function reads these items every few seconds, so clusters that have left are taken out.
+  const connected = pinned.flatMap(({ sk, connected }) => (connected === false ? [] : sk));
+  const needed = new Set([...config.clusters.map(({ name }) => name), ...connected]);
+  await table.update<Revisions>(REVISIONS_KEY, (item) => {
+    const all = Object.entries(item?.revisions ?? {});
+    const kept = all.filter(([cluster]) => needed.has(cluster));
+    return kept.length < all.length ? { revisions: Object.fromEntries(kept) } : undefined;
+  });
 }
 
 export default defineController({

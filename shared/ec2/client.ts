@@ -1,13 +1,15 @@
 import type { EC2Client } from "@aws-sdk/client-ec2";
 import { assuming } from "../aws/assume-role.ts";
 import { type AwsOptions, aws, errorName, isThrottled, withDeadlines } from "../aws/client.ts";
+import { isRead } from "../aws/own-clients.ts";
 import type { IamRule } from "../aws/policy.ts";
 import { policyOf, SESSION_ROLE } from "../aws/policy.ts";
 import { getOrCreate } from "../collections.ts";
 import { requireEnv } from "../config/deployed.ts";
 import type { ClusterConfig } from "../config/schema.ts";
-import { messageOf, Waiting } from "../errors.ts";
+import { messageOf, SkippedByDryRun, Waiting } from "../errors.ts";
 import { accountOf } from "../names.ts";
+import { running } from "../running.ts";
 import { backoff, clock } from "../time.ts";
 
 const REQUEST_TIMEOUT_MS = 15_000;
@@ -40,7 +42,7 @@ export type Ec2Output<Action extends Ec2Action> = Awaited<
   ReturnType<ReturnType<InstanceType<Commands[Action]>["resolveMiddleware"]>>
 >["output"];
 
-/** EC2 in one account and region. It knows nothing of pauses and dry runs, so ask `mayWrite` before a change. */
+/** EC2 in one account and region. A call that is no read passes the gate of the work that makes it. */
 export class Ec2 {
   readonly region: string;
   /** The id of the role's account, or `own`. */
@@ -95,6 +97,7 @@ export class Ec2 {
   /** EC2 throttles each action by itself, for the whole account, so a throttled action is left alone for a while. */
   async #attempt<T>(action: Ec2Action, send: (client: EC2Client, commands: Module) => Promise<T>): Promise<T> {
     const commands = await import("./commands.ts");
+    if (!isRead(action) && (await running.getStore()?.mayWrite(`EC2 ${action}`)) === false) throw new SkippedByDryRun();
     // One quick retry covers a dropped socket. Longer waits belong in the queue, where they cost nothing.
     this.#client ??= aws.attach(new commands.EC2Client({ ...this.#access(), maxAttempts: 2 }), {
       service: "EC2",

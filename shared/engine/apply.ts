@@ -1,9 +1,10 @@
 // Server-side apply of a child, which never takes over what someone else made.
+
 import type { V1APIResourceList } from "@kubernetes/client-node";
 import { getOrCreate } from "../collections.ts";
 import { Waiting } from "../errors.ts";
 import { digest } from "../ids.ts";
-import { isStale } from "../kube/errors.ts";
+import { retryOnConflict } from "../kube/conflicts.ts";
 import type { KubeObject, Resource } from "../kube/resources.ts";
 import { kebab } from "../names.ts";
 import type { Child, Context } from "../sdk/context.ts";
@@ -17,7 +18,6 @@ const OWNER_UID = "outboard.dev/owner-uid";
 const APPLIED = "outboard.dev/applied";
 /** No stored object has this version, so an apply that carries it can only create. */
 const CREATE_ONLY = "1";
-const MAX_ATTEMPTS = 4;
 
 export class ChildNotOurs extends Waiting {
   readonly reason = "ChildNotOurs";
@@ -50,7 +50,7 @@ export async function applyChild<Fields>(
 
   const desired = marked(controller, ownerKind, owner, { ...child, metadata: { ...metadata, namespace } }, canRefer);
   const ref = { namespace, name: metadata.name };
-  for (let attempt = 1; ; attempt++) {
+  return retryOnConflict(async () => {
     const existing = await context.kube.get(resource, ref);
     if (existing && !isChildOf(owner, existing)) {
       const message = `the ${kind} ${[namespace, ref.name].filter(Boolean).join("/")} exists, and was not made for this ${ownerKind.kind}`;
@@ -59,15 +59,8 @@ export async function applyChild<Fields>(
     if (existing && isSubset(asStored(desired), existing)) return existing;
     const fence = { uid: existing?.metadata.uid, resourceVersion: existing?.metadata.resourceVersion ?? CREATE_ONLY };
     const body = { ...desired, metadata: { ...desired.metadata, ...fence } };
-    try {
-      return await context.kube.patch(resource, ref, body, {
-        type: "apply",
-        manager: `outboard-${kebab(controller.name)}`,
-      });
-    } catch (error) {
-      if (!isStale(error) || attempt === MAX_ATTEMPTS) throw error;
-    }
-  }
+    return context.kube.patch(resource, ref, body, { type: "apply", manager: `outboard-${kebab(controller.name)}` });
+  });
 }
 
 function marked(

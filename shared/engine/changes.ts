@@ -1,4 +1,5 @@
 // From two sightings of an object to hints, alike for the watcher and the webhook.
+
 import { isDeepStrictEqual } from "node:util";
 import pMap from "p-map";
 import { messageOf } from "../errors.ts";
@@ -7,7 +8,7 @@ import type { Context } from "../sdk/context.ts";
 import type { Controller } from "../sdk/definition.ts";
 import type { RoutedKey } from "../sdk/key.ts";
 import { type Change, type Seen, type Watch, watchesOf } from "../sdk/watch.ts";
-import type { UnmappedChange } from "./hint.ts";
+import type { Routing, UnmappedChange } from "./hint.ts";
 
 /** What is remembered of an object that a watch cares about. */
 export interface Sighting {
@@ -39,7 +40,7 @@ export async function mapChanges(
   controller: Controller,
   context: Context,
   changes: UnmappedChange[],
-): Promise<RoutedKey[]> {
+): Promise<(RoutedKey & Routing)[]> {
   const cluster = context.cluster.name;
   const watchesIn = (name: string) =>
     context.clusters.some((each) => each.name === name) ? watchesOf(controller, context.in(name)) : [];
@@ -60,7 +61,7 @@ export async function mapChanges(
     return views;
   }
 
-  async function keysOf({ watch: index, plural, namespace, name, uid, before, after }: UnmappedChange) {
+  async function keysOf({ watch: index, plural, namespace, name, uid, cause, before, after }: UnmappedChange) {
     const watch = watchesIn(cluster)[index];
     // A deployment has changed the watches since.
     if (watch?.resource.plural !== plural) return [];
@@ -81,7 +82,7 @@ export async function mapChanges(
         return listed.get(id) ?? new Map();
       };
       const keys = watch.keys(change, seen as Seen);
-      if (missing.length === 0) return keys;
+      if (missing.length === 0) return keys.map((key) => ({ ...key, causes: cause ? [cause] : undefined }));
       await Promise.all(missing);
     }
   }

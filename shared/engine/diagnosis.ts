@@ -5,20 +5,22 @@ import { ClusterUnavailable } from "../fleet/connection.ts";
 import { Paused } from "../fleet/control.ts";
 import type { Warning } from "../sdk/context.ts";
 import { fixFor } from "../sdk/fixes.ts";
+import { FLEET } from "../sdk/key.ts";
 import { type Outcome, ReconcileError } from "../sdk/outcome.ts";
 import type { Progress } from "./retry.ts";
-import { Yielded } from "./share.ts";
 
 /** What passes within a few seconds is not worth anyone's attention. */
 const WARN_FROM = { attempt: 2, waits: 4 };
 
-/** The cluster can take no Event or status then, and `doctor` reports these by themselves. */
-export function concernsWholeCluster(error: unknown): boolean {
-  return error instanceof Paused || error instanceof ClusterUnavailable || error instanceof Yielded;
+/** The key's own cluster can take no Event or status then, and `doctor` reports these by themselves. */
+export function concernsWholeCluster(error: unknown, cluster: string): boolean {
+  const isOwn = (other: string | undefined) => cluster === FLEET || (other ?? cluster) === cluster;
+  return (error instanceof Paused || error instanceof ClusterUnavailable) && isOwn(error.cluster);
 }
 
-export function warningFor(outcome: Outcome, { attempt, waits }: Progress): Warning | undefined {
-  if (!("error" in outcome) || outcome.error === undefined || concernsWholeCluster(outcome.error)) return undefined;
+export function warningFor(outcome: Outcome, { attempt, waits }: Progress, cluster: string): Warning | undefined {
+  if (!("error" in outcome) || outcome.error === undefined || concernsWholeCluster(outcome.error, cluster))
+    return undefined;
   const { error } = outcome;
   // An error with a reason of its own was foreseen, and is no passing fault.
   const isPassing =

@@ -4,9 +4,10 @@
 import { put } from "../aws/item.ts";
 import { stateOf } from "../aws/state.ts";
 import { messageOf } from "../errors.ts";
+import { logger } from "../telemetry/log.ts";
 import { clock } from "../time.ts";
+import type { Engine } from "./engine.ts";
 import { envelope, HINT, MESSAGE_FORMAT } from "./hint.ts";
-import type { Invocation } from "./invocation.ts";
 
 const KEPT_SECONDS = 3600;
 
@@ -25,12 +26,12 @@ export const echoKey = (controller: string, id: string) => ({ pk: stateOf(contro
 /** The detail of an event that the controller's rule for hints matches. */
 export const echoDetail = (controller: string, echo: Echo) => ({ format: MESSAGE_FORMAT, controller, echo });
 
-export async function answerEcho({ controller: { name }, fleet, requeuer }: Invocation, { id, requeued }: Echo) {
+export async function answerEcho({ controller: { name }, deployment, requeuer }: Engine, { id, requeued }: Echo) {
   const again = JSON.stringify(envelope(HINT, echoDetail(name, { id, requeued: true })));
   const requeueError = requeued ? undefined : await requeuer.resend(again, 0).then(() => undefined, messageOf);
   if (!requeued && requeueError === undefined) return;
   const ttl = Math.ceil(clock.now() / 1000) + KEPT_SECONDS;
-  await fleet.table
+  await deployment.table
     .tryWrite(put(echoKey(name, id), { requeueError, ttl }, undefined))
-    .catch((error: unknown) => fleet.log.warn("could not answer the doctor's probe", { error: messageOf(error) }));
+    .catch((error: unknown) => logger.warn("could not answer the doctor's probe", { error: messageOf(error) }));
 }

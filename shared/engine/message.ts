@@ -28,6 +28,9 @@ const hintSchema = z.object({
       version: z.optional(word),
       tombstone: z.optional(z.record(word, word)),
       retry: z.optional(word),
+      causes: z.optional(z.array(word)),
+      rerun: z.optional(z.boolean()),
+      event: z.optional(eventSchema),
     }),
   ),
   attempt: counter,
@@ -42,6 +45,7 @@ const hintSchema = z.object({
         name: word,
         namespace: z.optional(word),
         uid: word,
+        cause: z.optional(word),
         before: z.optional(z.unknown()),
         after: z.optional(z.unknown()),
       }),
@@ -53,7 +57,16 @@ const echoSchema = z.object({ id: word, requeued: z.optional(z.boolean()) });
 
 export type Message = { hint: Hint } | { tick: true; scheduled: boolean } | { echo: Echo } | { event: AwsEvent };
 
-export function parseMessage(body: string): Message {
+export function parseMessage(body: string): Message | MalformedMessage {
+  try {
+    return parse(body);
+  } catch (error) {
+    if (error instanceof MalformedMessage) return error;
+    throw error;
+  }
+}
+
+function parse(body: string): Message {
   let json: unknown;
   try {
     json = JSON.parse(body);

@@ -1,71 +1,82 @@
 // The reconcile of a `for` object: its finalizer, the controller's code, and its status.
+
 import { isDeepStrictEqual } from "node:util";
 import { messageOf, Waiting } from "../errors.ts";
 import { type Condition, type NewCondition, withCondition } from "../kube/conditions.ts";
-import { isGone, isStale } from "../kube/errors.ts";
+import { updateObject } from "../kube/conflicts.ts";
+import { isStale } from "../kube/errors.ts";
 import { setFinalizer } from "../kube/finalizers.ts";
 import type { KubeObject, Resource } from "../kube/resources.ts";
 import type { Context, ObjectContext } from "../sdk/context.ts";
 import type { Controller } from "../sdk/definition.ts";
 import { fixFor } from "../sdk/fixes.ts";
 import type { Key } from "../sdk/key.ts";
-import { again, done, failed, type Outcome, outcomeOf, ReconcileError } from "../sdk/outcome.ts";
+import { again, done, failed, type Outcome, outcomeOf, ReconcileError, terminal } from "../sdk/outcome.ts";
 import { finalizerOf } from "../sdk/watch.ts";
 import { applyChild } from "./apply.ts";
 import { concernsWholeCluster, reasonFor } from "./diagnosis.ts";
-
-const STATUS_ATTEMPTS = 3;
+import type { Work } from "./work.ts";
 
 type Status = Record<string, unknown> & { conditions?: Condition[] };
 type WithStatus = KubeObject<{ status?: Status }>;
 type Edit = (status: Status) => Status;
 
+/** `trouble` gives what the engine holds against a reconcile that has otherwise succeeded. */
 export async function reconcileObject(
   controller: Controller,
   kind: Resource,
   key: Key,
   context: Context,
+  work: Work,
+  trouble: () => Error | undefined,
 ): Promise<Outcome> {
   const found = await context.kube.get(kind, key);
   if (!found) return done;
   const finalizer = finalizerOf(controller);
   const { deletionTimestamp, finalizers = [] } = found.metadata;
   if (deletionTimestamp && !finalizers.includes(finalizer)) return done;
-  // It is stored before the first reconcile, so that nothing which that makes can outlive the object.
-  const object = await setFinalizer(context.kube, kind, found, finalizer, controller.finalize !== undefined);
-  if (!object || (deletionTimestamp && !controller.finalize)) return done;
 
-  const { generation } = object.metadata;
+  let object = found;
   const edits: Edit[] = [];
-  const setCondition = (condition: NewCondition) =>
-    void edits.push((status) => ({ ...status, conditions: withCondition(status.conditions, condition, generation) }));
   const own: ObjectContext = {
     ...context,
-    apply: (child) => applyChild(controller, kind, object, child, context),
+    apply: (child) => work.track(applyChild(controller, kind, object, child, context)),
     setStatus: (fields) => void edits.push((status) => ({ ...status, ...fields })),
-    setCondition,
+    setCondition: (condition) => void edits.push(conditionEdit(condition, object)),
     removeCondition: (type) =>
       void edits.push((status) => ({ ...status, conditions: status.conditions?.filter((each) => each.type !== type) })),
   };
-  // The controller gets a copy, so that the status is compared with what is really stored.
-  const copy = structuredClone(object);
-  let outcome = await outcomeOf(() =>
-    deletionTimestamp ? controller.finalize?.(copy, own) : controller.reconcile?.(copy, own),
-  );
+  let isOver = false;
+  let outcome = await outcomeOf(async () => {
+    // It is stored before the first reconcile, so that nothing which that makes can outlive the object.
+    const held = await setFinalizer(context.kube, kind, found, finalizer, controller.finalize !== undefined);
+    isOver = !held || (deletionTimestamp !== undefined && !controller.finalize);
+    if (!held || isOver) return done;
+    object = held;
+    // The controller gets a copy, so that the status is compared with what is really stored.
+    const copy = structuredClone(object);
+    const returned = await outcomeOf(() => controller[deletionTimestamp ? "finalize" : "reconcile"]?.(copy, own));
+    await work.finishWrites();
+    if (work.uncaught && !("error" in returned)) throw work.uncaught.error;
+    isOver = deletionTimestamp !== undefined && returned.is === "done";
+    if (isOver) await setFinalizer(context.kube, kind, object, finalizer, false);
+    return returned;
+  });
   const error = "error" in outcome ? outcome.error : undefined;
-  if (concernsWholeCluster(error) || context.signal.aborted) return outcome;
+  if ((isOver && !error) || concernsWholeCluster(error, context.cluster.name)) return outcome;
   // Someone changed an object under the controller's write, which says nothing about this one's health.
-  if (outcome.is === "retry" && isStale(error)) return again();
-  if (deletionTimestamp && outcome.is === "done") {
-    await setFinalizer(context.kube, kind, object, finalizer, false);
-    return done;
-  }
+  if (outcome.is === "retry" && isStale(error)) return again(undefined, error as Error);
+  if (context.signal.aborted) return error === undefined ? failed(context.signal.reason) : outcome;
 
-  const isTransient = outcome.is === "again" && outcome.delaySeconds === 0;
-  const setsReady = editedStatus({}, edits).conditions?.some(({ type }) => type === "Ready");
-  if (process.env.OUTBOARD_READY_CONDITION && !isTransient && !setsReady) edits.push(readiness(outcome, object));
+  const fault = error === undefined ? trouble() : undefined;
+  const isTransient = outcome.is === "again" && outcome.delaySeconds === 0 && error === undefined;
+  const given = editedStatus({}, edits).conditions?.find(({ type }) => type === "Ready");
+  // A controller that says Ready and then fails has not carried the change out.
+  const isUntrue = given?.status === "True" && (error !== undefined || fault);
+  if (keepsReady() && (fault || !isTransient) && (!given || isUntrue))
+    edits.push(readiness(fault ? terminal(fault) : outcome, object));
   try {
-    await writeStatus(context, kind, object as WithStatus, edits);
+    await writeStatus(context, kind, object, edits);
   } catch (cause) {
     const failure = new ReconcileError(messageOf(cause), { reason: "StatusNotUpdated", fix: fixFor(cause), cause });
     if (outcome.is !== "retry") outcome = failed(cause instanceof Waiting ? cause : failure);
@@ -73,34 +84,41 @@ export async function reconcileObject(
   return outcome;
 }
 
-function readiness(outcome: Outcome, { metadata }: KubeObject): Edit {
+/** Whether the failure kept the reconcile from writing the status: it was stopped, or kept losing to other writers. */
+export function isUnreported(outcome: Outcome): boolean {
+  const error = "error" in outcome ? outcome.error : undefined;
+  return isStale(error) || (error instanceof ReconcileError && /^(DeadlineExceeded|Crashed)$/.test(error.reason));
+}
+
+/** For a failure that the reconcile could not report itself, such as an overrun. */
+export async function reportFailure(context: Context, kind: Resource, key: Key, outcome: Outcome): Promise<void> {
+  const object = keepsReady() ? await context.kube.get(kind, key) : undefined;
+  if (object) await writeStatus(context, kind, object, [readiness(outcome, object)]);
+}
+
+const keepsReady = () => Boolean(process.env.OUTBOARD_READY_CONDITION);
+
+function conditionEdit(condition: NewCondition, { metadata }: KubeObject): Edit {
+  return (status) => ({ ...status, conditions: withCondition(status.conditions, condition, metadata.generation) });
+}
+
+function readiness(outcome: Outcome, object: KubeObject): Edit {
   const error = "error" in outcome ? outcome.error : undefined;
   const verdict: Omit<NewCondition, "type"> =
     error !== undefined
       ? { status: "False", reason: reasonFor(outcome), message: messageOf(error) }
-      : metadata.deletionTimestamp
+      : object.metadata.deletionTimestamp
         ? { status: "False", reason: "Finalizing", message: "it is being cleaned up" }
         : { status: "True", reason: "Reconciled", message: "" };
-  return (status) => ({
-    ...status,
-    conditions: withCondition(status.conditions, { type: "Ready", ...verdict }, metadata.generation),
-  });
+  return conditionEdit({ type: "Ready", ...verdict }, object);
 }
 
 async function writeStatus({ kube }: Context, kind: Resource, reconciled: WithStatus, edits: Edit[]): Promise<void> {
-  let object: WithStatus | undefined = reconciled;
-  for (let attempt = 1; edits.length > 0 && object?.metadata.uid === reconciled.metadata.uid; attempt++) {
+  if (edits.length === 0) return;
+  await updateObject(kube, kind as Resource<{ status?: Status }>, reconciled, async (object) => {
     const status = editedStatus(object.status ?? {}, edits);
-    if (isDeepStrictEqual(status, object.status ?? {})) return;
-    try {
-      await kube.replace(kind, { ...object, status }, "status");
-      return;
-    } catch (error) {
-      if (isGone(error, object.metadata.name)) return;
-      if (!isStale(error) || attempt === STATUS_ATTEMPTS) throw error;
-    }
-    object = await kube.get(kind as Resource<{ status?: Status }>, object.metadata);
-  }
+    if (!isDeepStrictEqual(status, object.status ?? {})) await kube.replace(kind, { ...object, status }, "status");
+  });
 }
 
 function editedStatus(stored: Status, edits: Edit[]): Status {

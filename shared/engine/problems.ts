@@ -52,7 +52,8 @@ export class Problems {
   readonly #raised = new Map<string, Raised>();
   readonly #resolved = new Map<string, ObjectRef>();
   readonly #undecided = new Set<string>();
-  #swept = false;
+  /** Set once a sweep has ended. Problems that were written after this time stay. */
+  #sweptUpTo: number | undefined;
 
   constructor(table: Table, controller: string, cluster: string) {
     this.#table = table;
@@ -81,18 +82,21 @@ export class Problems {
     this.#undecided.add(idOf(object));
   }
 
-  /** A whole sweep has run, so whatever it neither raised nor deferred is in order. */
-  swept(): void {
-    this.#swept = true;
+  /**
+   * A sweep has ended, so whatever it neither raised nor deferred is in order. `began` is for a sweep that took several
+   * invocations. What an earlier one raised has been written since then, or shortly before.
+   */
+  swept(began?: number): void {
+    this.#sweptUpTo = began === undefined ? this.#started : began - REPEAT_EVENT_MS;
   }
 
   async flush(announce: Announce): Promise<void> {
-    if (!this.#swept && this.#raised.size + this.#resolved.size === 0) return;
+    if (!this.#sweptUpTo && this.#raised.size + this.#resolved.size === 0) return;
     const unreadable = new Set<string>();
     const ids = [...this.#raised.keys(), ...this.#resolved.keys()];
     // A query of a partition that is nearly always empty is the cheapest, but thousands may be stuck.
     const items =
-      !this.#swept && ids.length <= FEW
+      !this.#sweptUpTo && ids.length <= FEW
         ? (await this.#table.getMany<Problem>(ids.map((sk) => ({ pk: this.#pk, sk })))).filter(isDefined)
         : await this.#table.query<Problem>(this.#pk, "", ({ key }) => unreadable.add(key.sk));
     const stored = new Map(items.map((item) => [item.sk, item]));
@@ -107,7 +111,7 @@ export class Problems {
     if (this.#raised.has(sk) || updated > this.#started) return false;
     const resolved = this.#resolved.get(sk);
     if (resolved && (resolved.uid ?? uid) === (uid ?? resolved.uid)) return true;
-    return this.#swept && !this.#undecided.has(sk);
+    return updated <= (this.#sweptUpTo ?? 0) && !this.#undecided.has(sk);
   }
 
   async #store(sk: string, raised: Raised, stored: Stored<Problem> | undefined, announce: Announce): Promise<void> {

@@ -9,7 +9,7 @@ import type { Log } from "../telemetry/log.ts";
 import { count } from "../telemetry/metrics.ts";
 import { batched, clock } from "../time.ts";
 import { envelope, HINT, type Hint, type QueuedKey, toHints } from "./hint.ts";
-import type { Plan, Progress, Result } from "./retry.ts";
+import type { Plan, Progress, Result, Task } from "./retry.ts";
 
 export interface Delivery extends Partial<Progress> {
   cluster: string;
@@ -31,16 +31,37 @@ export class Requeuer {
 
   /** The result's message may be acknowledged only after this resolves. */
   async carryOut(cluster: string, log: Log, result: Result, plan: Plan, now: number): Promise<void> {
-    const { key, outcome } = result;
+    const { key, outcome, event } = result;
     const { pending } = plan.state;
     report(this.#controller, log, result, plan);
     if (plan.do === "requeue" && pending) {
       const { attempt, waits, token: retry, due } = pending;
-      await this.send({ cluster, key: { ...key, retry }, attempt, waits, delaySeconds: (due - now) / 1000 });
+      await this.send({ cluster, key: { ...key, retry, event }, attempt, waits, delaySeconds: (due - now) / 1000 });
     } else if (plan.do === "dead-letter" && "error" in outcome) {
-      const bodies = toHints(this.#controller, cluster, [key]).map(bodyOf);
+      const bodies = event ? [JSON.stringify(event)] : toHints(this.#controller, cluster, [key]).map(bodyOf);
       await this.deadLetter(bodies.map((body) => ({ body, reason: messageOf(outcome.error) })));
     }
+  }
+
+  /** Sends a task on with its counts unchanged, because being put off is neither a failure nor a wait. */
+  putOff(cluster: string, task: Task, delaySeconds: number, notBefore?: number): Promise<void> {
+    const {
+      key,
+      tokens: [retry],
+      causes,
+      rerun,
+      event,
+      attempt,
+      waits,
+    } = task;
+    return this.send({
+      cluster,
+      key: { ...key, retry, causes, rerun, event },
+      attempt,
+      waits,
+      delaySeconds,
+      notBefore,
+    });
   }
 
   async deadLetter(messages: Outgoing[]): Promise<void> {

@@ -3,7 +3,7 @@
 import { type Key, SWEEP } from "../sdk/key.ts";
 import type { Outcome } from "../sdk/outcome.ts";
 import { backoff } from "../time.ts";
-import { type Hint, keyId } from "./hint.ts";
+import { type Hint, keyId, mergeCauses, type Routing } from "./hint.ts";
 
 export const MAX_ATTEMPTS = 10;
 /** Lambda's loop detection is off for controllers, so this is what ends a chain. The sweep takes over from there. */
@@ -21,10 +21,12 @@ export interface Progress {
   waits: number;
 }
 
-export interface Task extends Progress {
+export interface Task extends Progress, Omit<Routing, "retry"> {
   key: Key;
   /** The pending retries that brought it here. */
   tokens: string[];
+  /** Its message has been in several invocations that died. */
+  isSuspect?: boolean | undefined;
 }
 
 export interface Result extends Task {
@@ -36,7 +38,7 @@ export interface PendingRetry extends Progress {
   token: string;
   /** In epoch milliseconds. The message is not delivered before this. */
   due: number;
-  /** Set when it backs off from an error. Another error of that kind then adds no retry, however soon it wants one. */
+  /** Set when the engine chose the delay, after an error. Another error of that kind then adds no sooner retry. */
   after?: Outcome["is"] | undefined;
 }
 
@@ -53,8 +55,8 @@ export interface Plan {
 
 export function mergeHints(hints: readonly Hint[]): Task[] {
   const tasks = new Map<string, Task>();
-  for (const { kind, keys, attempt = 0, waits = 0 } of hints) {
-    for (const { retry, ...fields } of keys) {
+  for (const { kind, keys, attempt = 0, waits = 0, isSuspect } of hints) {
+    for (const { retry, causes, rerun, event, ...fields } of keys) {
       const key = { ...fields, kind };
       const twin = tasks.get(keyId(key));
       // Versions cannot be ordered, so hints that disagree name none.
@@ -62,6 +64,10 @@ export function mergeHints(hints: readonly Hint[]): Task[] {
       if (twin?.key.tombstone) key.tombstone ??= twin.key.tombstone;
       tasks.set(keyId(key), {
         key,
+        event,
+        isSuspect: isSuspect ?? twin?.isSuspect,
+        causes: twin ? mergeCauses(twin.causes, causes) : causes,
+        rerun: rerun ?? twin?.rerun,
         attempt: Math.max(attempt, twin?.attempt ?? 0),
         waits: Math.max(waits, twin?.waits ?? 0),
         tokens: [...(twin?.tokens ?? []), ...(retry ? [retry] : [])],
@@ -74,15 +80,16 @@ export function mergeHints(hints: readonly Hint[]): Task[] {
 /** `token` names a new retry, if one is needed. Keys that share a `jitter` back off together, and so stay one batch. */
 export function planNext(result: Result, state: RetryState, now: number, token: string, jitter: number): Plan {
   const { outcome, key, tokens } = result;
+  if (result.event && outcome.is === "terminal") return { do: "dead-letter", state: {} };
   if (outcome.is === "done" || outcome.is === "terminal") return { do: "nothing", state: {} };
   const { pending, deadLettered } = state;
-  const after = outcome.error === undefined ? undefined : outcome.is;
+  const explicit = outcome.is === "again" ? outcome.delaySeconds : undefined;
+  const after = outcome.error === undefined || explicit !== undefined ? undefined : outcome.is;
   const other = pending && !tokens.includes(pending.token) ? pending : undefined;
   // One that is due may be running already, on older news, so it is replaced and not relied on.
   const isComing = other !== undefined && other.due > now;
   const { attempt, waits } = after && other?.after === after && !isComing ? other : result;
 
-  const explicit = outcome.is === "again" ? outcome.delaySeconds : undefined;
   const seconds = Math.max(0, Math.ceil(explicit ?? backoff(outcome.is === "retry" ? attempt : waits, 1, 120, jitter)));
   const due = now + seconds * 1000;
   // Rounding alone moves a deadline by up to a second.
@@ -98,7 +105,8 @@ export function planNext(result: Result, state: RetryState, now: number, token: 
     return { do: "dead-letter", state: { deadLettered: now } };
   }
   if (explicit !== undefined && explicit >= TIMER_SECONDS) return requeue({ attempt: 0, waits: 0 });
+  // No sweep brings an event back.
   if (waits >= (key.kind === SWEEP.kind ? MAX_SWEEP_WAITS : MAX_WAITS))
-    return { do: "give up", state: { deadLettered } };
+    return { do: result.event ? "dead-letter" : "give up", state: { deadLettered } };
   return requeue({ attempt, waits: waits + 1 });
 }

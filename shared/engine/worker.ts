@@ -1,244 +1,215 @@
-// Runs one cluster's keys, or the fleet's, and sends on those that are unfinished.
-
-import { once } from "node:events";
+// The one path for all work. Each key is leased, checked against the rate limit, run, and settled.
 import pMap from "p-map";
-import { checkingWrites } from "../aws/own-clients.ts";
-import { messageOf, Waiting } from "../errors.ts";
+import { messageOf } from "../errors.ts";
 import { entropy, randomId } from "../ids.ts";
-import { type Context, type FleetContext, writeCheckOf } from "../sdk/context.ts";
 import { FLEET, type Key, SWEEP } from "../sdk/key.ts";
-import { done, failed, type Outcome, outcomeOf, terminal } from "../sdk/outcome.ts";
-import { clock, pause } from "../time.ts";
-import type { Invocation } from "./invocation.ts";
-import { KeyStore, type StoredKey } from "./keys.ts";
-import { reconcileObject } from "./object.ts";
-import { planNext, type Result, type Task } from "./retry.ts";
+import { again } from "../sdk/outcome.ts";
+import { runtimeMetrics } from "../telemetry/catalog.ts";
+import { count } from "../telemetry/metrics.ts";
+import { clock } from "../time.ts";
+import { mapChanges } from "./changes.ts";
+import { Contexts } from "./contexts.ts";
+import type { Budget } from "./deadline.ts";
+import type { Engine } from "./engine.ts";
+import { SWEEPS } from "./fairness.ts";
+import { Stopped } from "./gate.ts";
+import { type Hint, keyId } from "./hint.ts";
+import { type KeyState, KeyStore, keysOf, type StoredKey } from "./keys.ts";
+import { KeyLeases } from "./leases.ts";
+import { Reporter } from "./reporter.ts";
+import { mergeHints, planNext, type Task } from "./retry.ts";
+import { type Job, type Ran, Runner } from "./runner.ts";
+import { nextPosition } from "./sweep.ts";
+import { delayBehind, delayFor, isBursting, isBusy, isCovered, note } from "./throttle.ts";
 
+const KEYS_AT_ONCE = 16;
 /** From this attempt on a key runs alone, in case it is what makes whole batches throw. */
 const ALONE_FROM_ATTEMPT = 4;
-/** How long a controller has to return once it is told to stop. */
-export const GRACE_MS = 2000;
-const KEYS_AT_ONCE = 16;
-/** How many objects the default sweep leases with one write, and how soon it lets go of those that are finished. */
-const SWEEP_WINDOW = { keys: 32, ms: 500 };
+/** No key is started after this share of the invocation's time. */
+const LAST_START = 0.5;
+/** An admitted write is normally stored at once, but another webhook can hold it up for 30 s. */
+const EARLY_LOOKS_SECONDS = [1, 31];
 
-const HUNG: Outcome = { is: "retry", error: new Error("the controller did not return before the function's timeout") };
-
+/** Runs one lane of an invocation: a cluster's changes, its sweep, or the same for the fleet. */
 export class Worker {
-  readonly #invocation: Invocation;
+  readonly #engine: Engine;
+  readonly #budget: Budget;
   readonly #cluster: string;
-  readonly #context: FleetContext;
+  readonly #isSweep: boolean;
+  readonly #yielded = new AbortController();
+  readonly #contexts: Contexts;
   readonly #keys: KeyStore;
+  readonly #leases: KeyLeases;
+  readonly #runner: Runner;
+  readonly #reporter: Reporter;
+  /** Keys that share it back off together, and so stay one batch. */
   readonly #jitter = entropy.random();
-  readonly #overdue: Promise<Outcome>;
 
-  constructor(invocation: Invocation, cluster: string) {
-    const { controller, fleet, endsAt } = invocation;
-    this.#invocation = invocation;
+  constructor(engine: Engine, budget: Budget, cluster: string, isSweep: boolean) {
+    const [{ table }, pk] = [engine.deployment, keysOf(engine.controller.name, cluster)];
+    const signal = AbortSignal.any([budget.work.signal, this.#yielded.signal]);
+    this.#engine = engine;
+    this.#budget = budget;
     this.#cluster = cluster;
-    this.#context = cluster === FLEET ? fleet : fleet.in(cluster);
-    this.#keys = new KeyStore(fleet.table, controller.name, cluster, endsAt);
-    this.#overdue = once(fleet.signal, "abort").then(() => pause(GRACE_MS).then(() => HUNG));
+    this.#isSweep = isSweep;
+    this.#contexts = new Contexts(engine, cluster, { ...budget.work, signal });
+    this.#keys = new KeyStore(table, pk);
+    this.#leases = new KeyLeases(table, pk, budget.leasesUntil);
+    this.#reporter = new Reporter(engine, budget, cluster, this.#contexts);
+    this.#runner = new Runner(engine, budget, cluster, this.#contexts, this.#reporter, (keys, lastStart) =>
+      this.#runAll(keys.map(taskOf), lastStart).then((left) => keys.length - left.length),
+    );
   }
 
   /** Rejects if some key could not be sent on, and then only after all have ended. */
-  run(tasks: readonly Task[]): Promise<void> {
-    return tasks.length === 0
-      ? Promise.resolve()
-      : this.#invocation.withinShare(this.#cluster, () => this.#runAll(tasks));
+  async take(hints: Hint[]): Promise<void> {
+    const [tasks] = await Promise.all([this.#due(hints.filter(({ early }) => !early)), this.#lookLater(hints)]);
+    const run = async () => void (await Promise.all((await this.#runAll(tasks)).map((task) => this.#putBack(task))));
+    const makeRoom = () => {
+      count(runtimeMetrics.yielded, 1, { Controller: this.#engine.controller.name });
+      this.#yielded.abort(new Stopped("the work had to make room for other clusters"));
+    };
+    const hasRivals = this.#cluster !== FLEET && this.#engine.clusters.length > 1 && tasks.length > 0;
+    try {
+      await (hasRivals ? this.#engine.slots.run(this.#isSweep ? SWEEPS : this.#cluster, run, makeRoom) : run());
+    } finally {
+      // Work that was stopped has seen errors that say nothing of its objects.
+      await Promise.all([this.#leases.close(), this.#yielded.signal.aborted || this.#reporter.flush()]);
+    }
   }
 
-  async #runAll(tasks: readonly Task[]): Promise<void> {
-    if (this.#invocation.hasYielded(this.#cluster)) return this.#putBack(tasks);
-    const { reconcileBatch, keysAtOnce = KEYS_AT_ONCE } = this.#invocation.controller;
-    const isSweep = ({ key }: Task) => key.kind === SWEEP.kind;
-    const isBatched = reconcileBatch !== undefined && this.#cluster !== FLEET;
-    const alone = (task: Task) => isSweep(task) || !isBatched || task.attempt >= ALONE_FROM_ATTEMPT;
-    const groups = [tasks.filter((task) => !alone(task)), ...tasks.filter(alone).map((task) => [task])];
+  /** The webhook tells of a change before it is stored. */
+  async #lookLater(hints: Hint[]): Promise<void> {
+    const [{ controller, requeuer }, cluster] = [this.#engine, this.#cluster];
+    const changes = hints.flatMap((hint) => hint.changes ?? []);
+    const keys = [
+      ...mergeHints(hints.filter(({ early }) => early)).map(({ key, causes }) => ({ ...key, causes })),
+      ...(changes.length > 0 ? await mapChanges(controller, this.#contexts.in(cluster), changes) : []),
+    ];
+    await Promise.all(
+      EARLY_LOOKS_SECONDS.flatMap((delaySeconds) => keys.map((key) => requeuer.send({ cluster, key, delaySeconds }))),
+    );
+  }
+
+  /** A delay that is longer than SQS's goes round the queue until it is due, or ends if another has replaced it. */
+  async #due(hints: Hint[]): Promise<Task[]> {
+    const dueIn = async (hint: Hint): Promise<Hint> => {
+      const { notBefore, kind, keys } = hint;
+      if (notBefore === undefined) return hint;
+      const items = await Promise.all(keys.map((key) => this.#keys.read({ ...key, kind })));
+      const isWanted = ({ retry }: Hint["keys"][number], i: number) =>
+        [undefined, items[i]?.pending?.token, items[i]?.lease?.holder].includes(retry);
+      const [wanted, seconds] = [{ ...hint, keys: keys.filter(isWanted) }, (notBefore - clock.now()) / 1000];
+      if (seconds <= 0) return wanted;
+      await Promise.all(
+        mergeHints([wanted]).map((task) => this.#engine.requeuer.putOff(this.#cluster, task, seconds, notBefore)),
+      );
+      return { ...hint, keys: [] };
+    };
+    return mergeHints(await Promise.all(hints.map(dueIn)));
+  }
+
+  /** Gives the tasks that there was no time to start. */
+  async #runAll(tasks: Task[], lastStart = Infinity): Promise<Task[]> {
+    const { keysAtOnce = KEYS_AT_ONCE } = this.#engine.controller;
+    const isTogether = (task: Task) => this.#isBatched(task) && task.attempt < ALONE_FROM_ATTEMPT && !task.isSuspect;
+    const groups = [tasks.filter(isTogether), ...tasks.filter((task) => !isTogether(task)).map((task) => [task])];
+    const left: Task[] = [];
     const runGroup = async (group: Task[]) => {
-      const [first] = group;
-      if (!first) return;
-      if (isSweep(first)) return this.#finish([{ ...first, outcome: await this.#attempt(() => this.#sweep()) }]);
-      return isBatched ? this.#runBatch(group) : this.#runLeased(first);
+      const isLate = this.#budget.used > LAST_START || clock.now() > lastStart;
+      if (isLate || this.#yielded.signal.aborted) return void left.push(...group);
+      const jobs = (await Promise.all(group.map((task) => this.#admit(task)))).filter((job) => job !== undefined);
+      const results = await this.#runner.run(jobs);
+      const settle = (ran: Ran) => this.#settle(ran).finally(() => ran.isHung || this.#leases.release(ran.task.key));
+      await pMap(results, settle, { stopOnError: false });
     };
     await pMap(groups, runGroup, { concurrency: keysAtOnce, stopOnError: false });
+    return left;
   }
 
-  /** Sends round again what is not due yet, and gives the tasks that are. A retry that has been replaced ends here. */
-  async due(tasks: readonly Task[], notBefore: number): Promise<Task[]> {
-    const items = await this.#keys.readMany(tasks.map(({ key }) => key));
-    const wanted = tasks.filter(({ tokens: [token] }, i) =>
-      [undefined, items[i]?.pending?.token, items[i]?.lease?.holder].includes(token),
-    );
-    const delaySeconds = (notBefore - clock.now()) / 1000;
-    if (delaySeconds <= 0) return wanted;
-    const sendOn = ({ key, tokens: [retry], attempt, waits }: Task) =>
-      this.#send({ ...key, retry }, { attempt, waits, delaySeconds, notBefore });
-    await Promise.all(wanted.map(sendOn));
-    return [];
+  #isBatched({ key }: Task): boolean {
+    return this.#engine.controller.reconcileBatch !== undefined && this.#cluster !== FLEET && key.kind !== SWEEP.kind;
   }
 
-  /** Runs a controller's code unless it is paused, and gives up on it at the deadline. */
-  #attempt(run: () => unknown): Promise<Outcome> {
-    const attempt = outcomeOf(async () => {
-      if (this.#context.signal.aborted) throw new Waiting(messageOf(this.#context.signal.reason));
-      await this.#context.throwIfStopped();
-      return checkingWrites(writeCheckOf(this.#context), run);
-    });
-    return Promise.race([attempt, this.#overdue]);
-  }
-
-  async #runBatch(tasks: Task[]): Promise<void> {
-    const keys = tasks.map(({ key }) => key);
-    let outcomes: Outcome[] | undefined;
-    const whole = await this.#attempt(async () => {
-      outcomes = await this.#invocation.controller.reconcileBatch?.(keys, this.#context as Context);
-    });
-    const missing = whole === done && outcomes ? failed(new Error("reconcileBatch gave no outcome for it")) : whole;
-    await this.#finish(tasks.map((task, i) => ({ ...task, outcome: outcomes?.[i] ?? missing })));
-  }
-
-  async #runLeased(task: Task): Promise<void> {
+  /** Takes the key's lease and reads its state. Gives undefined if the task has been put off, or is not needed. */
+  async #admit(task: Task): Promise<Job | undefined> {
     const { key } = task;
-    let held: StoredKey | undefined;
-    let [isCovered, isBeingSwept] = [false, false];
-    const outcome = await this.#attempt(async () => {
-      const acquisition = await this.#keys.acquire(key, ({ holder, until }) =>
-        this.#send({ ...key, retry: holder }, { delaySeconds: (until - clock.now()) / 1000, notBefore: until }),
-      );
-      isCovered = acquisition.is === "covered";
-      if (acquisition.is === "covered") return done;
-      held = acquisition.item;
-      isBeingSwept = this.#isSweptByDefault && !(await this.#keys.outwaitSweeps(key));
-      return isBeingSwept ? done : this.#reconcile(key);
-    });
-    if (isCovered) return;
-    if (!held) return this.#finish([{ ...task, outcome }]);
+    const activity = this.#engine.activities.of(`${this.#cluster} ${keyId(key)}`);
+    if (task.causes && !task.rerun) note(activity.hints, clock.now());
+    const early = delayFor(task, undefined, activity, clock.now());
+    if (early > 0 && isCovered(task, activity.rerun, early, clock.now())) return this.#countCoalesced();
+    // A batch's writes are conditional and an event comes once, so neither needs a lease or, mostly, its state.
+    const isLeased = !this.#isBatched(task) && !task.event;
+    const isHot = task.rerun || isBursting(activity, clock.now()) || isBusy(activity, clock.now());
+    if (!isLeased && !isHot) return { task, activity };
 
-    const [result, now] = [{ ...task, outcome }, clock.now()];
-    // It goes back as it came, so that a key which is backing off keeps its count of failures.
-    if (isBeingSwept || this.#wasStopped(result)) {
-      await this.#keys.release(held, held, () => this.#send(key, { delaySeconds: 0 }));
-      return this.#putBack([task]);
-    }
-    // Code that has not returned may still be at work, so its lease is left to lapse, and the retry waits for that.
-    const start = outcome === HUNG ? this.#invocation.endsAt : now;
-    const plan = planNext(result, held, start, randomId(), this.#jitter);
-    this.#invocation.note(this.#cluster, [result]);
-    await this.#invocation.requeuer.carryOut(this.#cluster, this.#context.log, result, plan, now);
-    if (outcome !== HUNG) await this.#keys.release(held, plan.state, () => this.#send(key, { delaySeconds: 0 }));
-  }
-
-  #reconcile(key: Key): unknown {
-    const { controller } = this.#invocation;
-    const unknown = () => terminal(new Error(`the controller has no function for a key of the kind ${key.kind}`));
-    if (this.#cluster === FLEET) {
-      return controller.reconcileFleetKey ? controller.reconcileFleetKey(key, this.#context) : unknown();
-    }
-    const context = this.#context as Context;
-    if (key.kind === controller.for?.kind) return reconcileObject(controller, controller.for, key, context);
-    return controller.reconcileKey ? controller.reconcileKey(key, context) : unknown();
-  }
-
-  /** For results that hold no lease of their own. A table that fails costs at most a second chain of retries. */
-  async #finish(all: Result[], known?: ReadonlyMap<Key, StoredKey | undefined>): Promise<void> {
-    const { stopped = [], results = [] } = Object.groupBy(all, (result) =>
-      this.#wasStopped(result) ? "stopped" : "results",
-    );
-    await this.#putBack(stopped);
-    const { log } = this.#context;
-    const forgiven = (error: unknown) => log.warn("could not keep track of retries", { error: messageOf(error) });
-    const isTracked = ({ outcome, tokens }: Result) =>
-      outcome.is === "again" || outcome.is === "retry" || tokens.length > 0;
-    const keys = results.filter(isTracked).map(({ key }) => key);
-    const read = known || keys.length === 0 ? undefined : await this.#keys.readMany(keys).catch(forgiven);
-    const items = known ?? new Map(keys.map((key, i) => [key, read?.[i]]));
-
-    const now = clock.now();
-    const planned = results.map((result) => {
-      const item = items.get(result.key);
-      return { result, item, plan: planNext(result, item ?? {}, now, randomId(), this.#jitter) };
-    });
-    this.#invocation.note(this.#cluster, results);
-    const { requeuer } = this.#invocation;
-    await Promise.all(planned.map(({ result, plan }) => requeuer.carryOut(this.#cluster, log, result, plan, now)));
-    const remember = ({ result, item, plan }: (typeof planned)[number]) =>
-      isTracked(result) ? this.#keys.remember(result.key, item, plan.state).catch(forgiven) : undefined;
-    await pMap(planned, remember, { concurrency: KEYS_AT_ONCE });
-  }
-
-  #wasStopped({ outcome }: Result): boolean {
-    return (
-      outcome !== HUNG &&
-      (outcome.is === "again" || outcome.is === "retry") &&
-      this.#invocation.hasYielded(this.#cluster)
-    );
-  }
-
-  /** As they came, since yielding is neither a failure nor a wait of theirs. */
-  async #putBack(tasks: readonly Task[]): Promise<void> {
-    await Promise.all(
-      tasks.map(({ key, tokens: [retry], attempt, waits }) =>
-        this.#send({ ...key, retry }, { attempt, waits, delaySeconds: 1 }),
-      ),
-    );
-  }
-
-  get #isSweptByDefault(): boolean {
-    const { for: kind, sweep } = this.#invocation.controller;
-    return this.#cluster !== FLEET && kind !== undefined && sweep === undefined;
-  }
-
-  async #sweep(): Promise<void> {
-    const { controller } = this.#invocation;
-    if (this.#cluster === FLEET) return controller.sweepFleet?.(this.#context);
-    const context = this.#context as Context;
-    if (controller.sweep) await controller.sweep(context);
-    else if (controller.for) {
-      const { kind } = controller.for;
-      const keys: Key[] = [];
-      await context.kube.scan(controller.for, { metadataOnly: true }, ({ metadata: { namespace, name } }) =>
-        keys.push({ kind, namespace, name }),
-      );
-      await this.#reconcileInPlace(keys);
-    }
-    context.log.debug("swept");
-  }
-
-  /** What someone else holds, and what there is no time for, goes to the queue. */
-  async #reconcileInPlace(waiting: Key[]): Promise<void> {
-    const running = new Map<Key, Promise<void>>();
-    const leftOver: Key[] = [];
-    const window = Math.min(SWEEP_WINDOW.keys, 2 * (this.#invocation.controller.keysAtOnce ?? KEYS_AT_ONCE));
-    const lastStart = (clock.now() + this.#invocation.endsAt) / 2;
-    let isHung = false;
-    const reconcile = async (key: Key, items: ReadonlyMap<Key, StoredKey | undefined>) => {
-      const outcome = await this.#attempt(() => this.#reconcile(key));
-      isHung ||= outcome === HUNG;
-      await this.#finish([{ key, outcome, attempt: 0, waits: 0, tokens: [] }], items).catch(() => leftOver.push(key));
-      running.delete(key);
-    };
-
+    let [state, delay]: [StoredKey | undefined, number] = [undefined, 0];
     try {
-      for (let leased = 0; running.size > 0 || waiting.length > 0; ) {
-        if (clock.now() > lastStart || this.#context.signal.aborted) await this.#context.enqueue(waiting.splice(0));
-        const wanted = waiting.splice(0, window - running.size);
-        if (wanted.length > 0 || (running.size < leased && !isHung)) {
-          const free = await this.#keys.leaseForSweep([...running.keys()], wanted);
-          leftOver.push(...wanted.filter((key) => !free.has(key)));
-          leased = running.size + wanted.length;
-          for (const key of free.keys()) running.set(key, reconcile(key, free));
-        }
-        await Promise.race([Promise.all(running.values()), pause(SWEEP_WINDOW.ms)]);
-      }
-    } finally {
-      await Promise.all(running.values());
-      if (!isHung) await this.#keys.endSweep();
+      // Paused work takes no lease.
+      if (!task.event) await this.#contexts.own.throwIfStopped();
+      // A sweep has other keys to get on with, so it waits for none.
+      const rival =
+        isLeased && early === 0 ? await this.#leases.acquire(key, this.#isSweep ? 0 : undefined) : undefined;
+      state = await this.#keys.read(key);
+      const holderSince = (state?.lease?.until ?? 0) > clock.now() ? 0 : rival;
+      const behind = holderSince === undefined ? 0 : delayBehind(holderSince, clock.now());
+      delay = Math.max(early, behind, delayFor(task, state, activity, clock.now()));
+    } catch (error) {
+      return { task, activity, refusal: { error } };
     }
-    await this.#context.enqueue(leftOver);
+    // Two chains of steps would sweep twice as often, so the one that the table does not name ends here.
+    const isSurplus =
+      state?.sweep && state.pending && task.tokens.length > 0 && !task.tokens.includes(state.pending.token);
+    if (delay === 0 && !isSurplus) return { task, activity, known: { state } };
+
+    this.#leases.release(key);
+    this.#reporter.defer(key);
+    if (isSurplus || isCovered(task, state?.rerun, delay, clock.now())) {
+      activity.rerun = state?.rerun;
+      return this.#countCoalesced();
+    }
+    const rerun = clock.now() + delay;
+    await this.#engine.requeuer.putOff(this.#cluster, { ...task, rerun: true }, delay / 1000);
+    activity.rerun = rerun;
+    await this.#save(key, state, { rerun });
+    return undefined;
   }
 
-  #send(key: Key & { retry?: string | undefined }, when: { delaySeconds: number; notBefore?: number } & Partial<Task>) {
-    return this.#invocation.requeuer.send({ ...when, cluster: this.#cluster, key });
+  #countCoalesced(): undefined {
+    count(runtimeMetrics.coalesced, 1, { Controller: this.#engine.controller.name });
+  }
+
+  /** Sends the key on if it has to come back, and stores what the next reconcile needs to know. */
+  async #settle(ran: Ran): Promise<void> {
+    const { task, known, loop, sweep } = ran;
+    if (ran.isCutShort) return this.#putBack(task);
+    const position = sweep && nextPosition(sweep.position, sweep.cursor, clock.now());
+    // A sweep's next step is neither a failure nor a wait.
+    const result = position ? { ...task, attempt: 0, waits: 0, outcome: again(0) } : { ...task, outcome: ran.outcome };
+    const comesBack = result.outcome.is === "again" || result.outcome.is === "retry";
+    const needsState = known || comesBack || loop || task.tokens.length > 0;
+    const state = known ? known.state : needsState ? await this.#keys.read(task.key).catch(() => undefined) : undefined;
+    const now = clock.now();
+    const plan = planNext(result, state ?? {}, now, randomId(), this.#jitter);
+    await this.#reporter.note(result, ran);
+    await this.#engine.requeuer.carryOut(this.#cluster, this.#contexts.own.log, result, plan, now);
+    const { pending, deadLettered } = plan.state;
+    const learned = ran.refusal ? {} : { loop, ...(sweep && { sweep: position }) };
+    if (needsState) await this.#save(task.key, state, { pending, deadLettered, ...learned });
+  }
+
+  #putBack(task: Task): Promise<void> {
+    this.#reporter.defer(task.key);
+    return this.#engine.requeuer.putOff(this.#cluster, task, this.#yielded.signal.aborted ? 1 : 0);
+  }
+
+  /** A table that fails costs at most a second chain of retries. */
+  #save(key: Key, state: StoredKey | undefined, changes: KeyState): Promise<void> {
+    const { log } = this.#contexts.own;
+    return this.#keys
+      .save(key, state, changes)
+      .catch((error: unknown) => log.warn("could not keep track of retries", { error: messageOf(error) }));
   }
 }
+
+const taskOf = (key: Key): Task => ({ key, attempt: 0, waits: 0, tokens: [] });

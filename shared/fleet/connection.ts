@@ -1,10 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
+import { ParametersThrottled } from "../aws/parameters.ts";
 import type { ClusterConfig } from "../config/schema.ts";
 import { messageOf, Waiting } from "../errors.ts";
 import { KubeClient } from "../kube/client.ts";
 import { hasCode, NoAnswer } from "../kube/errors.ts";
 import { type Endpoint, type KubeTransport, kubernetes, type Send } from "../kube/transport.ts";
-import { Cached, clock, within } from "../time.ts";
+import { Cached, clock, watchForFreeze, within } from "../time.ts";
 import { type Address, addressOf, withOverrides } from "./address.ts";
 import type { Control } from "./control.ts";
 import { type Credential, type Credentials, type EksAccess, isExpiring } from "./credentials.ts";
@@ -131,7 +132,7 @@ export class Connection {
   async #verifyOrHoldOff(): Promise<Verified> {
     const maxAgeMs = this.#down ? FAILING_CREDENTIAL_FOR_MS : CREDENTIAL_FOR_MS;
     const credential = await this.#credential.get((await this.#isOutdated()) ? 0 : maxAgeMs);
-    const started = clock.now();
+    const [started, wasFrozen] = [clock.now(), watchForFreeze()];
     try {
       const verified = await this.#probe(credential).catch(async (error: unknown) => {
         const latest = this.#down || error instanceof NoIdentity ? credential : await this.#credential.get(0);
@@ -141,7 +142,8 @@ export class Connection {
       this.#down = undefined;
       return verified;
     } catch (cause) {
-      if (cause instanceof NoIdentity) throw cause;
+      if (cause instanceof NoIdentity || cause instanceof ParametersThrottled) throw cause;
+      if (wasFrozen()) throw new Waiting("the function was frozen while it asked the cluster");
       const error = cause instanceof ClusterUnavailable ? cause : this.#unavailable("unreachable", messageOf(cause));
       // A refusal costs little to ask again. A cluster that makes us wait is left alone for longer.
       this.#down = { error, until: clock.now() + Math.min(20_000, Math.max(500, 5 * (clock.now() - started))) };

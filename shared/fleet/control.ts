@@ -35,7 +35,15 @@ export function describeScope({ controller = "everything", cluster }: Scope): st
   return cluster ? `${controller} in cluster ${cluster}` : controller;
 }
 
-export class Paused extends Waiting {}
+export class Paused extends Waiting {
+  /** Undefined if every cluster is. */
+  readonly cluster: string | undefined;
+
+  constructor(pause: Scope) {
+    super(`${describeScope(pause)} is paused`, { fix: "run outboard resume" });
+    this.cluster = pause.cluster;
+  }
+}
 
 export class Control {
   readonly #items: Cached<Stored<object>[]>;
@@ -64,6 +72,6 @@ export class Control {
     if (controller === HEALTH_CONTROLLER) return;
     const { scopes = [] } = (await this.#item<Pauses>(PAUSES_KEY)) ?? {};
     const pause = scopes.find((scope) => covers(scope, { controller, cluster }));
-    if (pause) throw new Paused(`${describeScope(pause)} is paused`);
+    if (pause) throw new Paused(pause);
   }
 }

@@ -1,9 +1,10 @@
 // How functions get into clusters. Parameter Store holds the way to each cluster, which every function may read, and
 // one proof for each identity in it, which only that identity's function may.
 
-import { DeleteParametersCommand, GetParametersCommand, PutParameterCommand, SSMClient } from "@aws-sdk/client-ssm";
+import { DeleteParametersCommand, PutParameterCommand, SSMClient } from "@aws-sdk/client-ssm";
 import pMap from "p-map";
 import { type AwsOptions, aws, withDeadlines } from "../aws/client.ts";
+import { ParameterReader } from "../aws/parameters.ts";
 import { Table } from "../aws/table.ts";
 import { chunks } from "../collections.ts";
 import { randomId } from "../ids.ts";
@@ -74,6 +75,7 @@ const MISSING = {
 
 export class Credentials {
   readonly #parameters: SSMClient;
+  readonly #reader: ParameterReader;
   readonly #names: ReturnType<typeof resourceNames>;
   readonly #keyArn: string | undefined;
   readonly #table: Table;
@@ -84,6 +86,7 @@ export class Credentials {
     this.#keyArn = keyArn;
     // Parameter Store takes only a few writes a second.
     this.#parameters = aws.attach(new SSMClient({ ...withDeadlines(options), maxAttempts: 8 }), { service: "SSM" });
+    this.#reader = new ParameterReader(this.#parameters);
     this.#names = resourceNames(deployment);
     this.#table = new Table(this.#names.table, options);
   }
@@ -163,15 +166,12 @@ export class Credentials {
   }
 
   /** By position. */
-  async #get(names: string[]): Promise<(Record<string, unknown> | undefined)[]> {
-    const found = new Map<string | undefined, string | undefined>();
-    for (const Names of chunks(names, 10)) {
-      const { Parameters = [] } = await this.#parameters.send(
-        new GetParametersCommand({ Names, WithDecryption: true }),
-      );
-      for (const { Name, Value } of Parameters) found.set(Name, Value);
-    }
-    return names.map((name) => (found.has(name) ? parse(found.get(name) ?? "", `the parameter ${name}`) : undefined));
+  #get(names: string[]): Promise<(Record<string, unknown> | undefined)[]> {
+    const read = async (name: string) => {
+      const value = await this.#reader.read(name);
+      return value === undefined ? undefined : parse(value, `the parameter ${name}`);
+    };
+    return Promise.all(names.map(read));
   }
 
   async #put(Name: string, value: object): Promise<void> {

@@ -1,10 +1,12 @@
 import type { V1APIGroupList, V1APIResourceList } from "@kubernetes/client-node";
-import { hasCode, isGone, isNotServed } from "./errors.ts";
+import { hasCode, isGone, isNotServed, TooLarge } from "./errors.ts";
 import { FIELD_MANAGER } from "./ownership.ts";
 import { type KubeObject, pathOf, type Ref, type Resource } from "./resources.ts";
 import type { KubeRequest, Send } from "./transport.ts";
 
 const PAGE_SIZE = 250;
+/** A page that turns out larger is asked for again with fewer objects. */
+const PAGE_BYTES = 6 * 1024 * 1024;
 const PAGE_TIMEOUT_MS = 20_000;
 
 const PATCH_TYPES = {
@@ -35,7 +37,18 @@ export interface PatchOptions {
   metadataOnly?: boolean;
 }
 
+export interface PageStart {
+  token?: string | undefined;
+  limit?: number;
+}
+
 interface Page<T> {
+  items: KubeObject<T>[];
+  resourceVersion: string;
+  next: PageStart | undefined;
+}
+
+interface List<T> {
   metadata?: { resourceVersion?: string; continue?: string };
   items?: KubeObject<T>[] | null;
 }
@@ -67,23 +80,43 @@ export class KubeClient {
 
   /** Visits every object of one snapshot, holding a page at a time, and returns the snapshot's version. */
   async scan<T>(resource: Resource<T>, options: ListOptions, visit: (object: KubeObject<T>) => void): Promise<string> {
+    for (let total = 0, from: PageStart = {}; ; ) {
+      const { items, resourceVersion, next } = await this.page(resource, options, from);
+      total += items.length;
+      if (total > (resource.limit ?? total))
+        throw new Error(`the cluster has more than ${resource.limit} ${resource.plural}, which is Outboard's limit`);
+      for (const object of items) visit(object);
+      if (!next) return resourceVersion;
+      from = next;
+    }
+  }
+
+  /** One page of a list, and where the next one starts. */
+  async page<T>(
+    resource: Resource<T>,
+    options: ListOptions,
+    { token, limit = PAGE_SIZE }: PageStart,
+  ): Promise<Page<T>> {
     const { namespace, labelSelector, fieldSelector, at, cached } = options;
     const path = pathOf(resource, { namespace });
     const form = { compressed: true, metadataOnly: options.metadataOnly ? "list" : undefined } as const;
-    let position: KubeRequest["query"] = at ? { resourceVersion: at, resourceVersionMatch: "Exact" } : {};
-    if (cached && !at) position = { resourceVersion: "0" };
-    for (let total = 0; ; ) {
-      const query: KubeRequest["query"] = { limit: PAGE_SIZE, labelSelector, fieldSelector, ...position };
-      const page: Page<T> = await this.request({ method: "GET", path, query, ...form, timeoutMs: PAGE_TIMEOUT_MS });
-      if (!page?.metadata?.resourceVersion || page.items === undefined) {
+    // The API server's cache ignores the limit.
+    const first = at
+      ? { resourceVersion: at, resourceVersionMatch: "Exact" }
+      : cached && limit === PAGE_SIZE && { resourceVersion: "0" };
+    const query = { limit, labelSelector, fieldSelector, ...(token ? { continue: token } : first) };
+    const bounds = { timeoutMs: PAGE_TIMEOUT_MS, maxBytes: limit > 1 ? PAGE_BYTES : undefined };
+    try {
+      const list = await this.request<List<T>>({ method: "GET", path, query, ...form, ...bounds });
+      const { resourceVersion, continue: more } = list?.metadata ?? {};
+      if (!resourceVersion || list.items === undefined)
         throw new Error(`GET ${path}: the answer is not a Kubernetes list`);
-      }
-      total += page.items?.length ?? 0;
-      if (total > (resource.limit ?? total))
-        throw new Error(`the cluster has more than ${resource.limit} ${resource.plural}, which is Outboard's limit`);
-      for (const object of page.items ?? []) visit(object);
-      if (!page.metadata.continue) return page.metadata.resourceVersion;
-      position = { continue: page.metadata.continue };
+      // One stretch of large objects should not slow the rest of the list.
+      const next = more ? { token: more, limit: Math.min(PAGE_SIZE, Math.ceil(limit * 1.25)) } : undefined;
+      return { items: list.items ?? [], resourceVersion, next };
+    } catch (error) {
+      if (error instanceof TooLarge) return this.page(resource, options, { token, limit: Math.ceil(limit / 4) });
+      throw error;
     }
   }
 
@@ -108,9 +141,13 @@ export class KubeClient {
    * Whether the error of a list means that the API server has no such kind. For an unknown group it answers with the
    * same plain 404 as a proxy would, so only its discovery documents tell the two apart.
    */
-  async isNotServed({ apiVersion, plural }: Resource, error: unknown): Promise<boolean> {
-    if (isNotServed(error)) return true;
-    if (!hasCode(error, 404) || !apiVersion.includes("/")) return false;
+  async isNotServed(resource: Resource, error: unknown): Promise<boolean> {
+    return isNotServed(error) || (hasCode(error, 404) && (await this.lacks(resource)));
+  }
+
+  /** Whether the API server's discovery documents prove that it does not serve the kind. */
+  async lacks({ apiVersion, plural }: Resource): Promise<boolean> {
+    if (!apiVersion.includes("/")) return false;
     const discover = <T>(path: string) => this.request<Partial<T> | null>({ method: "GET", path }).catch(() => null);
     const groups = (await discover<V1APIGroupList>("/apis"))?.groups;
     if (!groups) return false;

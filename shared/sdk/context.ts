@@ -1,12 +1,10 @@
-// What the runtime hands to a controller's code.
+// What the engine hands to a controller's code.
 
 import pMap from "p-map";
 import type { AwsClient, AwsClientClass } from "../aws/guarded.ts";
-import type { WriteCheck } from "../aws/own-clients.ts";
 import type { State } from "../aws/state.ts";
 import type { Table } from "../aws/table.ts";
 import type { ClusterConfig, Config } from "../config/schema.ts";
-import { SkippedByDryRun } from "../errors.ts";
 import type { Connection } from "../fleet/connection.ts";
 import type { Tenures } from "../fleet/tenure.ts";
 import type { KubeClient } from "../kube/client.ts";
@@ -26,7 +24,7 @@ export interface FleetContext<Settings = unknown> {
   clusters: ClusterConfig[];
   /** For the fleet, whether every one of them is in a dry run. */
   dryRun: boolean;
-  /** The context of one of them. */
+  /** The context of one of them. If the work's own cluster is paused or in a dry run, that holds there too. */
   in(cluster: string): Context<Settings>;
   /** Structured logs. Keep messages constant, and put what varies in the fields. */
   log: Log;
@@ -41,7 +39,7 @@ export interface FleetContext<Settings = unknown> {
   table: Table;
   /** Sends keys to this controller's own queue. Without a `cluster`, a key belongs where this context does. */
   enqueue(keys: readonly RoutedKey[], delaySeconds?: number): Promise<void>;
-  /** Throws while paused or out of time. Long work that only writes to the table asks this between steps. */
+  /** Throws while paused or out of time. Every write asks this by itself. */
   throwIfStopped(): Promise<void>;
   /** Ask before each change that goes through none of this context's clients. Logs and says no in a dry run. */
   mayWrite(action: string, fields?: object): Promise<boolean>;
@@ -75,7 +73,7 @@ export interface Context<Settings = unknown> extends FleetContext<Settings> {
   record(resource: Resource, about: About, event: KubeEvent): Promise<void>;
   /**
    * Says why an object is stuck. It gets one Warning Event for each reason, and `doctor` reports it, until a reconcile
-   * of it or a sweep ends without this call. The runtime does so by itself for errors.
+   * of it or a sweep ends without this call. The engine does so by itself for errors.
    */
   warn(resource: Resource, about: About, warning: Warning): void;
   /** Ends an object's warnings, where it was put in order under another key than its own. */
@@ -114,15 +112,6 @@ export function eachKey<K>(
   concurrency = 16,
 ): Promise<Outcome[]> {
   return pMap(keys, (key) => (signal.aborted ? again(0) : reconcile(key).catch(failed)), { concurrency });
-}
-
-/** What a write by a controller's own AWS client meets. */
-export function writeCheckOf({ dryRun, log }: Pick<FleetContext, "dryRun" | "log">): WriteCheck {
-  return (action) => {
-    if (!dryRun) return;
-    log.info("dry run: would write", { action });
-    throw new SkippedByDryRun();
-  };
 }
 
 export interface Warning {

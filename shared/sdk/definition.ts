@@ -36,6 +36,10 @@ export interface UntypedFields {
 // biome-ignore lint/suspicious/noConfusingVoidType: a function without a return statement gives void, which means done
 export type Returned = Outcome | void | Promise<Outcome | void>;
 
+/** Nothing once the sweep is complete, or else where it goes on. */
+// biome-ignore lint/suspicious/noConfusingVoidType: a function without a return statement gives void
+export type Swept = Promise<{ cursor: string } | void>;
+
 export interface Controller<Settings = unknown, Fields = unknown> extends Configurable {
   /** The heading of its row on the dashboard. The default is the name. */
   title?: string;
@@ -79,17 +83,18 @@ export interface Controller<Settings = unknown, Fields = unknown> extends Config
 
   /**
    * Runs for each cluster every `sweepInterval`, and whenever a change may have been missed. It repairs, enqueues or
-   * warns of whatever differs. The default reconciles every `for` object.
+   * warns of whatever differs. The default reconciles every `for` object. A sweep that is too long for one invocation
+   * returns a cursor, and is called again with it. No two sweeps of a cluster run at once.
    */
-  sweep?(context: Context<Settings>): Promise<void>;
+  sweep?(context: Context<Settings>, cursor: string | undefined): Swept;
   /** Runs once every `sweepInterval`. If there is neither `sweep` nor `for`, it also makes up for missed changes. */
-  sweepFleet?(fleet: FleetContext<Settings>): Promise<void>;
+  sweepFleet?(fleet: FleetContext<Settings>, cursor: string | undefined): Swept;
   /** Keeps a record of when it was off, paused or disconnected in each cluster, which `context.tenures()` gives. */
   tracksTenure?: boolean;
 
   /** EventBridge patterns for AWS's own events, by a name that becomes part of each rule's id. */
   awsEvents?: Record<string, object>;
-  /** Receives those events, even while paused. A throw has the event delivered again. */
+  /** Receives those events, even while paused. A throw is retried with backoff, as for any key. */
   onEvent?(event: AwsEvent, fleet: FleetContext<Settings>): Promise<void>;
   /** Whether it may call `publish`. */
   publishes?: boolean;
@@ -102,9 +107,10 @@ export interface Controller<Settings = unknown, Fields = unknown> extends Config
   clusterIam?(clusters: Enabled<Settings>[]): readonly IamRule[];
   /**
    * Partitions of the table for `context.table`, as patterns such as `widgets#*`. Most controllers need only
-   * `context.state`. No other controller may write them, and others may read only those that are `shared`.
+   * `context.state`. No other controller may write them, and others may read only those that are `shared`. A dry run
+   * stores nothing there, unless `inDryRun` says that the controller sees to that itself.
    */
-  table?: { write?: readonly string[]; shared?: readonly string[]; read?: readonly string[] };
+  table?: { write?: readonly string[]; shared?: readonly string[]; read?: readonly string[]; inDryRun?: boolean };
 
   /**
    * For `outboard doctor`: what is wrong in a cluster that only the function can tell, such as a right that its role

@@ -8,6 +8,8 @@ export const runtimeMetrics = {
   deadLettered: metric("DeadLettered", "Count", ["Controller"]),
   sweepFailures: metric("SweepFailures", "Count", ["Controller"]),
   yielded: metric("ClustersYielded", "Count", ["Controller"]),
+  coalesced: metric("HintsCoalesced", "Count", ["Controller"]),
+  runaways: metric("RunawayKeys", "Count", ["Controller"]),
   apiRetries: metric("ApiRetries", "Count", ["Api"]),
   apiThrottles: metric("ApiThrottles", "Count", ["Api"]),
 };
@@ -33,10 +35,13 @@ const { reconciled, retried, terminal, deadLettered, sweepFailures, apiRetries, 
 
 export const runtimePanels: Panel[] = [
   {
-    title: "Keys reconciled, and work put back for fairness",
-    series: [reconciled, runtimeMetrics.yielded].map((each) => [each, "Sum"]),
+    title: "Keys reconciled, and work that was put off",
+    series: [reconciled, runtimeMetrics.yielded, runtimeMetrics.coalesced].map((each) => [each, "Sum"]),
   },
-  { title: "Failures", series: [retried, terminal, deadLettered, sweepFailures].map((each) => [each, "Sum"]) },
+  {
+    title: "Failures",
+    series: [retried, terminal, deadLettered, sweepFailures, runtimeMetrics.runaways].map((each) => [each, "Sum"]),
+  },
   {
     title: "API retries and throttling",
     series: [
@@ -56,5 +61,11 @@ export const runtimeAlarms: Alarm[] = [
     metric: sweepFailures,
     threshold: 0,
     periods: 2,
+  },
+  {
+    name: "RunawayKeys",
+    description: "A reconcile keeps changing a field, and that change wakes it again. outboard doctor names the field.",
+    metric: runtimeMetrics.runaways,
+    threshold: 0,
   },
 ];

@@ -1,5 +1,5 @@
 import { getOrCreate } from "../collections.ts";
-import { HINT } from "../engine/hint.ts";
+import { causeOf, HINT } from "../engine/hint.ts";
 import { messageOf } from "../errors.ts";
 import type { Deployment } from "../fleet/deployment.ts";
 import type { Lease, WatchState } from "../fleet/lease.ts";
@@ -169,7 +169,7 @@ export class FleetWatch {
     };
     try {
       for (const { cluster = change.cluster, ...key } of source.watch.keys(change, seen as Seen)) {
-        this.#outbox.add(controller, cluster, key);
+        this.#outbox.add(controller, cluster, { ...key, causes: [causeOf({ uid: change.uid, made: change.version })] });
       }
     } catch (error) {
       const fields = { controller, cluster: change.cluster, object: change.name, error: messageOf(error) };

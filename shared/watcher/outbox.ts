@@ -1,7 +1,7 @@
 import { getOrCreate } from "../collections.ts";
-import { type Hint, keyId, toHints } from "../engine/hint.ts";
+import { type Hint, keyId, mergeCauses, type QueuedKey, toHints } from "../engine/hint.ts";
 import { messageOf } from "../errors.ts";
-import { type Key, SWEEP } from "../sdk/key.ts";
+import { SWEEP } from "../sdk/key.ts";
 import { watcherMetrics } from "../telemetry/catalog.ts";
 import { logger } from "../telemetry/log.ts";
 import { count } from "../telemetry/metrics.ts";
@@ -15,7 +15,7 @@ const LINGER_MS = 75;
 interface Pending {
   controller: string;
   cluster: string;
-  keys: Map<string, Key>;
+  keys: Map<string, QueuedKey>;
   overflowed: boolean;
 }
 
@@ -37,7 +37,7 @@ export class Outbox<Position> {
   }
 
   /** Call this before the source's position moves past the change. */
-  add(controller: string, cluster: string, key: Key): void {
+  add(controller: string, cluster: string, key: QueuedKey): void {
     if (this.#idle) this.#accepted = this.#position();
     this.#hold(controller, cluster, key);
     this.#draining ??= this.#drain();
@@ -56,15 +56,17 @@ export class Outbox<Position> {
     return !this.#draining && this.#pending.size === 0;
   }
 
-  #hold(controller: string, cluster: string, key: Key): void {
+  #hold(controller: string, cluster: string, key: QueuedKey): void {
     const group = getOrCreate(this.#pending, `${controller}/${cluster}`, () => ({
       controller,
       cluster,
-      keys: new Map<string, Key>(),
+      keys: new Map<string, QueuedKey>(),
       overflowed: false,
     }));
     if (group.overflowed) return;
-    group.keys.set(keyId(key), key);
+    const twin = group.keys.get(keyId(key));
+    const both = twin && { tombstone: key.tombstone ?? twin.tombstone, causes: mergeCauses(twin.causes, key.causes) };
+    group.keys.set(keyId(key), { ...key, ...both });
     if (group.keys.size <= MAX_PENDING) return;
     group.overflowed = true;
     group.keys = new Map([[keyId(SWEEP), SWEEP]]);

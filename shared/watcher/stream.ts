@@ -1,4 +1,5 @@
 import type { V1Status } from "@kubernetes/client-node";
+import { ParametersThrottled } from "../aws/parameters.ts";
 import { messageOf } from "../errors.ts";
 import { ClusterUnavailable, type Connection, type Verified } from "../fleet/connection.ts";
 import type { WatchState } from "../fleet/lease.ts";
@@ -153,6 +154,7 @@ export class Stream {
 
   async #statusAfter(error: unknown): Promise<WatchState> {
     const { resource, optional } = this.#watch;
+    if (error instanceof ParametersThrottled) return this.status;
     if (error instanceof ClusterUnavailable) return { state: error.state, reason: error.reason.slice(0, 300) };
     if (await new KubeClient(this.#connection.send).isNotServed(resource, error)) {
       return optional ? { state: "watched" } : { state: "degraded", reason: `${resource.kind} is not installed` };

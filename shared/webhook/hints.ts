@@ -2,7 +2,7 @@
 
 import type { ClusterConfig, Config } from "../config/schema.ts";
 import { changesBetween, sighting } from "../engine/changes.ts";
-import { type Hint, MESSAGE_FORMAT, toHints, type UnmappedChange } from "../engine/hint.ts";
+import { causeOf, type Hint, MESSAGE_FORMAT, type Routing, toHints, type UnmappedChange } from "../engine/hint.ts";
 import { groupOf } from "../kube/resources.ts";
 import { matches, parseSelector } from "../kube/selector.ts";
 import { type Controller, enabledIn } from "../sdk/definition.ts";
@@ -19,12 +19,13 @@ export function hintsFor(controller: Controller, cluster: ClusterConfig, config:
   const subject = review.after ?? review.before;
   if (!subject) return [];
   const { name, namespace, uid } = subject.metadata;
-  const keys: RoutedKey[] = [];
+  const cause = causeOf({ uid, replaced: review.after && review.before?.metadata.resourceVersion });
+  const keys: (RoutedKey & Routing)[] = [];
   const unmapped: UnmappedChange[] = [];
   const enabled = enabledIn(controller, cluster, config);
   const watches = enabled ? watchesOf(controller, enabled) : [];
   for (const watch of reviewedOf(watches, cluster).filter((each) => isReviewed(each, review, namespace))) {
-    const about = { watch: watches.indexOf(watch), plural: review.plural, name, namespace };
+    const about = { watch: watches.indexOf(watch), plural: review.plural, name, namespace, cause };
     if (review.isScale) {
       unmapped.push({ ...about, uid });
       continue;
@@ -47,7 +48,7 @@ export function hintsFor(controller: Controller, cluster: ClusterConfig, config:
       };
       const mapped = watch.keys(change, seen);
       const views = { before: change.before, after: change.after };
-      if (!needsOthers) keys.push(...mapped);
+      if (!needsOthers) keys.push(...mapped.map((key) => ({ ...key, causes: [cause] })));
       else unmapped.push({ ...about, uid: change.uid, ...(JSON.stringify(views).length <= MAX_VIEWS_BYTES && views) });
     }
   }

@@ -37,7 +37,7 @@ export const CUTS: Record<string, Cut[]> = {
       "if (cidr) return { range: cidr }; const block = parseCidr(cidr);",
     ],
   ],
-  "the lease": [["shared/engine/keys.ts", "!item?.lease || !isLeased(item)", "true"]],
+  "the lease": [["shared/engine/leases.ts", "if (rival === undefined) return undefined;", "return undefined;"]],
   "the check of a slice's manager": [
     ["functions/service-exports/resources.ts", "metadata.labels?.[MANAGED_BY] === MANAGER ||", "true ||"],
   ],

@@ -33,7 +33,7 @@ export function declarationOf<Facts>(api: Api<Facts>) {
     scope: "fleet" as const,
     reconcileFleetKey: (key: Key, fleet: FleetContext) => reconcileKey(api, key, fleet),
     sweepFleet: (fleet: FleetContext) => sweep(api, fleet),
-    table: { write: [`${api.partition}#*`] },
+    table: { write: [`${api.partition}#*`], inDryRun: true },
     panels,
     // More would only queue in the API servers, where a busy member could not be told from a slow one.
     keysAtOnce: 8,

@@ -84,3 +84,19 @@ test("repeats of a key merge, and keep a version only if they agree on it", () =
     { key: { kind: "Node", name: "b", version: undefined }, attempt: 3, waits: 0, tokens: [] },
   ]);
 });
+
+test("a short wait with a cause replaces a long one with a cause", () => {
+  const cause = new Error("not yet");
+  const { state } = planNext(fresh(again(3600, cause)), {}, 0, "slow", 0);
+  expect(planNext(fresh(again(5, cause)), state, 0, "soon", 0).state.pending).toMatchObject({
+    token: "soon",
+    due: 5000,
+  });
+});
+
+test("merged hints keep a tombstone, and have causes only if each of them has", () => {
+  const merged = (...keys) => mergeHints([{ kind: "Node", keys: keys.map((each) => ({ name: "a", ...each })) }])[0];
+  expect(merged({ tombstone: { ip: "1" } }, {}).key.tombstone).toEqual({ ip: "1" });
+  expect(merged({ causes: ["1"] }, { causes: ["2"] }).causes).toEqual(["1", "2"]);
+  expect([merged({ causes: ["1"] }, {}).causes, merged({}, { causes: ["1"] }).causes]).toEqual([undefined, undefined]);
+});

@@ -1,0 +1,152 @@
+// From a batch of SQS messages to keys, and from those to one worker for each cluster's changes and one for its sweep.
+import type { SQSRecord } from "aws-lambda";
+import { type AwsEvent, MalformedMessage } from "../aws/events.ts";
+import { getOrCreate } from "../collections.ts";
+import { messageOf } from "../errors.ts";
+import { digest } from "../ids.ts";
+import { FLEET, type Key, type RoutedKey, SWEEP } from "../sdk/key.ts";
+import { logger } from "../telemetry/log.ts";
+import { clock } from "../time.ts";
+import type { Budget } from "./deadline.ts";
+import { answerEcho } from "./echo.ts";
+import type { Engine } from "./engine.ts";
+import { EVENT, envelope, HINT, type Hint, type QueuedKey, toHints } from "./hint.ts";
+import { type Message, parseMessage } from "./message.ts";
+import { SWEEPS_PER_SECOND, sweepDelays } from "./sweep.ts";
+import { Worker } from "./worker.ts";
+
+/** A controller may act on a version without a read. After a backlog, that work would be mostly wasted. */
+const VERSION_FRESH_MS = 15_000;
+/** By this delivery, two invocations have died with the message in them. */
+const SUSPECT_FROM_DELIVERY = 3;
+
+export interface Received {
+  id: string;
+  body: string;
+  message: Message | MalformedMessage;
+  isOld: boolean;
+  isSuspect: boolean;
+  /** Set if SQS has to deliver it again. */
+  isKept?: boolean;
+}
+
+export function receive({ messageId: id, body, attributes }: SQSRecord): Received {
+  const isOld = clock.now() - Number(attributes?.SentTimestamp) > VERSION_FRESH_MS;
+  const isSuspect = Number(attributes?.ApproximateReceiveCount) >= SUSPECT_FROM_DELIVERY;
+  return { id, body, message: parseMessage(body), isOld, isSuspect };
+}
+
+interface Lane {
+  cluster: string;
+  isSweep: boolean;
+  hints: Hint[];
+  sources: Set<Received>;
+}
+
+export class Batch {
+  readonly #engine: Engine;
+  readonly #budget: Budget;
+  readonly #lanes = new Map<string, Lane>();
+  readonly #jobs: Promise<unknown>[] = [];
+  /** The one cluster whose sweep, or other work on all of it, this invocation's memory is for. */
+  #heavy: string | undefined;
+  #putBack = 0;
+  #hasTicked = false;
+
+  constructor(engine: Engine, budget: Budget) {
+    this.#engine = engine;
+    this.#budget = budget;
+  }
+
+  /** Runs the lanes side by side, and marks the messages that SQS must deliver again. */
+  async run(messages: Received[]): Promise<void> {
+    for (const received of messages) this.#start([received], async () => this.#route(received));
+    for (const { cluster, isSweep, hints, sources } of this.#lanes.values())
+      this.#start(sources, () => new Worker(this.#engine, this.#budget, cluster, isSweep).take(hints));
+    await Promise.all(this.#jobs);
+    await this.#engine.allClear.noteBreaches();
+  }
+
+  #start(sources: Iterable<Received>, job: () => Promise<unknown>): void {
+    const keep = (error: unknown) => {
+      logger.error("could not finish a message; SQS will deliver it again", { error: messageOf(error) });
+      for (const source of sources) source.isKept = true;
+    };
+    this.#jobs.push(job().catch(keep));
+  }
+
+  /** Adds to the lanes before it returns. */
+  #route(received: Received): unknown {
+    const { message, body, isOld } = received;
+    const { controller, requeuer } = this.#engine;
+    const refuse = (reason: string) => {
+      logger.error("malformed message; dead-lettered", { error: reason });
+      return requeuer.deadLetter([{ body, reason }]);
+    };
+    if (message instanceof MalformedMessage) return refuse(message.message);
+    if ("echo" in message) return answerEcho(this.#engine, message.echo);
+    if ("tick" in message) return this.#tick(received, message.scheduled);
+    if ("event" in message) {
+      if (!controller.onEvent) return refuse(`unexpected source ${JSON.stringify(message.event.source)}`);
+      return this.#add(received, toHints(controller.name, FLEET, [keyOfEvent(message.event)]));
+    }
+    const { hint } = message;
+    if (hint.changes) return this.#add(received, [hint]);
+    const keys = hint.keys.flatMap(({ retry, causes, rerun, event, ...key }) => {
+      const current = this.#spelled({ ...key, kind: hint.kind, ...(isOld && { version: undefined }) }, hint.cluster);
+      return current ? { ...current, retry, causes, rerun, event } : [];
+    });
+    return this.#add(
+      received,
+      toHints(controller.name, hint.cluster, keys).map((each) => ({ ...hint, ...each })),
+    );
+  }
+
+  #tick(received: Received, isScheduled: boolean): unknown {
+    if (this.#hasTicked) return undefined;
+    this.#hasTicked = true;
+    const { controller, deployment, requeuer, allClear, sweepsEachCluster } = this.#engine;
+    const clusters = sweepsEachCluster ? this.#engine.clusters : [];
+    const delays = sweepDelays(clusters.length, isScheduled ? deployment.config.sweepInterval : 0);
+    return Promise.all([
+      controller.sweepFleet && this.#add(received, toHints(controller.name, FLEET, [SWEEP])),
+      ...clusters.map(({ name }, i) => requeuer.send({ cluster: name, key: SWEEP, delaySeconds: delays[i] ?? 0 })),
+      allClear.tick(),
+    ]);
+  }
+
+  /** Gives each key the one spelling under which it is leased. */
+  #spelled(key: Key, cluster: string): RoutedKey | undefined {
+    const { for: own, reconcileKey, migrateKey } = this.#engine.controller;
+    if (key.kind === SWEEP.kind) return this.#engine.sweepsEachCluster ? key : { ...key, cluster: FLEET };
+    const current: RoutedKey | undefined = migrateKey && key.kind !== EVENT ? migrateKey(key, cluster) : key;
+    if (!own || !current || (current.cluster ?? cluster) === FLEET) return current;
+    return current.kind === own.kind || !reconcileKey ? { ...current, kind: own.kind, uid: undefined } : current;
+  }
+
+  #add(received: Received, hints: Hint[]): Promise<unknown> {
+    const { controller, enabled, requeuer } = this.#engine;
+    const resend = (hint: Hint) =>
+      requeuer.resend(JSON.stringify(envelope(HINT, hint)), Math.floor(this.#putBack++ / SWEEPS_PER_SECOND));
+    const add = (hint: Hint) => {
+      const { cluster, kind, keys } = hint;
+      if (cluster !== FLEET && !enabled.has(cluster))
+        return logger.info("dropped hints for a cluster where this controller does not run", { cluster });
+      // Any of the keys may be what ends the process, so each gets a message of its own.
+      if (received.isSuspect && keys.length > 1)
+        return Promise.all(keys.map((key) => resend({ ...hint, keys: [key] })));
+      const isSweep = kind === SWEEP.kind;
+      if (!hint.early && (isSweep || controller.heavyKinds?.includes(kind))) {
+        this.#heavy ??= cluster;
+        if (this.#heavy !== cluster) return resend(hint);
+      }
+      const newLane = (): Lane => ({ cluster, isSweep, hints: [], sources: new Set() });
+      const lane = getOrCreate(this.#lanes, `${cluster} ${isSweep} ${kind === EVENT}`, newLane);
+      lane.hints.push(received.isSuspect ? { ...hint, isSuspect: true } : hint);
+      return lane.sources.add(received);
+    };
+    return Promise.all(hints.map(add));
+  }
+}
+
+const keyOfEvent = (event: AwsEvent): QueuedKey => ({ kind: EVENT, name: digest(event), event });
