@@ -10,6 +10,7 @@ const CAUSES = [
   [/^ *\t/m, "is indented with a tab; YAML takes only spaces"],
   [/^```/m, "a Markdown code fence; remove it"],
   [/(?:^ *|:)\u00a0/m, "a no-break space; replace it with a plain one"],
+  [/^[^#"'\n]*[:-] +\{\{/m, "a template's {{ }} that was not filled in"],
 ] as const;
 
 export interface YamlRules {
@@ -41,14 +42,17 @@ export function parseYaml(source: string, { maxBytes, kubernetes = false }: Yaml
 
 /** The parser shares what an alias repeats, but whoever walks the result pays for every repeat. */
 function requireSize(documents: unknown[], maxBytes: number): void {
-  const pending = [...documents];
-  for (let size = 0; pending.length > 0; ) {
-    const value = pending.pop();
+  const pending = documents.map((value) => ({ value, depth: 0 }));
+  let size = 0;
+  for (let next = pending.pop(); next; next = pending.pop()) {
+    const { value, depth } = next;
     size += typeof value === "string" ? value.length : 0;
     for (const [key, each] of Object.entries(typeof value === "object" ? (value ?? {}) : {})) {
       size += Array.isArray(value) ? 2 : key.length + 2;
-      pending.push(each);
+      pending.push({ value: each, depth: depth + 1 });
     }
     if (size > maxBytes) throw new Error(`is larger than ${maxBytes / MB} MB with its aliases expanded`);
+    if (depth > LIMITS.maxDepth)
+      throw new Error(`is nested more than ${LIMITS.maxDepth} levels deep with its aliases expanded`);
   }
 }

@@ -1,14 +1,16 @@
 // What an operator is told before any deployment answers.
+
 import { spawnSync } from "node:child_process";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
-import { operatorRules, policyOf } from "../../../cli/operator-policy.ts";
+import { operatorRules } from "../../../cli/operator-policy.ts";
 import { describeDeployment } from "../../../infra/cluster/profile.ts";
 import { loadConfig } from "../../../infra/config.ts";
 import { packagePath } from "../../../infra/root.ts";
 import { runCli } from "../../../infra/testing/deployed.ts";
+import { policyOf } from "../../../shared/aws/policy.ts";
 import { fleetOf } from "../../support/fleet.ts";
 import { isAllowed } from "../../support/iam.ts";
 

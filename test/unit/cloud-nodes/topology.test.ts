@@ -13,7 +13,8 @@ function answering(answer) {
     if (answer instanceof Error) throw answer;
     return answer;
   };
-  return { asked, topology: new Topology(Object.assign(new Ec2("us-east-1"), { call })) };
+  const list = async (action, input, itemsOf) => itemsOf(await call(action, input));
+  return { asked, topology: new Topology(Object.assign(new Ec2("us-east-1"), { call, list })) };
 }
 
 test("the types that need a topology", () => {

@@ -63,7 +63,9 @@ test.each([
   ["larger than 1 MB", `# ${"x".repeat(1 << 20)}`],
   ["several YAML documents", `${PLAIN}---\n${PLAIN}`],
   ["line 8", `${PLAIN}clusters: []\n`],
-  ["line 2", "clusters:\n\t- name: east\n"],
+  ["line 2: is indented with a tab", "clusters:\n\t- name: east\n"],
+  ["line 2: is indented with a tab", PLAIN.replace(/^( {2})+/gm, (spaces) => "\t".repeat(spaces.length / 2))],
+  ["sharedCredentials: this key no longer exists; delete the line", `sharedCredentials: false\n${PLAIN}`],
   ["not valid UTF-8", Buffer.from(`# caf\xe9\n${PLAIN}`, "latin1")],
   ["line 1: a Markdown code fence", `\`\`\`yaml\n${PLAIN}\`\`\`\n`],
   ["line 1: a no-break space", `name:\u00a0prod\n${PLAIN}`],
@@ -75,7 +77,7 @@ test.each([
   ["split the fleet", JSON.stringify({ clusters: Array.from({ length: 301 }, (_, i) => ({ name: `c${i}` })) })],
   ["route tables", `vpc: { id: vpc-12345678, subnetIds: subnet-12345678, endpoints: true }\n${PLAIN}`],
   [
-    "aliases cannot be expanded",
+    "is larger than 1 MB with its aliases expanded",
     `x-0: &a0 [x]\n${Array.from({ length: 30 }, (_, i) => `x-${i + 1}: &a${i + 1} [*a${i}, *a${i}, *a${i}]\n`).join("")}${PLAIN}`,
   ],
 ])("a refusal says: %s", (cause, content) => {
@@ -86,35 +88,34 @@ const times = (count, line) => Array.from({ length: count }, (_, i) => line(i)).
 const multiplied = (seed, level) =>
   `x-0: &a0 ${seed}\n${times(12, (i) => `x-${i + 1}: &a${i + 1} ${level(Array(9).fill(`*a${i}`))}\n`)}${PLAIN}`;
 
+const EXPANDED = /^is larger than 1 MB with its aliases expanded$/;
+const manyKeys = () => times(80_000, (i) => `k${i}: 1\n`) + PLAIN;
+
 test.each([
-  ["an empty list multiplied", /line 6: its aliases cannot be expanded/, () => multiplied("[]", (all) => `[${all}]`)],
-  ["an empty mapping merged", /its aliases cannot be expanded/, () => multiplied("{}", (all) => `{<<: [${all}]}`)],
-  [
-    "a long value multiplied",
-    /aliases cannot be expanded: the result is larger than 1 MB/,
-    () => `x-a: &a ${"x".repeat(2000)}\nclusters: [${Array(600).fill("*a")}]`,
-  ],
+  ["an empty list multiplied", EXPANDED, () => multiplied("[]", (all) => `[${all}]`)],
+  ["an empty mapping multiplied", EXPANDED, () => multiplied("{}", (all) => `[${all}]`)],
+  ["a long value multiplied", EXPANDED, () => `x-a: &a ${"x".repeat(2000)}\nclusters: [${Array(600).fill("*a")}]`],
   [
     "aliases that nest",
-    /aliases cannot be expanded: the result is nested more than 32/,
-    () => `x-0: &a0 []\n${times(40, (i) => `x-${i + 1}: &a${i + 1} [*a${i}]\n`)}`,
+    /nested more than 64 levels deep with its aliases expanded/,
+    () => `x-0: &a0 []\n${times(100, (i) => `x-${i + 1}: &a${i + 1} ${"[".repeat(60)}*a${i}${"]".repeat(60)}\n`)}`,
   ],
-  ["80,000 keys", /has more than 50,000 keys and values/, () => times(80_000, (i) => `k${i}: 1\n`)],
-  ["1,001 keys", /more than 1,000 keys in one mapping/, () => times(1001, (i) => `k${i}: 1\n`)],
-  ["1,001 clusters", /more than 1,000 items in one list/, () => `clusters: [${Array(1001).fill(1)}]`],
-  ["a comma-joined list", /line 1: has more than 1,000 items/, () => `name: "${",".repeat(1000)}"`],
-  ["empty mappings", /more than 10,000 mappings/, () => times(11, (i) => `k${i}: [${Array(1000).fill("{}")}]\n`)],
-  ["a long value", /more than 2,048 characters/, () => `sweepInterval: ${"1".repeat(500_000)}s`],
-  ["open brackets", /line 1: is nested more than 32 levels/, () => "[".repeat(500_000)],
-  ["nested blocks", /line 1: is nested more than 32 levels/, () => "- ".repeat(500_000)],
-  ["punctuation", /more than 250,000 YAML tokens/, () => `[${",".repeat(500_000)}]`],
-  ["a tag that hides entries", /Unresolved tag/, () => "%YAML 1.1\n---\nclusters: !!pairs [a: 1]"],
-  ["a cycle", /line 1: an anchor holds its own alias/, () => "clusters: &a [*a]"],
-  ["an unknown alias", /line 1: an alias has no anchor/, () => "clusters: *a"],
-  ["a merged list", /line 2: << takes a mapping/, () => "x-a: &a [1]\n<<: *a"],
-  ["a template", /line 1: a key is a mapping or a list/, () => `name: {{ name }}\n${PLAIN}`],
+  ["1,001 clusters", /split the fleet/, () => `clusters: [${Array(1001).fill(1)}]`],
+  ["a long value", /sweepInterval: must be a duration/, () => `sweepInterval: ${"1".repeat(500_000)}s\n${PLAIN}`],
+  ["open brackets", /line 1: nesting exceeded maxDepth \(64\)/, () => "[".repeat(500_000)],
+  ["nested blocks", /line 1: nesting exceeded maxDepth \(64\)/, () => "- ".repeat(500_000)],
+  ["punctuation", /line 1: expected the node content/, () => `[${",".repeat(500_000)}]`],
+  ["a tag that hides entries", /line 3: unknown sequence tag/, () => "%YAML 1.1\n---\nclusters: !!pairs [a: 1]"],
+  ["a cycle", /nested more than 64 levels deep with its aliases expanded/, () => "clusters: &a [*a]"],
+  ["an unknown alias", /line 1: unidentified alias "a"/, () => "clusters: *a"],
+  ["a merged list", /line 2: cannot merge mappings/, () => "x-a: &a [1]\n<<: *a"],
+  ["a template", /line 1: a template's \{\{ \}\} that was not filled in/, () => `name: {{ name }}\n${PLAIN}`],
 ])("%s: the refusal matches %s", (_, cause, content) => {
   expect(problemsOf(content())).toEqual([expect.stringMatching(cause)]);
+});
+
+test("an empty mapping that is merged many times over adds nothing", () => {
+  expect(load(multiplied("{}", (all) => `{<<: [${all}]}`))).toEqual(load(PLAIN));
 });
 
 test("an alias means the last anchor of its name before it, and a mapping's own keys beat merged ones", () => {
@@ -144,7 +145,7 @@ test.each([true, false])("no limit on YAML stops a fleet of 300 with every key (
     },
     balancer: { targetKinds: [{ apiVersion: "a.io/v1", kind: "A", plural: "as" }], scaleAnyKind: true, dryRun: true },
   };
-  const own = { kubeconfig: "k", context: "c", eks: "e", server: "https://a", tlsServerName: "a", events: "both" };
+  const own = { kubeconfig: "k", context: "c", server: "https://a", tlsServerName: "a", events: "both" };
   const where = { region: "eu-west-1", roleArn: "arn:aws:iam::111111111111:role/a" };
   const fleet = (length) => {
     const clusters = Array.from({ length }, (_, i) => ({ name: `c${i}`, ...own, ...where, ...controllers }));
@@ -156,8 +157,7 @@ test.each([true, false])("no limit on YAML stops a fleet of 300 with every key (
 });
 
 test("only the first ten mistakes are listed, and none at great length", () => {
-  const content = `${times(2, () => `${"k".repeat(1000)}: 1\n`)}${PLAIN}`;
-  expect(() => load(content)).toThrow(/line 2: the key "k{200,300}\.\.\.$/);
+  expect(() => load(`${"k".repeat(1000)}: 1\n${PLAIN}`)).toThrow(/"k{50,100}\W+unknown key.{0,250}$/);
   expect(() => load(`${times(500, (i) => `k${i}: 1\n`)}${PLAIN}`)).toThrow(/^(.*unknown key.*\n){10}.*: and 490 more$/);
 });
 
@@ -193,10 +193,11 @@ clusters:
 });
 
 test.each([
-  ["aliases cannot be expanded", () => multiplied("[]", (all) => `[${all}]`)],
-  ["more than 50,000 keys and values", () => times(80_000, (i) => `k${i}: 1\n`)],
-])("the command refuses a file beyond the limits in one line: %s", async (cause, content) => {
+  [1, "with its aliases expanded", () => multiplied("[]", (all) => `[${all}]`)],
+  [11, "and 79990 more", manyKeys],
+])("the command refuses a huge file in %i lines: %s", async (count, cause, content) => {
   writeFileSync(file, content());
   const { code, stderr } = await runCli(["local", "--config", file]);
-  expect([code, stderr.trim().split("\n")]).toEqual([2, [expect.stringContaining(cause)]]);
+  const lines = stderr.trim().split("\n");
+  expect([code, lines.length, lines.at(-1)]).toEqual([2, count, expect.stringContaining(cause)]);
 });

@@ -1,53 +1,60 @@
-// What the stores of credentials are asked, and with which key.
-import { expect, onTestFinished, test, vi } from "vitest";
+// What the store of credentials is asked, and with which key.
+
+import { expect, onTestFinished, test } from "vitest";
 import { json, LOCAL_CREDENTIALS } from "../../../infra/local/call.ts";
 import { Gateway } from "../../../infra/local/gateway.ts";
 import { parametersService } from "../../../infra/local/parameters.ts";
-import { secretsService } from "../../../infra/local/secrets.ts";
 import { Connection } from "../../../shared/fleet/connection.ts";
+import { REVISIONS_KEY } from "../../../shared/fleet/control.ts";
 import { Credentials, isExpiring } from "../../../shared/fleet/credentials.ts";
+import { pinKey } from "../../../shared/fleet/pin.ts";
 
 const CONNECTED = { state: "connected", uid: "u", endpoint: { server: "https://127.0.0.1:1" }, identities: ["a"] };
 
-async function stores(keyArn = undefined) {
+/** `items` are what the table holds, by partition. */
+async function stores({ keyArn = undefined, items = {} } = {}) {
   const calls = [];
   const services = {
     ssm: parametersService(new Map()),
-    secretsmanager: secretsService(new Map()),
-    dynamodb: () => json({}),
+    dynamodb: ({ operation, input }) => {
+      const item = operation === "GetItem" && items[input.Key.pk.S];
+      return json(item ? { Item: { ...input.Key, format: { N: "1" }, ...item } } : {});
+    },
   };
   const gateway = new Gateway((call) => {
     calls.push(call);
-    const reply = services[call.service](call);
-    // The SDK repeats a refused call if the server's clock differs from its own, which a test moves.
-    return { ...reply, headers: { ...reply.headers, date: new Date().toUTCString() } };
+    return services[call.service](call);
   });
   await gateway.start();
   onTestFinished(() => gateway.stop());
   const aws = { region: "us-east-1", endpoint: gateway.endpoint("a"), credentials: LOCAL_CREDENTIALS };
-  return { calls, credentials: new Credentials("outboard", aws, true, keyArn) };
+  return { calls, credentials: new Credentials("outboard", aws, keyArn) };
 }
 
-test("a cluster that is not connected costs a worker seven reads of its secret an hour, and its joining is seen at once", async () => {
-  const { calls, credentials } = await stores();
-  vi.useFakeTimers({ toFake: ["Date"] });
-  onTestFinished(() => void vi.useRealTimers());
+test("a cluster's joining is seen at once", async () => {
+  const { credentials } = await stores();
   const connection = new Connection({ name: "east" }, "owner", "a", credentials, {
     credentialRevision: async () => undefined,
   });
-  for (let seconds = 0; seconds < 3600; seconds += 30) {
-    await expect(connection.verify()).rejects.toThrow("disconnected");
-    expect(await connection.hasJoined()).toBe(false);
-    vi.advanceTimersByTime(30_000);
-  }
-  expect(calls.filter(({ service }) => service === "secretsmanager")).toHaveLength(7);
-  vi.setSystemTime(Date.now() - 30_000);
+  await expect(connection.verify()).rejects.toThrow("disconnected");
+  expect(await connection.hasJoined()).toBe(false);
   await credentials.write("east", CONNECTED, { a: {} });
   expect(await connection.hasJoined()).toBe(true);
 });
 
+test.each([
+  ["was never connected", "disconnected", undefined, {}],
+  ["was disconnected", "disconnected", { connected: { BOOL: false } }, {}],
+  ["has lost its parameter", "refused", { connected: { BOOL: true } }, { east: { S: "1" } }],
+  ["0.1 connected", "refused", {}, { west: { S: "1" } }],
+  ["0.2 disconnected", "disconnected", {}, { east: { S: "1" } }],
+])("a cluster without a credential that %s is %s", async (_, state, pin, revisions) => {
+  const items = { [pinKey("east").pk]: pin, [REVISIONS_KEY.pk]: { revisions: { M: revisions } } };
+  expect((await (await stores({ items })).credentials.read("east")).state).toBe(state);
+});
+
 test("every parameter is written under the deployment's key", async () => {
-  const { calls, credentials } = await stores("arn:key");
+  const { calls, credentials } = await stores({ keyArn: "arn:key" });
   await credentials.write("east", CONNECTED, { a: { authorization: "Bearer t" } });
   expect(calls.filter(({ operation }) => operation === "PutParameter").map(({ input }) => input.KeyId)).toEqual([
     "arn:key",

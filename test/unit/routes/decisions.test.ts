@@ -91,17 +91,20 @@ test("the watch wakes for a CIDR, an instance, a kubelet's return and a lost rou
   expect(wakes(routed, view(spec, { NetworkUnavailable: "True" }))).toBe(true);
 });
 
-test("the role may change only the configured tables, unless some cluster finds its own by tag", () => {
+test("the role may change only the configured tables, and those that are found by tag only in a session", () => {
   const tables = (...clusters) =>
     declaredRules(
       new Stack(new App()),
       { controller: routes },
       parseConfig({ clusters: clusters.map((each, i) => ({ name: `c${i}`, ...each })) }, "outboard.yaml"),
-    ).find(({ actions }) => actions.includes("ec2:DeleteRoute")).resources;
+    )
+      .filter(({ actions }) => actions.includes("ec2:DeleteRoute"))
+      .map(({ resources, inSession = false }) => [resources, inSession]);
   const listed = { routes: { routeTableIds: "rtb-11111111" } };
   const remote = { routes: {}, roleArn: "arn:aws:iam::222222222222:role/outboard" };
-  expect(tables(listed, remote)).toEqual(["arn:*:ec2:*:*:route-table/rtb-11111111"]);
-  expect(tables(listed, { routes: null })).toEqual(["arn:*:ec2:*:*:route-table/*"]);
+  const named = [["arn:*:ec2:*:*:route-table/rtb-11111111"], false];
+  expect(tables(listed, remote)).toEqual([named]);
+  expect(tables(listed, { routes: null })).toEqual([named, [["arn:*:ec2:*:*:route-table/*"], true]]);
   expect(() => tables({ routes: { routeTableIds: ["rtb-*"] } })).toThrow("the id of a route table");
 });
 

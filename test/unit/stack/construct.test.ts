@@ -52,7 +52,6 @@ describe("the example company", () => {
       "Events::EventBus": (each) => each.KmsKeyIdentifier,
       "SQS::Queue": (each) => each.SqsManagedSseEnabled ?? each.KmsMasterKeyId,
       "Logs::LogGroup": (each) => each.KmsKeyId,
-      "SecretsManager::Secret": (each) => each.KmsKeyId,
       "Lambda::Function": (each) => each.KmsKeyArn,
     };
     const distinct = (values) => [...new Set(values.map((each) => JSON.stringify(each)))];
@@ -118,9 +117,9 @@ test("a VPC in another stack may admit the functions without a cycle, and gets o
     );
   });
   expect(propertiesOf(templates.app, "Lambda::Function")[0].VpcConfig.SubnetIds).toHaveLength(4);
-  expect(endpointsIn(templates.app).sort()).toEqual(["dynamodb", "secretsmanager", "sqs", "ssm"]);
+  expect(endpointsIn(templates.app).sort()).toEqual(["dynamodb", "sqs", "ssm"]);
   expect(propertiesOf(templates.app, "EC2::VPCEndpoint").flatMap(({ SubnetIds }) => SubnetIds?.length ?? [])).toEqual([
-    2, 2, 2,
+    2, 2,
   ]);
 });
 
@@ -210,10 +209,11 @@ test("synthesis says what Lambda may lack in the region or in a new account", ()
   const config = configOf({ events: "both", balancer: {} }, { webhook: { reservedConcurrency: 5 } });
   expect(build(() => ({ config }), "eu-central-2").notes.sort()).toEqual([
     expect.stringMatching(/^info: Outboard may run 12 invocations at once, and a new account may allow only 10/),
+    expect.stringMatching(/^info: The webhook reserves 5 invocations, which fails to deploy in a new account/),
     expect.stringMatching(/^warning: .*function URL, and eu-central-2 .*events: watch/),
-    expect.stringMatching(/^warning: webhook.reservedConcurrency fails/),
   ]);
-  expect(build(() => ({ config: configOf({ events: "both" }) })).notes).toEqual([]);
+  const unreserved = configOf({ events: "both" }, { webhook: { reservedConcurrency: "none" } });
+  expect(build(() => ({ config: unreserved })).notes).toEqual([]);
 });
 
 describe("the settings in the template", () => {

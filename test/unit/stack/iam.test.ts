@@ -12,7 +12,6 @@ const arn = (service, resource, { account, region } = HOME) => `arn:aws:${servic
 const [TABLE, BUS] = [arn("dynamodb", "table/outboard"), arn("events", "event-bus/outboard")];
 const REMOTE_ROLE = "arn:aws:iam::222222222222:role/outboard";
 const parameter = (path) => arn("ssm", `parameter/outboard/outboard/${path}`);
-const SECRET = arn("secretsmanager", "secret:outboard/clusters/shop/credential-AbCdEf");
 const partition = (...keys) => ({ "dynamodb:LeadingKeys": keys });
 const changing = (attribute, value) => ({ "ec2:Attribute": attribute, [`ec2:Attribute/${attribute}`]: value });
 
@@ -64,7 +63,6 @@ describe("a function", () => {
     ["balancer", "ssm:GetParameters", parameter("identities/balancer/tools"), {}, YES],
     ["balancer", "ssm:GetParameters", parameter("identities/cloud-nodes/shop"), {}, NO],
     ["balancer", "ssm:PutParameter", parameter("clusters/shop"), {}, NO],
-    ["balancer", "secretsmanager:PutSecretValue", SECRET, {}, NO],
   ])("%s: %s on %s with %j is %s", async (name, action, resource, context, verdict) => {
     expect(await from(platform, name)(action, resource, context)).toBe(verdict);
   });
@@ -72,7 +70,6 @@ describe("a function", () => {
   test("the webhook can read no credential", async () => {
     const webhook = from(plain, "webhook");
     expect(await webhook("ssm:GetParameters", parameter("clusters/shop"))).toBe(NO);
-    expect(await webhook("secretsmanager:GetSecretValue", SECRET)).toBe(NO);
   });
 
   test.each([
@@ -85,7 +82,6 @@ describe("a function", () => {
     ["ssm:GetParametersByPath", parameter("identities"), NEVER],
     ["ssm:PutParameter", parameter("clusters/shop"), NEVER],
     ["ssm:DeleteParameters", parameter("identities/widgets/shop"), NEVER],
-    ["secretsmanager:GetSecretValue", SECRET, NEVER],
   ])("of the operator's own, with all of ssm and secretsmanager: %s on %s is %s", async (action, resource, verdict) => {
     expect(await from(plain, "widgets")(action, resource)).toBe(verdict);
   });
@@ -224,8 +220,7 @@ describe("the company's key and topic", () => {
         via ? { "kms:ViaService": `${via}.eu-west-1.amazonaws.com` } : {},
         key.KeyPolicy.Statement,
       );
-    for (const via of ["dynamodb", "ssm", "secretsmanager", "sqs"])
-      expect(await use("balancer", "kms:Decrypt", via)).toBe(YES);
+    for (const via of ["dynamodb", "ssm", "sqs"]) expect(await use("balancer", "kms:Decrypt", via)).toBe(YES);
     expect(await use("balancer", "kms:GenerateDataKey", "sqs")).toBe(YES);
     expect([
       await use("balancer", "kms:Decrypt"),
@@ -251,14 +246,14 @@ describe("the company's key and topic", () => {
 });
 
 test("a run fails if the local stack let a call through that the simulator denies", async () => {
-  const spec = {
-    name: "outboard-a",
+  const spec = { name: "outboard-a" };
+  const principal = {
     role: "arn:aws:iam::111111111111:role/a",
-    policy: [{ Effect: "Allow", Action: "sqs:SendMessage", Resource: "*" }],
+    policies: [[{ Effect: "Allow", Action: "sqs:SendMessage", Resource: "*" }]],
   };
   const verdicts = ["sqs:SendMessage", "sqs:PurgeQueue"].map((action) => [
     action,
-    { caller: "a", need: { action, resource: arn("sqs", "q") }, allowed: true },
+    { caller: "a", principal, need: { action, resource: arn("sqs", "q") }, allowed: true },
   ]);
   const stack = {
     verdicts: { all: new Map(verdicts) },

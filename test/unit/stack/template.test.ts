@@ -41,8 +41,8 @@ beforeAll(() => {
   const home = { account: "111111111111", region: "us-east-1" };
   const build = (app) => {
     new OutboardStack(app, { config });
-    const beside = new Stack(app, "remote", { env: { account: "100000000001", region: "eu-west-1" } });
-    new OutboardRemote(beside, "Outboard", { config, home, clusters: [config.clusters[1].name] });
+    const beside = new Stack(app, "remote", { env: { account: "100000000002", region: "eu-west-1" } });
+    new OutboardRemote(beside, "Outboard", { config, home, clusters: [config.clusters[2].name] });
   };
   const result = synth(build, { checked: true });
   [violations, large, remote] = [result.violations, result.templates.outboard, result.templates.remote];
@@ -119,7 +119,7 @@ test("the remote side grants every EC2 call that the functions make at home, and
         .filter((action) => /^ec2:(?!.*(NetworkInterface|PrivateIp|Subnets))/.test(action)),
     );
   expect(ec2(remote)).toEqual(ec2(large));
-  expect(propertiesOf(remote, "IAM::Role")).toContainEqual(expect.objectContaining({ RoleName: "outboard-remote-1" }));
+  expect(propertiesOf(remote, "IAM::Role")).toContainEqual(expect.objectContaining({ RoleName: "outboard-remote-2" }));
   const patterns = (rules) => new Set(rules.map(({ EventPattern }) => JSON.stringify(EventPattern)));
   const atHome = propertiesOf(large, "Events::Rule").filter(
     (rule) => rule.EventBusName && rule.EventPattern.source[0] !== "outboard",
@@ -131,13 +131,11 @@ test("the remote side grants every EC2 call that the functions make at home, and
 test("stateful resources keep their logical ids across releases, and adding clusters changes none", async () => {
   const stateful = (template) =>
     Object.entries(template.Resources).filter(([, { Type }]) =>
-      /Table|SQS::Queue$|Secret|EventBus$|SNS::Topic$|LogGroup/.test(Type),
+      /Table|SQS::Queue$|EventBus$|SNS::Topic$|LogGroup/.test(Type),
     );
   const small = synth((app) => new OutboardStack(app, { config: fleetOf(2) })).templates.outboard;
   for (const [id, resource] of stateful(small)) expect(large.Resources[id]).toEqual(resource);
-  expect(ofType(small, "DynamoDB::Table")).toMatchObject([
-    { UpdateReplacePolicy: "Retain", DeletionPolicy: "RetainExceptOnCreate" },
-  ]);
+  expect(ofType(small, "DynamoDB::Table")).toMatchObject([{ UpdateReplacePolicy: "Retain", DeletionPolicy: "Retain" }]);
   const ids = stateful(small).map(([id]) => `${id}\n`);
   await expect(ids.sort().join("")).toMatchFileSnapshot("./logical-ids.txt");
 });
