@@ -33,7 +33,8 @@ const NODES = 50;
 
 const priceOf = (used) => Object.entries(used).reduce((total, [name, amount]) => total + amount * PRICES[name], 0);
 const bytesOf = (calls) => calls.reduce((sum, { bytes }) => sum + bytes + REQUEST_BYTES, 0);
-const configOf = (names: string[]) => ({
+const configOf = ({ settings }, names: string[]) => ({
+  ...settings,
   clusters: names.map((name) => ({
     name,
     podCidrs: { clusterCidrs: "10.0.0.0/8" },
@@ -43,8 +44,8 @@ const configOf = (names: string[]) => ({
   })),
 });
 
-async function measureIdle(world: World, names: string[]) {
-  const deployed = await world.deploy(configOf(names), { intercept: withEc2 });
+async function measureIdle(side, world: World, names: string[]) {
+  const deployed = await world.deploy(configOf(side, names), { intercept: withEc2 });
   for (const name of names) await converged(deployed.table, `@${name}`, [world.clusters[name]]);
   for (let warm = 0; warm < 4; warm++) await deployed.sweep();
   const { proxy, kube } = world.clusters.east;
@@ -81,15 +82,21 @@ async function measureIdle(world: World, names: string[]) {
   };
 }
 
-function idleMonth(world: World, size: number, extended) {
-  const config = parseConfig(configOf(Array.from({ length: size }, (_, i) => `cluster-${i}`)), "outboard.yaml");
-  const template = Template.synthesize(config, "us-east-1", mkdtempSync(join(world.dir, "cost-")));
+function idleMonth(side, world: World, size: number, extended) {
+  const config = side.parseConfig(
+    configOf(
+      side,
+      Array.from({ length: size }, (_, i) => `cluster-${i}`),
+    ),
+    "outboard.yaml",
+  );
+  const template = side.Template.synthesize(config, "us-east-1", mkdtempSync(join(world.dir, "cost-")));
   const functions = template.all("AWS::Lambda::Function");
   const { MemorySize } = functions.find(({ FunctionName }) => FunctionName.endsWith("-watcher"));
   const alarmMetrics = template
     .all("AWS::CloudWatch::Alarm")
     .map(({ Metrics = [] }) => Math.max(1, Metrics.filter((each) => each.MetricStat).length));
-  const shards = planShards(config).length;
+  const shards = side.planShards(config).length;
   const leaseUnits = Math.ceil(extended("leaseUnits") / shards);
   return {
     // It renews four times a minute, and overlaps its successor for about 15 s in 13 minutes.
@@ -116,24 +123,31 @@ function idleMonth(world: World, size: number, extended) {
 }
 
 export default async function (): Promise<Figure[]> {
-  const ours = await measure();
-  const released = await (await importReleased("test/bench/cost.bench.ts")).default();
+  const paths = ["infra/config", "infra/local/template", "infra/stack/shards", "infra/testing/world"];
+  const old = Object.assign({}, ...(await Promise.all(paths.map((path) => importReleased(`${path}.ts`)))));
+  const ours = await measure({ parseConfig, Template, planShards, World });
+  const released = await measure({ ...old, settings: { sharedCredentials: false } });
   const [now, before] = [ours, released].map((all) => all.find(({ measure }) => measure === "10 idle: in all").value);
-  return [...ours, { measure: "10 idle: cost against 0.1", value: now / before, unit: "x", atMost: 1 }];
+  return [...ours, { measure: "10 idle: cost against 0.2", value: now / before, unit: "x", atMost: 1 }];
 }
 
-async function measure(): Promise<Figure[]> {
-  const world = await new World().start(["east", "west", "north"]);
+async function measure(side): Promise<Figure[]> {
+  const world = await new side.World().start(["east", "west", "north"]);
   try {
     await Promise.all(Object.values(world.clusters).map((cluster) => addLargeNodes(cluster, 0, NODES)));
-    const one = await measureIdle(world, ["east"]);
-    const three = await measureIdle(world, ["east", "west", "north"]);
+    const one = await measureIdle(side, world, ["east"]);
+    const three = await measureIdle(side, world, ["east", "west", "north"]);
     const joining = await meter(three.deployed, async () => {
       await addLargeNodes(world.clusters.east, NODES, NODES + 1000);
       await three.deployed.idle(3000);
     });
     const figures = [1, 10, 50, 300].flatMap((size) => {
-      const parts = idleMonth(world, size, (key) => one[key] + (Math.max(0, three[key] - one[key]) / 2) * (size - 1));
+      const parts = idleMonth(
+        side,
+        world,
+        size,
+        (key) => one[key] + (Math.max(0, three[key] - one[key]) / 2) * (size - 1),
+      );
       const total = Object.values(parts).reduce((a, b) => a + b);
       const fargate = size * MONTHLY.fargateTask;
       return [

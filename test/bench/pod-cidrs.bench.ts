@@ -146,7 +146,7 @@ async function asUsersRunIt(): Promise<Figure[]> {
     })),
     { measure: "One Node, time against upstream", value: ours.latency / lifted.latency, unit: "x", atMost: 4 },
     {
-      measure: "Warm burst, time against 0.1",
+      measure: "Warm burst, time against 0.2",
       value: ours.warm.seconds / released.warm.seconds,
       unit: "x",
       atMost: 1,

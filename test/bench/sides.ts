@@ -5,7 +5,7 @@ import { importReleased, releasedTree } from "./released.ts";
 /** The released tree and this one, for benchmarks that measure both in one run. */
 export async function bothSides() {
   return [
-    { side: "0.1", World: (await importReleased("test/support/world.ts")).World, root: releasedTree(), isOurs: false },
+    { side: "0.2", World: (await importReleased("infra/testing/world.ts")).World, root: releasedTree(), isOurs: false },
     { side: "now", World, root: packagePath(), isOurs: true },
   ];
 }

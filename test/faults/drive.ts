@@ -67,7 +67,7 @@ export async function drive(stage, loads, allocations: number, upgrading) {
   /** A load whose claim has had no chance to fail goes on alone, still under faults. */
   const untested = () => loads.flatMap(({ mustTest = [] }) => mustTest).filter((claim) => !checker.chances[claim]);
   function stepOf(load) {
-    if (load.isHeld || (load.clusters ?? [load.cluster]).some((cluster) => down.has(cluster))) return pause(100);
+    if ((load.clusters ?? [load.cluster]).some((cluster) => down.has(cluster))) return pause(100);
     if (isOvertime() && load.mustTest) return load.overtime();
     const rests = isOvertime() || (isResting && !load.neverRests);
     return rests ? (load.rest?.() ?? pause(100)) : load.step();

@@ -57,8 +57,8 @@ export function serverFlags(seed: number, allocations: number) {
   return Object.fromEntries(CLUSTERS.map((name) => [name, flags]));
 }
 
-/** What the first release can run too. North uses another mask in the range. */
-function releasedConfig({ routed, pool, tight, prefix }) {
+/** All that a seed has which starts on the released version. North uses another mask in the range. */
+function baseConfig(seed: number, { routed, pool, tight, prefix }) {
   const clusterCidrs = [`10.0.0.0/${tight ? prefix : prefix - 1}`, "fd00::/48"];
   const podCidrs = (nodeMaskSizeIPv4) => ({ network: "prod", clusterCidrs, nodeMaskSizeIPv4 });
   const onEc2 = {
@@ -73,11 +73,12 @@ function releasedConfig({ routed, pool, tight, prefix }) {
       { name: "north", podCidrs: { ...podCidrs(26), pools: pool } },
     ],
     multiClusterService: { hub: "east", members: ["east", "west", "north"], healthWindow: "1s" },
+    watcher: { shards: 1 + ((seed % 7) % 3) },
   };
 }
 
 function configFor(seed: number, plan, puppeteer) {
-  const config = { ...releasedConfig(plan), watcher: { shards: 1 + ((seed % 7) % 3) } };
+  const config = baseConfig(seed, plan);
   if (plan.upgrades) return config;
   Object.assign(config.clusters[1], { drain: DRAIN_SETTINGS });
   Object.assign(config.clusters[2], { widgets: puppeteer.settings });
@@ -108,7 +109,7 @@ export async function faultRun(world: World, ec2: TestEc2, seed: number, allocat
       for (const queue of stack.queues.names.filter((name) => !/-(widgets|drain)$/.test(name)))
         await stack.queues.call(queue, "SetQueueAttributes", { Attributes });
       if (!plan.upgrades) return;
-      const released = releasedConfig(plan);
+      const released = baseConfig(seed, plan);
       const proxied = released.clusters.map((each) => ({ ...each, server: world.clusters[each.name].proxy.url }));
       await upgrade.startReleased(world, stack, { ...released, clusters: proxied });
     },
@@ -127,11 +128,10 @@ export async function faultRun(world: World, ec2: TestEc2, seed: number, allocat
     sweeps: plan.sweeps,
     random: seeded(`${seed}/${name}`),
   });
-  const onEc2 = instances(stage("ec2"), east, plan);
   const loads = [
     plainNodes(stage("west"), west, plan),
     plainNodes(stage("north"), north, plan),
-    onEc2,
+    instances(stage("ec2"), east, plan),
     await balancers(stage("balancer"), east, `balancer-${seed}`),
     await slices(stage("slices"), west, `slices-${seed}`),
     ...(plan.upgrades ? [] : [await widgets(stage("widgets"), north, `widgets-${seed}`)]),
@@ -139,12 +139,9 @@ export async function faultRun(world: World, ec2: TestEc2, seed: number, allocat
     ...(plan.upgrades ? [] : [await drains(stage("drains"), west, `drains-${seed}`)]),
   ];
   const upgrading = async () => {
-    faults.note("upgraded from 0.1");
+    faults.note("upgraded from 0.2");
     await upgrade.deploy(stage("upgrade"));
-    onEc2.isHeld = false;
   };
-  // The release would delete some of these Nodes, which is what this version corrects.
-  onEc2.isHeld = plan.upgrades;
 
   try {
     if (!plan.sweeps) await comeToRest(deployed);

@@ -1,10 +1,9 @@
-// Starts a stack on the released bundles, RBAC and credential, and later upgrades it while it runs.
+// Starts a stack on the released bundles, RBAC and credentials, and later upgrades it while it runs.
 import assert from "node:assert/strict";
 import { mkdtempSync } from "node:fs";
 import { join } from "node:path";
 import { LocalFunction } from "../../infra/local/function.ts";
-import { Table } from "../../shared/aws/table.ts";
-import { localOwner } from "../../shared/names.ts";
+import { localOwner } from "../../infra/local/owner.ts";
 import { pause } from "../../shared/time.ts";
 import { importReleased } from "../bench/released.ts";
 
@@ -12,35 +11,41 @@ export class Upgrade {
   #current = new Map();
   #released = [];
 
-  /** For `beforeStart`, with `connect: false`. `given` is the configuration without what the release does not know. */
+  /** For `beforeStart`, with `connect: false`. */
   async startReleased(world, stack, given) {
     const paths = [
-      "shared/config/load",
+      "infra/config",
       "infra/local/template",
       "infra/local/functions",
       "infra/cluster/install",
+      "infra/cluster/manifests",
       "infra/cluster/ownership",
+      "shared/aws/table",
+      "shared/fleet/credentials",
     ];
     const old = Object.assign({}, ...(await Promise.all(paths.map((path) => importReleased(`${path}.ts`)))));
-    const config = old.parseConfig(given, "outboard.yaml");
+    const config = old.parseConfig({ ...given, sharedCredentials: false }, "outboard.yaml");
+    const owner = localOwner(config.name);
     const template = old.Template.synthesize(config, stack.aws.region, mkdtempSync(join(world.dir, "released-")));
     const shortName = (name) => name.replace("outboard-", "");
-    const endpointOf = (name) => stack.functions.get(shortName(name)).spec.environment.AWS_ENDPOINT_URL;
-    for (const spec of old.functionSpecs(template, endpointOf, true)) {
+    const gatewayOf = (name) => stack.functions.get(shortName(name)).spec.gateway;
+    for (const spec of old.functionSpecs(template, gatewayOf, true)) {
+      const environment = { ...spec.environment, OUTBOARD_OWNER: owner };
       this.#current.set(shortName(spec.name), stack.functions.get(shortName(spec.name)));
-      this.#released.push(new LocalFunction(spec, () => {}));
+      this.#released.push(new LocalFunction({ ...spec, environment, gateway: gatewayOf(spec.name) }, () => {}));
       stack.functions.set(shortName(spec.name), this.#released.at(-1));
     }
-    const claimant = { config, owner: localOwner(config.name), table: new Table(config.name, stack.aws) };
+    const claimant = { config, owner, table: new old.Table(config.name, stack.aws) };
+    const credentials = new old.Credentials(config.name, stack.aws, false);
     for (const cluster of config.clusters) {
       const { kube, url: server, ca } = world.clusters[cluster.name];
-      const uid = await old.takeOwnership(claimant, cluster.name, kube, {});
-      await old.install(kube, cluster, config);
-      const endpoint = { server, ca, authorization: (await old.issueToken(kube)).authorization };
-      stack.secrets.set(
-        `outboard/clusters/${cluster.name}/credential`,
-        JSON.stringify({ format: 1, state: "connected", uid, endpoint }),
-      );
+      const endpoint = { server, ca };
+      const installation = old.installationOf(cluster, config);
+      const identities = Object.keys(installation.profile.rules);
+      const { uid } = await old.takeOwnership(claimant, cluster.name, kube, endpoint, {});
+      await old.install(kube, installation);
+      const { proofs } = await old.issueTokens(kube, identities, config.tokenLifetime);
+      await credentials.write(cluster.name, { state: "connected", uid, endpoint, identities }, proofs);
     }
   }
 
