@@ -379,7 +379,7 @@ describe("an operator", () => {
       ),
     });
     const operator = new Credentials("outboard", { ...deployed.stack.aws, endpoint: account.env.AWS_ENDPOINT_URL });
-    await expect(operator.readParameters("east", "podCidrs")).rejects.toThrow("not authorized");
+    await expect(operator.read("east", "podCidrs")).rejects.toThrow("not authorized");
     await expect(operator.read("east")).rejects.toThrow("not authorized");
   });
 

@@ -80,10 +80,14 @@ test("connect makes no entry in a cluster that it cannot find, or that takes non
 });
 
 test("each function signs in as its own role, once connect has repaired the entries that were there", async () => {
+  // With any entry that is new, connect would wait a minute before it judged the refusal.
   account.accessEntries.set(roleOf("watcher"), { kubernetesGroups: ["auditors"] });
+  expect(await outboard("connect")).toMatchObject({ code: 0 });
+  for (const entry of account.accessEntries.values()) entry.modifiedAt -= 3600;
   account.accessEntries.set(roleOf("pod-cidrs"), {
     kubernetesGroups: ["outboard:pod-cidrs"],
     isForAnEarlierRole: true,
+    createdAt: 1e9,
   });
   expect(await outboard("connect")).toMatchObject({
     code: 0,

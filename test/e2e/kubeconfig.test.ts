@@ -291,7 +291,7 @@ describe("as with kubectl", () => {
       "a repeated key, a merge and a second document",
       "bob",
       () => ({
-        config: `x: &b {token: ${tokens.bob}}\n${stringify(config())}users: [{name: u, user: {token: old, <<: *b}}]\n---\nusers: 1\n`,
+        config: `x: &b {token: ${tokens.bob}}\n${stringify(config())}users: [{name: u, user: {<<: [*b, {token: old}]}}]\n---\nusers: 1\n`,
       }),
     ],
   ])("%s: we are %s", async (_, name, files) => {

@@ -1,9 +1,11 @@
-// This version, deployed over what the first release left in the table, the queues, Secrets Manager and a cluster.
+// This version, deployed over what the first release left in the table, the queues and a cluster.
+
 import { readFileSync } from "node:fs";
 import { CreateRouteCommand, DescribeRouteTablesCommand, ModifyInstanceAttributeCommand } from "@aws-sdk/client-ec2";
 import { expect, onTestFinished, test } from "vitest";
 import { apply } from "../../infra/cluster/install.ts";
 import { resourceOf } from "../../infra/cluster/manifests.ts";
+import { localOwner } from "../../infra/local/owner.ts";
 import { packagePath } from "../../infra/root.ts";
 import { Table } from "../../shared/aws/table.ts";
 import { readClusterUid } from "../../shared/fleet/marker.ts";
@@ -43,7 +45,7 @@ async function rebuild({ kube, ...east }, ec2, receiver) {
     );
   }
   for (const manifest of released().rbac) await apply(kube, manifest);
-  await kube.create(CONFIG_MAPS, { metadata: MARKER, data: released().marker });
+  await kube.create(CONFIG_MAPS, { metadata: MARKER, data: { ...released().marker, owner: localOwner("outboard") } });
   const now = {
     "<ca>": east.ca,
     "<server>": east.url,
@@ -55,30 +57,24 @@ async function rebuild({ kube, ...east }, ec2, receiver) {
   return { released, rename };
 }
 
-test("a released deployment loses nothing, works before anyone connects again, and is confined afterwards", async () => {
+test("a released deployment is unreachable under an alarm until it is connected again, and loses nothing", async () => {
   const { east } = world.clusters;
   const [ec2, receiver] = await Promise.all([startEc2(), startReceiver()]);
   onTestFinished(() => Promise.all([ec2.close(), receiver.close()]));
   const { released, rename } = await rebuild(east, ec2, receiver);
-  rename("<token>", (await east.kubectl(["create", "token", "outboard", "--namespace", "kube-system"])).trim());
   await east.kubectl(["apply", "-f", packagePath("functions/balancer/balancer.crd.yaml")]);
   await east.kubectl(["wait", "--for=condition=Established", "crd", "--all"]);
   const shop = await Shop.open(east, "shop", "a", "b");
   await shop.balancer();
 
-  let stack;
   const deployed = await world.deploy(
     { clusters: [{ name: "east", ...released().settings }] },
     {
       ec2: ec2.url,
       connect: false,
-      // Only the queued messages may bring about what follows.
-      deliver() {},
-      async beforeStart(created) {
-        stack = created;
+      async beforeStart(stack) {
         rename(released().tableId, await new Table("outboard", stack.aws).id(0));
         await restoreTable(world, released().items);
-        stack.secrets.set("outboard/clusters/east/credential", JSON.stringify(released().credential));
         for (const message of released().messages) {
           await stack.queues.call(resourceNames("outboard").queue(message.detail.controller), "SendMessage", {
             MessageBody: JSON.stringify(message),
@@ -101,27 +97,27 @@ test("a released deployment loses nothing, works before anyone connects again, a
       ...new Set(receiver.requests.map(({ body }) => JSON.parse(body)).map(({ node, reason }) => `${node} ${reason}`)),
     ].sort();
 
+  const before = await readLedger(deployed.table, "prod");
+  deployed.tick();
+  await expect.poll(() => deployed.metric("ClusterUnreachable", { Cluster: "east" })).toContain(1);
+  await deployed.idle();
+  expect((await deployed.cli("status")).stdout).toContain("never disconnected, but has no stored credential");
+  expect(await routes()).toEqual(["10.0.0.0/24", "10.0.1.0/24", "10.0.2.0/24"]);
+  expect(await readLedger(deployed.table, "prod")).toEqual(before);
+
+  expect(await deployed.cli("connect")).toMatchObject({ code: 0 });
   await expect.poll(notices).toEqual(["n1 SpotInterruption", "n2 Deleted"]);
   await expect.poll(async () => (await nodes.get("n3")).spec.podCIDR).toBe("10.0.3.0/24");
   await expect.poll(() => nodes.taints("n3")).toEqual([]);
   await expect.poll(() => shop.sizes("a", "b")).toEqual([1, 1]);
-  await expect.poll(routes).not.toContain("10.0.1.0/24");
-  deployed.deliver = undefined;
-  await deployed.sweep();
   await expect.poll(routes).toEqual(["10.0.0.0/24", "10.0.2.0/24", "10.0.3.0/24"]);
   await assertConverged(deployed.table, "prod", [east]);
-  // The ledger and its adoption were taken as they were.
-  expect((await readLedger(deployed.table, "prod")).network.members.east.epoch).toBe(released().marker.epoch);
-  expect(await deployed.findings()).toEqual([
-    "access east its functions share one credential, which has the rights of them all",
-  ]);
-  expect(east.proxy.calls.filter(({ status }) => status === 403)).toEqual([]);
-
-  expect(await deployed.cli("connect")).toMatchObject({ code: 0 });
+  // The ledger was taken as it was.
+  expect((await readLedger(deployed.table, "prod")).network.epoch).toBe(before.network.epoch);
   await nodes.create("after");
   await expect.poll(async () => (await nodes.get("after")).spec.podCIDR).toBe("10.0.4.0/24");
   expect(await east.kube.get(SERVICE_ACCOUNTS, { namespace: "kube-system", name: "outboard" })).toBeUndefined();
-  expect(stack.secrets.get("outboard/clusters/east/credential")).not.toContain("Bearer");
   expect((await deployed.findings()).filter((finding) => !finding.includes("after"))).toEqual([]);
+  expect(east.proxy.calls.filter(({ status }) => status === 403)).toEqual([]);
   for (const controller of Object.keys(released().settings)) expect(await deployed.deadLetters(controller)).toEqual([]);
 });

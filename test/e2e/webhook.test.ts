@@ -7,7 +7,7 @@ import { WEBHOOK, WEBHOOKS } from "../../infra/cluster/webhook.ts";
 import { refusal } from "../../infra/local/call.ts";
 import { listen } from "../../infra/local/ports.ts";
 import { until } from "../../infra/testing/wait.ts";
-import { NODES } from "../../shared/kube/resources.ts";
+import { CONFIG_MAPS, NODES } from "../../shared/kube/resources.ts";
 import { Shop } from "../support/balancer.ts";
 import { addNode, cidrsOf, converged, join, removeNode } from "../support/ipam.ts";
 import { useWorld } from "../support/use-world.ts";
@@ -25,9 +25,12 @@ async function call(rawPath, body, method = "POST") {
 beforeAll(async () => {
   ({ east } = world.clusters);
   const clusters = [
-    { name: "east", events: "webhook", podCidrs: { network: "prod", clusterCidrs: "10.0.0.0/16" }, balancer: {} },
+    { name: "east", events: "webhook", podCidrs: { network: "prod", clusterCidrs: "10.0.0.0/16" }, followers: {} },
   ];
-  deployed = await world.deploy({ clusters: [...clusters, { name: "west", events: "webhook" }] });
+  deployed = await world.deploy({
+    controllers: ["test/fixtures/controllers/followers.js"],
+    clusters: [...clusters, { name: "west", events: "webhook" }],
+  });
   server = createServer({ cert: east.ca, key: readFileSync(east.keyFile) }, async (request, response) => {
     const body = await text(request);
     reviews.push(JSON.parse(body));
@@ -86,17 +89,14 @@ test("heartbeats never leave the API server, and a change of readiness does", as
   expect(statusReviews()).toBe(2);
 });
 
-test("filters that consult other kinds work too: a target that is scaled by hand is restored", async () => {
+test("filters that consult other kinds work too, also for a change through the scale subresource", async () => {
   const shop = await Shop.open(east, "shop", "a", "b");
-  await shop.balancer({ replicas: 6 });
-  await expect.poll(() => shop.sizes("a", "b")).toEqual([3, 3]);
   await deployed.idle(1500);
-  deployed.published = [];
+  for (const follows of ["a", "b"])
+    await east.kube.create(CONFIG_MAPS, { metadata: shop.ref(`of-${follows}`), data: { follows } });
   await shop.kubectl(["scale", "deployment", "a", "--replicas=9"]);
-  await expect
-    .poll(() => deployed.hints)
-    .toContainEqual(expect.objectContaining({ controller: "balancer", early: true }));
-  await expect.poll(() => shop.sizes("a", "b")).toEqual([3, 3]);
+  const woken = () => new Set(deployed.logs.filter(({ message }) => message === "woken").map(({ object }) => object));
+  await expect.poll(woken).toEqual(new Set(["of-a"]));
 });
 
 test("strangers and junk get a 4xx and publish nothing, and one cluster cannot speak for another", async () => {
@@ -140,4 +140,13 @@ test("the doctor names a missing webhook configuration", async () => {
   await east.kube.delete(WEBHOOKS, WEBHOOK);
   const { code, stdout } = await deployed.cli("doctor", "--cluster", "east");
   expect([code, stdout]).toEqual([1, expect.stringContaining("[webhook] east: its webhook configuration is missing")]);
+});
+
+test("the balancer, whose watches no webhook can narrow, gets the watcher: a target that is scaled by hand is restored", async () => {
+  await world.deploy({ clusters: [{ name: "east", events: "webhook", balancer: {} }] });
+  const shop = await Shop.open(east, "balanced", "a", "b");
+  await shop.balancer({ replicas: 6 });
+  await expect.poll(() => shop.sizes("a", "b")).toEqual([3, 3]);
+  await shop.kubectl(["scale", "deployment", "a", "--replicas=9"]);
+  await expect.poll(() => shop.sizes("a", "b")).toEqual([3, 3]);
 });

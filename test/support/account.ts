@@ -99,7 +99,11 @@ export async function startAccount(deployed: Deployed) {
     if (action === "CreateAccessEntry" && entries.has(principalArn)) return restError("ResourceInUseException", 409);
     if (action === "DeleteAccessEntry") entries.delete(principalArn);
     else if (action !== "DescribeAccessEntry")
-      entries.set(principalArn, { ...entries.get(principalArn), kubernetesGroups: input.kubernetesGroups });
+      entries.set(principalArn, {
+        ...entries.get(principalArn),
+        kubernetesGroups: input.kubernetesGroups,
+        modifiedAt: Date.now() / 1000,
+      });
     return json({ accessEntry: entries.get(principalArn) });
   }
 
