@@ -15,8 +15,9 @@ import { clusterNamed } from "../shared/config/lookup.ts";
 import type { Config } from "../shared/config/schema.ts";
 import type { ConfigRequest, DiagnoseRequest } from "../shared/engine/handler.ts";
 import type { Reply } from "../shared/fleet/address.ts";
-import { type Description, profileIn } from "../shared/fleet/description.ts";
-import type { ProbeRequest, ProbeResult, Right } from "../shared/fleet/probe.ts";
+import { type Description, offersFor, profileIn } from "../shared/fleet/description.ts";
+import type { ProbeRequest, ProbeResult } from "../shared/fleet/probe.ts";
+import { rightsIn } from "../shared/fleet/probe.ts";
 import type { RbacRule } from "../shared/kube/rbac.ts";
 import { HEALTH_CONTROLLER } from "../shared/names.ts";
 import type { Finding } from "../shared/sdk/cli.ts";
@@ -55,8 +56,15 @@ export async function installationIn(target: Target, name: string): Promise<Inst
   if (written && target.file) return installationOf(written, target.file);
   const [cluster, profile] = [clusterNamed(target.config, name), profileIn(target.description, name)];
   if (!profile) throw new Error(`the deployment does not say what cluster ${name} needs`);
-  const { crds } = await ask<{ crds: Crd[] }>(target, HEALTH_CONTROLLER, { crdsOf: name } satisfies CrdsRequest);
-  return { cluster, profile, crds };
+  const { description } = target;
+  const positions = cluster.joined
+    ? offersFor(description, cluster.joined.runs).map((offer) => offer.profile)
+    : [description.profiles.indexOf(profile)];
+  return { cluster, profile, crds: await crdsOf(target, positions) };
+}
+
+export async function crdsOf(deployment: Deployment, profiles: number[]): Promise<Crd[]> {
+  return (await ask<{ crds: Crd[] }>(deployment, HEALTH_CONTROLLER, { crdsOf: profiles } satisfies CrdsRequest)).crds;
 }
 
 export async function diagnoseIn(deployment: Deployment, controller: string, cluster: string): Promise<Finding[]> {
@@ -71,7 +79,11 @@ export function probeAs(
   cluster: string,
   rules: RbacRule[] = [],
 ): Promise<ProbeResult> {
-  return ask(deployment, identity, { probe: cluster, rights: rules.flatMap(rightsIn) } satisfies ProbeRequest);
+  return askProbe(deployment, identity, { probe: cluster, rights: rules.flatMap(rightsIn) });
+}
+
+export function askProbe(deployment: Deployment, identity: string, request: ProbeRequest): Promise<ProbeResult> {
+  return ask(deployment, identity, request);
 }
 
 /** The same from inside every function that works on the cluster. It gives the first failure, or all that is denied. */
@@ -106,22 +118,6 @@ export async function roleOf(deployment: Deployment, name: string): Promise<stri
 export async function logGroupOf(deployment: Deployment, name: string): Promise<string> {
   const { LoggingConfig } = await configurationOf(deployment, name);
   return LoggingConfig?.LogGroup ?? `/aws/lambda/${deployment.names.function(name)}`;
-}
-
-export function rightsIn({ apiGroups, resources, verbs, resourceNames, namespace }: RbacRule): Right[] {
-  return apiGroups.flatMap((group) =>
-    resources.flatMap((path) => {
-      const [resource = "", subresource] = path.split("/");
-      const names = resourceNames ?? [undefined];
-      return verbs.flatMap((verb) => names.map((name) => ({ group, resource, subresource, verb, namespace, name })));
-    }),
-  );
-}
-
-export function describeRights(rights: Right[]): string {
-  const describe = ({ verb, resource, subresource, namespace }: Right) =>
-    `${verb} ${resource}${subresource ? `/${subresource}` : ""}${namespace ? ` in ${namespace}` : ""}`;
-  return [...new Set(rights.map(describe))].join(", ");
 }
 
 export async function webhookUrl({ aws, names }: Target): Promise<string> {

@@ -4,7 +4,7 @@ import { clusterNamed } from "../shared/config/lookup.ts";
 import type { Config } from "../shared/config/schema.ts";
 import { type Description, type Profile, profileIn } from "../shared/fleet/description.ts";
 import type { Right } from "../shared/fleet/probe.ts";
-import { describeRights, rightsIn } from "./functions.ts";
+import { describeRights, rightsIn } from "../shared/fleet/probe.ts";
 
 export function lossesIn(name: string, file: Config, deployed: Description): string[] {
   const granted = profileOf(clusterNamed(file, name), file);

@@ -1,9 +1,12 @@
 // The IAM rights that the commands need. All of this is pure.
+
 import { eksGroupOf } from "../infra/cluster/manifests.ts";
 import { EVENT_SOURCE } from "../shared/aws/events.ts";
 import type { IamRule } from "../shared/aws/policy.ts";
+import { listedIn, placesOf } from "../shared/config/groups.ts";
 import { type Description, sourcesOf } from "../shared/fleet/description.ts";
 import { accountOf, DEPLOYMENT_TAG, HEALTH_CONTROLLER, resourceNames } from "../shared/names.ts";
+import { LARGE_FLEET, THROUGHPUT_SETTING } from "./doctor/fleet-size.ts";
 
 export interface Home {
   partition: string;
@@ -43,7 +46,15 @@ export function operatorRules(description: Description, home: Home): { readOnly:
     "kms:ViaService": services.map((each) => `${each}.${region}.amazonaws.com`),
   });
 
-  const eks = config.clusters.filter(
+  // The policy has to hold for the clusters that will join, so it goes by the groups and not by their members.
+  const joining = (config.groups ?? [])
+    .flatMap(placesOf)
+    .map((place) => ({ ...place, eks: "*", eksAccount: undefined }));
+  const clusters = [...listedIn(config), ...joining];
+  const ifGroups = (...resources: string[]) => (joining.length > 0 ? resources : []);
+  const copies = arn("ssm", `parameter${names.memberParameter("*")}`);
+  const mayBeLarge = joining.length > 0 || clusters.length > LARGE_FLEET;
+  const eks = clusters.filter(
     ({ eks, eksAccount, roleArn }) => eks && (eksAccount ?? accountOf(roleArn) ?? account) === account,
   );
   const eksArns = (resource: (name: string) => string) =>
@@ -57,6 +68,8 @@ export function operatorRules(description: Description, home: Home): { readOnly:
     rule("dynamodb", ["DescribeTable", "GetItem", "BatchGetItem", "Query"], table),
     rule("sqs", ["GetQueueUrl", "GetQueueAttributes"], [...queues, ...deadLetters]),
     rule("ssm", ["GetParameters"], [addresses]),
+    rule("ssm", ["GetParametersByPath"], ifGroups(copies.slice(0, -2))),
+    rule("ssm", ["GetServiceSetting"], mayBeLarge ? [arn("ssm", `servicesetting${THROUGHPUT_SETTING}`)] : []),
     rule("logs", ["FilterLogEvents", "StartQuery"], [arn("logs", "log-group:*")], {
       StringEquals: { [`aws:ResourceTag/${DEPLOYMENT_TAG}`]: config.name },
     }),
@@ -72,12 +85,12 @@ export function operatorRules(description: Description, home: Home): { readOnly:
     rule("dynamodb", ["PutItem", "DeleteItem"], table),
     rule("sqs", ["SendMessage"], queues),
     rule("sqs", ["ReceiveMessage", "ChangeMessageVisibility", "DeleteMessage", "StartMessageMoveTask"], deadLetters),
-    rule("ssm", ["GetParameters", "PutParameter", "DeleteParameters"], [addresses, proofs]),
+    rule("ssm", ["GetParameters", "PutParameter", "DeleteParameters"], [addresses, proofs, ...ifGroups(copies)]),
     rule("ec2", ["DescribeInstances"], ["*"]),
     rule(
       "sts",
       ["AssumeRole"],
-      config.clusters.flatMap(({ roleArn }) => roleArn ?? []),
+      clusters.flatMap(({ roleArn }) => roleArn ?? []),
     ),
     rule("events", ["DescribeEventBus"], [bus]),
     rule("events", ["PutEvents"], [bus], { "ForAllValues:StringEquals": { "events:source": [EVENT_SOURCE] } }),

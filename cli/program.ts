@@ -1,4 +1,5 @@
 // The commands that every configuration has.
+
 import { Command } from "commander";
 import { packageVersion } from "../infra/root.ts";
 import { connect } from "./commands/connect.ts";
@@ -10,6 +11,7 @@ import { init } from "./commands/init.ts";
 import { local } from "./commands/local.ts";
 import { logs } from "./commands/logs.ts";
 import { manifests } from "./commands/manifests.ts";
+import { members } from "./commands/members.ts";
 import { newController } from "./commands/new.ts";
 import { pauseAndResume } from "./commands/pause.ts";
 import { policy } from "./commands/policy.ts";
@@ -23,6 +25,7 @@ const COMMANDS = [
   init,
   connect,
   disconnect,
+  members,
   local,
   manifests,
   status,

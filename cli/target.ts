@@ -2,8 +2,8 @@
 
 import { existsSync } from "node:fs";
 import type { Command } from "commander";
+import { describeDeployment } from "../infra/cluster/describe.ts";
 import type { Source } from "../infra/cluster/kubeconfig/files.ts";
-import { describeDeployment } from "../infra/cluster/profile.ts";
 import { loadConfig, parseConfig } from "../infra/config.ts";
 import { LOCAL_CREDENTIALS } from "../infra/local/call.ts";
 import { findRunning } from "../infra/local/running.ts";
@@ -16,9 +16,11 @@ import type { Config } from "../shared/config/schema.ts";
 import { messageOf, UsageError } from "../shared/errors.ts";
 import { Credentials } from "../shared/fleet/credentials.ts";
 import type { Description } from "../shared/fleet/description.ts";
+import { MemberStore } from "../shared/fleet/member-store.ts";
+import { type Member, resolveFleet } from "../shared/fleet/members.ts";
 import { resourceNames } from "../shared/names.ts";
 import { warn } from "../shared/terminal.ts";
-import { describeError, isMissing, isSignedOut, type Tried } from "./aws-errors.ts";
+import { describeError, isMissing, isSignedOut, regionOf, type Tried } from "./aws-errors.ts";
 import { configOf, deployedDescription } from "./functions.ts";
 
 export const DEFAULT_FILE = "outboard.yaml";
@@ -44,6 +46,9 @@ export interface Target extends Tried {
   aws: AwsOptions;
   table: Table;
   credentials: Credentials;
+  /** The clusters that have joined, as they were when the command began. `config` and `description` have them too. */
+  members: ReadonlyMap<string, Member>;
+  memberStore: MemberStore;
   /** What `--kubeconfig` and `--context` say of one cluster. */
   access: (Source & { name: string }) | undefined;
 }
@@ -119,30 +124,35 @@ export async function openTarget(
   const { name, aws } = tried;
   const names = resourceNames(name);
   let unconfirmed: string | undefined;
-  const description = await deployedDescription({ aws, names }).catch((error: unknown) => {
+  const description = await deployedDescription({ aws, names }).catch(async (error: unknown) => {
     if (isMissing(error) || isSignedOut(error) || !(file || evenBlind)) throw error;
     // A pause must work even when no function does.
     unconfirmed = messageOf(error);
     const instead = file ? "the file stands in, and may differ" : "its clusters and controllers are not known";
     warn(`could not ask the deployment for its configuration, so ${instead}: ${unconfirmed}`);
-    return describeDeployment(file ?? emptyDeployment(name));
+    return { ...describeDeployment(file ?? emptyDeployment(name)), region: await regionOf(aws) };
   });
   if (description.version !== packageVersion()) {
     warn(
       `this is version ${packageVersion()}, but ${name} runs ${description.version}; use that one, or deploy this one`,
     );
   }
-  return {
-    ...tried,
-    config: file ? await withOwnSettings({ aws, names }, description, file) : description.config,
-    description,
-    file,
-    unconfirmed,
-    names,
-    table: new Table(names.table, aws),
-    credentials: new Credentials(name, aws, description.keyArn),
-    access: accessFrom(options, description.config),
-  };
+  const table = new Table(names.table, aws);
+  const memberStore = new MemberStore(name, table, aws);
+  const members = await memberStore.all({ hasGroups: Boolean(description.config.groups?.length) });
+  const config = file ? await withOwnSettings({ aws, names }, description, file) : description.config;
+  const credentials = new Credentials(name, aws, description.keyArn);
+  const fleet = withMembers({ config, description }, members);
+  const access = accessFrom(options, fleet.config);
+  return { ...tried, ...fleet, file, unconfirmed, names, table, credentials, memberStore, access };
+}
+
+export function withMembers(
+  { config, description }: Pick<Target, "config" | "description">,
+  members: Target["members"],
+) {
+  const resolved = (each: Config) => resolveFleet(each, members, description.region);
+  return { members, config: resolved(config), description: { ...description, config: resolved(description.config) } };
 }
 
 /** For a deployment that no longer exists. Its table is empty, and no call leaves this process. */
@@ -151,9 +161,10 @@ export function offlineTarget(file: Config, options: TargetOptions): Target {
   const aws = { region: "us-east-1", credentials: LOCAL_CREDENTIALS, requestHandler: { handle } };
   const { name } = file;
   const names = resourceNames(name);
-  const stores = { table: new Table(names.table, aws), credentials: new Credentials(name, aws) };
+  const table = new Table(names.table, aws);
+  const stores = { table, credentials: new Credentials(name, aws), memberStore: new MemberStore(name, table, aws) };
   const known = { config: file, file, description: describeDeployment(file), unconfirmed: undefined };
-  return { name, names, aws, local: true, ...stores, ...known, access: accessFrom(options, file) };
+  return { name, names, aws, local: true, ...stores, ...known, members: new Map(), access: accessFrom(options, file) };
 }
 
 /** The commands of a user's controller may read its settings, which only the file and its own function have. */
@@ -161,11 +172,14 @@ async function withOwnSettings(deployment: Pick<Target, "aws" | "names">, descri
   const changed = differences(publicForm(file), description.config).map(({ key }) => key.split("."));
   let { config } = description;
   for (const name of description.withOwnCli.filter((each) => withPrivateSettings(file).includes(each))) {
-    const isSame = !changed.some((path) => path.includes(name) || (path[0] === "clusters" && path.length === 2));
+    const isSame = !changed.some(
+      (path) => path.includes(name) || (/^(clusters|groups)$/.test(path[0] ?? "") && path.length === 2),
+    );
     // A read-only operator may not invoke the function, and `doctor` reports the difference.
     const source = isSame ? file : await configOf(deployment, name).catch(() => file);
-    config = mapSettings(config, [name], (hidden, _, cluster) => {
-      return (cluster ? source.clusters.find((each) => each.name === cluster) : source)?.[name] ?? hidden;
+    config = mapSettings(config, [name], (hidden, _, where) => {
+      const holders: Record<string, unknown>[] = where ? (source[where[0]] ?? []) : [source];
+      return holders.find((each) => !where || each.name === where[1])?.[name] ?? hidden;
     });
   }
   return config;
@@ -194,9 +208,9 @@ export function accessTo(target: Target, name: string): Source {
   const access = knownAccessTo(target, name);
   if (access) return access;
   throw new UsageError(
-    target.file
+    target.file && target.config.clusters.some((each) => each.name === name && !each.joined)
       ? `cluster ${name} is deployed, but the file lacks it, and so its kubeconfig; use a newer file, or --context`
-      : `without a file, say how you reach the cluster: --cluster ${name} --context NAME`,
+      : `${target.file ? "the file does not list it, so" : "without a file,"} say how you reach the cluster: --cluster ${name} --context NAME`,
   );
 }
 

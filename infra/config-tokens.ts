@@ -6,7 +6,8 @@ import { holdsToken } from "../shared/config/tokens.ts";
 export const NEEDED_NOW = "is a CDK token, but has to be known at synthesis; give the value itself";
 
 /** These name resources or files, or decide which resources there are. */
-const READ_AT_SYNTHESIS = /^(name$|controllers\b|vpc\.endpoints|clusters\[\d+\]\.(name|kubeconfig|context|serverCa)$)/;
+const READ_AT_SYNTHESIS =
+  /^(name$|controllers\b|vpc\.endpoints|clusters\[\d+\]\.(name|kubeconfig|context|serverCa|labels\b.*)$|groups\[\d+\]\.(name|selector)$)/;
 
 /** The CDK encodes a number as one of this size. */
 const isNumberToken = (value: unknown) => typeof value === "number" && value < -1.8e289 && value > -1.9e289;

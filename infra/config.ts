@@ -47,7 +47,7 @@ export class ConfigError extends UsageError {
 
 export function loadConfig(file: string): Config {
   const data = readData(file);
-  if (data === undefined) throw new ConfigError(file, ["is empty; it needs at least a list of clusters"]);
+  if (data === undefined) throw new ConfigError(file, ["is empty; it needs at least a list of clusters, or of groups"]);
   const tokens = tokenProblems(data, true);
   if (tokens.length > 0) throw new ConfigError(file, tokens);
   return parseConfig(withoutAnchorHolders(data), file);
@@ -65,7 +65,8 @@ export function parseConfig(data: unknown, file: string): Config {
   if (!result.success) {
     const whose = ({ path }: z.core.$ZodIssue) => {
       const own = all.find(
-        ({ controller, builtIn }) => !builtIn && controller.name === path[path[0] === "clusters" ? 2 : 0],
+        ({ controller, builtIn }) =>
+          !builtIn && controller.name === path[path[0] === "clusters" || path[0] === "groups" ? 2 : 0],
       );
       return own ? ` (for the controller in ${relative(dirname(file), own.file)})` : "";
     };

@@ -1,6 +1,8 @@
 // A configuration that is written in code.
+
 import { join } from "node:path";
 import type * as builtIns from "../functions/index.ts";
+import type { Group } from "../shared/config/groups.ts";
 import type { Config as BaseConfig, ClusterConfig } from "../shared/config/schema.ts";
 import type { Controller, WithDryRun } from "../shared/sdk/definition.ts";
 import { type Config, parseConfig } from "./config.ts";
@@ -26,9 +28,14 @@ type SettingsOf<Controllers> = {
 };
 
 /** What `outboard.yaml` holds. `Own` has the operator's controllers by name, as in `{ greetings: typeof greetings }`. */
-export type ConfigInput<Own = object> = Written<Omit<Declared<BaseConfig>, "clusters">> &
+export type ConfigInput<Own = object> = Written<Omit<Declared<BaseConfig>, "clusters" | "groups">> &
   SettingsOf<typeof builtIns & Own> & {
-    clusters: readonly ({ name: string } & Written<Declared<ClusterConfig>> & SettingsOf<typeof builtIns & Own>)[];
+    clusters?: readonly ({ name: string; labels?: Record<string, string> } & Written<
+      Omit<Declared<ClusterConfig>, "joined" | "labels">
+    > &
+      SettingsOf<typeof builtIns & Own>)[];
+    groups?: readonly ({ name: string; selector: string } & Written<Declared<Group>> &
+      SettingsOf<typeof builtIns & Own>)[];
   };
 
 /**

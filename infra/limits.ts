@@ -1,7 +1,10 @@
 // What Lambda may lack in an account or a region. Synthesis and `doctor` both ask this.
+
 import type { Config } from "../shared/config/schema.ts";
 import { concurrencyOf } from "../shared/engine/fairness.ts";
 import { type Description, sourcesOf } from "../shared/fleet/description.ts";
+import { shardsOf } from "../shared/fleet/shards.ts";
+import { WATCHER } from "../shared/names.ts";
 
 /** What a new account may start with, instead of 1,000. */
 export const NEW_ACCOUNT_CONCURRENCY = 10;
@@ -16,7 +19,8 @@ export const WITHOUT_FUNCTION_URLS = [
 
 /** With every queue busy. Each of the watcher's shards overlaps its successor, and the webhook counts as one more. */
 export function peakConcurrency(description: Description): number {
-  const { config, controllers, profiles, profileOf, watcherShards = 0 } = description;
+  const { config, controllers, profiles, profileOf, shards } = description;
+  const watcherShards = shards && sourcesOf(description).includes(WATCHER) ? shardsOf(shards, config).length : 0;
   const clustersOf = (name: string) =>
     profileOf.filter((i) => profiles[i]?.controllers.some((each) => each.name === name));
   return controllers.reduce(

@@ -5,21 +5,26 @@ import { digest } from "../shared/ids.ts";
 import { controllersOf } from "./controllers/registry.ts";
 
 type Holder = Record<string, unknown>;
+type Where = [list: "clusters" | "groups", name: string];
 
 /** Replaces the settings of these controllers, wherever they stand. */
 export function mapSettings(
   config: Config,
   names: readonly string[],
-  change: (settings: Holder, name: string, cluster?: string) => unknown,
+  change: (settings: Holder, name: string, holder?: Where) => unknown,
 ): Config {
-  const inside = <T extends Holder>(holder: T, cluster?: string): T => {
+  const inside = <T extends Holder>(holder: T, where?: Where): T => {
     const present = names.filter((name) => holder[name]);
     return {
       ...holder,
-      ...Object.fromEntries(present.map((name) => [name, change(holder[name] as Holder, name, cluster)])),
+      ...Object.fromEntries(present.map((name) => [name, change(holder[name] as Holder, name, where)])),
     };
   };
-  return { ...inside(config), clusters: config.clusters.map((cluster) => inside(cluster, cluster.name)) };
+  return {
+    ...inside(config),
+    clusters: config.clusters.map((cluster) => inside(cluster, ["clusters", cluster.name])),
+    ...(config.groups && { groups: config.groups.map((group) => inside(group, ["groups", group.name])) }),
+  };
 }
 
 export function withPrivateSettings(config: Pick<Config, "controllers">): string[] {

@@ -10,6 +10,7 @@ export function resourceNames(deployment: string) {
     dashboard: (region: string) => `${deployment}-${region}`,
     /** A parameter's name may not start with "aws" or "ssm", as a deployment's may. */
     clusterParameter: (cluster: string) => `/outboard/${deployment}/clusters/${cluster}`,
+    memberParameter: (cluster: string) => `/outboard/${deployment}/members/${cluster}`,
     identityParameter: (identity: string, cluster: string) =>
       `/outboard/${deployment}/identities/${kebab(identity)}/${cluster}`,
   };

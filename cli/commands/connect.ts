@@ -7,10 +7,10 @@ import { install, issueTokens, prune, pruneIdentities, type Tokens } from "../..
 import type { Kubeconfig } from "../../infra/cluster/kubeconfig/files.ts";
 import { endpointOf, loadKubeconfig, withKube } from "../../infra/cluster/kubeconfig.ts";
 import type { Installation } from "../../infra/cluster/manifests.ts";
-import { type Consent, takeOwnership } from "../../infra/cluster/ownership.ts";
 import { setWebhook, WEBHOOKS } from "../../infra/cluster/webhook.ts";
 import { publicForm } from "../../infra/private-settings.ts";
 import { describeDifference, differences } from "../../shared/config/drift.ts";
+import { listedIn } from "../../shared/config/groups.ts";
 import { clusterNamed } from "../../shared/config/lookup.ts";
 import { type ClusterConfig, MAX_TOKEN_SECONDS } from "../../shared/config/schema.ts";
 import { instanceIdOf } from "../../shared/ec2/provider-id.ts";
@@ -19,16 +19,19 @@ import { addressOf } from "../../shared/fleet/address.ts";
 import type { Credential } from "../../shared/fleet/credentials.ts";
 import { profileIn } from "../../shared/fleet/description.ts";
 import { SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
+import { type Consent, takeOwnership } from "../../shared/fleet/ownership.ts";
+import { describeRights } from "../../shared/fleet/probe.ts";
 import { breakTenure } from "../../shared/fleet/tenure.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import { listNodes } from "../../shared/kube/nodes.ts";
 import type { Endpoint } from "../../shared/kube/transport.ts";
-import { HEALTH_CONTROLLER } from "../../shared/names.ts";
+import { HEALTH_CONTROLLER, kebab } from "../../shared/names.ts";
 import { say, warn } from "../../shared/terminal.ts";
 import { pause } from "../../shared/time.ts";
 import { describeError } from "../aws-errors.ts";
 import { AccessEntries } from "../eks.ts";
-import { describeRights, installationIn, probe, probeAs, webhookUrl } from "../functions.ts";
+import { installationIn, probe, probeAs, webhookUrl } from "../functions.ts";
+import { JOIN_FLAGS, Joining, type JoinOptions, withJoinOptions } from "../joining.ts";
 import { askEc2, SKIP_AWS_OPTION, unanswered } from "../liveness.ts";
 import { lossesIn } from "../losses.ts";
 import { requireNoObjection } from "../plugins.ts";
@@ -38,7 +41,7 @@ import { accessTo, operating, ownerOf, requireConfirmed, type Target, withKubeco
 /** Access entries, RBAC and secrets each take a moment to reach everyone. */
 const PROBES = 5;
 
-interface Options extends Consent {
+interface Options extends Consent, JoinOptions {
   cluster?: string;
   skipInstall?: boolean;
   replaceCrds?: boolean;
@@ -48,10 +51,8 @@ interface Options extends Consent {
 }
 
 export function connect(program: Command): void {
-  withKubeconfig(
-    operating(program, "connect", "install CRDs and RBAC, and store new credentials; run it again to rotate them"),
-  )
-    .option(...CLUSTER_OPTION)
+  const what = "install CRDs and RBAC, and store new credentials; run it again to rotate them";
+  withJoinOptions(withKubeconfig(operating(program, "connect", what)).option(...CLUSTER_OPTION))
     .addOption(
       new Option("--skip-install", "use the CRDs and RBAC that were applied from manifests").conflicts("replaceCrds"),
     )
@@ -64,28 +65,42 @@ export function connect(program: Command): void {
     .action(withTarget<Options>(connectAll));
 }
 
-async function connectAll(target: Target, options: Options): Promise<void> {
-  requireConfirmed(target);
-  const { config, file = config, access } = target;
+async function connectAll(deployed: Target, options: Options): Promise<void> {
+  requireConfirmed(deployed);
+  const { config, file = config, access } = deployed;
   const only = options.cluster ?? access?.name;
-  if ((options.replace || options.takeOver) && !only && file.clusters.length > 1) {
+  if ((options.replace || options.takeOver) && !only && listedIn(file).length > 1) {
     throw new UsageError("--replace and --take-over lift a safety check, so name the cluster with --cluster");
   }
-  if (only && !config.clusters.some(({ name }) => name === only)) clusterNamed(file, only);
-  const names = only ? [only] : file.clusters.map(({ name }) => name);
-  const kubeconfigs = names.map((name) => ({ name, kubeconfig: loadKubeconfig(accessTo(target, name)) }));
+  const isListed = (name: string) => [config, file].flatMap(listedIn).some((each) => each.name === name);
+  const flag = JOIN_FLAGS.find((each) => options[each]);
+  if (flag && (!options.cluster || isListed(options.cluster)))
+    throw new UsageError(
+      `--${kebab(flag)} is for a --cluster that the file does not list; a listed one takes keys in the file`,
+    );
+  if (only && !isListed(only) && !deployed.members.has(only) && !options.label) {
+    if (!config.groups?.length) clusterNamed(file, only);
+    throw new UsageError(
+      `no cluster is named ${JSON.stringify(only)}; to have a new one join a group, give it a --label`,
+    );
+  }
+  const names = only ? [only] : listedIn(file).map(({ name }) => name);
+  if (names.length === 0) throw new UsageError("the file lists no cluster, so name one with --cluster");
+  const kubeconfigs = names.map((name) => ({ name, kubeconfig: loadKubeconfig(accessTo(deployed, name)) }));
   for (const { name, kubeconfig } of kubeconfigs) {
     try {
+      const joining = isListed(name) ? undefined : await Joining.of(deployed, name, kubeconfig, options);
+      const target = joining?.target ?? deployed;
       const endpoint = await endpointOf(kubeconfig);
-      if (!config.clusters.some((each) => each.name === name))
+      if (!joining && !listedIn(config).some((each) => each.name === name))
         throw new Error(`the deployment ${ownerOf(target)} does not have it; deploy first`);
       const installation = await installationIn(target, name);
       if (!target.local) warnOfEks(installation.cluster, kubeconfig);
-      await withKube(endpoint, (kube) => connectOne(target, { installation, kube, endpoint }, options));
+      await withKube(endpoint, (kube) => connectOne(target, { installation, kube, endpoint, joining }, options));
       say(`${name}: connected; a deployed function reaches it, with every right it needs`);
     } catch (error) {
-      warn(`${name}: ${await describeError(error, target)}`);
-      process.exitCode = 1;
+      warn(`${name}: ${await describeError(error, deployed)}`);
+      process.exitCode = error instanceof UsageError && !isListed(name) ? 2 : 1;
     }
   }
 }
@@ -99,13 +114,15 @@ function warnOfEks({ name, eks }: ClusterConfig, kubeconfig: Kubeconfig): void {
   );
 }
 
-interface Joining {
+interface Connecting {
+  /** Set if the file does not list the cluster. */
+  joining: Joining | undefined;
   installation: Installation;
   kube: KubeClient;
   endpoint: Endpoint;
 }
 
-async function connectOne(target: Target, { installation, kube, endpoint }: Joining, options: Options) {
+async function connectOne(target: Target, { installation, kube, endpoint, joining }: Connecting, options: Options) {
   const { config, table, credentials, description } = target;
   const { cluster, profile } = installation;
   const { name } = cluster;
@@ -130,7 +147,7 @@ async function connectOne(target: Target, { installation, kube, endpoint }: Join
   const signOfLife = () => signOfOldCluster(target, name, kube, options);
   const admit = async (isOurs: boolean) => {
     // A mere renewal must go through, or the tokens would run out.
-    if (isOurs && previous.credential.state !== "disconnected") return;
+    if (isOurs && previous.credential.state !== "disconnected" && !joining?.needsChecks) return;
     await requireNoObjection(target.file ?? config, cluster, kube);
   };
   const claimant = { config, owner: ownerOf(target), table, signOfLife, admit };
@@ -147,6 +164,7 @@ async function connectOne(target: Target, { installation, kube, endpoint }: Join
   const proofs = tokens?.proofs ?? (await entries?.create(deployed)) ?? {};
   const isRotation =
     previous.credential.state === "connected" && previous.credential.uid === uid && wasOurs && !options.takeOver;
+  await joining?.announce(isRotation);
   if (!isRotation) await breakTenure(table, description.tenured, name);
   // Of the operator's kubeconfig, only the way to the server is kept.
   const { issuedAt, expiresAt, anchor } = tokens ?? {};
@@ -162,10 +180,13 @@ async function connectOne(target: Target, { installation, kube, endpoint }: Join
   if (problem) {
     const aftermath = isRotation
       ? "The old credential stays."
-      : "Until it can, or you disconnect it, the cluster may block others that depend on it.";
+      : joining
+        ? "Until it can, no controller runs there."
+        : "Until it can, or you disconnect it, the cluster may block others that depend on it.";
     const sync = options.skipInstall ? " Check that the output of outboard manifests is synced." : "";
     throw new Error(`a deployed function cannot use it: ${problem}.${sync} ${aftermath}`);
   }
+  await joining?.admit();
   // Another operator may have stored earlier tokens since.
   if (isDeepStrictEqual((await credentials.readAll(name)).proofs, proofs)) {
     await tokens?.revokeOthers();

@@ -94,6 +94,7 @@ async function leave(target: Target, options: Options): Promise<void> {
         ...(entries ? [{ what: "delete our EKS access entries", run: () => entries.delete(stored) }] : []),
         cutOff(target, cluster.name),
         ...(isOurs ? await clusterSteps(target, kube, cluster, marker) : []),
+        ...takeOut(target, cluster.name),
       ],
       options,
     );
@@ -155,7 +156,7 @@ async function forget(target: Target, options: Options): Promise<void> {
   }
   // If the cluster came back before they had heard, they would record again what is released.
   const settle = { what: "wait until running functions know of that", run: () => pause(KNOWN_FOR_MS + 1000) };
-  await carryOut([cutOff(target, name), settle, ...steps], options);
+  await carryOut([cutOff(target, name), settle, ...steps, ...takeOut(target, name)], options);
   await new Queues(target).resync({});
 }
 
@@ -170,6 +171,12 @@ function cutOff({ credentials, table, description }: Target, name: string): Step
       await breakTenure(table, description.tenured, name);
     },
   };
+}
+
+/** It comes last, so that a run that is cut short can be repeated. */
+function takeOut({ members, memberStore, description }: Target, name: string): Step[] {
+  const run = () => memberStore.update(description, name, () => undefined);
+  return members.has(name) ? [{ what: "take it out of the fleet, and forget its labels", run }] : [];
 }
 
 async function carryOut(steps: Step[], { cluster, yes }: Options): Promise<void> {

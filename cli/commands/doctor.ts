@@ -6,12 +6,13 @@ import { report } from "../../shared/terminal.ts";
 import { Checkup } from "../doctor/checkup.ts";
 import { checkCluster } from "../doctor/cluster.ts";
 import { checkDeployment, checkDrift, checkedByControllers } from "../doctor/deployment.ts";
+import { checkFleetSize } from "../doctor/fleet-size.ts";
 import { checkLambda } from "../doctor/lambda.ts";
 import { checkPath } from "../doctor/path.ts";
 import { checkProblems } from "../doctor/problems.ts";
 import { withoutCode } from "../plugins.ts";
 import { CLUSTER_OPTION } from "../queues.ts";
-import { readStatus } from "../status.ts";
+import { membershipFindings, readStatus } from "../status.ts";
 import { JSON_OPTION, operating, type Target, withKubeconfig, withTarget } from "../target.ts";
 
 interface Options {
@@ -41,9 +42,11 @@ function seconds(text: string): number {
 async function examine(target: Target, { cluster: only, probeTimeout }: Options): Promise<Checkup> {
   const checkup = new Checkup();
   const clusters = only ? [clusterNamed(target.config, only)] : target.config.clusters;
+  const status = await readStatus(target);
   const general = [
     ...checkDrift(target),
-    ...checkDeployment(await readStatus(target)),
+    ...checkDeployment(status),
+    ...membershipFindings(status),
     ...(await checkProblems(target, FLEET)),
     ...(await checkedByControllers(target, (plugin, context) => plugin.doctor?.(context))),
   ];
@@ -66,6 +69,7 @@ async function checkAccount(target: Target, checkup: Checkup, probeTimeout: numb
   const { checkAlarms, checkDashboard } = await import("../doctor/cloudwatch.ts");
   await checkup.attempt("the path over the bus", () => checkPath(target, checkup, probeTimeout));
   await checkup.attempt("Lambda's limits", () => checkLambda(target, checkup));
+  await checkup.attempt("the limits that a large fleet meets", () => checkFleetSize(target, checkup));
   await checkup.attempt("the alarms", () => checkAlarms(target, checkup));
   await checkup.attempt("the dashboard", () => checkDashboard(target, checkup));
 }

@@ -2,7 +2,6 @@ import { once } from "node:events";
 import { resolve } from "node:path";
 import type { Command } from "commander";
 import { inCluster, loadKubeconfig } from "../../infra/cluster/kubeconfig.ts";
-import type { Consent } from "../../infra/cluster/ownership.ts";
 import { removeWebhook, type WebhookAddress } from "../../infra/cluster/webhook.ts";
 import { loadConfig } from "../../infra/config.ts";
 import { startDynamoDb } from "../../infra/local/dynamodb.ts";
@@ -11,6 +10,7 @@ import { announce, findRunning } from "../../infra/local/running.ts";
 import type { ClusterConfig } from "../../shared/config/schema.ts";
 import { messageOf, UsageError } from "../../shared/errors.ts";
 import type { Credential } from "../../shared/fleet/credentials.ts";
+import type { Consent } from "../../shared/fleet/ownership.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import { say, warn } from "../../shared/terminal.ts";
 import { some } from "../../shared/text.ts";
@@ -96,7 +96,7 @@ async function run(file: string, options: Options): Promise<void> {
     say(`outboard: the webhook is at ${webhook.url}; if an API server cannot reach that, use --webhook-address`);
     cleanup.defer(() => withdraw(calling, webhook));
   }
-  say(`outboard: connecting ${some(config.clusters.map(({ name }) => name))}`);
+  if (config.clusters.length > 0) say(`outboard: connecting ${some(config.clusters.map(({ name }) => name))}`);
   const admit = (cluster: ClusterConfig, kube: KubeClient) => requireNoObjection(config, cluster, kube);
   await Promise.race([
     joinAndStart(stack, config, { ...options, webhook, admit, signal: stop.signal, report }),

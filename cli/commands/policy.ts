@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { describeDeployment } from "../../infra/cluster/profile.ts";
+import { describeDeployment } from "../../infra/cluster/describe.ts";
 import { policyOf } from "../../shared/aws/policy.ts";
 import { messageOf, UsageError } from "../../shared/errors.ts";
 import type { Description } from "../../shared/fleet/description.ts";

@@ -4,7 +4,7 @@ import { describeScope } from "../../shared/fleet/control.ts";
 import { report, table, warn } from "../../shared/terminal.ts";
 import { pause } from "../../shared/time.ts";
 import { withSections } from "../plugins.ts";
-import { readStatus, type Status } from "../status.ts";
+import { membershipFindings, readStatus, type Status } from "../status.ts";
 import { JSON_OPTION, operating, withTarget } from "../target.ts";
 
 const REFRESH_MS = 3000;
@@ -30,15 +30,24 @@ export function status(program: Command): void {
     );
 }
 
-function render({ deployment, watcher, paused, clusters, queues, stoppedWatches }: Status): string {
+function render(status: Status): string {
+  const { deployment, watcher, paused, clusters, queues, stoppedWatches } = status;
+  const hasGroups = clusters.some(({ groups }) => groups);
   const headline = [
     `${deployment}: the watcher is ${watcher}`,
     ...paused.map((scope) => `! PAUSED: ${describeScope(scope)}`),
     ...stoppedWatches.map(({ controller, reason }) => `! the watches of ${controller} have stopped: ${reason}`),
+    ...membershipFindings(status).map(({ cluster, problem, fix }) => `! ${cluster}: ${problem}; to fix: ${fix}`),
   ];
-  const clusterRows = clusters.map(({ name, state, reason, events, controllers }) => {
+  const clusterRows = clusters.map(({ name, state, reason, events, controllers, groups }) => {
     const running = controllers.map((each) => each.name + (each.dryRun ? " (dry run)" : "")).join(", ");
-    return [name, reason ? `${state}: ${reason}` : state, events, running || undefined];
+    return [
+      name,
+      reason ? `${state}: ${reason}` : state,
+      events,
+      ...(hasGroups ? [groups?.join(", ") || undefined] : []),
+      running || undefined,
+    ];
   });
   const queueRows = queues.map(({ controller, waiting, running, delayed, dead }) => [
     controller,
@@ -49,7 +58,7 @@ function render({ deployment, watcher, paused, clusters, queues, stoppedWatches 
   ]);
   return [
     headline.join("\n"),
-    table(["CLUSTER", "STATE", "EVENTS", "CONTROLLERS"], clusterRows),
+    table(["CLUSTER", "STATE", "EVENTS", ...(hasGroups ? ["GROUPS"] : []), "CONTROLLERS"], clusterRows),
     table(["QUEUE", "WAITING", "RUNNING", "DELAYED", "DEAD"], queueRows),
   ].join("\n\n");
 }

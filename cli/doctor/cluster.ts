@@ -1,4 +1,5 @@
 // Findings about one cluster: as a deployed function sees it, and as the operator does.
+
 import { inCluster } from "../../infra/cluster/kubeconfig.ts";
 import { CRDS } from "../../infra/cluster/manifests.ts";
 import { isCurrent, WEBHOOK, WEBHOOKS } from "../../infra/cluster/webhook.ts";
@@ -7,9 +8,10 @@ import { messageOf } from "../../shared/errors.ts";
 import { isExpiring } from "../../shared/fleet/credentials.ts";
 import { profileIn } from "../../shared/fleet/description.ts";
 import { readClusterUid } from "../../shared/fleet/marker.ts";
+import { describeRights } from "../../shared/fleet/probe.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import type { Finding } from "../../shared/sdk/cli.ts";
-import { describeRights, diagnoseIn, probe } from "../functions.ts";
+import { diagnoseIn, probe } from "../functions.ts";
 import { controllersIn } from "../queues.ts";
 import { accessTo, knownAccessTo, type Target } from "../target.ts";
 import type { Checkup } from "./checkup.ts";
@@ -21,8 +23,10 @@ export async function* checkCluster(target: Target, cluster: ClusterConfig, chec
     checkup.attempt("the functions' access", () => probe(target, cluster.name), cluster.name),
     target.credentials.read(cluster.name),
   ]);
+  // What such a cluster waits for is a finding already.
+  if (credential.state === "disconnected" && cluster.joined && target.members.get(cluster.name)?.waiting) return;
   const isFromGit = credential.state === "connected" && credential.anchor;
-  const connect = `${isFromGit ? "sync outboard manifests, and run " : ""}outboard connect --cluster ${cluster.name}${isFromGit ? " --skip-install" : ""}`;
+  const connect = `${isFromGit ? "sync outboard manifests, and run " : ""}outboard connect --cluster ${cluster.name}${cluster.joined ? " --context CONTEXT" : ""}${isFromGit ? " --skip-install" : ""}`;
   if (result && result.state !== "reachable") {
     const fix = {
       disconnected: connect,
@@ -70,7 +74,7 @@ export async function* checkCluster(target: Target, cluster: ClusterConfig, chec
     ];
   }
 
-  if (!target.file && !knownAccessTo(target, cluster.name))
+  if ((!target.file || cluster.joined) && !knownAccessTo(target, cluster.name))
     return void checkup.skipped.push(`${cluster.name}: its CRDs and Nodes, which take --cluster and --context`);
   try {
     yield* await inCluster(accessTo(target, cluster.name), (kube) => inspect(kube, credential.uid));

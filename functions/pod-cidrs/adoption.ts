@@ -4,6 +4,7 @@ import pMap from "p-map";
 import {
   ClusterUnavailable,
   CONFIG_MAPS,
+  type Config,
   type FleetContext,
   isGone,
   isStale,
@@ -193,20 +194,32 @@ async function fence({ kube }: NetworkContext, seen: Observation, epoch: string)
   }
 }
 
-/** The clusters whose CIDRs the ledger may lack. While there is one, the network allocates nothing. */
-export async function blockersOf(fleet: FleetContext, name: string, network: Network | undefined): Promise<string[]> {
+/**
+ * The clusters whose CIDRs the ledger may lack. While there is one, the network allocates nothing. `latest` must be
+ * from `latestConfig`, since the context's own view may lack a cluster that has just joined.
+ */
+export async function blockersOf(
+  fleet: FleetContext,
+  latest: Config,
+  name: string,
+  network: Network | undefined,
+): Promise<string[]> {
   // During a deployment, a function with the old configuration does not know a new member.
   const members = Object.entries(network?.members ?? {});
   const blockers = new Set(
     members.filter(([, each]) => each.state === "adopting" && !each.rechecking).map(([cluster]) => cluster),
   );
-  const due = clustersOfNetwork(fleet.config, name).filter((peer) => memberOf(network, peer.name)?.state !== "adopted");
+  // One that has left and come back may be adopted by the item, which does not know of the break yet.
+  const current = afterBreaks(network, await fleet.tenures()) ?? network;
+  const due = clustersOfNetwork(latest, name).filter((peer) => memberOf(current, peer.name)?.state !== "adopted");
   await Promise.all(
     due.map(async (peer) => {
+      // A cluster is admitted to a group's network only once it is connected.
+      if (!fleet.clusters.some((known) => known.name === peer.name)) return void blockers.add(peer.name);
       const { connection } = fleet.in(peer.name);
       // An adopted cluster that is down blocks nothing, and a pause that was lifted meanwhile does not change that.
       const isDown = (error: unknown) => error instanceof ClusterUnavailable && error.state === "unreachable";
-      if (memberOf(network, peer.name)?.rechecking && (await connection.verify().then(() => false, isDown))) return;
+      if (memberOf(current, peer.name)?.rechecking && (await connection.verify().then(() => false, isDown))) return;
       if (await connection.hasJoined()) blockers.add(peer.name);
     }),
   );

@@ -22,7 +22,7 @@ import {
 } from "../../shared/sdk.ts";
 import { blockersOf, openAdopted } from "./adoption.ts";
 import type { Unsized } from "./cloud-sizes.ts";
-import { type NetworkContext, warnOfStatus } from "./context.ts";
+import { AUDIT, type NetworkContext, warnOfStatus } from "./context.ts";
 import { type Claim, ledgerKeys } from "./ledger/items.ts";
 import { memberOf, type Network, networkKey, withMember } from "./ledger/network.ts";
 import { inTransactions, LOCK_FROM } from "./ledger/transactions.ts";
@@ -32,6 +32,7 @@ import { type Offer, readOffer, readPools, setFinalizer } from "./offer.ts";
 import { type Cut, type Plan, plan, type Source } from "./plan.ts";
 import { selects } from "./pools.ts";
 import { requireNoHold } from "./second-allocator.ts";
+import { clustersOfNetwork } from "./settings.ts";
 import { explainShortage, type FullRange } from "./shortage.ts";
 import { serviceRanges } from "./usage.ts";
 
@@ -160,15 +161,22 @@ async function open(
   { verified, offer }: { verified: Promise<Verified>; offer: Promise<Offer> },
 ) {
   const uids = batch.map(({ uid }) => uid);
-  const [ledger, { pools, serviceCidrs }] = await Promise.all([openAdopted(context, uids, verified), offer]);
+  const [ledger, { pools, serviceCidrs }, latest] = await Promise.all([
+    openAdopted(context, uids, verified),
+    offer,
+    context.latestConfig(),
+  ]);
+  const members = clustersOfNetwork(latest, context.network).map(({ name }) => name);
+  if (!members.includes(context.cluster.name)) throw new Waiting(`the cluster has left the network ${context.network}`);
   if (!context.dryRun) requireNoHold(context, ledger.network);
-  const blockers = context.dryRun ? [] : await blockersOf(context, context.network, ledger.network);
+  const blockers = context.dryRun ? [] : await blockersOf(context, latest, context.network, ledger.network);
   if (blockers.length > 0) {
-    await context.enqueue(blockers.map((cluster) => ({ ...SWEEP, cluster })));
+    // An audit ends the adoption of a cluster that has left halfway through.
+    await context.enqueue(blockers.map((cluster) => (members.includes(cluster) ? { ...SWEEP, cluster } : AUDIT)));
     const fix = "make that cluster reachable, or disconnect it; outboard doctor says why it is not";
     throw new Waiting(`the network ${context.network} waits for the adoption of ${blockers.join(", ")}`, { fix });
   }
-  const excluded = [...serviceCidrs, ...serviceRanges(context.config, context.network, ledger.network)].map(parseCidr);
+  const excluded = [...serviceCidrs, ...serviceRanges(latest, context.network, ledger.network)].map(parseCidr);
   return { ledger, pools, excluded };
 }
 

@@ -1,7 +1,7 @@
 // Looks over a whole network: its bitmap, its usage, and what the operator has to hear of.
 
 import pMap from "p-map";
-import { chunks, count, type FleetContext, observe, remove, SWEEP } from "../../shared/sdk.ts";
+import { type Config, chunks, count, type FleetContext, observe, remove, SWEEP } from "../../shared/sdk.ts";
 import { blockersOf, voidAfterBreaks } from "./adoption.ts";
 import { NETWORKS, type Network, networkKey, voided } from "./ledger/network.ts";
 import { readSnapshot } from "./ledger/snapshot.ts";
@@ -18,18 +18,20 @@ export async function auditFleet(fleet: FleetContext): Promise<void> {
     ...stored.map(({ sk }) => sk),
     ...fleet.config.clusters.flatMap((each) => networkOf(each) ?? []),
   ]);
-  await pMap(names, (name) => audit(fleet, name), { concurrency: 4, stopOnError: false });
+  const latest = await fleet.latestConfig();
+  await pMap(names, (name) => audit(fleet, name, latest), { concurrency: 4, stopOnError: false });
 }
 
-export async function audit(fleet: FleetContext, name: string): Promise<void> {
-  const { config, table, log } = fleet;
+export async function audit(fleet: FleetContext, name: string, latest?: Config): Promise<void> {
+  const { table, log } = fleet;
+  const config = latest ?? (await fleet.latestConfig());
   const members = clustersOfNetwork(config, name);
   await voidAfterBreaks(fleet, name);
   // One that has moved to another network has to be adopted again if it returns.
   const hasLeft = (cluster: string) => !members.some((member) => member.name === cluster);
   const network = await table.update<Network>(networkKey(name), (stored) => voided(stored, hasLeft));
   const allocates = members.some(({ podCidrs }) => !podCidrs?.dryRun);
-  for (const cluster of allocates ? await blockersOf(fleet, name, network) : []) {
+  for (const cluster of allocates ? await blockersOf(fleet, config, name, network) : []) {
     observe(metrics.blocking, 1, { Cluster: cluster });
     log.warn("not adopted yet, so its network allocates nothing", { cluster, network: name });
   }
@@ -51,7 +53,7 @@ export async function audit(fleet: FleetContext, name: string): Promise<void> {
   const repaired = await repair(fleet, network, snapshot);
   count(metrics.repaired, repaired);
   if (repaired > 0) log.warn("repaired the bitmap; adopting again", { network: name, items: repaired });
-  for (const member of repaired > 0 ? members : []) await fleet.in(member.name).enqueue([SWEEP]);
+  if (repaired > 0) await fleet.enqueue(members.map((member) => ({ ...SWEEP, cluster: member.name })));
   // Another audit may be at the same items, and the next one takes what is left.
   await pMap(chunks(snapshot.obsolete, 25), (items) => table.write(...items.map(remove)).catch(() => {}), {
     concurrency: 2,

@@ -54,6 +54,7 @@ export default defineController({
   title: "Pod CIDRs",
   settings,
   validate: checkDryRuns,
+  needsApproval: ({ network }) => network !== undefined,
   crds: ({ settings }) => (settings.pools ? ["clustercidr.crd.yaml"] : []),
   watches: ({ settings }) => [nodeWatch(settings), serviceCidrWatch, ...(settings.pools ? [poolWatch] : [])],
   // Conditional writes keep the ledger right, so a burst needs no lease for each Node.

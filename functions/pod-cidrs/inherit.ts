@@ -9,11 +9,12 @@ import { clustersOfNetwork } from "./settings.ts";
 
 /** Copies such clusters' claims from the earlier ledger. Any number of workers may run this at once. */
 export async function inheritClaims(context: NetworkContext, { epoch }: Network, earlier: string): Promise<void> {
-  const { table, network: name, config } = context;
+  const { table, network: name, clusters } = context;
+  const members = clustersOfNetwork(await context.latestConfig(), name);
   const keys = ledgerKeys(name, earlier);
   const claims = await table.query<Claim>(keys.pk, keys.claimsOf());
   for (const [cluster, own] of Map.groupBy(claims, (claim) => claim.cluster)) {
-    const isMember = clustersOfNetwork(config, name).some((member) => member.name === cluster);
+    const isMember = [members, clusters].every((all) => all.some((member) => member.name === cluster));
     if (isMember && (await context.in(cluster).connection.hasJoined())) continue;
     const open = async (batch: Claim[]) => {
       const ledger = await Ledger.open(

@@ -13,14 +13,15 @@ const TABLE_ID_FOR_MS = 60_000;
  * it, but a missing claim proves nothing while the ledger is being rebuilt or the peer is not adopted into it.
  */
 export async function hasPassed(context: RoutesContext, record: RouteRecord, node: RoutedNode): Promise<boolean> {
-  const { table, network: name, cluster, config } = context;
+  const { table, network: name, cluster } = context;
   if (record.cluster === cluster.name) {
     return (await context.kube.get(NODES, { name: record.node }))?.metadata.uid !== record.uid;
   }
   const network = await table.get<Network>(networkKey(name));
   if (network?.tableId !== (await table.id(TABLE_ID_FOR_MS))) return false;
   // The claims of a cluster that has left stay until the operator releases them.
-  const isMember = config.clusters.some((each) => each.name === record.cluster && routingNetworkOf(each) === name);
+  const { clusters } = await context.latestConfig();
+  const isMember = clusters.some((each) => each.name === record.cluster && routingNetworkOf(each) === name);
   if (isMember && memberOf(network, record.cluster)?.state !== "adopted") return false;
   const keys = ledgerKeys(name, network.epoch);
   const [former, current] = await table.getMany<Claim>([
@@ -35,9 +36,9 @@ export async function heldInNetwork({
   table,
   network: name,
   cluster,
-  config,
+  latestConfig,
 }: RoutesContext): Promise<Set<string> | undefined> {
-  const peers = clustersOfNetwork(config, name).filter((peer) => peer.name !== cluster.name);
+  const peers = clustersOfNetwork(await latestConfig(), name).filter((peer) => peer.name !== cluster.name);
   const network = await table.get<Network>(networkKey(name));
   if (network?.tableId !== (await table.id(TABLE_ID_FOR_MS))) return peers.length > 0 ? undefined : new Set();
   if (peers.some((peer) => memberOf(network, peer.name)?.state !== "adopted")) return undefined;

@@ -29,6 +29,8 @@ export default defineController({
   name: "routes",
   title: "VPC routes",
   settings,
+  // A route table serves other clusters too.
+  needsApproval: () => true,
   watches: [nodeWatch],
   // One look at EC2 serves a whole batch.
   reconcileBatch: (keys, context) => reconcileBatch(keys, routesContext(context)),

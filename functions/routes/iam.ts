@@ -1,4 +1,5 @@
 // What routing may do in EC2, for the function and for an operator who releases a destroyed cluster's routes.
+import { listedIn } from "../../shared/config/groups.ts";
 import {
   type ClusterConfig,
   type Config,
@@ -36,9 +37,11 @@ export function tableRules(cluster: ClusterConfig): IamRule[] {
 }
 
 /** A cluster's id is part of its tag's key, so a role's own policy would need a statement for each cluster. */
-export function needsSession(cluster: ClusterConfig, { clusters }: Config): boolean {
-  const named = (each: ClusterConfig) => settingsOf(each)?.routeTableIds ?? [];
-  return named(cluster).length === 0 || clusters.flatMap(named).length > MAX_NAMED_TABLES;
+export function needsSession(cluster: ClusterConfig, config: Config): boolean {
+  const named = (each: Record<string, unknown>) => settingsOf(each)?.routeTableIds ?? [];
+  // The answer has to be the one that the role was made for, however many clusters have joined since.
+  const inFile = [...listedIn(config), ...(config.groups ?? [])];
+  return named(cluster).length === 0 || inFile.flatMap(named).length > MAX_NAMED_TABLES;
 }
 
 export function functionRules(enabled: Enabled[]): IamRule[] {

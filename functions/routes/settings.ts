@@ -23,7 +23,7 @@ export const settings = section({
 
 export type Settings = WithDryRun<fields.Output<typeof settings>>;
 
-export const settingsOf = (cluster: ClusterConfig) => cluster.routes as Settings | undefined;
+export const settingsOf = (holder: Record<string, unknown>) => holder.routes as Settings | undefined;
 
 /** The id in the EC2 tags of the cluster's route tables. It defaults to that of its instances. */
 export function clusterIdOf(cluster: ClusterConfig): string {

@@ -1,18 +1,16 @@
 // What runs in each cluster and what it needs there, derived from the controllers' declarations.
 
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
-import type { Description, Profile, Reviewed } from "../../shared/fleet/description.ts";
+import type { Profile, Reviewed } from "../../shared/fleet/description.ts";
 import { MARKER, SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
-import { allow, type RbacRule } from "../../shared/kube/rbac.ts";
+import { allow, merged, type RbacRule } from "../../shared/kube/rbac.ts";
 import { CONFIG_MAPS, EVENTS, NAMESPACES, pathOf, type Resource } from "../../shared/kube/resources.ts";
 import { HEALTH_CONTROLLER, WATCHER } from "../../shared/names.ts";
 import { type Enabled, enabledIn, listFor } from "../../shared/sdk/definition.ts";
 import { reviewedOf, watchedOf } from "../../shared/sdk/sources.ts";
 import { finalizerOf, type Watch, watchesOf } from "../../shared/sdk/watch.ts";
 import { rbacSchema, watchesSchema } from "../controllers/check.ts";
-import { checked, controllersOf, deployedControllers, type Registered } from "../controllers/registry.ts";
-import { publicForm } from "../private-settings.ts";
-import { packageVersion } from "../root.ts";
+import { checked, controllersOf, type Registered } from "../controllers/registry.ts";
 import { crdsOf, ownCrd } from "./crds.ts";
 
 export type Running = Registered & { enabled: Enabled };
@@ -35,8 +33,7 @@ export function watchesIn(running: Running): Watch[] {
   return running.builtIn ? watches() : checked(running, "watches", watchesSchema, watches);
 }
 
-export function profileOf(cluster: ClusterConfig, config: Config): Profile {
-  const running = runningIn(cluster, config);
+export function profileOf(cluster: ClusterConfig, config: Config, running = runningIn(cluster, config)): Profile {
   const watches = running.flatMap((each) => watchedOf(watchesIn(each), cluster));
   const rules = Object.fromEntries(
     running.map((each) => [each.controller.name, merged([...VERIFY, ...rulesOf(each)])]),
@@ -93,53 +90,4 @@ function rulesOf(running: Running): RbacRule[] {
     ...owns.map((child) => allow(child, ["get", "create", "patch", "delete"])),
     ...checked(running, "rbac", rbacSchema, () => listFor(rbac, running.enabled)),
   ];
-}
-
-function merged(rules: RbacRule[]): RbacRule[] {
-  const byTarget = new Map<string, RbacRule>();
-  for (const rule of rules) {
-    const target = JSON.stringify([rule.apiGroups, rule.resources, rule.resourceNames, rule.namespace]);
-    byTarget.set(target, {
-      ...rule,
-      verbs: [...new Set([...(byTarget.get(target)?.verbs ?? []), ...rule.verbs])].sort(),
-    });
-  }
-  return [...byTarget.values()];
-}
-
-export function describeDeployment(config: Config): Description {
-  const texts = config.clusters.map((cluster) => JSON.stringify(profileOf(cluster, config)));
-  const distinct = [...new Set(texts)];
-  const named = (chosen: (each: Registered) => unknown) =>
-    deployedControllers(config)
-      .filter(chosen)
-      .map(({ controller }) => controller.name);
-  return {
-    version: packageVersion(),
-    config: publicForm(config),
-    events: Object.fromEntries(
-      deployedControllers(config).map(({ controller: { name, awsEvents = {} } }) => [name, Object.values(awsEvents)]),
-    ),
-    controllers: named(() => true),
-    withOwnCli: named(({ controller, builtIn }) => controller.cli && !builtIn),
-    diagnosed: named(({ controller }) => controller.diagnose),
-    tenured: controllersOf(config).flatMap(({ controller }) => (controller.tracksTenure ? controller.name : [])),
-    profiles: distinct.map((text) => JSON.parse(text)),
-    profileOf: texts.map((text) => distinct.indexOf(text)),
-  };
-}
-
-/** Each CRD once, and for each of the description's profiles the positions of its own. */
-export function describeCrds(config: Config, { profiles, profileOf }: Description) {
-  const texts = profiles.map((_, i) =>
-    config.clusters
-      .filter((_, position) => position === profileOf.indexOf(i))
-      .flatMap((cluster) => runningIn(cluster, config).flatMap(crdsOf))
-      .map((crd) => JSON.stringify(crd)),
-  );
-  const distinct = [...new Set(texts.flat())];
-  return {
-    crds: distinct.map((text): unknown => JSON.parse(text)),
-    byProfile: texts.map((own) => own.map((text) => distinct.indexOf(text))),
-  };
 }

@@ -11,6 +11,7 @@ import { PAUSES_KEY } from "../../shared/fleet/control.ts";
 import { ERASURES } from "../../shared/fleet/credentials.ts";
 import { LEASE_KEY } from "../../shared/fleet/lease.ts";
 import { PINS } from "../../shared/fleet/pin.ts";
+import { ROSTER } from "../../shared/fleet/roster.ts";
 import { kebab } from "../../shared/names.ts";
 import type { Controller } from "../../shared/sdk/definition.ts";
 import { runtimeAlarms } from "../../shared/telemetry/catalog.ts";
@@ -19,7 +20,7 @@ import { runtimeAlarms } from "../../shared/telemetry/catalog.ts";
 const RESERVED_NAMES = [...OWN_KEYS, "dryRun", "outboard", "operator", "token", "alarms", "dashboard", "table", "bus"];
 const RESERVED_ALARMS = ["DeadLetters", "QueueAge", "WatcherSilent", ...runtimeAlarms.map(({ name }) => name)];
 const RESERVED_PARTITIONS = [
-  ...[PAUSES_KEY.pk, LEASE_KEY.pk, PINS, WHEREABOUTS, ERASURES],
+  ...[PAUSES_KEY.pk, LEASE_KEY.pk, PINS, ROSTER, WHEREABOUTS, ERASURES],
   ...[keysOf, problemsOf, stateOf].map((partition) => partition("*", "*")),
 ];
 
@@ -63,6 +64,8 @@ const fields = {
   }),
   privateSettings: yesOrNo,
   validate: code,
+  needsApproval: code,
+  serves: code,
   crds: orCode(words),
   for: kind,
   owns: array(kind),

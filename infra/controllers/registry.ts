@@ -1,4 +1,5 @@
 // The controllers that a configuration can switch on: the runtime's own, the built-in ones, and the operator's.
+
 import { existsSync } from "node:fs";
 import { dirname, relative, resolve } from "node:path";
 import { en } from "zod/locales";
@@ -6,6 +7,7 @@ import type * as z from "zod/mini";
 import { config as configureZod } from "zod/mini";
 import * as builtIns from "../../functions/index.ts";
 import clusters from "../../shared/clusters/controller.ts";
+import { withStandIns } from "../../shared/config/groups.ts";
 import { describeIssue } from "../../shared/config/issues.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import { messageOf } from "../../shared/errors.ts";
@@ -62,9 +64,10 @@ export function controllersOf({ controllers = [] }: Pick<Config, "controllers">)
   return [...BUILT_IN, ...controllers.map((file) => loaded.get(file) ?? load(file))];
 }
 
-/** Those that run in at least one cluster. */
+/** Those that run in at least one cluster, or would in one that joins. */
 export function deployedControllers(config: Config): Registered[] {
-  return controllersOf(config).filter(({ controller }) => whereEnabled(controller, config).length > 0);
+  const whole = withStandIns(config);
+  return controllersOf(config).filter(({ controller }) => whereEnabled(controller, whole).length > 0);
 }
 
 function load(file: string): Registered {

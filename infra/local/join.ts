@@ -11,6 +11,7 @@ import { addressOf } from "../../shared/fleet/address.ts";
 import { type Credential, Credentials, type Stored } from "../../shared/fleet/credentials.ts";
 import { hasStarted, LEASE_KEY, readLeases } from "../../shared/fleet/lease.ts";
 import { readClusterUid } from "../../shared/fleet/marker.ts";
+import { type Claimant, type Consent, NotOurs, takeOwnership } from "../../shared/fleet/ownership.ts";
 import { breakTenure } from "../../shared/fleet/tenure.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import { hasCode } from "../../shared/kube/errors.ts";
@@ -22,7 +23,6 @@ import { install, issueTokens, pruneIdentities, type Tokens } from "../cluster/i
 import { proxyTo } from "../cluster/kubeconfig/cluster.ts";
 import { endpointOf, loadKubeconfig, type OperatorEndpoint, withKube } from "../cluster/kubeconfig.ts";
 import { installationOf } from "../cluster/manifests.ts";
-import { type Claimant, type Consent, NotOurs, takeOwnership } from "../cluster/ownership.ts";
 import { setWebhook, type WebhookAddress } from "../cluster/webhook.ts";
 import { controllersOf, deployedControllers } from "../controllers/registry.ts";
 import { localOwner } from "./owner.ts";

@@ -13,6 +13,10 @@ export function parametersService(parameters: Map<string, string>): Service {
           Parameters: known?.map((name) => ({ Name: name, Value: parameters.get(name) })),
           InvalidParameters,
         });
+      case "GetParametersByPath": {
+        const below = [...parameters].filter(([name]) => name.startsWith(`${call.input.Path}/`));
+        return json({ Parameters: below.map(([Name, Value]) => ({ Name, Value })) });
+      }
       case "PutParameter":
         parameters.set(Name, Value);
         return json({ Version: 1 });

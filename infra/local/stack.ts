@@ -5,7 +5,7 @@ import { CreateTableCommand, type CreateTableInput, DynamoDBClient } from "@aws-
 import { type AwsOptions, errorName } from "../../shared/aws/client.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import { messageOf } from "../../shared/errors.ts";
-import { resourceNames } from "../../shared/names.ts";
+import { HEALTH_CONTROLLER, resourceNames } from "../../shared/names.ts";
 import { pause } from "../../shared/time.ts";
 import {
   ACCOUNT,
@@ -204,7 +204,8 @@ export class LocalStack {
   /** Undefined for a call that belongs outside, such as one to a table of the controller's own. */
   #standInFor(call: Call): Service | undefined {
     if (!call.service) return unmodelled;
-    if (call.caller === OPERATOR) return this.#services[call.service];
+    const isProbe = call.caller === HEALTH_CONTROLLER && call.service === "lambda";
+    if (call.caller === OPERATOR || isProbe) return this.#services[call.service];
     const standIn = call.origin || /^(lambda|logs)$/.test(call.service) ? undefined : this.#services[call.service];
     const { endpoints, config } = this.#options;
     if (!standIn || !endpoints) return standIn;

@@ -10,6 +10,7 @@ import { keysOf } from "../../shared/engine/keys.ts";
 import { problemsOf } from "../../shared/engine/problems.ts";
 import { PAUSES_KEY } from "../../shared/fleet/control.ts";
 import { PINS } from "../../shared/fleet/pin.ts";
+import { ROSTER } from "../../shared/fleet/roster.ts";
 import { resourceNames, sessionNameOf } from "../../shared/names.ts";
 import { type Controller, type Enabled, whereEnabled } from "../../shared/sdk/definition.ts";
 import { iamSchema } from "../controllers/check.ts";
@@ -25,7 +26,7 @@ export function tableArn(stack: Stack, name: string): string {
 
 export const TABLE_READS = ["dynamodb:GetItem", "dynamodb:BatchGetItem", "dynamodb:Query"];
 export const TABLE_WRITES = ["dynamodb:PutItem", "dynamodb:DeleteItem"];
-export const READ_BY_ALL = [PAUSES_KEY.pk, PINS];
+export const READ_BY_ALL = [PAUSES_KEY.pk, PINS, ROSTER];
 
 /** The partitions that a controller declares, and those that the runtime keeps for it. */
 export function partitionsOf({ name, table: { read = [], write = [] } = {} }: Controller) {
@@ -72,9 +73,11 @@ export function credentialRules(stack: Stack, deployment: string, identity: stri
 
 export function clusterRules(registered: Registered, clusters: Enabled[]): readonly IamRule[] {
   const { clusterIam } = registered.controller;
-  return clusterIam && clusters.length > 0
-    ? checked(registered, "clusterIam", iamSchema, () => clusterIam(clusters))
-    : [];
+  // A cluster that joins may have any name.
+  const named = clusters.map((each) =>
+    each.cluster.joined ? { ...each, cluster: { ...each.cluster, name: "*" } } : each,
+  );
+  return clusterIam && clusters.length > 0 ? checked(registered, "clusterIam", iamSchema, () => clusterIam(named)) : [];
 }
 
 /** What it declares for this account, and the right to assume the roles of its clusters in others. */

@@ -36,7 +36,15 @@ export function confine(stack: Stack, deployment: string, controller: Controller
     // Reading a path gives everything below it, whatever is denied there.
     deny({
       actions: ["ssm:GetParametersByPath"],
-      resources: parameters(["/", "/outboard", "/outboard/", root, `${root}/*`]),
+      resources: parameters([
+        "/",
+        "/outboard",
+        "/outboard/",
+        root,
+        `${root}/`,
+        `${root}/clusters*`,
+        `${root}/identities*`,
+      ]),
     }),
     deny({ actions: ["ssm:PutParameter", "ssm:DeleteParameter*"], resources: parameters([`${root}/*`]) }),
     deny({ notActions: [...TABLE_READS, ...TABLE_WRITES, "dynamodb:DescribeTable"], resources: [table, `${table}/*`] }),

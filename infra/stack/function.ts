@@ -93,7 +93,7 @@ export class OutboardFunction extends Construct {
 
   /** For a call that the function's code makes. */
   allow(rule: IamRule): void {
-    this.calls(rule);
+    if (rule.resources.length > 0) this.calls(rule);
     grant(this.role, rule);
   }
 

@@ -9,15 +9,17 @@ import type { Function as LambdaFunction } from "aws-cdk-lib/aws-lambda";
 import type { RetentionDays } from "aws-cdk-lib/aws-logs";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
 import { Construct } from "constructs";
+import { withStandIns } from "../../shared/config/groups.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import { holdsToken } from "../../shared/config/tokens.ts";
 import { UsageError } from "../../shared/errors.ts";
 import { DESCRIPTION_FILE, MANIFESTS_FILE } from "../../shared/fleet/description.ts";
 import { awsOwner, HEALTH_CONTROLLER, resourceNames, WATCHER } from "../../shared/names.ts";
-import { describeCrds, describeDeployment } from "../cluster/profile.ts";
+import { describeCrds, describeDeployment } from "../cluster/describe.ts";
 import { deployedControllers } from "../controllers/registry.ts";
 import { NEW_ACCOUNT_CONCURRENCY, peakConcurrency } from "../limits.ts";
 import { busArn } from "./access.ts";
+import { addAdmissionRights } from "./admission.ts";
 import { Alarms } from "./alarms.ts";
 import { buildBundles, entryOf, WATCHER_ENTRY, WEBHOOK_ENTRY } from "./bundle.ts";
 import { confine } from "./confinement.ts";
@@ -58,6 +60,8 @@ export class Outboard extends Construct implements IConnectable {
   readonly dashboard: Dashboard;
   /** Every function: the controllers' by their keys in the configuration, and `watcher` and `webhook` if deployed. */
   readonly functions: Readonly<Record<string, LambdaFunction>>;
+  /** The role of each function that signs in to clusters, by the same names. `OutboardAccess` takes these. */
+  readonly roleArns: Readonly<Record<string, string>>;
   /** What the policy of `encryptionKey` has to allow. A key that is defined in this app has been given them. */
   readonly keyPolicyStatements: PolicyStatement[];
   readonly #controllers: ControllerResources[];
@@ -67,7 +71,7 @@ export class Outboard extends Construct implements IConnectable {
     super(scope, id);
     const stack = Stack.of(this);
     const { encryptionKey, logRetention } = props;
-    const config = withoutVpcTokens(requireChecked(props.config));
+    const config = withStandIns(withoutVpcTokens(requireChecked(props.config)));
     const placement = placementOf(props, props.config.vpc);
     const names = resourceNames(config.name);
     const owner = props.owner ?? awsOwner(stack.account, stack.region, config.name);
@@ -106,7 +110,7 @@ export class Outboard extends Construct implements IConnectable {
     const description = {
       ...describeDeployment(config),
       keyArn: encryptionKey?.keyArn,
-      watcherShards: planShards(config).length,
+      shards: planShards(config),
     };
     const watches = description.profiles.some(({ rules }) => WATCHER in rules);
     const listens = config.clusters.some(({ events }) => events !== "watch");
@@ -117,7 +121,7 @@ export class Outboard extends Construct implements IConnectable {
       if (!describes) return new ControllerResources(this, registered, deployment, busByName);
       const health = new ControllerResources(this, registered, deployment, busByName, {
         [DESCRIPTION_FILE]: JSON.stringify(description),
-        [MANIFESTS_FILE]: JSON.stringify(describeCrds(config, description)),
+        [MANIFESTS_FILE]: JSON.stringify(describeCrds(config)),
       });
       const hidden = JSON.parse(new DeferredValues(this).hide(JSON.stringify(description.config)));
       (health.function.node.defaultChild as CfnResource).addMetadata("outboard:settings", settingsOf(hidden));
@@ -138,7 +142,7 @@ export class Outboard extends Construct implements IConnectable {
       if (each.controller.name === HEALTH_CONTROLLER || each.controller.tracksTenure)
         each.tickOn("Deployed", { eventPattern });
     }
-    const watcher = watches ? addWatcher(this, deployment) : undefined;
+    const watcher = watches ? addWatcher(this, deployment, busByName) : undefined;
     const webhook = listens ? addWebhook(this, deployment) : undefined;
     const sources = [watcher, webhook].filter((each) => each !== undefined);
     for (const user of [...controllers, ...sources]) user.node.addDependency(bus, this.table);
@@ -146,6 +150,9 @@ export class Outboard extends Construct implements IConnectable {
     const alarms = new Alarms(this, deployment, { controllers, watcher, topic: props.alarmTopic });
     this.alarmTopic = alarms.topic;
     const functions = [...sources, ...controllers.map(({ lambda }) => lambda)];
+    const identities = functions.filter((each) => each !== webhook);
+    addAdmissionRights(identities, deployment);
+    this.roleArns = Object.fromEntries(identities.map(({ node, role }) => [node.id, role.roleArn]));
     if (encryptionKey) for (const each of functions) grantKey(each, encryptionKey, config.name);
     this.#connections = placement && placeInVpc(this, placement, functions);
     this.functions = Object.fromEntries(functions.map((each) => [each.node.id, each.function]));

@@ -7,14 +7,16 @@ import { EventBus as EventBusTarget } from "aws-cdk-lib/aws-events-targets";
 import { AccountPrincipal, Role } from "aws-cdk-lib/aws-iam";
 import { Construct } from "constructs";
 import { chunks } from "../../shared/collections.ts";
+import { SELF, withStandIns } from "../../shared/config/groups.ts";
 import { clusterNamed } from "../../shared/config/lookup.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import { describing } from "../../shared/ec2/access.ts";
 import { UsageError } from "../../shared/errors.ts";
-import { DEPLOYMENT_TAG, resourceNames, sessionNameOf } from "../../shared/names.ts";
+import { DEPLOYMENT_TAG, HEALTH_CONTROLLER, resourceNames, sessionNameOf } from "../../shared/names.ts";
 import { whereEnabled } from "../../shared/sdk/definition.ts";
-import { controllersOf, deployedControllers } from "../controllers/registry.ts";
+import { controllersOf } from "../controllers/registry.ts";
 import { busArn, clusterRules } from "./access.ts";
+import { EKS_READS } from "./admission.ts";
 import { MAX_METRICS } from "./alarms.ts";
 import { grant } from "./function.ts";
 
@@ -24,7 +26,9 @@ const MAX_ACCOUNTS = 240;
 export interface OutboardRemoteProps {
   config: Config;
   /** The clusters whose instances are in this stack's account and region. */
-  clusters: string[];
+  clusters?: string[];
+  /** For the clusters that join groups: this account's entry in their `accounts`, which is a role's ARN, or `self`. */
+  account?: string;
   /** Where the `Outboard` construct is deployed. */
   home: { account: string; region: string };
   /** Roles are global, so a second region of one account sets this to false. */
@@ -42,11 +46,17 @@ export class OutboardRemote extends Construct {
   constructor(
     scope: Construct,
     id: string,
-    { config, clusters: names, home, createRoles = true }: OutboardRemoteProps,
+    { config: file, clusters: names = [], account, home, createRoles = true }: OutboardRemoteProps,
   ) {
     super(scope, id);
-    const clusters = names.map((name) => clusterNamed(config, name));
-    const local = clusters.find(({ region, roleArn }) => !region && !roleArn);
+    const config = withStandIns(file);
+    const joining = config.clusters.filter(({ joined, roleArn = SELF }) => joined && roleArn === account);
+    if (account !== undefined && joining.length === 0)
+      throw new UsageError(`no group has ${account} among its accounts`);
+    const listed = names.map((name) => clusterNamed(file, name));
+    const clusters = [...listed, ...joining];
+    if (clusters.length === 0) throw new UsageError("OutboardRemote needs clusters, or an account of a group");
+    const local = listed.find(({ region, roleArn }) => !region && !roleArn);
     if (local)
       throw new UsageError(`cluster ${local.name} has neither region nor roleArn, so it needs no OutboardRemote`);
 
@@ -77,6 +87,12 @@ export class OutboardRemote extends Construct {
       // `disconnect --gone` asks whether the cluster and its instances have ended.
       const conditions = { StringLike: { "aws:userid": `*:${sessionNameOf(undefined)}` } };
       grant(role, { ...describing(), actions: ["ec2:DescribeInstances", "eks:DescribeCluster"], conditions });
+      if (clusters.some((cluster) => cluster.roleArn === roleArn && (cluster.eks ?? cluster.joined))) {
+        grant(role, {
+          ...EKS_READS,
+          conditions: { StringLike: { "aws:userid": `*:${sessionNameOf(HEALTH_CONTROLLER)}` } },
+        });
+      }
       this.roles.push(role);
     }
 
@@ -87,7 +103,10 @@ export class OutboardRemote extends Construct {
       resourceName: resourceNames(config.name).bus,
     });
     const bus = EventBus.fromEventBusArn(this, "Home", arn);
-    const rules = deployedControllers({ ...config, clusters }).flatMap(({ controller: { name, awsEvents = {} } }) =>
+    const running = controllersOf(config).filter(
+      ({ controller }) => whereEnabled(controller, { ...config, clusters }).length > 0,
+    );
+    const rules = running.flatMap(({ controller: { name, awsEvents = {} } }) =>
       Object.entries<EventPattern>(awsEvents).map(
         ([event, eventPattern]) =>
           new Rule(this, `${name}${event}`, { eventPattern, targets: [new EventBusTarget(bus)] }),

@@ -9,7 +9,7 @@ const ABSENT = "(absent)";
 
 type Line = [key: string, value: string];
 
-export function settingsOf({ clusters, ...rest }: Config): Record<string, string> {
+export function settingsOf({ clusters, groups = [], ...rest }: Config): Record<string, string> {
   const each = clusters.map(({ name, ...settings }) => ({ name, lines: new Map(linesOf(settings, [])) }));
   const keys = [...new Set(each.flatMap(({ lines }) => [...lines.keys()]))];
   const usual = new Map(
@@ -26,7 +26,12 @@ export function settingsOf({ clusters, ...rest }: Config): Record<string, string
       .map((key): Line => [`clusters.${name}.${key}`, lines.get(key) ?? ABSENT]),
   ]);
   const shared = [...usual].map(([key, value]): Line => [`clusters.*.${key}`, value]);
-  return Object.fromEntries([...linesOf(rest, []), ...shared, ...own]);
+  return Object.fromEntries([
+    ...linesOf(rest, []),
+    ...groups.flatMap(({ name, ...group }) => linesOf(group, ["groups", name])),
+    ...shared,
+    ...own,
+  ]);
 }
 
 function linesOf(value: unknown, path: string[]): Line[] {

@@ -1,20 +1,23 @@
 // Besides its queue, this function answers the CLI's questions about the deployment as a whole.
+
 import type { Context } from "aws-lambda";
-import { readDeployedFile, requireEnv } from "../config/deployed.ts";
+import { readDeployedFile } from "../config/deployed.ts";
 import { controllerHandler } from "../engine/handler.ts";
 import { knock, type Reply, type Whereabouts, whereaboutsKey } from "../fleet/address.ts";
 import { Deployment } from "../fleet/deployment.ts";
-import { deployedDescription, MANIFESTS_FILE, profileIn } from "../fleet/description.ts";
+import { MANIFESTS_FILE } from "../fleet/description.ts";
 import controller from "./controller.ts";
+import { discover } from "./discovery.ts";
+import { Upkeep } from "./upkeep.ts";
 
 /** Answered with the `Description`. */
 export interface DescribeRequest {
   describe: true;
 }
 
-/** Answered with the CRDs of a cluster's profile, as `{ crds }`. */
+/** Answered with the CRDs of the profiles at these positions, as `{ crds }`. */
 export interface CrdsRequest {
-  crdsOf: string;
+  crdsOf: number[];
 }
 
 /** Answered with a `Reply` from each address that is known for the cluster, which need not be configured any more. */
@@ -23,27 +26,35 @@ export interface KnockRequest {
 }
 
 const deployment = new Deployment();
-const reconcile = controllerHandler(controller, deployment);
+const upkeep = new Upkeep(deployment);
+const reconcile = controllerHandler(
+  {
+    ...controller,
+    sweep: (context) => upkeep.sweep(context),
+    sweepFleet: (fleet) => upkeep.sweepFleet(fleet),
+    reconcileFleetKey: (key, fleet) => discover(upkeep, key, fleet),
+  },
+  deployment,
+);
 
 export async function handler(
   event: Parameters<typeof reconcile>[0] | DescribeRequest | CrdsRequest | KnockRequest,
   lambda: Context,
 ) {
-  if ("describe" in event) return { ...deployedDescription(), owner: requireEnv("OUTBOARD_OWNER") };
+  if ("describe" in event) return upkeep.description;
   if ("crdsOf" in event) return { crds: crdsOf(event.crdsOf) };
   return "knock" in event ? { replies: await knockAt(event.knock) } : reconcile(event, lambda);
 }
 
-function crdsOf(cluster: string): unknown[] {
+function crdsOf(profiles: number[]): unknown[] {
   const { crds, byProfile } = readDeployedFile<{ crds: unknown[]; byProfile: number[][] }>(MANIFESTS_FILE);
-  const description = deployedDescription();
-  const indexes = byProfile.find((_, i) => description.profiles[i] === profileIn(description, cluster));
-  return indexes?.map((index) => crds[index]) ?? [];
+  return [...new Set(profiles.flatMap((profile) => byProfile[profile] ?? []))].map((index) => crds[index]);
 }
 
 async function knockAt(cluster: string): Promise<Reply[]> {
-  const isConfigured = deployment.config.clusters.some(({ name }) => name === cluster);
-  const current = isConfigured ? await deployment.connect(cluster).address() : undefined;
+  const config = await deployment.fleet(0);
+  const isConfigured = config.clusters.some(({ name }) => name === cluster);
+  const current = isConfigured ? await deployment.connect(cluster, config).address() : undefined;
   const { addresses = [] } = (await deployment.table.get<Whereabouts>(whereaboutsKey(cluster))) ?? {};
   const others = addresses.filter(({ server }) => server !== current?.server);
   return Promise.all([...(current ? [current] : []), ...others].map(knock));

@@ -1,5 +1,7 @@
 // How the operator's file differs from what is deployed. All of this is pure.
+
 import { isDeepStrictEqual } from "node:util";
+import { listedIn } from "./groups.ts";
 import type { Config } from "./schema.ts";
 
 export interface Difference {
@@ -13,14 +15,15 @@ export interface Difference {
 
 /** Paths on the operator's machine and the alarms' subscribers are no business of a function's, and must not cause a deployment. */
 export function deployedForm(config: Config): Config {
-  const clusters = config.clusters.map(({ kubeconfig: _, context: __, ...cluster }) => cluster);
+  const clusters = listedIn(config).map(({ kubeconfig: _, context: __, ...cluster }) => cluster);
   return JSON.parse(JSON.stringify({ ...config, clusters, controllers: undefined, alarms: undefined }));
 }
 
 export function differences(file: Config, deployed: Config): Difference[] {
   const byName = (config: Config) => {
-    const { clusters, ...rest } = deployedForm(config);
-    return { ...rest, clusters: Object.fromEntries(clusters.map((cluster) => [cluster.name, cluster])) };
+    const { clusters, groups = [], ...rest } = deployedForm(config);
+    const named = (all: { name: string }[]) => Object.fromEntries(all.map((each) => [each.name, each]));
+    return { ...rest, clusters: named(clusters), groups: named(groups) };
   };
   return compare([], byName(file), byName(deployed));
 }

@@ -23,10 +23,23 @@ import {
   url,
   withDefault,
 } from "./fields.ts";
+import {
+  type Group,
+  groupFields,
+  type Joined,
+  keysFromGroups,
+  labels,
+  REGION,
+  ROLE_ARN,
+  SELF,
+  STAND_IN,
+  standInFor,
+} from "./groups.ts";
 import { vpc } from "./vpc.ts";
 
-/** A test holds a fleet of this size against the limits of CloudFormation and IAM, several of which it nears. */
+/** In the file. A test holds a list of this size against the limits of CloudFormation and IAM, several of which it nears. */
 export const MAX_CLUSTERS = 300;
+const MAX_GROUPS = 50;
 /** Also the default. */
 export const MAX_TOKEN_SECONDS = 3650 * 86_400;
 
@@ -38,8 +51,9 @@ const accountId = z.pipe(
 
 const KUBECTL = "what kubectl would use";
 
-const clusterFields = {
+export const clusterFields = {
   name: about(label(48), "Lower-case letters, digits and hyphens, up to 48"),
+  labels: about(optional(labels()), "What groups and `members` select it by"),
   kubeconfig: about(optional(text("the path of a kubeconfig file")), "Your own access, for the CLI only", KUBECTL),
   context: about(optional(text("the name of a kubeconfig context")), "The context in that kubeconfig", KUBECTL),
   eks: about(
@@ -64,12 +78,12 @@ const clusterFields = {
     "the kubeconfig's",
   ),
   region: about(
-    optional(text("an AWS region such as eu-west-1", /^[a-z]{2,4}(-[a-z]+)+-\d+$/)),
+    optional(text("an AWS region such as eu-west-1", REGION)),
     "Where its instances are",
     "the deployment's",
   ),
   roleArn: about(
-    optional(text("the ARN of an IAM role", /^arn:aws[a-z-]*:iam::\d{12}:role\/[\w+=,.@/-]+$/)),
+    optional(text("the ARN of an IAM role", ROLE_ARN)),
     "The role through which functions reach instances in another account",
   ),
   events: about(
@@ -92,7 +106,7 @@ const watcher = section({
   memorySize: about(
     optional(integer(256, 10_240)),
     "In MB. It also sets the watcher's share of a CPU, and most of the idle cost",
-    "384, or 1024 if a shard has over 10 clusters",
+    "384, or 1024 with groups or over 10 clusters in a shard",
   ),
   shards: about(
     optional(integer(1, 20)),
@@ -121,6 +135,22 @@ const alarms = section({
   ),
 });
 
+const discovery = section({
+  eks: section({
+    tag: about(
+      text("a tag as KEY=VALUE", /^[^=\s][^=]*=/),
+      "The tag, as `KEY=VALUE`, of the EKS clusters to take in from the groups' accounts and regions",
+    ),
+    trustedAccounts: about(
+      withDefault(
+        list(z.union([z.literal(SELF), accountId], expecting("self, or the 12 digits of an AWS account, in quotes"))),
+        [],
+      ),
+      "`self`, or account ids. Their clusters need no `outboard approve`",
+    ),
+  }),
+});
+
 const fleetFields = {
   name: about(
     withDefault(name, "outboard"),
@@ -136,6 +166,7 @@ const fleetFields = {
     "`3650d`",
   ),
   alarms: about(optional(alarms), "Who hears of alarms"),
+  discovery: about(optional(discovery), "Finds clusters by an AWS tag"),
   watcher: withDefault(watcher, {}),
   webhook: withDefault(webhook, {}),
   vpc: about(optional(vpc), "Puts the functions in a VPC, for private API servers"),
@@ -148,7 +179,9 @@ export const controllerSources = about(
 
 /** No controller may have one of these names. */
 export const OWN_KEYS = [
-  ...Object.keys({ ...clusterFields, ...fleetFields }),
+  ...Object.keys({ ...clusterFields, ...groupFields, ...fleetFields }),
+  "groups",
+  "joined",
   "concurrency",
   "controllers",
   "clusters",
@@ -171,11 +204,16 @@ export interface Configurable {
 /** Controllers' settings, by their names. `enabledIn` gives them with their types. */
 type ByController = { [controller: string]: unknown };
 
-export type ClusterConfig = Output<z.ZodMiniObject<typeof clusterFields>> & ByController;
+export type ClusterConfig = Output<z.ZodMiniObject<typeof clusterFields>> & {
+  /** Set if the file does not list it. */
+  joined?: Joined | undefined;
+} & ByController;
 
 /** Plain JSON, with defaults filled in. Durations are in seconds and CIDRs are canonical. */
 export type Config = Output<z.ZodMiniObject<typeof fleetFields>> & {
+  /** In a function and in a command, the clusters that have joined follow those of the file. */
   clusters: ClusterConfig[];
+  groups?: Group[] | undefined;
   concurrency: Record<string, number | undefined>;
   /** The files of the operator's own controllers, as absolute paths. A function does not get them. */
   controllers?: string[] | undefined;
@@ -196,42 +234,72 @@ export function configSchema(
     key,
     optional(integer(2, 1000)),
   ]);
-  const tooMany = `has more than ${MAX_CLUSTERS}, which is all that one stack is known to hold; split the fleet between deployments`;
+  const tooMany = `has more than ${MAX_CLUSTERS}, which is all that one stack is known to hold; let the others join a group`;
   const schema = section({
     ...fleetFields,
     concurrency: about(
       withDefault(section(Object.fromEntries(concurrency)), {}),
       "By controller, such as `{ clusters: 10 }`: how many invocations may run at once, from 2 to 1,000",
-      "4 for one cluster, else 6 for every five, up to 200",
+      "4 for one cluster, else 6 for every five, up to 200. Groups count as 50 clusters",
     ),
     controllers: controllerSources,
-    clusters: z
-      .array(section({ ...clusterFields, ...keysFor("cluster") }), expecting("a list of clusters"))
-      .check(z.minLength(1, "is empty; add a cluster"), z.maxLength(MAX_CLUSTERS, tooMany)),
+    clusters: withDefault(
+      z
+        .array(section({ ...clusterFields, ...keysFor("cluster") }), expecting("a list of clusters"))
+        .check(z.maxLength(MAX_CLUSTERS, tooMany)),
+      () => [],
+    ),
+    groups: optional(
+      z
+        .array(section({ ...groupFields, ...keysFor("cluster") }), expecting("a list of groups"))
+        .check(z.maxLength(MAX_GROUPS, `has more than ${MAX_GROUPS}; merge some`)),
+    ),
     ...keysFor("fleet"),
   }) as z.ZodMiniType<Config>;
   return schema.check(crossCheck<Config>((...args) => checkAcross(controllers, ...args)));
 }
 
-function checkAcross(
-  controllers: readonly Configurable[],
-  ...[config, report, valid]: Parameters<Parameters<typeof crossCheck<Config>>[0]>
-) {
-  if (!Array.isArray(config.clusters)) return;
-  const names = new Set<string>();
-  for (const [i, each] of config.clusters.entries()) {
+type Check = Parameters<Parameters<typeof crossCheck<Config>>[0]>;
+
+/** It also gives each listed cluster the keys of its groups. */
+function checkAcross(controllers: readonly Configurable[], ...[config, report, valid]: Check) {
+  const { clusters, groups = [] } = config;
+  if (!Array.isArray(clusters) || !Array.isArray(groups)) return;
+  if (clusters.length + groups.length === 0) report(["clusters"], "is empty; add a cluster, or a group");
+  if (config.discovery && groups.length === 0) report(["discovery"], "looks in the groups' accounts; add a group");
+  for (const [i, each] of clusters.entries()) {
     if (!valid("clusters", i, "name")) continue;
-    if (names.has(each.name)) report(["clusters", i, "name"], `${quote(each.name)} is used twice; rename one cluster`);
-    names.add(each.name);
     if (each.eksAccount && !each.eks) report(["clusters", i, "eksAccount"], "needs eks, the EKS cluster's name");
+    if (each.name === STAND_IN) report(["clusters", i, "name"], "is reserved; choose another");
   }
-  if (names.size < config.clusters.length) return;
+  const areNamed = [checkNames("clusters", config, report, valid), checkNames("groups", config, report, valid)];
+  if (areNamed.includes(false) || !valid("groups")) return;
+  for (const [i, cluster] of clusters.entries()) {
+    const blame = (path: Path, message: string) => report(["clusters", i, ...path], message);
+    if (valid("clusters", i, "labels")) Object.assign(cluster, keysFromGroups(cluster, groups, blame));
+  }
+
+  const whole = { ...config, clusters: [...clusters, ...groups.map((group) => standInFor(group))] };
+  const inFile = ([key, i, ...rest]: Path) =>
+    key === "clusters" && typeof i === "number" && i >= clusters.length && ["groups", i - clusters.length, ...rest];
   for (const { name, validate } of controllers) {
-    if (!valid(name) || !config.clusters.every((_, i) => valid("clusters", i, name))) continue;
+    if (!valid(name) || !clusters.every((_, i) => valid("clusters", i, name))) continue;
     try {
-      validate?.(config, report);
+      validate?.(whole, (path, message) => report(inFile(path) || path, message));
     } catch (error) {
       report([], `the validate function of ${name} threw: ${messageOf(error)}`);
     }
   }
+}
+
+/** Says whether each has a name of its own. */
+function checkNames(key: "clusters" | "groups", ...[config, report, valid]: Check): boolean {
+  const [all, names] = [config[key] ?? [], new Set<string>()];
+  for (const [i, each] of all.entries()) {
+    if (!valid(key, i, "name")) continue;
+    if (names.has(each.name))
+      report([key, i, "name"], `${quote(each.name)} is used twice; rename one ${key.slice(0, -1)}`);
+    names.add(each.name);
+  }
+  return names.size === all.length;
 }

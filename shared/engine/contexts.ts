@@ -68,14 +68,15 @@ export class Contexts {
 
   /** What the fleet's context and a cluster's have alike. */
   #common(cluster: string, gate: Gate): FleetContext {
-    const { deployment, controller, clusters } = this.#engine;
-    const { config, table, control } = deployment;
+    const { deployment, controller, config } = this.#engine;
+    const { table, control } = deployment;
     const [{ signal }, { mayWrite, throwIfStopped }] = [this.#deadline, gate];
     const gated = (evenInDryRun: boolean) => table.gated(({ pk }) => gate.mayStore(pk, evenInDryRun));
     const loaded = new Map<unknown, unknown>();
     return {
       config,
-      clusters,
+      latestConfig: () => deployment.fleet(0),
+      clusters: this.#engine.reachableFrom(this.#home),
       dryRun: this.#isDry(cluster),
       in: (other) => this.in(other),
       log: logOf(cluster),
@@ -107,10 +108,14 @@ export class Contexts {
   }
 
   #contextOf(name: string): Context {
-    const { deployment, controller, enabled } = this.#engine;
-    const cluster = clusterNamed(deployment.config, name);
+    const { deployment, controller, enabled, config } = this.#engine;
+    const cluster = clusterNamed(config, name);
     const given = enabled.get(name)?.settings;
     if (!given) throw new Error(`${controller.name} does not run in cluster ${name}`);
+    if (!this.#engine.reachableFrom(this.#home).includes(cluster))
+      throw new Error(
+        `work in cluster ${this.#home} may not reach ${name} until both are approved; run outboard approve`,
+      );
     const connection = deployment.connection(name);
     const common = this.#common(name, name === this.#home ? this.gate : this.#gateFor(name));
     const { signal, mayWrite, dryRun } = common;

@@ -1,6 +1,6 @@
 // What a controller's function keeps between invocations.
 import { getOrCreate } from "../collections.ts";
-import type { ClusterConfig } from "../config/schema.ts";
+import type { ClusterConfig, Config } from "../config/schema.ts";
 import type { Deployment } from "../fleet/deployment.ts";
 import type { Resource } from "../kube/resources.ts";
 import { type Controller, type Enabled, whereEnabled } from "../sdk/definition.ts";
@@ -16,27 +16,55 @@ import { Activities } from "./throttle.ts";
 export class Engine {
   readonly controller: Controller;
   readonly deployment: Deployment;
-  /** Where the controller runs, by the cluster's name. */
-  readonly enabled: ReadonlyMap<string, Enabled>;
-  readonly clusters: ClusterConfig[];
   readonly requeuer: Requeuer;
   readonly slots: Slots;
   readonly allClear: AllClear;
   readonly activities = new Activities();
-  readonly #isAllDry: boolean;
+  // `#adopt` sets these.
+  config!: Config;
+  /** Where the controller runs, by the cluster's name. */
+  enabled!: ReadonlyMap<string, Enabled>;
+  clusters!: ClusterConfig[];
+  #approved!: ClusterConfig[];
+  #isAllDry!: boolean;
+  #hasFollowed = false;
   readonly #watched = new Map<string, Resource[]>();
 
   constructor(controller: Controller, deployment: Deployment) {
     const { config, table } = deployment;
-    const enabled = whereEnabled(controller, config);
     this.controller = controller;
     this.deployment = deployment;
+    this.#adopt(config);
+    this.requeuer = new Requeuer(controller.name);
+    this.slots = new Slots(table, controller.name, concurrencyOf(config, controller.name, this.clusters.length));
+    this.allClear = new AllClear(deployment, controller);
+  }
+
+  /** Takes up the fleet's changes. A hint can outrun the news that its cluster has joined, so an unknown name asks anew. */
+  async follow(hinted: readonly string[]): Promise<void> {
+    // An old view is safe, and better than waiting for SQS to deliver the batch again.
+    const keepOld = (error: unknown) => (this.#hasFollowed ? this.config : Promise.reject(error));
+    this.#adopt(await this.deployment.refresh().catch(keepOld));
+    this.#hasFollowed = true;
+    if (hinted.some((name) => name !== FLEET && !this.enabled.has(name))) this.#adopt(await this.deployment.refresh(0));
+  }
+
+  #adopt(config: Config): void {
+    if (config === this.config) return;
+    const enabled = whereEnabled(this.controller, config);
+    this.config = config;
     this.enabled = new Map(enabled.map((each) => [each.cluster.name, each]));
     this.clusters = enabled.map(({ cluster }) => cluster);
-    this.requeuer = new Requeuer(controller.name);
-    this.slots = new Slots(table, controller.name, concurrencyOf(config, controller.name, enabled.length));
-    this.allClear = new AllClear(deployment, controller);
-    this.#isAllDry = enabled.every(({ settings }) => settings.dryRun);
+    this.#approved = this.clusters.filter(({ joined }) => !joined?.isUnapproved);
+    this.#isAllDry = enabled.length > 0 && enabled.every(({ settings }) => settings.dryRun);
+    this.#watched.clear();
+  }
+
+  /** One cluster's work never reaches a discovered cluster that is not approved, and such a cluster's reaches no other. */
+  reachableFrom(home: string): ClusterConfig[] {
+    if (home === FLEET) return this.clusters;
+    const own = this.enabled.get(home)?.cluster;
+    return own?.joined?.isUnapproved ? [own] : this.#approved;
   }
 
   /** Otherwise the fleet's sweep stands in for each cluster's. */

@@ -2,7 +2,9 @@
 //
 // Work that ends within half a second is not counted. Longer work needs a slot, and without one it yields: it is stopped
 // as at a deadline, and its keys go back to the queue. One cluster may hold every slot while no other wants one.
+
 import type { Table } from "../aws/table.ts";
+import { listedIn } from "../config/groups.ts";
 import type { Config } from "../config/schema.ts";
 import { clock, pause } from "../time.ts";
 import { keysOf } from "./keys.ts";
@@ -29,8 +31,12 @@ export interface Slot {
   busySince: number;
 }
 
+/** The template cannot follow the clusters that join. `concurrency` is for a fleet that outgrows this. */
+const GROUPS_COUNT_AS = 50;
+
 /** How many invocations of a controller may run at once. The fleet is sized for a fifth of its clusters being slow. */
-export function concurrencyOf(config: Config, controller: string, clusters: number): number {
+export function concurrencyOf(config: Config, controller: string, running: number): number {
+  const clusters = config.groups?.length ? listedIn(config).length + GROUPS_COUNT_AS : running;
   return config.concurrency[controller] ?? (clusters < 2 ? 4 : Math.min(200, 6 * Math.ceil(clusters / 5)));
 }
 

@@ -56,11 +56,14 @@ export function controllerHandler(controller: Controller, deployment = new Deplo
   const outside = new Contexts(engine, FLEET, forever).gate;
   guardOwnClients((action) => (Work.current()?.gate ?? outside).assertMayWrite(action));
 
+  const followFleet = ({ event }: { event: Invocation }) =>
+    engine.follow(event.messages.flatMap(({ message }) => ("hint" in message ? message.hint.cluster : [])));
   const consume = instrumented<Invocation, unknown>(deployment)
-    .use([{ before: catchUncaught }, parseBatch, deadline, partialFailures])
+    .use([{ before: catchUncaught }, parseBatch, { before: followFleet }, deadline, partialFailures])
     .handler(({ messages, budget }) => new Batch(engine, budget).run(messages));
 
   async function diagnose({ diagnose: cluster }: DiagnoseRequest, lambda: LambdaContext) {
+    await engine.follow([cluster]);
     const budget = new Budget(lambda.getRemainingTimeInMillis());
     try {
       return { findings: (await controller.diagnose?.(new Contexts(engine, FLEET, budget.work).in(cluster))) ?? [] };

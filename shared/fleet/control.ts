@@ -1,14 +1,15 @@
-// What the operator tells running functions through the table: pauses, new credentials and breaks in tenure.
+// What the operator tells running functions through the table: pauses, members, new credentials and breaks in tenure.
 
-import type { ItemKey, Stored } from "../aws/item.ts";
 import type { Table } from "../aws/table.ts";
+import { own } from "../config/groups.ts";
 import { Waiting } from "../errors.ts";
 import { HEALTH_CONTROLLER } from "../names.ts";
 import { Cached } from "../time.ts";
-import { type StoredTenures, type Tenures, tenureKey } from "./tenure.ts";
+import { type LegacyItem, legacyRevision, REVISIONS_KEY, TENURES_PREFIX, withLegacyTenures } from "./legacy.ts";
+import { CHANGES_KEY, type Changes, type Entries, Roster } from "./roster.ts";
+import type { Tenures } from "./tenure.ts";
 
 export const PAUSES_KEY = { pk: "control", sk: "pause" };
-export const REVISIONS_KEY = { pk: "control", sk: "credentials" };
 /** A warm function may act on what it last read for this long. */
 export const KNOWN_FOR_MS = 4000;
 
@@ -20,11 +21,6 @@ export interface Scope {
 
 export interface Pauses {
   scopes: Scope[];
-}
-
-/** For each cluster, the revision of its stored credential. Reading this is far cheaper than reading that. */
-export interface Revisions {
-  revisions: Record<string, string>;
 }
 
 export function covers(outer: Scope, { controller, cluster }: Scope): boolean {
@@ -45,32 +41,46 @@ export class Paused extends Waiting {
   }
 }
 
+/** The control partition's items, and the roster as of those. */
+interface View {
+  item<T>(sk: string): T | undefined;
+  entries: Entries;
+}
+
 export class Control {
-  readonly #items: Cached<Stored<object>[]>;
+  readonly #view: Cached<View>;
 
   constructor(table: Table) {
-    this.#items = new Cached(() => table.query<object>(PAUSES_KEY.pk));
+    const roster = new Roster(table);
+    this.#view = new Cached(async () => {
+      const items = await table.query<object>(PAUSES_KEY.pk);
+      const item = <T>(sk: string) => items.find((each) => each.sk === sk) as T | undefined;
+      return { item, entries: await roster.after(item<Changes>(CHANGES_KEY.sk)) };
+    });
+  }
+
+  async roster(maxAgeMs: number): Promise<{ entries: Entries; completeIn: string | undefined }> {
+    const { entries, item } = await this.#view.get(maxAgeMs);
+    return { entries, completeIn: item<Changes>(CHANGES_KEY.sk)?.completeIn };
   }
 
   /** Undefined if the table cannot say, which is no reason to stop using a cluster. */
   async credentialRevision(cluster: string): Promise<string | undefined> {
-    const { revisions = {} } = (await this.#item<Revisions>(REVISIONS_KEY).catch(() => undefined)) ?? {};
-    return Object.hasOwn(revisions, cluster) ? revisions[cluster] : undefined;
+    const view = await this.#view.get(KNOWN_FOR_MS).catch(() => undefined);
+    return view?.entries.get(cluster)?.revision ?? legacyRevision(view?.item<LegacyItem>(REVISIONS_KEY.sk), cluster);
   }
 
   async tenures(controller: string): Promise<Tenures> {
-    return new Map((await this.#item<StoredTenures>(tenureKey(controller)))?.tenures);
-  }
-
-  async #item<T>(key: ItemKey): Promise<T | undefined> {
-    return (await this.#items.get(KNOWN_FOR_MS)).find(({ sk }) => sk === key.sk) as T | undefined;
+    const { entries, item } = await this.#view.get(KNOWN_FOR_MS);
+    const tenures = new Map([...entries].map(([cluster, entry]) => [cluster, own(entry.tenures, controller) ?? {}]));
+    return withLegacyTenures(tenures, item<LegacyItem>(TENURES_PREFIX + controller));
   }
 
   /** Throws if the operator has paused this work, or if that cannot be known. */
   async checkPause(controller: string, cluster?: string): Promise<void> {
-    // It changes nothing outside the table, and its alarms matter most while the rest is paused.
+    // It changes no workload, and its alarms matter most while the rest is paused.
     if (controller === HEALTH_CONTROLLER) return;
-    const { scopes = [] } = (await this.#item<Pauses>(PAUSES_KEY)) ?? {};
+    const { scopes = [] } = (await this.#view.get(KNOWN_FOR_MS)).item<Pauses>(PAUSES_KEY.sk) ?? {};
     const pause = scopes.find((scope) => covers(scope, { controller, cluster }));
     if (pause) throw new Paused(pause);
   }

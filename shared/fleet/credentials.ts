@@ -11,8 +11,9 @@ import { randomId } from "../ids.ts";
 import type { Endpoint } from "../kube/transport.ts";
 import { resourceNames } from "../names.ts";
 import { clock } from "../time.ts";
-import { REVISIONS_KEY, type Revisions } from "./control.ts";
+import { type LegacyItem, legacyRevision, REVISIONS_KEY } from "./legacy.ts";
 import { type Pin, pinKey } from "./pin.ts";
+import { type Entry, entryKey, updateEntry } from "./roster.ts";
 
 const FORMAT = 1;
 
@@ -79,7 +80,6 @@ export class Credentials {
   readonly #names: ReturnType<typeof resourceNames>;
   readonly #keyArn: string | undefined;
   readonly #table: Table;
-  #announced: Promise<unknown> = Promise.resolve();
 
   /** `keyArn` encrypts what is written. */
   constructor(deployment: string, options?: AwsOptions, keyArn?: string) {
@@ -134,6 +134,13 @@ export class Credentials {
     await this.#announce(cluster, revision);
   }
 
+  /** Stores the way to an EKS cluster, and touches no proof. The `clusters` function may do this much. */
+  async writeWay(cluster: string, credential: Credential & { state: "connected" }): Promise<void> {
+    const revision = randomId().slice(0, 8);
+    await this.#put(this.#names.clusterParameter(cluster), { ...credential, revision });
+    await this.#announce(cluster, revision);
+  }
+
   /** How long a write has to wait, in milliseconds, because it may use the name of a parameter that was just deleted. */
   async waitBeforeWrite(cluster: string): Promise<number> {
     const { at = 0 } = (await this.#table.get<{ at: number }>({ pk: ERASURES, sk: cluster })) ?? {};
@@ -145,7 +152,8 @@ export class Credentials {
     const pin = await this.#table.get<Pin>(pinKey(cluster));
     if (!pin || pin.connected !== undefined) return pin?.connected ?? false;
     // For a pin without the field, an announced revision is the trace that `disconnect` has left.
-    return !Object.hasOwn((await this.#table.get<Revisions>(REVISIONS_KEY))?.revisions ?? {}, cluster);
+    const legacy = legacyRevision(await this.#table.get<LegacyItem>(REVISIONS_KEY), cluster);
+    return !(legacy ?? (await this.#table.get<Entry>(entryKey(cluster)))?.revision);
   }
 
   async #erase(cluster: string, names: string[]): Promise<void> {
@@ -155,14 +163,8 @@ export class Credentials {
     await this.#table.update({ pk: ERASURES, sk: cluster }, () => ({ at, ttl: Math.ceil(at / 1000) + 3600 }));
   }
 
-  /** One item has every cluster's revision, so writes of this process take turns instead of racing for it. */
-  #announce(cluster: string, revision: string): Promise<unknown> {
-    const update = () =>
-      this.#table.update<Revisions>(REVISIONS_KEY, (item) => ({
-        revisions: { ...item?.revisions, [cluster]: revision },
-      }));
-    this.#announced = this.#announced.then(update, update);
-    return this.#announced;
+  #announce(cluster: string, revision: string): Promise<void> {
+    return updateEntry(this.#table, cluster, (entry) => ({ ...entry, revision }));
   }
 
   /** By position. */

@@ -1,11 +1,14 @@
 // What a deployment says about itself. It is worked out at synthesis, so the CLI needs neither the file that was
 // deployed nor its controllers' code.
 
-import { readDeployedFile } from "../config/deployed.ts";
+import { readDeployedFile, requireEnv } from "../config/deployed.ts";
+import { own, STAND_IN } from "../config/groups.ts";
 import type { Config } from "../config/schema.ts";
 import type { RbacRule } from "../kube/rbac.ts";
+import { merged } from "../kube/rbac.ts";
 import type { Resource } from "../kube/resources.ts";
-import { WATCHER } from "../names.ts";
+import { HEALTH_CONTROLLER, WATCHER } from "../names.ts";
+import type { ShardPlan } from "./shards.ts";
 
 export const DESCRIPTION_FILE = "description.json";
 /** The CRDs are large, and few commands need them, so they are asked for apart. */
@@ -16,9 +19,11 @@ export interface Description {
   version: string;
   /** How markers name it. Only a function can say. */
   owner?: string | undefined;
+  /** Its own region. Only a function can say. */
+  region?: string | undefined;
   /** The customer managed key, if it has one. */
   keyArn?: string | undefined;
-  watcherShards?: number | undefined;
+  shards?: ShardPlan | undefined;
   /** The operator's own controllers that add to the CLI, and so are not all known without their code. */
   withOwnCli: string[];
   /** Those that have a `diagnose` function. */
@@ -33,8 +38,26 @@ export interface Description {
   tenured: string[];
   /** Clusters that are alike share one. */
   profiles: Profile[];
-  /** For each cluster of the configuration, by position, the index of its profile. */
+  /** For each listed cluster, by position, the index of its profile. */
   profileOf: number[];
+  /** What a cluster that joins can get. Version 0.2 gives none. */
+  offers?: Offer[] | undefined;
+}
+
+/** One controller, as one group gives it. */
+export interface Offer {
+  controller: string;
+  /** Empty if its key is at the top level, and for the `clusters` controller, which runs everywhere. */
+  group: string;
+  /** For a key at the top level: the clusters that it serves, if not all. */
+  selector?: string | undefined;
+  /** Two groups agree if this is equal. */
+  digest: string;
+  needsApproval: boolean;
+  /** Why an EKS cluster cannot have it. */
+  refusalOnEks?: string | undefined;
+  /** The index of a profile that has only this controller. */
+  profile: number;
 }
 
 /** What runs in a cluster, and what it needs there. */
@@ -57,8 +80,39 @@ export interface Reviewed {
   labelSelector?: string | undefined;
 }
 
-export function profileIn({ config, profiles, profileOf }: Description, cluster: string): Profile | undefined {
-  return profiles[profileOf[config.clusters.findIndex(({ name }) => name === cluster)] ?? -1];
+export function profileIn(description: Description, name: string): Profile | undefined {
+  const { config, profiles, profileOf } = description;
+  const position = config.clusters.findIndex((cluster) => cluster.name === name);
+  const { joined } = config.clusters[position] ?? {};
+  return joined ? profileWith(description, name, joined.runs) : profiles[profileOf[position] ?? -1];
+}
+
+/** The offers behind a member's controllers. */
+export function offersFor({ offers = [] }: Description, runs: Record<string, string>): Offer[] {
+  return offers.filter(({ controller, group }) => controller === HEALTH_CONTROLLER || own(runs, controller) === group);
+}
+
+/** The profile of a member that runs these controllers. */
+export function profileWith(description: Description, name: string, runs: Record<string, string>): Profile {
+  const parts = offersFor(description, runs).flatMap(({ profile }) => description.profiles[profile] ?? []);
+  return JSON.parse(JSON.stringify(joinProfiles(parts)).replaceAll(STAND_IN, name));
+}
+
+export function joinProfiles(parts: Profile[]): Profile {
+  const byIdentity = Map.groupBy(
+    parts.flatMap(({ rules }) => Object.entries(rules)),
+    ([identity]) => identity,
+  );
+  return {
+    controllers: parts.flatMap(({ controllers }) => controllers),
+    rules: Object.fromEntries(
+      [...byIdentity].map(([identity, all]) => [identity, merged(all.flatMap(([, rules]) => rules))]),
+    ),
+    reviewed: parts.flatMap(({ reviewed }) => reviewed),
+    crds: [...new Set(parts.flatMap(({ crds }) => crds))],
+    kinds: Object.assign({}, ...parts.map(({ kinds }) => kinds)),
+    finalizers: parts.flatMap(({ finalizers }) => finalizers),
+  };
 }
 
 /** The functions besides the controllers'. */
@@ -70,4 +124,7 @@ export function sourcesOf({ config, profiles }: Description): string[] {
 }
 
 /** Only the `clusters` function has it. */
-export const deployedDescription = () => readDeployedFile<Description>(DESCRIPTION_FILE);
+export function deployedDescription(): Description {
+  const known = { owner: requireEnv("OUTBOARD_OWNER"), region: process.env.AWS_REGION };
+  return { ...readDeployedFile<Description>(DESCRIPTION_FILE), ...known };
+}

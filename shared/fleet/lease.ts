@@ -6,8 +6,6 @@ import type { Unavailability } from "./connection.ts";
 
 export const leaseKey = (shard: number) => ({ pk: "watcher", sk: shard === 0 ? "lease" : `lease#${shard}` });
 export const LEASE_KEY = leaseKey(0);
-/** In the watcher's asset: for each shard, the names of its clusters. */
-export const SHARDS_FILE = "shards.json";
 
 export interface WatchState {
   /** `degraded` means that the cluster answers but some kind cannot be watched. */
@@ -19,8 +17,10 @@ export interface Lease {
   holder: string;
   /** A digest of the holder's code and configuration. */
   revision: string;
-  /** How many shards that revision has. The default is one. */
+  /** How many shards the fleet needs. The default is one. */
   shards?: number;
+  /** It has no cluster to watch. */
+  isIdle?: boolean | undefined;
   /** Epoch milliseconds. The holder is taken for dead after this. */
   expiresAt: number;
   /** When the holder's invocation ends. */
@@ -32,12 +32,12 @@ export interface Lease {
   guests?: { name: string; started: boolean; failure?: string | undefined }[];
 }
 
-export function hasStarted({ clusters, guests = [] }: Lease): boolean {
+export function hasStarted({ clusters, guests = [], isIdle = false }: Lease): boolean {
   const started = [
     ...Object.values(clusters).map(({ state }) => state !== "starting"),
     ...guests.map((guest) => guest.started),
   ];
-  return started.length > 0 && started.every(Boolean);
+  return isIdle || (started.length > 0 && started.every(Boolean));
 }
 
 /** By shard, for as many as the first says there are. */

@@ -3,6 +3,7 @@
 import pMap from "p-map";
 import { messageOf } from "../errors.ts";
 import { KubeClient } from "../kube/client.ts";
+import type { RbacRule } from "../kube/rbac.ts";
 import { resource } from "../kube/resources.ts";
 import { ClusterUnavailable, NoIdentity, type Unavailability } from "./connection.ts";
 import type { Deployment } from "./deployment.ts";
@@ -31,11 +32,12 @@ const REVIEWS = resource<{ status?: { allowed?: boolean } }>(
 );
 
 export async function probe(deployment: Deployment, { probe: cluster, rights }: ProbeRequest): Promise<ProbeResult> {
-  if (!deployment.config.clusters.some(({ name }) => name === cluster)) {
+  const config = await deployment.fleet(0);
+  if (!config.clusters.some(({ name }) => name === cluster)) {
     return { state: "disconnected", reason: "the deployed configuration does not have it; deploy first" };
   }
   // A connection that remembers no earlier credential or failure.
-  const connection = deployment.connect(cluster);
+  const connection = deployment.connect(cluster, config);
   try {
     const { transport } = await connection.verify(0);
     const kube = new KubeClient(transport.send);
@@ -49,4 +51,20 @@ export async function probe(deployment: Deployment, { probe: cluster, rights }: 
   } finally {
     connection.close();
   }
+}
+
+export function rightsIn({ apiGroups, resources, verbs, resourceNames, namespace }: RbacRule): Right[] {
+  return apiGroups.flatMap((group) =>
+    resources.flatMap((path) => {
+      const [resource = "", subresource] = path.split("/");
+      const names = resourceNames ?? [undefined];
+      return verbs.flatMap((verb) => names.map((name) => ({ group, resource, subresource, verb, namespace, name })));
+    }),
+  );
+}
+
+export function describeRights(rights: Right[]): string {
+  const describe = ({ verb, resource, subresource, namespace }: Right) =>
+    `${verb} ${resource}${subresource ? `/${subresource}` : ""}${namespace ? ` in ${namespace}` : ""}`;
+  return [...new Set(rights.map(describe))].join(", ");
 }

@@ -18,8 +18,10 @@ import { again, failed, type Outcome } from "./outcome.ts";
 
 /** For work that belongs to no one cluster. */
 export interface FleetContext<Settings = unknown> {
-  /** The deployed configuration. */
+  /** The deployed configuration, with the clusters that have joined. It may be a few seconds old. */
   config: Config;
+  /** The same, by a read that begins after this call. For a decision that must not miss a cluster that has just joined. */
+  latestConfig(): Promise<Config>;
   /** The clusters where this controller runs. */
   clusters: ClusterConfig[];
   /** For the fleet, whether every one of them is in a dry run. */

@@ -47,6 +47,13 @@ export interface Controller<Settings = unknown, Fields = unknown> extends Config
   settings?: StandardSchema<Settings>;
   /** Its settings may hold a secret, so only functions that run its code get them. A user's controller always has this. */
   privateSettings?: boolean;
+  /**
+   * Whether a discovered cluster gets it only once the operator has approved the cluster. Say so wherever one cluster's
+   * objects can affect another's. By default that is a controller that has `scope: "fleet"` or works on the whole fleet.
+   */
+  needsApproval?(settings: WithDryRun<Settings>): boolean;
+  /** With `scope: "fleet"`: the label selector of the joined clusters that it runs in, or null for none. The default is all. */
+  serves?(settings: WithDryRun<Settings>): string | null;
   /** YAML files, relative to the controller's own, that `outboard connect` installs. */
   crds?: PerCluster<Settings, string>;
 
@@ -167,6 +174,7 @@ export function enabledIn<Settings>(
   config: Config,
 ): Enabled<Settings> | undefined {
   if (name === HEALTH_CONTROLLER) return { settings: { dryRun: false } as WithDryRun<Settings>, cluster, config };
+  if (cluster.joined && !Object.hasOwn(cluster.joined.runs, name)) return undefined;
   const holder = scope === "fleet" ? config : cluster;
   return Object.hasOwn(holder, name) && holder[name]
     ? { settings: holder[name] as WithDryRun<Settings>, cluster, config }

@@ -1,8 +1,12 @@
+import { isDeepStrictEqual } from "node:util";
 import { getOrCreate } from "../collections.ts";
+import { readDeployedFile } from "../config/deployed.ts";
+import type { ClusterConfig, Config } from "../config/schema.ts";
 import { causeOf, HINT } from "../engine/hint.ts";
 import { messageOf } from "../errors.ts";
 import type { Deployment } from "../fleet/deployment.ts";
 import type { Lease, WatchState } from "../fleet/lease.ts";
+import { SHARDS_FILE, type ShardPlan, shardsOf } from "../fleet/shards.ts";
 import type { Controller } from "../sdk/definition.ts";
 import { SWEEP } from "../sdk/key.ts";
 import { type Change, type Seen, subscriptions, type Watch } from "../sdk/watch.ts";
@@ -15,7 +19,7 @@ import { Stream, type StreamHost, streamId } from "./stream.ts";
 
 /** The longest that one slow cluster's first list holds up the others. */
 const FILL_MS = 3000;
-/** How soon a watch ends once its cluster is disconnected. */
+/** How soon a watch begins once its cluster has joined, and ends once it is disconnected. */
 const REFRESH_MS = 5000;
 const WORST_FIRST = ["mismatched", "disconnected", "unreachable", "starting", "degraded", "watched"];
 
@@ -23,7 +27,7 @@ export type Progress = Pick<Lease, "checkpoints" | "clusters">;
 
 /** What one watcher is to watch, and where its predecessor left off. */
 export interface Assignment {
-  clusters: string[];
+  shard: number;
   checkpoints: Progress["checkpoints"];
 }
 
@@ -36,7 +40,13 @@ export function worstStates(states: Iterable<readonly [string, WatchState]>): Pr
 /** Every stream of a shard's clusters, wired through the filters to the bus. */
 export class FleetWatch {
   readonly #deployment: Deployment;
-  readonly #clusters: Set<string>;
+  readonly #controllers: readonly Controller[];
+  readonly #shard: number;
+  readonly #plan = readDeployedFile<ShardPlan>(SHARDS_FILE);
+  #config: Config | undefined;
+  /** Every cluster that has streams here, as it was when they were made. */
+  readonly #subscribed = new Map<string, { cluster: ClusterConfig; isOwn: boolean; ended: AbortController }>();
+  #clusters = new Set<string>();
   readonly #checkpoints: Map<string, string>;
   readonly #signal: AbortSignal;
   readonly #outbox: Outbox<Progress["checkpoints"]>;
@@ -52,25 +62,15 @@ export class FleetWatch {
   constructor(
     deployment: Deployment,
     controllers: readonly Controller[],
-    { clusters, checkpoints }: Assignment,
+    { shard, checkpoints }: Assignment,
     signal: AbortSignal,
   ) {
     this.#deployment = deployment;
-    this.#clusters = new Set(clusters);
+    this.#controllers = controllers;
+    this.#shard = shard;
     this.#checkpoints = new Map(Object.entries(checkpoints));
     this.#signal = signal;
-    for (const cluster of deployment.config.clusters) {
-      const wanted = subscriptions(controllers, cluster, deployment.config);
-      const filters = new Map(
-        wanted.flatMap(({ controller, watch }) =>
-          watch.only ? [] : [[watch, this.#subscribe(controller, cluster.name, watch)]],
-        ),
-      );
-      for (const { watch } of this.#clusters.has(cluster.name) ? wanted : []) {
-        const source = watch.only && filters.get(watch.only.source);
-        if (source) this.#narrow(watch, source);
-      }
-    }
+    this.#follow(deployment.config);
     for (const id of this.#borrowable.keys()) if (this.#checkpoints.has(id)) this.#borrow(id);
     const positions = () =>
       Object.fromEntries([...this.#streams].flatMap(([id, { position }]) => (position ? [[id, position]] : [])));
@@ -84,9 +84,20 @@ export class FleetWatch {
     const filled = Promise.race([attempts, pause(FILL_MS, this.#signal)]);
     this.#host = { filled, stateChanged, listed: (stream, afterGap) => this.#listed(stream, afterGap) };
     for (const stream of streams) this.#start(stream);
-    const connections = [...new Set(streams.map(({ cluster }) => this.#deployment.connection(cluster)))];
     while (!this.#signal.aborted) {
-      await Promise.allSettled([...connections.map((each) => each.refresh()), pause(REFRESH_MS, this.#signal)]);
+      const watched = new Set([...this.#streams.values()].map(({ cluster }) => cluster));
+      await Promise.allSettled([
+        ...[...watched].map(async (cluster) => this.#deployment.connection(cluster).refresh()),
+        pause(REFRESH_MS, this.#signal),
+      ]);
+      if (this.#signal.aborted) break;
+      const config = await this.#deployment.refresh().catch((error: unknown) => {
+        logger.warn("could not look for changes to the fleet", { error: messageOf(error) });
+      });
+      if (!config || config === this.#config) continue;
+      this.#follow(config);
+      for (const stream of this.#streams.values()) this.#start(stream);
+      stateChanged();
     }
     await Promise.all([...this.#running.values()].map(({ ended }) => ended));
     await this.#outbox.drained();
@@ -98,6 +109,49 @@ export class FleetWatch {
       checkpoints: this.#outbox.checkpoint,
       clusters: worstStates(own.map(({ cluster, status }) => [cluster, status])),
     };
+  }
+
+  /** Makes the streams of the clusters that are new here or have changed, and leaves the others' running. */
+  #follow(config: Config): void {
+    this.#config = config;
+    this.#clusters = new Set(shardsOf(this.#plan, config)[this.#shard]);
+    const current = new Map(config.clusters.map((cluster) => [cluster.name, cluster]));
+    for (const [name, { cluster, isOwn }] of this.#subscribed) {
+      if (isOwn !== this.#clusters.has(name) || !isDeepStrictEqual(cluster, current.get(name))) this.#drop(name);
+    }
+    for (const cluster of config.clusters.filter(({ name }) => !this.#subscribed.has(name))) {
+      const [isOwn, ended] = [this.#clusters.has(cluster.name), new AbortController()];
+      this.#subscribed.set(cluster.name, { cluster, isOwn, ended });
+      const wanted = subscriptions(this.#controllers, cluster, config);
+      const filters = new Map(
+        wanted.flatMap(({ controller, watch }) =>
+          watch.only ? [] : [[watch, this.#subscribe(controller, cluster.name, watch)]],
+        ),
+      );
+      for (const { watch } of isOwn ? wanted : []) {
+        const source = watch.only && filters.get(watch.only.source);
+        if (source) this.#narrow(watch, source, AbortSignal.any([this.#signal, ended.signal]));
+      }
+    }
+  }
+
+  /** Without a checkpoint, a stream that takes the place of one of these lists, and asks for a sweep. */
+  #drop(cluster: string): void {
+    this.#subscribed.get(cluster)?.ended.abort();
+    this.#subscribed.delete(cluster);
+    for (const [id, stream] of [...this.#streams, ...this.#borrowable]) {
+      if (stream.cluster !== cluster) continue;
+      this.#close(stream);
+      this.#borrowable.delete(id);
+      this.#checkpoints.delete(id);
+      for (const filter of stream.filters) for (const each of [this.#narrowed, this.#misled]) each.delete(filter);
+    }
+  }
+
+  #close(stream: Stream): void {
+    this.#running.get(stream)?.stop.abort();
+    this.#running.delete(stream);
+    for (const [id, each] of this.#streams) if (each === stream) this.#streams.delete(id);
   }
 
   #subscribe(controller: string, cluster: string, watch: Watch, id = streamId(cluster, watch)): Filter {
@@ -125,7 +179,7 @@ export class FleetWatch {
     return stream;
   }
 
-  #narrow(watch: Watch, source: Filter): void {
+  #narrow(watch: Watch, source: Filter, signal: AbortSignal): void {
     const { controller, cluster } = source;
     const siblings = getOrCreate(this.#narrowed, source, () => []);
     const position = siblings.length;
@@ -136,12 +190,8 @@ export class FleetWatch {
       this.#start(stream);
       return stream;
     };
-    const close = (stream: Stream) => {
-      this.#running.get(stream)?.stop.abort();
-      this.#running.delete(stream);
-      for (const [id, each] of this.#streams) if (each === stream) this.#streams.delete(id);
-    };
-    if (watch.only) siblings.push(new Narrowed(watch, watch.only, source, { open, close, signal: this.#signal }));
+    const close = (stream: Stream) => this.#close(stream);
+    if (watch.only) siblings.push(new Narrowed(watch, watch.only, source, { open, close, signal }));
   }
 
   #listed(stream: Stream, afterGap: boolean): void {

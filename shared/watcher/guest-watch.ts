@@ -19,13 +19,13 @@ export class GuestWatch {
   failure: string | undefined;
   /** Undefined until it has reported or failed. */
   clusters: Progress["clusters"] | undefined;
-  readonly #assigned: string[];
+  readonly #shard: number;
   readonly #file: string;
   readonly #heapMb: number;
   #checkpoints: Progress["checkpoints"];
 
-  constructor({ name, file }: { name: string; file: string }, { clusters, checkpoints }: Assignment, heapMb: number) {
-    this.#assigned = clusters;
+  constructor({ name, file }: { name: string; file: string }, { shard, checkpoints }: Assignment, heapMb: number) {
+    this.#shard = shard;
     this.name = name;
     this.#file = deployedPath(file);
     this.#heapMb = heapMb;
@@ -52,7 +52,7 @@ export class GuestWatch {
   /** Resolves to why it ended. */
   #runThread(signal: AbortSignal, stateChanged: () => void): Promise<string> {
     const main = `const { controller, watchInThread } = require(${JSON.stringify(this.#file)}); watchInThread(controller);`;
-    const workerData: Assignment = { clusters: this.#assigned, checkpoints: this.#checkpoints };
+    const workerData: Assignment = { shard: this.#shard, checkpoints: this.#checkpoints };
     const worker = new Worker(main, {
       eval: true,
       workerData,

@@ -1,11 +1,13 @@
 import type { Context } from "aws-lambda";
 import type { Table } from "../aws/table.ts";
 import { readDeployedFile, requireEnv } from "../config/deployed.ts";
+import { MESSAGE_FORMAT, TICK } from "../engine/hint.ts";
 import { instrumented } from "../engine/instrumented.ts";
 import { messageOf } from "../errors.ts";
 import { Deployment } from "../fleet/deployment.ts";
-import { type Lease, leaseKey, readLeases, SHARDS_FILE, summarize } from "../fleet/lease.ts";
+import { type Lease, leaseKey, readLeases, summarize } from "../fleet/lease.ts";
 import { type ProbeRequest, probe } from "../fleet/probe.ts";
+import { SHARDS_FILE, type ShardPlan, shardsOf } from "../fleet/shards.ts";
 import { randomId } from "../ids.ts";
 import type { Controller } from "../sdk/definition.ts";
 import { deployedGuests } from "../sdk/guests.ts";
@@ -22,18 +24,36 @@ const RESERVE_MS = 10_000;
 /** Clusters change state together, and one write can carry them all. */
 const GATHER_MS = 100;
 
+/** From a schedule, or in the detail of an event that the first shard has published. */
+interface Start {
+  shard?: number;
+  detail?: { shard?: number };
+}
+
 /** The watcher's Lambda handler. The schedule starts each shard every minute, and most starts end at once. */
 export function watcherHandler(builtIn: readonly Controller[]) {
   const deployment = new Deployment();
   const revision = requireEnv("OUTBOARD_REVISION");
   const { declared, coded } = deployedGuests();
 
-  const shards = readDeployedFile<string[][]>(SHARDS_FILE);
+  const plan = readDeployedFile<ShardPlan>(SHARDS_FILE);
 
-  const watch = instrumented<{ shard?: number }, void>(deployment).handler(async ({ shard = 0 }, lambda) => {
+  /** Only a schedule starts the first shard, so these events cannot form a loop. */
+  async function startShards(from: number, upTo: number): Promise<void> {
+    const starts = Array.from({ length: upTo - from }, (_, i) => ({ format: MESSAGE_FORMAT, shard: from + i }));
+    if (starts.length === 0) return;
+    await deployment
+      .bus()
+      .publish(TICK, starts)
+      .catch((error: unknown) => logger.warn("could not start the other shards", { error: messageOf(error) }));
+  }
+
+  const watch = instrumented<Start, void>(deployment).handler(async (start, lambda) => {
+    const { shard = 0 } = start.detail ?? start;
+    let shards = shardsOf(plan, await deployment.refresh(0));
     // A rule of the last deployment may fire once more.
-    const clusters = shards[shard];
-    if (!clusters) return;
+    if (!shards[shard]) return;
+    if (shard === 0) await startShards(plan.scheduled.length, shards.length);
     const retiresAt = clock.now() + lambda.getRemainingTimeInMillis() - RESERVE_MS;
     const me = { holder: randomId(), revision, retiresAt, shards: shards.length };
     await deployment.bus().check();
@@ -43,7 +63,7 @@ export function watcherHandler(builtIn: readonly Controller[]) {
     logger.info("watching", { shard, resumedStreams: Object.keys(lease.checkpoints).length });
     const stop = new AbortController();
     const cancel = clock.after(me.retiresAt - clock.now(), () => stop.abort());
-    const assignment = { clusters, checkpoints: lease.checkpoints };
+    const assignment = { shard, checkpoints: lease.checkpoints };
     const fleet = new FleetWatch(deployment, [...builtIn, ...declared], assignment, stop.signal);
     // Together the guests may fill a third of the function's memory.
     const heapMb = Math.floor(Number(lambda.memoryLimitInMB) / 3 / coded.length);
@@ -54,12 +74,15 @@ export function watcherHandler(builtIn: readonly Controller[]) {
       fleet.run(stateChanged).finally(() => stop.abort()),
       ...guests.map((guest) => guest.run(stop.signal, stateChanged)),
     ]);
-    const progress = () => combined(fleet.progress, guests);
+    const progress = () => ({ ...combined(fleet.progress, guests), isIdle: !shards[shard]?.length || undefined });
     while (!stop.signal.aborted) {
       await pause(RENEW_MS, AbortSignal.any([stop.signal, changed.signal]));
       await pause(GATHER_MS, stop.signal);
       changed = new AbortController();
-      if (!(await renew(deployment, shard, me, progress, LEASE_MS))) stop.abort();
+      shards = shardsOf(plan, deployment.config);
+      if (shard === 0 && shards.length > me.shards) await startShards(me.shards, shards.length);
+      me.shards = shards.length;
+      if (!shards[shard] || !(await renew(deployment, shard, me, progress, LEASE_MS))) stop.abort();
     }
     cancel();
     await running;
@@ -92,7 +115,7 @@ async function renew(
   try {
     const own = await table.update<Lease>(leaseKey(shard), (current) => {
       if (current && current.holder !== me.holder) return undefined;
-      return { ...me, ...current, ...progress(), expiresAt: clock.now() + forMs };
+      return { ...me, ...current, shards: me.shards, ...progress(), expiresAt: clock.now() + forMs };
     });
     const leases = me.shards === 1 && own?.revision === me.revision ? [own] : await leasesFor(table, shard, me, own);
     const { silent, clusters } = summarize(leases);

@@ -10,6 +10,7 @@ const REPORT_MS = 2000;
 
 export async function watchInThread(controller: Controller): Promise<void> {
   const deployment = new Deployment();
+  await deployment.refresh();
   const stop = new AbortController();
   const fleet = new FleetWatch(deployment, [controller], workerData, stop.signal);
   const report = () => {

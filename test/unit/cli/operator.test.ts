@@ -6,7 +6,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import { operatorRules } from "../../../cli/operator-policy.ts";
-import { describeDeployment } from "../../../infra/cluster/profile.ts";
+import { describeDeployment } from "../../../infra/cluster/describe.ts";
 import { loadConfig } from "../../../infra/config.ts";
 import { packagePath } from "../../../infra/root.ts";
 import { runCli } from "../../../infra/testing/deployed.ts";

@@ -3,8 +3,8 @@ import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "nod
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { afterAll, expect, test } from "vitest";
+import { describeDeployment } from "../../../infra/cluster/describe.ts";
 import { crdsFor } from "../../../infra/cluster/manifests.ts";
-import { describeDeployment } from "../../../infra/cluster/profile.ts";
 import { parseConfig } from "../../../infra/config.ts";
 import { packagePath } from "../../../infra/root.ts";
 

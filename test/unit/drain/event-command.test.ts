@@ -5,7 +5,7 @@ import { afterAll, expect, test } from "vitest";
 import { readEvent, receiversOf } from "../../../cli/commands/event.ts";
 import drain from "../../../functions/drain/controller.ts";
 import { signalIn } from "../../../functions/drain/signals.ts";
-import { describeDeployment } from "../../../infra/cluster/profile.ts";
+import { describeDeployment } from "../../../infra/cluster/describe.ts";
 import { parseConfig } from "../../../infra/config.ts";
 import { packagePath } from "../../../infra/root.ts";
 import { UsageError } from "../../../shared/errors.ts";

@@ -5,8 +5,8 @@ import { json, LOCAL_CREDENTIALS } from "../../../infra/local/call.ts";
 import { Gateway } from "../../../infra/local/gateway.ts";
 import { parametersService } from "../../../infra/local/parameters.ts";
 import { Connection } from "../../../shared/fleet/connection.ts";
-import { REVISIONS_KEY } from "../../../shared/fleet/control.ts";
 import { Credentials, isExpiring } from "../../../shared/fleet/credentials.ts";
+import { REVISIONS_KEY } from "../../../shared/fleet/legacy.ts";
 import { pinKey } from "../../../shared/fleet/pin.ts";
 
 const CONNECTED = { state: "connected", uid: "u", endpoint: { server: "https://127.0.0.1:1" }, identities: ["a"] };

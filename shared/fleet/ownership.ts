@@ -1,14 +1,14 @@
 // Whether a cluster may join under a name, and the pin and marker that record it.
-import type { Stored } from "../../shared/aws/item.ts";
-import type { Table } from "../../shared/aws/table.ts";
-import { clusterNamed } from "../../shared/config/lookup.ts";
-import type { Config } from "../../shared/config/schema.ts";
-import { knock, type Whereabouts, whereaboutsKey, whereaboutsOf } from "../../shared/fleet/address.ts";
-import { MARKER, type Marker, readClusterUid, readMarker } from "../../shared/fleet/marker.ts";
-import { PINS, type Pin, pinKey } from "../../shared/fleet/pin.ts";
-import type { KubeClient } from "../../shared/kube/client.ts";
-import { CONFIG_MAPS } from "../../shared/kube/resources.ts";
-import type { Endpoint } from "../../shared/kube/transport.ts";
+import type { Stored } from "../aws/item.ts";
+import type { Table } from "../aws/table.ts";
+import { clusterNamed } from "../config/lookup.ts";
+import type { Config } from "../config/schema.ts";
+import type { KubeClient } from "../kube/client.ts";
+import { CONFIG_MAPS } from "../kube/resources.ts";
+import type { Endpoint } from "../kube/transport.ts";
+import { knock, type Whereabouts, whereaboutsKey, whereaboutsOf } from "./address.ts";
+import { MARKER, type Marker, readClusterUid, readMarker } from "./marker.ts";
+import { PINS, type Pin, pinKey } from "./pin.ts";
 
 /** No stored object has this version, so an apply that carries it can only create. */
 const CREATE_ONLY = "1";
