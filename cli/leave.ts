@@ -16,7 +16,7 @@ import { PINS, type Pin, pinKey } from "../shared/fleet/pin.ts";
 import type { KubeClient } from "../shared/kube/client.ts";
 import { CONFIG_MAPS, SECRETS } from "../shared/kube/resources.ts";
 import { liftFinalizer, type Step } from "../shared/sdk/cli.ts";
-import { finalizerOf } from "../shared/sdk/watch.ts";
+import { finalizerOf } from "../shared/sdk/marks.ts";
 import { fromEach } from "./plugins.ts";
 import type { Target } from "./target.ts";
 

@@ -111,7 +111,7 @@ export {
   type Subject,
   stepForEach,
 } from "./sdk/cli.ts";
-export type { Warning } from "./sdk/context.ts";
+export type { ChildrenContext, Warning } from "./sdk/context.ts";
 export { type Child, type Context, eachKey, type FleetContext, type ObjectContext } from "./sdk/context.ts";
 // Declaring a controller.
 export {
@@ -124,6 +124,7 @@ export {
 } from "./sdk/definition.ts";
 export { fixFor } from "./sdk/fixes.ts";
 export { FLEET, type Key, type RoutedKey, SWEEP } from "./sdk/key.ts";
+export type { Owned, Primary } from "./sdk/kinds.ts";
 export { again, done, failed, type Outcome, ReconcileError, terminal } from "./sdk/outcome.ts";
 export { type Change, type Seen, selectedBy, type Watch, watch } from "./sdk/watch.ts";
 // Metrics.

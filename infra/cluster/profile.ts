@@ -6,9 +6,11 @@ import { MARKER, SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
 import { allow, type RbacRule } from "../../shared/kube/rbac.ts";
 import { CONFIG_MAPS, EVENTS, NAMESPACES, pathOf, type Resource } from "../../shared/kube/resources.ts";
 import { HEALTH_CONTROLLER, WATCHER } from "../../shared/names.ts";
-import { type Enabled, enabledIn, listFor } from "../../shared/sdk/definition.ts";
+import { type Enabled, enabledIn, listFor, usesFinalizer } from "../../shared/sdk/definition.ts";
+import { namespaceOf, plainKind } from "../../shared/sdk/kinds.ts";
+import { finalizerOf } from "../../shared/sdk/marks.ts";
 import { reviewedOf, watchedOf } from "../../shared/sdk/sources.ts";
-import { finalizerOf, type Watch, watchesOf } from "../../shared/sdk/watch.ts";
+import { type Watch, watchesOf } from "../../shared/sdk/watch.ts";
 import { rbacSchema, watchesSchema } from "../controllers/check.ts";
 import { checked, controllersOf, deployedControllers, type Registered } from "../controllers/registry.ts";
 import { publicForm } from "../private-settings.ts";
@@ -51,7 +53,9 @@ export function profileOf(cluster: ClusterConfig, config: Config): Profile {
     crds: running.flatMap(crdsOf).map(({ metadata }) => metadata.name),
     kinds: Object.fromEntries(running.map((each) => [each.controller.name, kindsOf(each)])),
     finalizers: running.flatMap(({ controller }) =>
-      controller.for && controller.finalize ? { resource: controller.for, finalizer: finalizerOf(controller) } : [],
+      controller.for && usesFinalizer(controller)
+        ? { resource: plainKind(controller.for), finalizer: finalizerOf(controller) }
+        : [],
     ),
   };
 }
@@ -70,27 +74,31 @@ export function covers(wide: Reviewed, narrow: Reviewed): boolean {
 }
 
 function kindsOf(running: Running): Resource[] {
-  return running.controller.for ? [running.controller.for] : resourcesOf(watchesIn(running));
+  return running.controller.for ? [plainKind(running.controller.for)] : resourcesOf(watchesIn(running));
 }
 
 function resourcesOf(watches: Watch[]): Resource[] {
   return [...new Map(watches.map(({ resource }) => [`${resource.apiVersion} ${resource.plural}`, resource])).values()];
 }
 
-function reading({ resource, namespace }: Watch, verbs: string[]): RbacRule {
-  return { ...allow(resource, verbs), ...(namespace && { namespace }) };
-}
+const confined = (rule: RbacRule, namespace: string | undefined): RbacRule =>
+  namespace ? { ...rule, namespace } : rule;
+const reading = ({ resource, namespace }: Watch, verbs: string[]) => confined(allow(resource, verbs), namespace);
 
 function rulesOf(running: Running): RbacRule[] {
-  const { name, for: kind, owns = [], finalize, rbac } = running.controller;
+  const { name, for: kind, owns = [], rbac } = running.controller;
   if (name === HEALTH_CONTROLLER) return [];
   const crd = ownCrd(running);
   return [
     allow(EVENTS, ["create", "get", "patch"]),
     ...watchesIn(running).map((watch) => reading(watch, ["list"])),
-    ...(kind ? [allow(kind, finalize ? ["get", "patch"] : ["get"])] : []),
-    ...(kind && crd?.hasStatus ? [allow(kind, ["update"], "status")] : []),
-    ...owns.map((child) => allow(child, ["get", "create", "patch", "delete"])),
+    ...(kind
+      ? [confined(allow(kind, usesFinalizer(running.controller) ? ["get", "patch"] : ["get"]), kind.namespace)]
+      : []),
+    ...(kind && crd?.hasStatus ? [confined(allow(kind, ["update"], "status"), kind.namespace)] : []),
+    ...owns.map((child) =>
+      confined(allow(child, ["get", "create", "patch", "delete"]), kind && namespaceOf(child, kind)),
+    ),
     ...checked(running, "rbac", rbacSchema, () => listFor(rbac, running.enabled)),
   ];
 }

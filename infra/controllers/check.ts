@@ -2,7 +2,7 @@
 
 import * as z from "zod/mini";
 import { stateOf } from "../../shared/aws/state.ts";
-import { choice, expecting, optional, section, text } from "../../shared/config/fields.ts";
+import { choice, expecting, labelSelector, optional, section, text } from "../../shared/config/fields.ts";
 import { OWN_KEYS } from "../../shared/config/schema.ts";
 import { keysOf } from "../../shared/engine/keys.ts";
 import { problemsOf } from "../../shared/engine/problems.ts";
@@ -39,14 +39,33 @@ const words = array(z.string(expecting("a string")));
 const yesOrNo = z.boolean(expecting("true or false"));
 const partitions = optional(array(text("a partition key such as widgets#*", /^[\w-]+(#[^$]*)?$/)));
 
-const kind = z.object(
-  {
-    apiVersion: text("an API version such as v1 or example.com/v1", /^([a-z0-9][a-z0-9.-]*\/)?[a-z][a-z0-9-]*$/),
-    kind: text("a kind such as ConfigMap", /^[A-Z][A-Za-z0-9-]*$/),
-    plural: text("the kind's plural in lower case, such as configmaps", /^[a-z][a-z0-9-]*$/),
-  },
-  expecting("a mapping with apiVersion, kind and plural"),
-);
+const kindFields = {
+  apiVersion: text("an API version such as v1 or example.com/v1", /^([a-z0-9][a-z0-9.-]*\/)?[a-z][a-z0-9-]*$/),
+  kind: text("a kind such as ConfigMap", /^[A-Z][A-Za-z0-9-]*$/),
+  plural: text("the kind's plural in lower case, such as configmaps", /^[a-z][a-z0-9-]*$/),
+};
+const kind = z.object(kindFields, expecting("a mapping with apiVersion, kind and plural"));
+function strictKind(options: Record<string, z.ZodMiniType>) {
+  const all = Object.entries({ ...options, limit: z.number() }).map(([key, schema]) => [key, optional(schema)]);
+  return section({ ...kindFields, ...Object.fromEntries(all) });
+}
+const namespace = text("a namespace", /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/);
+const primary = strictKind({
+  namespace,
+  labelSelector: labelSelector(),
+  fieldSelector: text(
+    "a field selector such as spec.type=LoadBalancer",
+    /^[\w.]+(!=|==?)[^,]*(,[\w.]+(!=|==?)[^,]*)*$/,
+  ),
+  unmatched: choice(["release", "finalize"]),
+  view: code,
+});
+const owned = strictKind({
+  namespace: z.union([z.literal("*"), namespace], expecting("a namespace, or *")),
+  adopt: yesOrNo,
+  replace: yesOrNo,
+  deletionPolicy: choice(["Delete", "Retain"]),
+});
 const metric = z.object({ name: text("a metric's name", /^[\w.-]+$/), dimensions: words }, expecting("a metric"));
 
 export const watchesSchema = array(z.object({ resource: kind, view: code, keys: code }, expecting("a watch")));
@@ -64,8 +83,9 @@ const fields = {
   privateSettings: yesOrNo,
   validate: code,
   crds: orCode(words),
-  for: kind,
-  owns: array(kind),
+  for: primary,
+  owns: array(owned),
+  children: code,
   reconcile: code,
   finalize: code,
   watches: orCode(watchesSchema),
@@ -122,11 +142,15 @@ export const declarationSchema = section({
 /** For a declaration that has the right shape. */
 export function inconsistencyIn(controller: Controller): string | undefined {
   const has = (...keys: (keyof Controller)[]) => keys.some((key) => controller[key] !== undefined);
-  if (has("reconcile", "finalize", "owns") && !has("for")) return "it needs for, which says what kind it reconciles";
-  if (has("for") && !has("reconcile", "reconcileBatch")) return "it has for, but no reconcile";
-  if (has("reconcileBatch") && has("reconcile", "finalize", "reconcileKey"))
-    return "reconcileBatch takes the place of reconcile, finalize and reconcileKey";
-  if (has("watches") && !has("reconcile", "reconcileKey", "reconcileFleetKey", "reconcileBatch"))
+  if (has("children", "reconcile", "finalize", "owns") && !has("for"))
+    return "it needs for, which says what kind it reconciles";
+  if (has("for") && !has("children", "reconcile", "reconcileBatch")) return "it has for, but no children or reconcile";
+  if (has("children") && !controller.owns?.length) return "children needs owns, which lists the kinds that it returns";
+  if (controller.for?.unmatched === "finalize" && !has("finalize", "children"))
+    return "for.unmatched is finalize, but the controller has neither finalize nor children";
+  if (has("reconcileBatch") && has("children", "reconcile", "finalize", "reconcileKey"))
+    return "reconcileBatch takes the place of children, reconcile, finalize and reconcileKey";
+  if (has("watches") && !has("children", "reconcile", "reconcileKey", "reconcileFleetKey", "reconcileBatch"))
     return "it has watches, but nothing that reconciles their keys";
   if (has("awsEvents") !== has("onEvent")) return "awsEvents and onEvent go together";
   if (!has("for", "watches", "sweep", "sweepFleet", "onEvent"))

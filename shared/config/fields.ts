@@ -1,6 +1,8 @@
 // Field types that accept what people really write. Each message says how to put the mistake right.
 
 import * as z from "zod/mini";
+import { messageOf } from "../errors.ts";
+import { parseSelector } from "../kube/selector.ts";
 import { formatCidr, parseCidr, tryParseCidr } from "../net/cidr.ts";
 import { holdsToken } from "./tokens.ts";
 
@@ -155,5 +157,18 @@ export function crossCheck<T>(
       check(value, (path, message) => context.addIssue({ code: "custom", path: [...path], message }), valid);
     },
     { when: () => true },
+  );
+}
+
+/** A label selector as for `kubectl -l`. */
+export function labelSelector() {
+  return z.string(expecting("a label selector such as pool=spot,!gpu")).check(
+    z.superRefine((value, context) => {
+      try {
+        parseSelector(value);
+      } catch (error) {
+        context.addIssue({ code: "custom", message: `must be a label selector, but ${messageOf(error)}` });
+      }
+    }),
   );
 }

@@ -1,8 +1,10 @@
 // What the table remembers of a key between reconciles. A key at rest has no item.
+
 import { isDeepStrictEqual } from "node:util";
 import { put, remove, type Stored } from "../aws/item.ts";
 import { retryConflicts, type Table } from "../aws/table.ts";
 import { digest } from "../ids.ts";
+import { type Hold, isRemembered } from "../kube/disputes.ts";
 import type { Key } from "../sdk/key.ts";
 import { batched, clock } from "../time.ts";
 import { keyId } from "./hint.ts";
@@ -11,12 +13,16 @@ import { DEAD_LETTER_EVERY_MS, type RetryState } from "./retry.ts";
 import type { Loop } from "./runaway.ts";
 import type { SweepPosition } from "./sweep.ts";
 
+const MAX_HOLDS = 50;
+
 export const keysOf = (controller: string, cluster: string) => `keys#${controller}#${cluster}`;
 
 export interface KeyState extends RetryState {
   /** In epoch milliseconds. A message for the key arrives then, so a hint that can wait that long needs no other. */
   rerun?: number | undefined;
   loop?: Loop | undefined;
+  /** The children that something else keeps changing. */
+  holds?: Hold[] | undefined;
   sweep?: SweepPosition | undefined;
   /** Items of version 0.2 hold the key's lease. */
   lease?: Holding | undefined;
@@ -63,8 +69,11 @@ export class KeyStore {
   }
 }
 
-function stillRelevant({ pending, deadLettered, loop, sweep, rerun = 0, lease }: KeyState): KeyState {
+function stillRelevant({ pending, deadLettered, loop, holds, sweep, rerun = 0, lease }: KeyState): KeyState {
   const now = clock.now();
+  const held = holds?.filter((hold) => isRemembered(hold, now)).slice(-MAX_HOLDS);
   const timed = { ...(rerun > now && { rerun }), ...(lease && lease.until > now && { lease }) };
-  return JSON.parse(JSON.stringify({ pending, deadLettered, loop, sweep, ...timed }));
+  return JSON.parse(
+    JSON.stringify({ pending, deadLettered, loop, sweep, ...timed, holds: held?.length ? held : undefined }),
+  );
 }

@@ -10,11 +10,11 @@ import { Contexts, record } from "./contexts.ts";
 import type { Budget } from "./deadline.ts";
 import { warningFor } from "./diagnosis.ts";
 import type { Engine } from "./engine.ts";
-import { isUnreported, reportFailure } from "./object.ts";
 import type { Problems } from "./problems.ts";
 import type { Result } from "./retry.ts";
 import { runawayError } from "./runaway.ts";
 import type { Ran } from "./runner.ts";
+import { isUnreported, reportFailure } from "./status.ts";
 
 export class Reporter {
   readonly #engine: Engine;

@@ -4,6 +4,7 @@ import { type Key, SWEEP } from "../sdk/key.ts";
 import type { Outcome } from "../sdk/outcome.ts";
 import { backoff } from "../time.ts";
 import { type Hint, keyId, mergeCauses, type Routing } from "./hint.ts";
+import type { Listed } from "./object.ts";
 
 export const MAX_ATTEMPTS = 10;
 /** Lambda's loop detection is off for controllers, so this is what ends a chain. The sweep takes over from there. */
@@ -27,6 +28,8 @@ export interface Task extends Progress, Omit<Routing, "retry"> {
   tokens: string[];
   /** Its message has been in several invocations that died. */
   isSuspect?: boolean | undefined;
+  /** What a sweep already knows of it. */
+  listed?: Listed | undefined;
 }
 
 export interface Result extends Task {

@@ -1,5 +1,7 @@
 // Calls the controller's function for a key, and charges whatever goes wrong in it to that key.
+
 import { MalformedMessage } from "../aws/events.ts";
+import type { Hold } from "../kube/disputes.ts";
 import { hasCode } from "../kube/errors.ts";
 import type { Swept } from "../sdk/definition.ts";
 import { FLEET, type Key, SWEEP } from "../sdk/key.ts";
@@ -13,6 +15,7 @@ import { reconcileObject } from "./object.ts";
 import type { Reporter } from "./reporter.ts";
 import type { Task } from "./retry.ts";
 import { type Loop, nextLoop, runawayError } from "./runaway.ts";
+import type { ReconcileInPlace } from "./sweep.ts";
 import { type SweepPosition, sweepObjects } from "./sweep.ts";
 import { type Activity, isBusy, note } from "./throttle.ts";
 import { Work } from "./work.ts";
@@ -37,6 +40,7 @@ export interface Ran extends Job {
   /** Its code has not returned, so its lease is left to lapse. */
   isHung?: boolean;
   loop?: Loop | undefined;
+  holds?: Hold[] | undefined;
   /** For a sweep's step that succeeded: where it began, and the cursor that it gave. */
   sweep?: { position: SweepPosition; cursor: string | undefined };
 }
@@ -47,7 +51,7 @@ export class Runner {
   readonly #cluster: string;
   readonly #contexts: Contexts;
   readonly #reporter: Reporter;
-  readonly #inPlace: (keys: Key[], lastStart: number) => Promise<number>;
+  readonly #inPlace: ReconcileInPlace;
 
   /** `inPlace` takes the keys of the default sweep down the same path as any others. */
   constructor(
@@ -56,7 +60,7 @@ export class Runner {
     cluster: string,
     contexts: Contexts,
     reporter: Reporter,
-    inPlace: (keys: Key[], lastStart: number) => Promise<number>,
+    inPlace: ReconcileInPlace,
   ) {
     this.#engine = engine;
     this.#budget = budget;
@@ -121,7 +125,13 @@ export class Runner {
     const kind = controller.for;
     if (controller.reconcileBatch) return controller.reconcileBatch([...work.keys], context);
     if (key.kind !== kind?.kind) return one(() => (controller.reconcileKey ?? unknown)(key, context));
-    return one(() => reconcileObject(controller, kind, key, context, work, () => runawayError(loopAfter(job, work))));
+    const [{ listed }, held] = [job.task, job.known?.state?.holds];
+    const trouble = () => runawayError(loopAfter(job, work));
+    const reconcile = { controller, kind, key, context, work, listed, trouble, holds: held ?? [] };
+    const outcomes = await one(() => reconcileObject(reconcile));
+    // Every new child looks like a repair, so repairs are stored only for a key that keeps writing.
+    job.holds = held || isBusy(job.activity, clock.now()) ? reconcile.holds : undefined;
+    return outcomes;
   }
 
   #isDefaultSweep({ kind }: Key): boolean {
@@ -139,7 +149,7 @@ export class Runner {
       if (this.#cluster === FLEET) return controller.sweepFleet?.(this.#contexts.own, position.cursor);
       const context = this.#contexts.in(this.#cluster);
       if (controller.sweep) return controller.sweep(context, position.cursor);
-      return controller.for && sweepObjects(context.kube, controller.for, position.cursor, this.#inPlace);
+      return controller.for && sweepObjects(controller, controller.for, context, position.cursor, this.#inPlace);
     };
     const cursor = (await step())?.cursor;
     job.sweep = { position, cursor: typeof cursor === "string" ? cursor : undefined };

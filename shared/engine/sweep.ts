@@ -1,10 +1,19 @@
 // A sweep is a key like any other. A long one takes several steps, and each step frees its invocation for changes.
+
 import { MAX_DELAY_SECONDS } from "../aws/queue.ts";
-import type { KubeClient, PageStart } from "../kube/client.ts";
+import type { PageStart } from "../kube/client.ts";
 import { hasCode } from "../kube/errors.ts";
-import type { Resource } from "../kube/resources.ts";
-import type { Key } from "../sdk/key.ts";
+import type { KubeObject } from "../kube/resources.ts";
+import { matches, parseSelector } from "../kube/selector.ts";
+import type { Context } from "../sdk/context.ts";
+import { type Controller, usesFinalizer } from "../sdk/definition.ts";
+import type { Primary } from "../sdk/kinds.ts";
+import { finalizerOf } from "../sdk/marks.ts";
 import { clock } from "../time.ts";
+import { listChildren } from "./child-lists.ts";
+import type { Listed } from "./object.ts";
+import { ownerOf } from "./ownership.ts";
+import type { Task } from "./retry.ts";
 
 /** Sweeps that are sent this many to a second seldom meet in one batch. */
 export const SWEEPS_PER_SECOND = 3;
@@ -45,32 +54,69 @@ export function nextPosition(
   return before.repeat ? { began: now } : undefined;
 }
 
-/** Reconciles the keys that it can start before that time, in order, and says how many those were. */
-type ReconcileInPlace = (keys: Key[], lastStart: number) => Promise<number>;
+/** Reconciles the tasks that it can start before that time, in order, and says how many those were. */
+export type ReconcileInPlace = (tasks: Task[], lastStart: number) => Promise<number>;
 
-/** One step of the default sweep, which reconciles every object of a kind. */
+interface Cursor {
+  from: PageStart;
+  /** The API server lists in the order of `idOf`, so the last object that was started says where to go on. */
+  after: string;
+  /** Set in the second pass, which looks for objects that have our finalizer and no longer match. */
+  strays?: boolean;
+}
+
+const idOf = ({ metadata: { namespace, name } }: KubeObject) => (namespace ? `${namespace}/${name}` : name);
+
+/** One step of the default sweep, which reconciles every object of the controller's kind. */
 export async function sweepObjects(
-  kube: KubeClient,
-  resource: Resource,
+  controller: Controller,
+  kind: Primary,
+  context: Context,
   cursor: string | undefined,
   run: ReconcileInPlace,
 ) {
   const lastStart = clock.now() + STEP_MS;
-  // The API server lists in the order of these ids, so the last one started says where to go on.
-  const idOf = ({ namespace, name }: Key) => (namespace ? `${namespace}/${name}` : name);
-  let { from, after }: { from: PageStart; after: string } = cursor ? JSON.parse(cursor) : { from: {}, after: "" };
-  for (;;) {
-    const page = await kube.page(resource, { metadataOnly: true }, from).catch((error: unknown) => {
-      if (hasCode(error, 410) && from.token) return { items: [], next: {} };
+  const { namespace, labelSelector, fieldSelector } = kind;
+  // `children` only computes, so it can begin from a list. Other code acts, and must see the object as it is.
+  const handsOver = controller.children !== undefined && !controller.reconcile;
+  const isStray = ({ metadata }: KubeObject) =>
+    metadata.finalizers?.includes(finalizerOf(controller)) &&
+    (fieldSelector || !matches(parseSelector(labelSelector ?? ""), metadata.labels));
+  for (let at: Cursor = cursor ? JSON.parse(cursor) : { from: {}, after: "" }; ; ) {
+    const options = at.strays ? { metadataOnly: true } : { labelSelector, fieldSelector, metadataOnly: !handsOver };
+    const page = await context.kube.page(kind, { namespace, ...options }, at.from).catch((error: unknown) => {
+      if (hasCode(error, 410) && at.from.token) return { items: [], next: {} };
       throw error;
     });
-    const all = page.items.map(({ metadata: { namespace, name } }) => ({ kind: resource.kind, namespace, name }));
-    const keys = all.filter((key) => idOf(key) > after);
-    const started = await run(keys, lastStart);
-    const last = keys[started - 1];
-    if (last) after = idOf(last);
-    if (started < keys.length) return { cursor: JSON.stringify({ from, after }) };
-    if (!page.next) return undefined;
-    from = page.next;
+    const objects = page.items.filter((object) => idOf(object) > at.after && (!at.strays || isStray(object)));
+    const listed = handsOver && !at.strays ? await withChildren(controller, kind, context, objects) : [];
+    const tasks = objects.map(({ metadata: { namespace, name } }, i) => {
+      return { key: { kind: kind.kind, namespace, name }, attempt: 0, waits: 0, tokens: [], listed: listed[i] };
+    });
+    const started = await run(tasks, lastStart);
+    const last = objects[started - 1];
+    if (last) at = { ...at, after: idOf(last) };
+    if (started < objects.length) return { cursor: JSON.stringify(at) };
+    if (page.next) at = { ...at, from: page.next };
+    else if (!at.strays && (labelSelector ?? fieldSelector) && usesFinalizer(controller))
+      at = { from: {}, after: "", strays: true };
+    else return undefined;
   }
+}
+
+async function withChildren(
+  controller: Controller,
+  kind: Primary,
+  context: Context,
+  objects: KubeObject[],
+): Promise<Listed[]> {
+  const where = { deployment: context.config.name, controller: controller.name, cluster: context.cluster.name };
+  const ids = objects.map((object) => ownerOf(where, kind, object).id);
+  const lists = await Promise.all(
+    (controller.owns ?? []).map(async (owned) => [owned, await listChildren(context, kind, owned, ids, true)] as const),
+  );
+  return objects.map((object, i) => ({
+    object: { apiVersion: kind.apiVersion, kind: kind.kind, ...object },
+    children: new Map(lists.map(([owned, byOwner]) => [owned, byOwner.get(ids[i]) ?? []])),
+  }));
 }

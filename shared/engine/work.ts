@@ -79,11 +79,14 @@ export class Work implements Running {
     const uid = after?.metadata?.uid ?? after?.details?.uid;
     if (!after || !uid || after.kind === "Event") return;
     const before = this.#reads.get(uid);
-    if (request.method === "GET") {
-      if (this.#reads.size < MAX_REMEMBERED) this.#reads.set(uid, after);
-    } else if (before?.metadata.resourceVersion !== after.metadata.resourceVersion || request.method === "DELETE") {
+    if (request.method === "GET") this.read(after);
+    else if (before?.metadata.resourceVersion !== after.metadata.resourceVersion || request.method === "DELETE") {
       if (this.#writes.length < MAX_REMEMBERED) this.#writes.push({ request, before, after });
     }
+  }
+
+  read(object: KubeObject): void {
+    if (this.#reads.size < MAX_REMEMBERED) this.#reads.set(object.metadata.uid, object);
   }
 
   effects(): Effects {

@@ -56,8 +56,8 @@ export class Worker {
     this.#keys = new KeyStore(table, pk);
     this.#leases = new KeyLeases(table, pk, budget.leasesUntil);
     this.#reporter = new Reporter(engine, budget, cluster, this.#contexts);
-    this.#runner = new Runner(engine, budget, cluster, this.#contexts, this.#reporter, (keys, lastStart) =>
-      this.#runAll(keys.map(taskOf), lastStart).then((left) => keys.length - left.length),
+    this.#runner = new Runner(engine, budget, cluster, this.#contexts, this.#reporter, (tasks, lastStart) =>
+      this.#runAll(tasks, lastStart).then((left) => tasks.length - left.length),
     );
   }
 
@@ -194,7 +194,7 @@ export class Worker {
     await this.#reporter.note(result, ran);
     await this.#engine.requeuer.carryOut(this.#cluster, this.#contexts.own.log, result, plan, now);
     const { pending, deadLettered } = plan.state;
-    const learned = ran.refusal ? {} : { loop, ...(sweep && { sweep: position }) };
+    const learned = ran.refusal ? {} : { loop, holds: ran.holds, ...(sweep && { sweep: position }) };
     if (needsState) await this.#save(task.key, state, { pending, deadLettered, ...learned });
   }
 
@@ -211,5 +211,3 @@ export class Worker {
       .catch((error: unknown) => log.warn("could not keep track of retries", { error: messageOf(error) }));
   }
 }
-
-const taskOf = (key: Key): Task => ({ key, attempt: 0, waits: 0, tokens: [] });

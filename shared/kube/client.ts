@@ -189,10 +189,14 @@ export class KubeClient {
     });
   }
 
-  /** Returns false if the object was already gone. A `uid` or `resourceVersion` in `ref` is a precondition. */
+  /**
+   * Its dependents go too, as with kubectl. Returns false if the object was already gone. A `uid` or `resourceVersion`
+   * in `ref` is a precondition.
+   */
   async delete(resource: Resource, ref: Ref & { uid?: string; resourceVersion?: string }): Promise<boolean> {
     const preconditions = { uid: ref.uid, resourceVersion: ref.resourceVersion };
-    const body = { apiVersion: "v1", kind: "DeleteOptions", preconditions };
+    // The server's own default for a Job is to orphan its pods.
+    const body = { apiVersion: "v1", kind: "DeleteOptions", preconditions, propagationPolicy: "Background" };
     try {
       await this.request({ method: "DELETE", path: pathOf(resource, ref), body });
       return true;

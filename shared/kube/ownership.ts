@@ -8,12 +8,18 @@ export function isManagedByUs({ metadata }: KubeObject): boolean {
   return metadata.managedFields?.some(({ manager }) => manager === FIELD_MANAGER) ?? false;
 }
 
-/** Whether another manager has set the field at this path, such as `["spec", "unschedulable"]`. */
-export function isSetByOthers({ metadata }: KubeObject, path: readonly string[]): boolean {
-  const descend = (fields: unknown, name: string) => (fields as Record<string, unknown> | undefined)?.[`f:${name}`];
-  return (metadata.managedFields ?? []).some(
-    ({ manager, fieldsV1 }) => manager !== FIELD_MANAGER && path.reduce<unknown>(descend, fieldsV1) !== undefined,
+/** The field managers that have set a field. One that the API server defaulted or allocated has none. */
+export function managersOf({ metadata }: KubeObject, ...path: string[]): string[] {
+  const descend = (fields: unknown, key: string) =>
+    (fields as Record<string, unknown> | undefined)?.[key.startsWith("k:{") ? key : `f:${key}`];
+  return (metadata.managedFields ?? []).flatMap(({ manager = "", fieldsV1 }) =>
+    path.reduce<unknown>(descend, fieldsV1) === undefined ? [] : manager,
   );
+}
+
+/** Whether another manager has set the field at this path, such as `["spec", "unschedulable"]`. */
+export function isSetByOthers(object: KubeObject, path: readonly string[]): boolean {
+  return managersOf(object, ...path).some((manager) => manager !== FIELD_MANAGER);
 }
 
 export function wroteFinalizer({ metadata }: KubeObject, finalizer: string): boolean {

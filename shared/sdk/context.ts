@@ -85,6 +85,8 @@ export type About = Ref & { uid?: string | undefined };
 export interface Child {
   apiVersion: string;
   kind: string;
+  /** For `children`: the cluster that it belongs in, if not its owner's. */
+  cluster?: string | undefined;
   metadata: Ref & { labels?: Record<string, string>; annotations?: Record<string, string>; [field: string]: unknown };
   [field: string]: unknown;
 }
@@ -94,7 +96,7 @@ export interface ObjectContext<Settings = unknown> extends Context<Settings> {
   /**
    * Makes a child be as given, by server-side apply, and returns it as stored. It goes into the owner's namespace
    * unless it names another, and is deleted with its owner. An unchanged child is not written, and an object that
-   * someone else made is never taken over.
+   * someone else made is taken over only by consent. What this makes is never pruned.
    */
   apply<Fields = Record<string, unknown>>(child: Child): Promise<KubeObject<Fields>>;
   /** Sets fields of the status, or with `undefined` removes them. It is written afterwards, and only if it changed. */
@@ -102,6 +104,12 @@ export interface ObjectContext<Settings = unknown> extends Context<Settings> {
   /** Sets a condition. Its `lastTransitionTime` and `observedGeneration` are filled in. */
   setCondition(condition: NewCondition): void;
   removeCondition(type: string): void;
+}
+
+/** For `children`. */
+export interface ChildrenContext<Settings = unknown> extends ObjectContext<Settings> {
+  /** The owner's present children of that kind, each with the name of its cluster. */
+  observed<Fields>(kind: Resource<Fields>): (KubeObject<Fields> & { cluster: string })[];
 }
 
 /** For `reconcileBatch`: reconciles keys one by one, so that an error in one is that key's alone. */

@@ -9,8 +9,9 @@ import type { KubeObject, Resource } from "../kube/resources.ts";
 import { HEALTH_CONTROLLER } from "../names.ts";
 import type { Alarm, Panel } from "../telemetry/metric.ts";
 import type { Finding } from "./cli.ts";
-import type { Context, FleetContext, ObjectContext } from "./context.ts";
+import type { Child, ChildrenContext, Context, FleetContext, ObjectContext } from "./context.ts";
 import type { Key, RoutedKey } from "./key.ts";
+import type { Owned, Primary } from "./kinds.ts";
 import type { Outcome } from "./outcome.ts";
 import type { Watch } from "./watch.ts";
 
@@ -36,6 +37,9 @@ export interface UntypedFields {
 // biome-ignore lint/suspicious/noConfusingVoidType: a function without a return statement gives void, which means done
 export type Returned = Outcome | void | Promise<Outcome | void>;
 
+/** `false` and `undefined` in the list are skipped, so that a child can hang on a condition. */
+export type Wanted = readonly (Child | false | undefined)[] | Outcome;
+
 /** Nothing once the sweep is complete, or else where it goes on. */
 // biome-ignore lint/suspicious/noConfusingVoidType: a function without a return statement gives void
 export type Swept = Promise<{ cursor: string } | void>;
@@ -50,10 +54,16 @@ export interface Controller<Settings = unknown, Fields = unknown> extends Config
   /** YAML files, relative to the controller's own, that `outboard connect` installs. */
   crds?: PerCluster<Settings, string>;
 
-  /** The kind that `reconcile` receives. A change to anything but an object's status reconciles it. */
-  for?: Resource<Fields>;
-  /** The kinds that `apply` may write. A child's change or deletion reconciles its owner. */
-  owns?: readonly Resource[];
+  /** The kind that `children` and `reconcile` receive. Any change to an object but the controller's own status wakes it. */
+  for?: Primary<Fields>;
+  /** The kinds that children may have. A child's change or deletion reconciles its owner. */
+  owns?: readonly Owned[];
+  /**
+   * Gives all the children that an object should have. They are applied, and those that it gave earlier and no longer
+   * gives are deleted. A throw, or `again(...)` in place of the list, changes nothing. It may be called more than once
+   * for one change, so it should only compute.
+   */
+  children?(object: KubeObject<Fields>, context: ChildrenContext<Settings>): Wanted | Promise<Wanted>;
   /**
    * Brings the world into line with one object. Return nothing when it is done, `again(seconds)` to be called later,
    * or `terminal(error)` if retrying cannot help. A throw is retried with backoff. No two invocations run it for one
@@ -146,7 +156,7 @@ export interface Controller<Settings = unknown, Fields = unknown> extends Config
  * });
  */
 export function defineController<Settings = object, Fields = UntypedFields>(
-  controller: { settings?: StandardSchema<Settings>; for?: Resource<Fields> } & NoInfer<
+  controller: { settings?: StandardSchema<Settings>; for?: Primary<Fields> } & NoInfer<
     Omit<Controller<WithDryRun<Settings>, Fields>, "settings" | "for">
   >,
 ): Controller<Settings, Fields> {
@@ -180,3 +190,6 @@ export function whereEnabled<Settings>(controller: Pick<Controller<Settings>, "n
 export function listFor<Settings, Item>(list: PerCluster<Settings, Item> | undefined, enabled: Enabled<Settings>) {
   return typeof list === "function" ? list(enabled) : (list ?? []);
 }
+
+/** Whether the engine may put the controller's finalizer on its objects. */
+export const usesFinalizer = ({ finalize, children }: Controller) => finalize !== undefined || children !== undefined;

@@ -30,7 +30,7 @@ export function failed(error: unknown): Outcome {
   return isOutcome(error) ? error : { is: error instanceof Waiting ? "again" : "retry", error };
 }
 
-function isOutcome(value: unknown): value is Outcome {
+export function isOutcome(value: unknown): value is Outcome {
   return /^(done|again|retry|terminal)$/.test(String((value as { is?: unknown } | null | undefined)?.is));
 }
 

@@ -2,11 +2,13 @@
 
 import type { ClusterConfig, Config } from "../config/schema.ts";
 import { digest } from "../ids.ts";
+import { isSetByOthers } from "../kube/ownership.ts";
 import type { KubeObject, Resource } from "../kube/resources.ts";
 import type { Requirement } from "../kube/selector.ts";
-import { kebab } from "../names.ts";
 import { type Controller, type Enabled, enabledIn, listFor } from "./definition.ts";
 import type { RoutedKey } from "./key.ts";
+import { namespaceOf, type Owned, type Primary, plainKind } from "./kinds.ts";
+import { CONTROLLER_LABEL, finalizerOf, MARKS, managerOf, ownerIn } from "./marks.ts";
 import { watchedOf } from "./sources.ts";
 
 /** A filter over one kind. It runs in the watcher, so it must be quick and make no calls. */
@@ -86,13 +88,6 @@ export function watch<T, View>(spec: Watch<T, View>): Watch<T, View> {
   return spec;
 }
 
-/** On every child, so that only children are watched. Its value is the controller's name. */
-export const CONTROLLER_LABEL = "outboard.dev/controller";
-/** On every child: its owner, as `namespace/name` or `name`. An owner reference does not say which of those it is. */
-export const OWNER_ANNOTATION = "outboard.dev/owner";
-
-export const finalizerOf = ({ name }: Pick<Controller, "name">) => `outboard.dev/${kebab(name)}`;
-
 export function watchesOf(controller: Controller, enabled: Enabled): Watch[] {
   const { for: owner, owns = [] } = controller;
   const derived = owner
@@ -101,36 +96,50 @@ export function watchesOf(controller: Controller, enabled: Enabled): Watch[] {
   return [...listFor(controller.watches, enabled), ...derived];
 }
 
-function ownWatch(controller: Controller, resource: Resource): Watch {
+/** In the tombstone of an object that has left the watch, and so has either gone or stopped matching. */
+export const LEFT = "left";
+
+function ownWatch(controller: Controller, primary: Primary): Watch {
+  const { namespace, labelSelector, fieldSelector, view } = primary;
+  const finalizer = finalizerOf(controller);
   return watch({
-    resource: resource as Resource<{ apiVersion?: string; kind?: string; status?: unknown }>,
-    view({ metadata, apiVersion: _, kind: __, status: ___, ...content }) {
-      const { generation, labels, annotations, deletionTimestamp, finalizers } = metadata;
-      const held = finalizers?.includes(finalizerOf(controller)) ?? false;
-      return { state: digest([content, generation, labels, annotations, deletionTimestamp]), held };
+    resource: plainKind(primary) as Resource<{ apiVersion?: string; kind?: string; status?: object }>,
+    ...{ namespace, labelSelector, ...(fieldSelector && { fieldSelector }) },
+    view(object) {
+      const { metadata, apiVersion: _, kind: __, status, ...content } = object;
+      const { generation, labels, annotations: { [finalizer]: enrolment, ...annotations } = {} } = metadata;
+      // The controller's own status needs no reconcile.
+      const theirs = Object.entries(status ?? {}).filter(([field]) => isSetByOthers(object, ["status", field]));
+      const matters = view ? view(object) : [content, generation, labels, annotations, theirs];
+      const held = metadata.finalizers?.includes(finalizer) ?? false;
+      return { state: digest([matters, metadata.deletionTimestamp]), held };
     },
     keys({ namespace, name, before, after }) {
       const onlyGainedOurFinalizer = after?.held && before?.state === after.state;
-      return onlyGainedOurFinalizer ? [] : [{ kind: resource.kind, namespace, name }];
+      const left = !after && (labelSelector ?? fieldSelector) && { tombstone: { [LEFT]: "true" } };
+      return onlyGainedOurFinalizer ? [] : [{ kind: primary.kind, namespace, name, ...left }];
     },
   });
 }
 
-function childWatch({ name: controller }: Controller, { kind }: Resource, resource: Resource): Watch {
+function childWatch(controller: Controller, primary: Primary, owned: Owned): Watch {
   return watch({
-    resource,
-    labelSelector: `${CONTROLLER_LABEL}=${controller}`,
+    resource: plainKind(owned),
+    namespace: namespaceOf(owned, primary),
+    labelSelector: `${CONTROLLER_LABEL}=${controller.name}`,
     metadataOnly: true,
-    view({ metadata: { labels, annotations, resourceVersion, managedFields } }) {
-      const owner = labels?.[CONTROLLER_LABEL] === controller ? annotations?.[OWNER_ANNOTATION] : undefined;
+    view({ metadata }) {
+      const { labels, annotations, resourceVersion, managedFields = [] } = metadata;
+      const owner = labels?.[CONTROLLER_LABEL] === controller.name ? ownerIn(metadata) : undefined;
+      const isUntouched = managedFields.length === 1 && managedFields[0]?.manager === managerOf(controller);
+      const isQuiet = isUntouched && annotations?.[MARKS.quiet] !== undefined;
       // An object under admission review still has its old version, but not its old field ownership.
-      return owner ? { owner, version: digest([resourceVersion, managedFields]) } : undefined;
+      return owner && { owner, version: digest([resourceVersion, managedFields]), ...(isQuiet && { isQuiet }) };
     },
     keys: ({ before, after }) =>
-      [...new Set([before?.owner, after?.owner])].flatMap((owner) => {
-        const [, namespace, name] = /^(?:([^/]{1,63})\/)?([^/]{1,253})$/.exec(owner ?? "") ?? [];
-        return name ? [{ kind, namespace, name }] : [];
-      }),
+      !before && after?.isQuiet
+        ? []
+        : [before, after].flatMap((view) => (view ? { kind: primary.kind, ...view.owner } : [])),
   });
 }
 
