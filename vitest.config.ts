@@ -32,6 +32,7 @@ export default defineConfig(({ mode }) => ({
   test: {
     include: mode === "sabotage" ? ["test/faults/*.sabotage.ts"] : ["test/**/*.test.ts", "examples/**/*.test.ts"],
     globalSetup: "test/support/global-setup.ts",
+    setupFiles: "test/support/each-file.ts",
     execArgv: THRIFTY.execArgv,
     // Node runs the source as it is, which is quicker than through Vite.
     server: {

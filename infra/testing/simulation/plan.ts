@@ -1,0 +1,102 @@
+// What the stack would deploy for a configuration, without the CDK. A test holds it to the synthesized template.
+import { SESSION_ROLE } from "../../../shared/aws/policy.ts";
+import { CONFIG_FILE } from "../../../shared/config/deployed.ts";
+import type { Config } from "../../../shared/config/schema.ts";
+import { EVENT_SOURCE, HINT } from "../../../shared/engine/hint.ts";
+import { concurrencyOf } from "../../../shared/engine/share.ts";
+import { DESCRIPTION_FILE, type Description } from "../../../shared/fleet/description.ts";
+import { SHARDS_FILE } from "../../../shared/fleet/lease.ts";
+import { digest } from "../../../shared/ids.ts";
+import { awsOwner, HEALTH_CONTROLLER, resourceNames, WATCHER } from "../../../shared/names.ts";
+import { whereEnabled } from "../../../shared/sdk/definition.ts";
+import { GUESTS_FILE } from "../../../shared/sdk/guests.ts";
+import { ownCrd } from "../../cluster/crds.ts";
+import { describeDeployment } from "../../cluster/profile.ts";
+import { deployedControllers, type Registered } from "../../controllers/registry.ts";
+import { ACCOUNT } from "../../local/call.ts";
+import { configFor } from "../../private-settings.ts";
+import { entryOf } from "../../stack/bundle.ts";
+import { watchingBySettings } from "../../stack/guests.ts";
+import { planShards } from "../../stack/shards.ts";
+import { OFFLINE_ENV } from "../offline.ts";
+
+export interface FunctionPlan {
+  name: string;
+  source: string;
+  timeoutSeconds: number;
+  memorySize: number;
+  env: Record<string, string>;
+  files: Record<string, string>;
+}
+
+const { AWS_REGION } = OFFLINE_ENV;
+
+export const ownerOf = ({ name }: Config) => awsOwner(ACCOUNT, AWS_REGION, name);
+
+export function planOf(config: Config) {
+  const shards = planShards(config);
+  const description = { ...describeDeployment(config), watcherShards: shards.length };
+  const watches = description.profiles.some(({ rules }) => WATCHER in rules);
+  return {
+    description,
+    controllers: deployedControllers(config).map((registered) => controllerPlan(config, description, registered)),
+    watcher: watches ? watcherPlan(config, shards) : undefined,
+    shards: shards.length,
+  };
+}
+
+function assetOf(config: Config, name: string, runs: string[], others: Record<string, unknown>, variables = {}) {
+  const given = Object.entries({ [CONFIG_FILE]: configFor(config, runs), ...others });
+  const files = Object.fromEntries(given.map(([file, value]) => [file, JSON.stringify(value)]));
+  const own = { OUTBOARD_OWNER: ownerOf(config), OUTBOARD_REVISION: digest(files), OUTBOARD_IDENTITY: name };
+  return { name, files, env: { AWS_REGION, POWERTOOLS_SERVICE_NAME: config.name, ...own, ...variables } };
+}
+
+function controllerPlan(config: Config, description: Description, registered: Registered) {
+  const { controller } = registered;
+  const { name, memorySize = 1024, timeoutSeconds = 60, redeliverySeconds = 6 * timeoutSeconds } = controller;
+  const names = resourceNames(config.name);
+  const enabled = whereEnabled(controller, config);
+  const urlOf = (queue: string) => `https://sqs.${AWS_REGION}.simulated.invalid/${ACCOUNT}/${queue}`;
+  const variables = {
+    QUEUE_URL: urlOf(names.queue(name)),
+    DEAD_LETTER_QUEUE_URL: urlOf(names.deadLetters(name)),
+    [SESSION_ROLE]: `arn:aws:iam::${ACCOUNT}:role/session`,
+    ...(enabled.some((each) => ownCrd({ ...registered, enabled: each })?.hasStatus) && {
+      OUTBOARD_READY_CONDITION: "true",
+    }),
+  };
+  const files = name === HEALTH_CONTROLLER ? { [DESCRIPTION_FILE]: description } : {};
+  const hints = { source: [EVENT_SOURCE], "detail-type": [HINT], detail: { controller: [name] } };
+  // The CDK takes this field under either name.
+  const events = Object.values<{ detailType?: string[] }>(controller.awsEvents ?? {}).map(({ detailType, ...rest }) => ({
+    ...rest,
+    ...(detailType && { "detail-type": detailType }),
+  }));
+  return {
+    ...assetOf(config, name, [name], files, variables),
+    ...{ source: entryOf(registered).source, memorySize, timeoutSeconds, redeliverySeconds },
+    ...{ batchSize: 10, maxReceives: 5, maxConcurrency: concurrencyOf(config, name, enabled.length) },
+    rules: [{ bus: names.bus, pattern: hints }, ...events.map((pattern) => ({ bus: "default", pattern }))],
+    ticksOnDeploy: name === HEALTH_CONTROLLER || controller.tracksTenure === true,
+  };
+}
+
+/** Users' coded watches run beside the built-in ones here, and not in threads of their own. */
+function watcherPlan(config: Config, shards: string[][]): FunctionPlan {
+  const guests = deployedControllers(config).filter(({ builtIn }) => !builtIn);
+  const coded = guests.filter(({ controller }) => controller.watches);
+  const declared = guests
+    .filter((guest) => !coded.includes(guest))
+    .map(({ controller: { name, scope, for: kind, owns } }) => ({ name, scope, for: kind, owns }));
+  const source = `import * as builtIn from "./functions/index.ts";
+import { watcherHandler } from "./shared/watcher/handler.ts";
+${coded.map(({ file }, i) => `import guest${i} from ${JSON.stringify(file)};`).join("\n")}
+export const handler = watcherHandler([...Object.values(builtIn), ${coded.map((_, i) => `guest${i}`)}]);`;
+  return {
+    ...assetOf(config, WATCHER, watchingBySettings(config), { [GUESTS_FILE]: declared, [SHARDS_FILE]: shards }),
+    source,
+    timeoutSeconds: 900,
+    memorySize: config.watcher.memorySize ?? (shards.some((clusters) => clusters.length > 10) ? 1024 : 384),
+  };
+}
