@@ -24,7 +24,7 @@ const SHARED = ["@aws-sdk/*", "@smithy/*", "@aws-lambda-powertools/*", "@exodus/
 const programs = new Map<string, Promise<Program>>();
 
 export function compile(name: string, source: string, cuts: Cut[]): Promise<Program> {
-  return getOrCreate(programs, JSON.stringify([source, cuts]), async () => {
+  return getOrCreate(programs, JSON.stringify([source, cuts]), async (): Promise<Program> => {
     const { outputFiles } = await build({
       ...BUNDLE_OPTIONS,
       stdin: { contents: `import "simulation:edges";\n${source}`, resolveDir: packagePath() },

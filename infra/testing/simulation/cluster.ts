@@ -122,9 +122,18 @@ export class SimulatedCluster {
   ): Promise<NonNullable<Verdict>> {
     const { method, path } = request;
     const query = new URLSearchParams();
-    for (const [name, value] of Object.entries(request.query ?? {})) if (value !== undefined) query.set(name, `${value}`);
+    for (const [name, value] of Object.entries(request.query ?? {}))
+      if (value !== undefined) query.set(name, `${value}`);
     const body = request.body ? JSON.stringify(request.body) : "";
-    const call: KubeCall = { at: this.#scheduler.now, caller: environment.name, environment, method, path, query, body };
+    const call: KubeCall = {
+      at: this.#scheduler.now,
+      caller: environment.name,
+      environment,
+      method,
+      path,
+      query,
+      body,
+    };
     this.calls.push(call);
     this.#scheduler.note(`${call.caller} ${this.name} ${method} ${path}?${query} ${body}`);
     const pass = () => {

@@ -114,7 +114,9 @@ export function exchange<T>(
       settle();
     };
     const abort = () => end(() => reject(signal?.reason));
-    const cancel = scheduler.after(timeoutMs, () => environment.whenAwake(() => end(() => reject(timedOut())), "timers"));
+    const cancel = scheduler.after(timeoutMs, () =>
+      environment.whenAwake(() => end(() => reject(timedOut())), "timers"),
+    );
     signal?.addEventListener("abort", abort);
     const answer = (settle: () => void) => environment.receive(scheduler.latency(latencyMs), () => end(settle));
     async function arrive() {

@@ -80,12 +80,11 @@ export function scopeOf(environment: Environment, surroundings: Surroundings): R
       },
     }),
   };
-  const refuse = (what: string) =>
-    function () {
-      const error = new Error(`the simulation does not model ${what}`);
-      scheduler.fail(error);
-      throw error;
-    };
+  const refuse = (what: string) => () => {
+    const error = new Error(`the simulation does not model ${what}`);
+    scheduler.fail(error);
+    throw error;
+  };
   const randomBytes = (size: number) => Buffer.from(Array.from({ length: size }, () => random.below(256)));
   const readFileSync = (path: string) => files[path.replace(`${TASK_ROOT}/`, "")] ?? refuse(`the file ${path}`)();
   const modules: Record<string, object> = {

@@ -161,7 +161,9 @@ export class Simulation extends SimulatedWorld {
     this.description = await this.deployStack(this.config, cuts);
     this.table ??= new Table(resourceNames(this.config.name).table);
     for (const { name } of this.config.clusters) {
-      const [had, needs] = [before, this.description].map((each) => JSON.stringify(each && profileIn(each, name)?.rules));
+      const [had, needs] = [before, this.description].map((each) =>
+        JSON.stringify(each && profileIn(each, name)?.rules),
+      );
       this.cluster(name);
       if (connect && had !== needs) await this.connect(name);
     }

@@ -110,7 +110,7 @@ export class LambdaFunction {
 
   #rest(slot: Slot): void {
     const { environment, version } = slot;
-    if (version !== this.#version) return environment.kill();
+    if (version !== this.#version) return void environment.kill();
     const [thaw, cancel] = [environment.freeze(), this.#scheduler.after(IDLE_FOR_MS, () => environment.kill())];
     slot.thaw = () => {
       cancel();

@@ -46,7 +46,13 @@ export async function connectCluster({ config, description, table }: Target, clu
     return [user, { authorization }];
   });
   const lifetime = { issuedAt: timestamp(), expiresAt: timestamp(expiresAt) };
-  const credential = { state: "connected", uid, endpoint, identities: Object.keys(profile.rules), ...lifetime } as const;
+  const credential = {
+    state: "connected",
+    uid,
+    endpoint,
+    identities: Object.keys(profile.rules),
+    ...lifetime,
+  } as const;
   await credentials.write(name, credential, Object.fromEntries(proofs));
 }
 

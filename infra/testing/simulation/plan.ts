@@ -1,9 +1,11 @@
 // What the stack would deploy for a configuration, without the CDK. A test holds it to the synthesized template.
+
+import { EVENT_SOURCE } from "../../../shared/aws/events.ts";
 import { SESSION_ROLE } from "../../../shared/aws/policy.ts";
 import { CONFIG_FILE } from "../../../shared/config/deployed.ts";
 import type { Config } from "../../../shared/config/schema.ts";
-import { EVENT_SOURCE, HINT } from "../../../shared/engine/hint.ts";
-import { concurrencyOf } from "../../../shared/engine/share.ts";
+import { concurrencyOf } from "../../../shared/engine/fairness.ts";
+import { HINT } from "../../../shared/engine/hint.ts";
 import { DESCRIPTION_FILE, type Description } from "../../../shared/fleet/description.ts";
 import { SHARDS_FILE } from "../../../shared/fleet/lease.ts";
 import { digest } from "../../../shared/ids.ts";
@@ -69,10 +71,12 @@ function controllerPlan(config: Config, description: Description, registered: Re
   const files = name === HEALTH_CONTROLLER ? { [DESCRIPTION_FILE]: description } : {};
   const hints = { source: [EVENT_SOURCE], "detail-type": [HINT], detail: { controller: [name] } };
   // The CDK takes this field under either name.
-  const events = Object.values<{ detailType?: string[] }>(controller.awsEvents ?? {}).map(({ detailType, ...rest }) => ({
-    ...rest,
-    ...(detailType && { "detail-type": detailType }),
-  }));
+  const events = Object.values<{ detailType?: string[] }>(controller.awsEvents ?? {}).map(
+    ({ detailType, ...rest }) => ({
+      ...rest,
+      ...(detailType && { "detail-type": detailType }),
+    }),
+  );
   return {
     ...assetOf(config, name, [name], files, variables),
     ...{ source: entryOf(registered).source, memorySize, timeoutSeconds, redeliverySeconds },
@@ -85,7 +89,7 @@ function controllerPlan(config: Config, description: Description, registered: Re
 /** Users' coded watches run beside the built-in ones here, and not in threads of their own. */
 function watcherPlan(config: Config, shards: string[][]): FunctionPlan {
   const guests = deployedControllers(config).filter(({ builtIn }) => !builtIn);
-  const coded = guests.filter(({ controller }) => controller.watches);
+  const coded = guests.filter(({ controller }) => controller.watches ?? controller.for?.view);
   const declared = guests
     .filter((guest) => !coded.includes(guest))
     .map(({ controller: { name, scope, for: kind, owns } }) => ({ name, scope, for: kind, owns }));

@@ -57,6 +57,7 @@ export class SimulatedWorld {
     Object.assign(process.env, OFFLINE_ENV);
     // A test's function that a controller calls is frozen and killed with that controller.
     this.#plugIn(hostPorts, (ms, run) => (running.getStore() ?? scheduler).after(ms, run));
+    clock.nextTurn = queueMicrotask;
     const stopForwarding = forwardRejections((error) => scheduler.fail(error));
     return () => {
       for (const [port, methods] of real) Object.assign(port, methods);

@@ -86,7 +86,7 @@ export class Queue {
 
   #hide(message: Message, ms: number): void {
     message.hidden?.cancel();
-    if (ms === 0) return this.#show(message);
+    if (ms === 0) return void this.#show(message);
     message.hidden = { until: this.#scheduler.now + ms, cancel: this.#scheduler.after(ms, () => this.#show(message)) };
     this.#hidden.set(message.id, message);
   }
