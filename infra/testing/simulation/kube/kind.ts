@@ -1,4 +1,4 @@
-import { type ApiObject, type Fields, isEmpty, isFields } from "./json.ts";
+import { type ApiObject, type Fields, freeze, isEmpty, isFields } from "./json.ts";
 import { METADATA, type Schema, struct } from "./schema.ts";
 import type { Cause } from "./status.ts";
 import type { Store } from "./store.ts";
@@ -41,6 +41,10 @@ export function defineKind(apiVersion: string, kind: string, plural: string, { f
   const group = apiVersion.slice(0, Math.max(0, apiVersion.indexOf("/")));
   const schema = struct({ ...fields, metadata: METADATA });
   return { apiVersion, group, kind, plural, namespaced: true, schema, ...traits };
+}
+
+export function blankOf({ apiVersion, kind, blank }: Kind): ApiObject {
+  return { apiVersion, kind, metadata: {}, ...freeze(blank) } as ApiObject;
 }
 
 export const DNS_LABEL = /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/;

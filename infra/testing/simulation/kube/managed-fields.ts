@@ -1,7 +1,7 @@
 // Who owns which field, after an update and after a server-side apply.
 import { add, claimsOf, difference, type FieldSet, has, isMember, type Path, remove } from "./field-set.ts";
 import { type ApiObject, compare, equal, type Fields } from "./json.ts";
-import type { Kind } from "./kind.ts";
+import { blankOf, type Kind } from "./kind.ts";
 import { fromParts, partsOf, type Schema, schemaOfPart } from "./schema.ts";
 import { failure } from "./status.ts";
 
@@ -40,6 +40,8 @@ function claimed(kind: Kind, { subresource, applied }: Manager): FieldSet | unde
 
 /** The `managedFields` of an object that a manager has changed from `before`. */
 export function managedFields(kind: Kind, before: ApiObject, after: ApiObject, by: Manager, time: string) {
+  // An object that was created with no field at all is not tracked until its first apply.
+  if (before.metadata.uid && !before.metadata.managedFields && !by.applied) return undefined;
   const all = difference(before, after, kind.schema);
   const [changed, removed] = [all.changed.filter(isTracked), all.removed.filter(isTracked)];
   const { operation, own, others } = split(before, by);
@@ -62,6 +64,16 @@ export function managedFields(kind: Kind, before: ApiObject, after: ApiObject, b
   const kept = entries.filter(({ fieldsV1 }) => fieldsV1).sort(inOrder);
   if (equal(kept, before.metadata.managedFields)) return before.metadata.managedFields;
   return kept.length > 0 ? kept : undefined;
+}
+
+/** Before its first apply, the fields of an untracked object are given to a stand-in manager. */
+export function tracked(kind: Kind, object: ApiObject, time: string): ApiObject {
+  if (object.metadata.managedFields) return object;
+  const by = { manager: "before-first-apply", subresource: undefined };
+  return {
+    ...object,
+    metadata: { ...object.metadata, managedFields: managedFields(kind, blankOf(kind), object, by, time) },
+  };
 }
 
 function inOrder(a: Entry, b: Entry): number {

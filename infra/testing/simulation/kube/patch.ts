@@ -1,7 +1,35 @@
-// Merge patches and strategic merge patches. Neither changes its target.
+// The three kinds of patch. None changes its target.
+
+import { existsIn, immutableJSONPatch, type JSONPatchDocument, parseJSONPointer } from "immutable-json-patch";
 import { type Fields, isFields } from "./json.ts";
+import type { Kind } from "./kind.ts";
 import { partsOf, type Schema, schemaOf } from "./schema.ts";
-import { NotModelled } from "./status.ts";
+import { badRequest, failure, NotModelled } from "./status.ts";
+
+export function patched(kind: Kind, target: Fields, patch: unknown, contentType: string | undefined): unknown {
+  if (contentType === "application/merge-patch+json") return mergePatch(target, patch);
+  if (contentType === "application/json-patch+json") return jsonPatch(target, patch);
+  if (contentType === "application/strategic-merge-patch+json" && !kind.published) {
+    return strategicPatch(target, patch, kind.schema);
+  }
+  throw failure(415, "UnsupportedMediaType", "the body of the request was in an unknown format");
+}
+
+/** RFC 6902. */
+function jsonPatch(target: unknown, patch: unknown): unknown {
+  if (!Array.isArray(patch)) throw badRequest("error decoding patch: a JSON patch is a list of operations");
+  try {
+    return immutableJSONPatch(target, patch as JSONPatchDocument, {
+      // The library passes over a path that is missing.
+      before(document, { op, path }) {
+        if (op === "remove" && !existsIn(document, parseJSONPointer(path))) throw new Error(`${path} is missing`);
+        return {};
+      },
+    });
+  } catch {
+    throw failure(422, "Invalid", "the server rejected our request due to an error in our request", {});
+  }
+}
 
 /** RFC 7386. */
 export function mergePatch(target: unknown, patch: unknown): unknown {
@@ -9,7 +37,7 @@ export function mergePatch(target: unknown, patch: unknown): unknown {
 }
 
 /** Like a merge patch, but the items of sets and keyed lists are merged one by one. */
-export function strategicPatch(target: unknown, patch: unknown, schema: Schema | undefined): unknown {
+function strategicPatch(target: unknown, patch: unknown, schema: Schema | undefined): unknown {
   if (isFields(patch)) {
     return mergeFields(target, patch, (old, value, key) => {
       if (key.startsWith("$")) throw new NotModelled(`the directive ${key} in a strategic merge patch`);

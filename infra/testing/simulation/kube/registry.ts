@@ -1,9 +1,9 @@
 // The path that every create and update takes, in the real server's order.
 import { BUILT_IN, NAMESPACES } from "./built-in.ts";
 import { CRDS } from "./crds.ts";
-import { type ApiObject, equal, type Fields, freeze, timeOf } from "./json.ts";
-import { type Kind, omitEmpty } from "./kind.ts";
-import { type Manager, managedFields } from "./managed-fields.ts";
+import { type ApiObject, equal, type Fields, timeOf } from "./json.ts";
+import { blankOf, type Kind, omitEmpty } from "./kind.ts";
+import { type Manager, managedFields, tracked } from "./managed-fields.ts";
 import { generatedName, metadataProblems } from "./metadata.ts";
 import { conformed } from "./schema.ts";
 import { alreadyExists, conflict, failure, forbidden, invalid, notFound } from "./status.ts";
@@ -22,10 +22,6 @@ export interface Caller {
 export type Writer = Caller & Manager;
 
 const MODIFIED = "the object has been modified; please apply your changes to the latest version and try again";
-
-export function blankOf({ apiVersion, kind, blank }: Kind): ApiObject {
-  return { apiVersion, kind, metadata: {}, ...freeze(blank) } as ApiObject;
-}
 
 /** Whether anything keeps an object that is being deleted. */
 export function isHeld(kind: Kind, { metadata, spec }: ApiObject): boolean {
@@ -89,7 +85,8 @@ export class Registry {
       metadata.deletionTimestamp = old.deletionTimestamp;
       metadata.deletionGracePeriodSeconds = old.deletionGracePeriodSeconds;
     }
-    metadata.managedFields = managedFields(kind, before, draft, by, timeOf(this.host.now()));
+    const time = timeOf(this.host.now());
+    metadata.managedFields = managedFields(kind, by.applied ? tracked(kind, before, time) : before, draft, by, time);
     this.#admit(kind, draft, before);
     if (isUnchanged(before, draft)) return before;
     if (kind.generationOf && !equal(kind.generationOf(before), kind.generationOf(draft))) {

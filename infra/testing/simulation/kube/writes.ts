@@ -4,11 +4,11 @@ import { FIELD_MANAGER } from "../../../../shared/kube/ownership.ts";
 import { deleteObject } from "./deletion.ts";
 import { evict } from "./eviction.ts";
 import { type ApiObject, type Fields, isFields } from "./json.ts";
-import type { Kind } from "./kind.ts";
+import { blankOf, type Kind } from "./kind.ts";
 import { listOf } from "./lists.ts";
 import { afterApply } from "./managed-fields.ts";
-import { mergePatch, strategicPatch } from "./patch.ts";
-import { blankOf, type Registry, type Writer } from "./registry.ts";
+import { patched } from "./patch.ts";
+import type { Registry, Writer } from "./registry.ts";
 import type { Route } from "./route.ts";
 import { scaled, scaleOf } from "./scale.ts";
 import { selectionOf } from "./selection.ts";
@@ -42,13 +42,12 @@ export class Write {
     const [kind, name, given, before] = [this.#kind, this.#name, this.#placed(body), this.#stored()];
     const { uid, resourceVersion } = given.metadata;
     const { subresource } = this.#route;
-    if (!before && subresource === "scale") throw status.notFound(kind, name);
+    if (!before && (subresource || !kind.createsOnUpdate)) throw status.notFound(kind, name);
     if (uid && uid !== before?.metadata.uid) {
       const why = `Precondition failed: UID in precondition: ${uid}, UID in object meta: ${before?.metadata.uid ?? ""}`;
       throw status.conflict(kind, name, why);
     }
-    if (!before && kind.createsOnUpdate && !subresource) return this.create(given);
-    if (!before) throw status.notFound(kind, name);
+    if (!before) return this.create(given);
     if (kind.needsVersion && !resourceVersion && subresource !== "scale") {
       const cause = status.invalidValue("metadata.resourceVersion", 0, "must be specified for an update");
       throw status.invalid({ group: kind.group, kind: kind.plural }, name, [cause]);
@@ -57,15 +56,9 @@ export class Write {
   }
 
   patch(body: unknown, contentType: string | undefined): status.Answer {
-    const kind = this.#kind;
-    const isStrategic = contentType === "application/strategic-merge-patch+json" && !kind.published;
-    if (!isStrategic && contentType !== "application/merge-patch+json") {
-      throw status.failure(415, "UnsupportedMediaType", "the body of the request was in an unknown format");
-    }
     const before = this.#find();
-    const target = this.#route.subresource === "scale" ? scaleOf(kind, before) : before;
-    const patched = isStrategic ? strategicPatch(target, body, kind.schema) : mergePatch(target, body);
-    return this.#update(before, this.#placed(patched));
+    const target = this.#route.subresource === "scale" ? scaleOf(this.#kind, before) : before;
+    return this.#update(before, this.#placed(patched(this.#kind, target, body, contentType)));
   }
 
   /** `mayCreate` throws if the user has no right to. */
