@@ -7,7 +7,6 @@ const schema = CORE_SCHEMA.withTags(mergeTag);
 
 /** What editors and pasting leave behind. The parser's own message would point away from the cause. */
 const CAUSES = [
-  [/^ *\t/m, "is indented with a tab; YAML takes only spaces"],
   [/^```/m, "a Markdown code fence; remove it"],
   [/(?:^ *|:)\u00a0/m, "a no-break space; replace it with a plain one"],
   [/^[^#"'\n]*[:-] +\{\{/m, "a template's {{ }} that was not filled in"],
@@ -32,11 +31,16 @@ export function parseYaml(source: string, { maxBytes, kubernetes = false }: Yaml
     return documents.filter((document) => document !== null);
   } catch (error) {
     if (!(error instanceof YAMLException)) throw error;
+    const line = error.mark?.line ?? 0;
+    // Elsewhere a tab is allowed, as in JSON.
+    if (error.reason.includes("indentation") && /^ *\t/.test(source.split(/\r\n?|\n/)[line] ?? ""))
+      throw new Error(`line ${line + 1}: is indented with a tab; YAML takes only spaces`);
     for (const [pattern, cause] of CAUSES) {
       const offset = source.search(pattern);
       if (offset >= 0) throw new Error(`line ${source.slice(0, offset).split("\n").length}: ${cause}`);
     }
-    throw new Error(`line ${(error.mark?.line ?? 0) + 1}: ${kubernetes ? "is not valid YAML" : error.reason}`);
+    const mayQuote = !kubernetes || /^[a-z ]+ exceeded max\w+ \(\d+\)$/.test(error.reason);
+    throw new Error(`line ${line + 1}: ${mayQuote ? error.reason : "is not valid YAML"}`);
   }
 }
 

@@ -365,7 +365,7 @@ describe("as with kubectl", () => {
       () => ({ a: `token: |${SECRET}\n`, config: config(), env: { KUBECONFIG: "@/config:@/a" } }),
     ],
     [
-      "aliases cannot be expanded",
+      "with its aliases expanded",
       () => {
         const levels = Array.from({ length: 12 }, (_, i) => `x${i + 1}: &a${i + 1} [${Array(9).fill(`*a${i}`)}]\n`);
         return { config: `x0: &a0 []\n${levels.join("")}${stringify(config())}` };
@@ -549,7 +549,7 @@ describe("init", () => {
   test("refuses a ConfigMap beyond the limits", async () => {
     await withKubeadm("[".repeat(100_000));
     expect((await init(throughRecorder())).lines).toEqual([
-      "outboard: x: could not read the ConfigMap kubeadm-config: line 1: is nested more than 32 levels deep",
+      "outboard: x: could not read the ConfigMap kubeadm-config: line 1: nesting exceeded maxDepth (64)",
       UNKNOWN,
     ]);
   });

@@ -1,8 +1,10 @@
 // The real `outboard local` process.
+
 import { execFileSync } from "node:child_process";
 import { cpSync } from "node:fs";
 import { join as joinPath } from "node:path";
 import { expect, test } from "vitest";
+import { localOwner } from "../../infra/local/owner.ts";
 import { runCli } from "../../infra/testing/deployed.ts";
 import { until } from "../../infra/testing/wait.ts";
 import { MARKER } from "../../shared/fleet/marker.ts";
@@ -128,5 +130,5 @@ test("a dry run's marker keeps nobody out, but only until that deployment acts",
   await run("trial", true);
   await run("trial", false);
   await run("other", true);
-  expect(await owner()).toBe("local/trial");
+  expect(await owner()).toBe(localOwner("trial"));
 });

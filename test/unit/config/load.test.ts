@@ -65,6 +65,7 @@ test.each([
   ["line 8", `${PLAIN}clusters: []\n`],
   ["line 2: is indented with a tab", "clusters:\n\t- name: east\n"],
   ["line 2: is indented with a tab", PLAIN.replace(/^( {2})+/gm, (spaces) => "\t".repeat(spaces.length / 2))],
+  ["line 3: missed comma", '{\n\t"name": "prod"\n\t"clusters": []\n}'],
   ["sharedCredentials: this key no longer exists; delete the line", `sharedCredentials: false\n${PLAIN}`],
   ["not valid UTF-8", Buffer.from(`# caf\xe9\n${PLAIN}`, "latin1")],
   ["line 1: a Markdown code fence", `\`\`\`yaml\n${PLAIN}\`\`\`\n`],
