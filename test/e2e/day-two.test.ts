@@ -380,7 +380,7 @@ describe("an operator", () => {
     });
     const operator = new Credentials("outboard", { ...deployed.stack.aws, endpoint: account.env.AWS_ENDPOINT_URL });
     await expect(operator.read("east", "podCidrs")).rejects.toThrow("not authorized");
-    await expect(operator.read("east")).rejects.toThrow("not authorized");
+    expect(JSON.stringify(await operator.read("east"))).toMatch(/^(?!.*Bearer).*"connected"/);
   });
 
   test("with the full policy can redrive, but cannot disconnect without the code of a controller that has hooks", async () => {

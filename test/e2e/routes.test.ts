@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import * as sdk from "@aws-sdk/client-ec2";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
+import { ASSIGNED } from "../../functions/pod-cidrs/node.ts";
 import { recordsOfCluster, routeKey } from "../../functions/routes/records.ts";
 import { runCli } from "../../infra/testing/deployed.ts";
 import { gate, until } from "../../infra/testing/wait.ts";
@@ -85,9 +86,13 @@ async function conditionOf(cluster, name) {
 const becomes = (cluster, name, condition) =>
   until(`${name} is ${condition}`, async () => (await conditionOf(cluster, name)) === condition, { timeoutMs: 60_000 });
 
+/** The annotation passes a chosen CIDR off as the allocator's own, which would otherwise stop for a second allocator. */
+const addOn = (cluster, name, providerID, cidr = undefined) =>
+  addNode(cluster, name, { ...(cidr && { cidrs: [cidr], annotations: { [ASSIGNED]: cidr } }), spec: { providerID } });
+
 /** Adds a Node on an instance of its own, and waits for its condition. */
 async function join(cluster, name, { cidr = undefined, instance = spare.pop(), condition = ROUTED } = {}) {
-  await addNode(cluster, name, { cidrs: cidr && [cidr], spec: { providerID: instance.providerId } });
+  await addOn(cluster, name, instance.providerId, cidr);
   await becomes(cluster, name, condition);
   if (condition === UNROUTED) await until(`${name} is told why`, () => warnings(cluster, name));
   return { ...instance, cidrs: await cidrsOf(cluster, name) };
@@ -349,10 +354,7 @@ test.each([
     const nat = route.split(" ")[2];
     await deployed.idle();
     const before = mutations().length;
-    const { metadata } = await addNode(cluster, "usurper", {
-      cidrs: ["0.0.0.0/0"],
-      spec: { providerID: `aws:///${nat}` },
-    });
+    const { metadata } = await addOn(cluster, "usurper", `aws:///${nat}`, "0.0.0.0/0");
     await expect.poll(() => warnings(cluster, "usurper")).toMatch(/0\.0\.0\.0\/0 would be a default route\. To fix: /);
     expect(await recordsOf(cluster.name, "usurper")).toEqual([]);
 
@@ -384,7 +386,7 @@ test("nothing is routed outside the pod ranges, below the floor, into the VPC or
     await join(cluster, name, { ...options, condition: UNROUTED });
     expect(await warnings(cluster, name)).toContain(why);
   }
-  await addNode(west, "inherited", { cidrs: ["192.168.8.0/24"], spec: { providerID: working.providerId } });
+  await addOn(west, "inherited", working.providerId, "192.168.8.0/24");
   await expect.poll(() => warnings(west, "inherited")).toContain("Left a working route as it is");
   await addNode(west, "abroad", { spec: { providerID: "aws://eu-north-1b/i-0123456789abcdef0" } });
   await expect.poll(() => warnings(west, "abroad")).toContain("knows no instance");
@@ -456,7 +458,7 @@ test("a dry run changes nothing, a missing table takes no Node out of service, a
   const gone = () => runCli(args, { env: { AWS_ENDPOINT_URL_EC2: ec2.url } });
   await south.stop();
   const instances = (await recordsOfCluster(deployed.table, "south")).routes.map(({ instanceId }) => instanceId);
-  expect(await gone()).toMatchObject({ code: 1, stderr: expect.stringContaining("EC2 still runs i-") });
+  expect(await gone()).toMatchObject({ code: 1, stderr: expect.stringContaining("EC2 still has i-") });
   await ec2.terminate(...instances);
   const { stdout } = await gone();
   expect(stdout).toMatch(/delete 2 routes in us-east-1[\s\S]*south: disconnected/);

@@ -1,6 +1,8 @@
 // Nodes with instances. Each is given a fate: some must be deleted, and the others must stay whatever EC2 seems to say.
+
 import assert from "node:assert/strict";
 import { entryKey } from "../../functions/node-cache/entry.ts";
+import { ASSIGNED } from "../../functions/pod-cidrs/node.ts";
 import { NODES } from "../../shared/kube/resources.ts";
 import { pause } from "../../shared/time.ts";
 import { ec2Events } from "../support/ec2.ts";
@@ -145,7 +147,8 @@ export function instances(
     const providerID = `aws:///${REGION}a/${random.chance(0.5) ? model.routes.get(podCIDR).id : instance.id}`;
     const status = { conditions: [{ type: "Ready", status: "True" }] };
     const { metadata } = await cluster.kube.create(NODES, {
-      metadata: { name: instance.id },
+      // Without the annotation, the allocator would take these for a second allocator's work, and stop.
+      metadata: { name: instance.id, annotations: { [ASSIGNED]: podCIDR } },
       spec: { providerID, podCIDR, podCIDRs: [podCIDR] },
       status,
     });
