@@ -28,7 +28,9 @@ export async function startDynamoDb(stateDir?: string): Promise<DynamoDb> {
   const flags = ["-port", String(port), "-sharedDb", "-disableTelemetry", ...storage];
   const classPath = dynamoDbClassPath(packagePath("infra/local/DynamoDbOnLoopback.java"));
   const args = [...jvm, "-cp", classPath, "DynamoDbOnLoopback", ...flags];
-  const child = new Child("DynamoDB Local", java(), args, { cwd: tmpdir() });
+  // With -disableTelemetry alone, it still calls AWS as it starts.
+  const env = { ...process.env, DDB_LOCAL_TELEMETRY: "0" };
+  const child = new Child("DynamoDB Local", java(), args, { cwd: tmpdir(), env });
   await child.ready(async () => (await request(url)).body.dump());
   return { url, stop: () => child.stop() };
 }
