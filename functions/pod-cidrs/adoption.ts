@@ -24,7 +24,9 @@ import {
   afterBreaks,
   afterQuiet,
   beginAdoption,
+  discarded,
   isAdopted,
+  isBehind,
   memberOf,
   type Network,
   networkKey,
@@ -62,6 +64,7 @@ export async function openAdopted(
       context.throwIfStopped().then(context.tenures),
     ]);
     if (ledger?.network.tableId !== tableId) await createLedger(context);
+    else if (isBehind(ledger.network, marker.generation)) await discardIfBehind(context, marker);
     else if (ledger.network.inherits) await inheritClaims(context, ledger.network, ledger.network.inherits);
     else if (afterQuiet(ledger.network, cluster.name, Date.now()))
       await table.update<Network>(networkKey(name), (network) => afterQuiet(network, cluster.name, Date.now()));
@@ -93,6 +96,12 @@ export async function voidAfterBreaks(fleet: FleetContext, name: string): Promis
   );
   await fleet.enqueue(due.map((peer) => ({ ...RANGES, cluster: peer.name })));
   return network;
+}
+
+async function discardIfBehind({ table, network: name }: NetworkContext, { generation }: Marker): Promise<void> {
+  await table.update<Network>(networkKey(name), (network) =>
+    network && isBehind(network, generation) ? discarded(network) : undefined,
+  );
 }
 
 function createLedger({ table, network: name, cluster, log }: NetworkContext): Promise<void> {

@@ -1,12 +1,12 @@
 // Converges a whole cluster, from one list of its Nodes.
 
 import { isDeepStrictEqual } from "node:util";
-import { done, isStale, messageOf, NODES, observe, secondsSince } from "../../shared/sdk.ts";
+import { CONFIG_MAPS, done, isStale, MARKER, messageOf, NODES, observe, secondsSince } from "../../shared/sdk.ts";
 import { openAdopted } from "./adoption.ts";
 import { allocate, setWaiting } from "./allocate.ts";
 import { type Observation, observeCluster, syncClaims } from "./claims.ts";
 import { eventSource, INSTANCES, type NetworkContext, NODE, RANGES } from "./context.ts";
-import { memberOf, type Network, networkKey, withMember } from "./ledger/network.ts";
+import { generationOf, memberOf, type Network, networkKey, nextGeneration, withMember } from "./ledger/network.ts";
 import { metrics } from "./metrics.ts";
 import { type NodeFacts, needsCidrs } from "./node.ts";
 import { type Offer, readOffer, setFinalizer, storedForm } from "./offer.ts";
@@ -21,6 +21,15 @@ export async function sweep(context: NetworkContext): Promise<void> {
   if (oldest && !context.dryRun)
     observe(metrics.longestWait, secondsSince(oldest.created), { Cluster: context.cluster.name });
   await context.enqueue(pending.map(keyOf));
+  if (!context.dryRun) await markGeneration(context);
+}
+
+/** The table's id does not change when a backup's items are copied into it, so the cluster has to be the witness. */
+async function markGeneration({ table, network: name, connection, kube }: NetworkContext): Promise<void> {
+  const network = await table.update<Network>(networkKey(name), (stored) => nextGeneration(stored, Date.now()));
+  const generation = generationOf(network);
+  if (generation && generation !== (await connection.verify()).marker.generation)
+    await kube.patch(CONFIG_MAPS, MARKER, { data: { generation } });
 }
 
 /** Serves the longest-waiting Nodes first. */

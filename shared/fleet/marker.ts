@@ -11,6 +11,8 @@ export interface Marker {
   cluster: string | undefined;
   /** The epoch of its last adoption by the pod CIDR allocator. */
   epoch: string | undefined;
+  /** How far the allocator's ledger had got at the cluster's last sweep. */
+  generation: string | undefined;
   /** Its owner is an `outboard local` that changes nothing, so anyone may take the cluster. */
   dryRun: boolean;
   resourceVersion: string;
@@ -19,8 +21,15 @@ export interface Marker {
 export async function readMarker(kube: KubeClient): Promise<Marker | undefined> {
   const map = await kube.get(CONFIG_MAPS, MARKER);
   if (!map) return undefined;
-  const { owner, cluster, epoch, dryRun } = map.data ?? {};
-  return { owner, cluster, epoch, dryRun: dryRun === "true", resourceVersion: map.metadata.resourceVersion };
+  const { owner, cluster, epoch, generation, dryRun } = map.data ?? {};
+  return {
+    owner,
+    cluster,
+    epoch,
+    generation,
+    dryRun: dryRun === "true",
+    resourceVersion: map.metadata.resourceVersion,
+  };
 }
 
 /** What a cluster's name is pinned to. */

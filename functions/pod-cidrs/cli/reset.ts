@@ -1,7 +1,6 @@
 import { type CliContext, type Options, UsageError } from "../../../shared/sdk.ts";
-import { NETWORKS, type Network } from "../ledger/network.ts";
+import { discarded, NETWORKS, type Network } from "../ledger/network.ts";
 
-/** A ledger that was built in another table is never used, so the function starts a new one, as after a restore. */
 export async function resetLedger({ table, confirm, resync }: CliContext, { network, yes }: Options) {
   const all = await table.query<Network>(NETWORKS);
   const chosen = all.filter(({ sk }) => (network ?? sk) === sk);
@@ -15,7 +14,7 @@ export async function resetLedger({ table, confirm, resync }: CliContext, { netw
   const cost =
     "No Node changes its CIDR. A network allocates nothing until each of its connected clusters has answered.";
   if (!yes) await confirm(`This rebuilds the ledger of ${networks.join(", ")}. ${cost}`);
-  for (const each of chosen) await table.update<Network>(each, (stored) => stored && { ...stored, tableId: "reset" });
+  for (const each of chosen) await table.update<Network>(each, (stored) => stored && discarded(stored));
   await resync();
   return { data: { networks }, text: `Rebuilding ${networks.join(", ")}. outboard cidrs shows when that is through.` };
 }

@@ -11,6 +11,8 @@ export interface Network {
   tableId: string;
   /** The epoch of an earlier ledger, until the claims that no adoption can find again have been copied from it. */
   inherits?: string | undefined;
+  /** Sweeps count it up, and the clusters' markers follow it. Items that come back from a backup are behind them. */
+  generation?: { count: number; at: number } | undefined;
   members: Record<string, Member>;
 }
 
@@ -118,6 +120,29 @@ export function beginAdoption(
     rechecking: (known && member.rechecking) || undefined,
   };
   return withMember(voided(network, isStale) ?? network, cluster, begun);
+}
+
+/** A ledger that was built in another table is never used, so the function starts a new one. */
+export const discarded = (network: Network): Network => ({ ...network, tableId: "discarded" });
+
+/** Just under the default time between sweeps. No restore takes less. */
+const GENERATION_MS = 4 * 60_000;
+
+/** Undefined while the current generation is young. */
+export function nextGeneration(network: Network | undefined, now: number): Network | undefined {
+  const { count = -1, at = 0 } = network?.generation ?? {};
+  return network && now - at >= GENERATION_MS ? { ...network, generation: { count: count + 1, at: now } } : undefined;
+}
+
+/** As a marker holds it. Nothing can be behind the first generation, so that is not written. */
+export function generationOf(network: Network | undefined): string | undefined {
+  return network?.generation?.count ? `${network.epoch} ${network.generation.count}` : undefined;
+}
+
+/** Whether a marker knows this ledger in a later state. It is proof only if the marker was read first. */
+export function isBehind(network: Network, markerGeneration = ""): boolean {
+  const [epoch, count] = markerGeneration.split(" ");
+  return epoch === network.epoch && Number(count) > (network.generation?.count ?? 0);
 }
 
 export const QUIET_MS = 5 * 60_000;
