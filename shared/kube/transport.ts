@@ -95,9 +95,9 @@ export class Transport {
       if (error instanceof KubeError) throw error;
       signal?.throwIfAborted();
       // The parser's message would quote the answer, which may hold a token.
-      const failure = error instanceof SyntaxError ? "the answer is not JSON" : messageOf(error);
-      const cause = stop.signal.aborted ? `no answer in ${timeoutMs / 1000} s` : failure;
-      throw new NoAnswer(`${request.method} ${request.path}: ${cause}${this.#via}`, { cause: error });
+      const failure = error instanceof SyntaxError ? new Error("the answer is not JSON") : error;
+      const cause = stop.signal.aborted ? `no answer in ${timeoutMs / 1000} s` : messageOf(failure);
+      throw new NoAnswer(`${request.method} ${request.path}: ${cause}${this.#via}`, { cause: failure });
     } finally {
       clearTimeout(timer);
       signal?.removeEventListener("abort", abort);
