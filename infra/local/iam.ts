@@ -32,7 +32,7 @@ interface DynamoDbInput {
   Key?: Keyed;
   Item?: Keyed;
   ExpressionAttributeValues?: { ":pk"?: { S?: string } };
-  RequestItems?: Record<string, { Keys: Keyed[] }>;
+  RequestItems?: Record<string, { Keys: Keyed[] } | { PutRequest?: DynamoDbInput; DeleteRequest?: DynamoDbInput }[]>;
   TransactItems?: Record<string, DynamoDbInput>[];
 }
 
@@ -63,10 +63,15 @@ export function needsOf(
         },
       ];
     case "ssm":
-      return [input.Names ?? input.Name ?? input.Path]
-        .flat()
-        .map((name) => ({ action, resource: arn(service, `parameter${name}`) }));
+      return [input.Names ?? input.Name ?? input.Path].flat().map((name) => ({
+        action,
+        resource: name ? arn(service, `parameter/${String(name).replace(/^\//, "")}`) : undefined,
+      }));
     case "events":
+      if (/Rule$|Targets$/.test(operation)) {
+        const bus = (input.EventBusName ?? "default") === "default" ? [] : [lastName(String(input.EventBusName))];
+        return [{ action, resource: arn(service, ["rule", ...bus, input.Rule ?? input.Name].join("/")) }];
+      }
       return ((input.Entries ?? [{ EventBusName: input.Name }]) as Record<string, string>[]).map((entry) => ({
         action,
         resource: arn(service, `event-bus/${entry.EventBusName ?? "default"}`),
@@ -129,12 +134,15 @@ function dynamoDbNeeds(operation: string, input: DynamoDbInput, arn: Arn): Need[
     return writes.flatMap(([kind, write]) => dynamoDbNeeds(`${kind}Item`, write, arn));
   }
   if (input.RequestItems) {
-    return Object.entries(input.RequestItems).map(([table, { Keys }]) =>
-      need(
+    return Object.entries(input.RequestItems).map(([table, asked]) => {
+      const items = Array.isArray(asked)
+        ? asked.map((each) => each.PutRequest?.Item ?? each.DeleteRequest?.Key)
+        : asked.Keys;
+      return need(
         table,
-        Keys.map(({ pk }) => pk?.S),
-      ),
-    );
+        items.map((item) => item?.pk?.S),
+      );
+    });
   }
   return [need(input.TableName, [(input.Key ?? input.Item)?.pk?.S ?? input.ExpressionAttributeValues?.[":pk"]?.S])];
 }
