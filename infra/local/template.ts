@@ -20,7 +20,7 @@ const MODELLED: Record<string, string[] | "inert"> = {
     "DeletionProtectionEnabled",
   ],
   "AWS::Events::EventBus": ["Name"],
-  "AWS::Events::Rule": ["EventBusName", "EventPattern", "ScheduleExpression", "State", "Targets"],
+  "AWS::Events::Rule": ["EventBusName", "EventPattern", "ScheduleExpression", "State", "Targets", "Tags"],
   "AWS::IAM::ManagedPolicy": ["PolicyDocument", "Description", "Path", "Roles"],
   "AWS::IAM::Policy": ["PolicyDocument", "PolicyName", "Roles"],
   "AWS::IAM::Role": ["AssumeRolePolicyDocument", "RoleName", "Tags"],

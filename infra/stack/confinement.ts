@@ -1,8 +1,10 @@
 // A controller may be granted all of a service for ends of its own. These denials keep that away from Outboard's parts.
-import type { Stack } from "aws-cdk-lib";
+import { type Stack, Tags } from "aws-cdk-lib";
+import { CfnRule } from "aws-cdk-lib/aws-events";
 import { Effect, PolicyStatement, type PolicyStatementProps } from "aws-cdk-lib/aws-iam";
+import type { Construct } from "constructs";
 import type { Controller } from "../../shared/controller/definition.ts";
-import { resourceNames, WATCHER } from "../../shared/names.ts";
+import { DEPLOYMENT_TAG, resourceNames, WATCHER } from "../../shared/names.ts";
 import { EVENT_SOURCE, HINT, TICK } from "../../shared/runtime/hint.ts";
 import { busArn, parameterArn, partitionsOf, READ_BY_ALL, TABLE_READS, TABLE_WRITES, tableArn } from "./access.ts";
 
@@ -15,6 +17,11 @@ export function denyHints(stack: Stack, deployment: string): PolicyStatement {
     resources: [busArn(stack, deployment)],
     conditions: { "ForAnyValue:StringEquals": { "events:source": [EVENT_SOURCE], "events:detail-type": [HINT, TICK] } },
   });
+}
+
+/** Rules on the default bus have names that CloudFormation makes up, so `confine` knows them by a tag. */
+export function tagRules(scope: Construct, deployment: string): void {
+  Tags.of(scope).add(DEPLOYMENT_TAG, deployment, { includeResourceTypes: [CfnRule.CFN_RESOURCE_TYPE_NAME] });
 }
 
 export function confine(stack: Stack, deployment: string, controller: Controller, all: string[]): PolicyStatement[] {
@@ -49,7 +56,18 @@ export function confine(stack: Stack, deployment: string, controller: Controller
       notActions: ["events:PutEvents", "events:Describe*", "events:List*"],
       resources: [busArn(stack, deployment), arn("events", `rule/${names.bus}/*`)],
     }),
+    deny({
+      notActions: ["events:Describe*", "events:List*"],
+      resources: [stack.formatArn({ service: "events", region: "*", resource: "rule/*" })],
+      conditions: { StringEquals: { [`aws:ResourceTag/${DEPLOYMENT_TAG}`]: deployment } },
+    }),
     // Invoking a function hands it any event, and its code holds its settings.
     deny({ actions: ["lambda:*"], resources: functions.flatMap((each) => [each, `${each}:*`]) }),
+    // A mapping is a resource of its own, and switching it off would stop its controller.
+    deny({
+      actions: ["Create", "Update", "Delete"].map((verb) => `lambda:${verb}EventSourceMapping`),
+      resources: ["*"],
+      conditions: { ArnLike: { "lambda:FunctionArn": functions } },
+    }),
   ];
 }

@@ -21,7 +21,7 @@ import { NEW_ACCOUNT_CONCURRENCY, peakConcurrency } from "../limits.ts";
 import { busArn } from "./access.ts";
 import { Alarms } from "./alarms.ts";
 import { buildBundles, entryOf, WATCHER_ENTRY, WEBHOOK_ENTRY } from "./bundle.ts";
-import { confine } from "./confinement.ts";
+import { confine, tagRules } from "./confinement.ts";
 import { ControllerResources, type IController } from "./controller.ts";
 import { addDashboard } from "./dashboard.ts";
 import { addToKeyPolicy, grantKey, keyPolicyStatements, requireKeyArn } from "./encryption.ts";
@@ -129,6 +129,7 @@ export class Outboard extends Construct implements IConnectable {
       for (const denial of confine(stack, config.name, controller, description.controllers))
         lambda.role.addToPolicy(denial);
     }
+    tagRules(this, config.name);
     // A deployment may have switched a controller off, which the table has to learn before it is switched on again.
     const eventPattern = {
       source: ["aws.cloudformation"],

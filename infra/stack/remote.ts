@@ -16,6 +16,7 @@ import { DEPLOYMENT_TAG, resourceNames, sessionNameOf } from "../../shared/names
 import { controllersOf, deployedControllers } from "../controllers/registry.ts";
 import { busArn, clusterRules } from "./access.ts";
 import { MAX_METRICS } from "./alarms.ts";
+import { tagRules } from "./confinement.ts";
 import { grant } from "./function.ts";
 
 /** A bus's policy may have 10,240 characters, of which each account takes up to 40. */
@@ -93,6 +94,7 @@ export class OutboardRemote extends Construct {
           new Rule(this, `${name}${event}`, { eventPattern, targets: [new EventBusTarget(bus)] }),
       ),
     );
+    tagRules(this, config.name);
     this.alarms = chunks(rules, MAX_METRICS).map((some, i) =>
       alarmOnFailures(this, `ForwardingFailed${i || ""}`, some),
     );

@@ -86,7 +86,7 @@ export function deployedAs(template, { account, region }, imports = {}) {
   const outputs = Object.values(template.Outputs ?? {}).map(({ Export, Value }) => [Export?.Name, resolve(Value)]);
   const role = (arn: string) => {
     const found = all("IAM::Role").find((each) => each.arn === arn);
-    const policies = all("IAM::Policy").filter(({ Roles }) => Roles.includes(found.id));
+    const policies = ["IAM::Policy", "IAM::ManagedPolicy"].flatMap(all).filter(({ Roles }) => Roles.includes(found.id));
     return { ...found, statements: policies.flatMap(({ PolicyDocument }) => PolicyDocument.Statement) };
   };
   return { all, role, exports: Object.fromEntries(outputs) };
