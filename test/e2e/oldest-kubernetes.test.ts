@@ -115,7 +115,9 @@ test("the webhook is called, every controller's sweep ends well under its own RB
   expect(
     CONTROLLERS.filter(({ name }, i) => deployed.invocations(kebab(name)) === before[i]).map(({ name }) => name),
   ).toEqual([]);
-  expect([deployed.total("SweepFailures"), east.proxy.calls.filter(({ status }) => status === 403)]).toEqual([0, []]);
+  const errors = deployed.logs.flatMap(({ controller, error }) => (error ? `${controller}: ${error}` : []));
+  expect(deployed.total("SweepFailures"), errors.join("\n")).toBe(0);
+  expect(east.proxy.calls.filter(({ status }) => status === 403)).toEqual([]);
   expect((await deployed.cli("status")).stdout).toMatch(/east +watched/);
   expect(await deployed.findings()).toEqual([expect.stringMatching(/^dns east .* no Corefile/)]);
 });

@@ -65,7 +65,8 @@ describe("one at a time", () => {
     await until("a rival has left the next reconcile to the holder", async () =>
       (await deployed.table.query("keys#widgets#east")).some(({ dirty }) => dirty),
     );
-    expect(deployed.invocations("widgets")).toBeGreaterThan(before);
+    // That rival may have come for one of the edits.
+    await expect.poll(() => deployed.invocations("widgets")).toBeGreaterThan(before);
     expect(puppeteer.callsFor("raced")).toHaveLength(1);
 
     first.open();
