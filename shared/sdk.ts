@@ -45,7 +45,9 @@ export { type Change, type Seen, selectedBy, type Watch, watch } from "./control
 export { clusterTagKey, clusterTagsOf, describing, hasClusterTag } from "./ec2/access.ts";
 export { Ec2, type Ec2Action, Ec2Error, type Ec2Input, Ec2Throttled, ec2For, hasEc2Code } from "./ec2/client.ts";
 export {
+  AUTO_SCALING_LAUNCH,
   AUTO_SCALING_TERMINATION,
+  autoScalingLaunches,
   autoScalingTerminations,
   HEALTH_EVENT,
   instanceIn,

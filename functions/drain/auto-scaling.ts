@@ -23,7 +23,16 @@ export interface Capacity {
   inService: { instance: string; weight: number }[];
 }
 
-export const isWaiting = (member: Member | undefined) => member?.state.endsWith("Terminating:Wait") ?? false;
+export const LAUNCHING = "autoscaling:EC2_INSTANCE_LAUNCHING";
+export const TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING";
+
+/** Whether a termination hook may be holding it: before its end, a new root volume, or its return to a warm pool. */
+export const isWaiting = (member: Member | undefined) =>
+  /(Terminating|ReplacingRootVolume|Warmed:Pending):Wait$/.test(member?.state ?? "");
+
+/** Whether it is out of service, or on its way out, and has not begun to come back. */
+export const isLeaving = (member: Member | undefined) =>
+  member !== undefined && !/^(InService|Pending)|Standby/.test(member.state);
 
 export class AutoScaling {
   readonly #context: Context;
@@ -52,16 +61,18 @@ export class AutoScaling {
     );
   }
 
-  async terminationHooks(AutoScalingGroupName: string): Promise<Hook[]> {
+  async hooks(AutoScalingGroupName: string, transition: string): Promise<Hook[]> {
     const { sdk, client } = await this.#open();
     const command = new sdk.DescribeLifecycleHooksCommand({ AutoScalingGroupName });
     return listed((await client.send(command, this.#options)).LifecycleHooks)
-      .filter(({ LifecycleTransition }) => LifecycleTransition === "autoscaling:EC2_INSTANCE_TERMINATING")
-      .map(({ LifecycleHookName: name = "", HeartbeatTimeout: seconds = DEFAULT_HEARTBEAT_SECONDS }) => ({
-        name,
-        timeoutMs: seconds * 1000,
-        limitMs: Math.min(100 * seconds, 48 * 3600) * 1000,
-      }));
+      .filter(({ LifecycleTransition }) => LifecycleTransition === transition)
+      .map(
+        ({ LifecycleHookName: name = "", HeartbeatTimeout: seconds = DEFAULT_HEARTBEAT_SECONDS, GlobalTimeout }) => ({
+          name,
+          timeoutMs: seconds * 1000,
+          limitMs: Math.min(100 * seconds, GlobalTimeout || 48 * 3600) * 1000,
+        }),
+      );
   }
 
   async capacity(group: string): Promise<Capacity> {

@@ -3,15 +3,15 @@
 // An event is taken at its word for five minutes, since AWS's APIs may lag behind it or fail. After that they have to
 // agree. So a late or repeated event starts nothing, and a drill undoes itself.
 import { timestamp } from "../../shared/sdk.ts";
-import { isWaiting } from "./auto-scaling.ts";
+import { isLeaving, isWaiting } from "./auto-scaling.ts";
 import type { Facts } from "./facts.ts";
-import type { Settings } from "./settings.ts";
-import type { Signal } from "./signals.ts";
+import { DEFAULT_TIMEOUT, type Settings } from "./settings.ts";
+import { ofKind, type Signal } from "./signals.ts";
 
 export const BELIEVED_MS = 5 * 60_000;
 export const SPOT_NOTICE_MS = 2 * 60_000;
-/** The least that a hook can have. It is assumed until Auto Scaling has told. */
-const SHORTEST_HOOK = { timeoutMs: 30_000, limitMs: 100 * 30_000 };
+/** Heartbeats assume the shortest timeout that a hook can have until Auto Scaling has told. No deadline is assumed. */
+const UNKNOWN_HOOK = { timeoutMs: 30_000, limitMs: Number.POSITIVE_INFINITY };
 const DOWN = ["stopping", "stopped", "shutting-down", "terminated"];
 
 export interface Cause {
@@ -24,7 +24,7 @@ export interface Cause {
   due: number;
   /** When AWS takes the instance, whatever we do. */
   deadline: number;
-  /** Whether it may wait for its turn and for a replacement. */
+  /** Whether it may wait: for a replacement, for its turn, or for another Node that takes pods. */
   voluntary: boolean;
   /** Whether `timeout` ends its drain before the deadline. */
   timed: boolean;
@@ -41,8 +41,8 @@ export interface Hold {
 export interface Evidence {
   signals: readonly Signal[];
   facts: Facts;
-  /** When each cause that held at the last look was first seen, by its id. */
-  known: Readonly<Record<string, { since: number } | undefined>>;
+  /** When each cause that held at the last look was first seen, and when its drain began, by its id. */
+  known: Readonly<Record<string, { since: number; began?: number | undefined } | undefined>>;
   settings: Settings;
   now: number;
 }
@@ -54,10 +54,6 @@ export function causesOf(evidence: Evidence): Cause[] {
 /** A Spot warning that is newer than EC2's answer shows that the instance has started again. */
 export function isDown({ signals, facts: { ec2 } }: Pick<Evidence, "signals" | "facts">): boolean {
   return DOWN.includes(ec2?.state ?? "") && !ofKind(signals, "spot").some(({ time }) => time > (ec2?.at ?? 0));
-}
-
-function ofKind<Kind extends Signal["kind"]>(signals: readonly Signal[], kind: Kind) {
-  return signals.filter((each): each is Extract<Signal, { kind: Kind }> => each.kind === kind);
 }
 
 /** What has been believed stays so until AWS has answered after those five minutes. */
@@ -76,17 +72,20 @@ function spot(evidence: Evidence): Cause[] {
 
 function hook(evidence: Evidence): Cause[] {
   const { signals, facts, known, settings, now } = evidence;
-  const { member, hooks: configured = [], at: answered = 0 } = facts.scaling ?? {};
-  const events = ofKind(signals, "hook");
+  // An instance can come back from a warm pool or a refresh. What was said before that launch no longer counts.
+  const launched = Math.max(0, ...ofKind(signals, "launch").map((each) => (each.warm ? 0 : each.time)));
+  const scaling = facts.scaling && facts.scaling.at >= launched ? facts.scaling : undefined;
+  const { member, hooks: configured = [], at: answered = 0 } = scaling ?? {};
+  const events = ofKind(signals, "hook").filter((each) => each.time >= launched);
   const time = Math.max(0, ...events.map((each) => each.time));
   const id = `hook@${time}`;
   const since = known[id]?.since ?? now;
-  // An instance may also be on its way into a warm pool, which looks like a launch unless an event has told.
-  const wasLeaving = Object.keys(known).some((each) => each.startsWith("hook@"));
-  const isLeaving = wasLeaving && member !== undefined && member.state !== "InService";
+  const wasLeaving = Object.entries(known).some(
+    ([each, seen]) => each.startsWith("hook@") && seen && seen.since >= launched,
+  );
   const isBelieved = now < time + BELIEVED_MS || isUnrefuted(evidence, id, time, facts.scaling);
   const group = member?.group ?? events[0]?.group;
-  if (group === undefined || !(isWaiting(member) || isLeaving || isBelieved)) return [];
+  if (group === undefined || !(isWaiting(member) || (wasLeaving && isLeaving(member)) || isBelieved)) return [];
 
   const wasFresh = (each: number) => since - each < BELIEVED_MS;
   const announced = events.filter((each) => wasFresh(each.time)).map(({ name }) => name);
@@ -94,16 +93,17 @@ function hook(evidence: Evidence): Cause[] {
   const names = new Set([...announced, ...configured.map(({ name }) => name)]);
   const hooks = [...names].filter((name) => settings.lifecycleHooks.includes(name));
   const start = wasFresh(time) ? time : since;
-  const text = `the Auto Scaling group ${group} is terminating the instance`;
+  const text = `the Auto Scaling group ${group} is taking the instance out of service`;
   const common = { id, kind: "LifecycleHook", text, level: "drain", due: 0 } as const;
   if (hooks.length > 0) {
-    const ours = hooks.map((name) => configured.find((each) => each.name === name) ?? SHORTEST_HOOK);
+    const ours = hooks.map((name) => configured.find((each) => each.name === name) ?? UNKNOWN_HOOK);
     const heartbeatEveryMs = Math.min(5 * 60_000, ...ours.map(({ timeoutMs }) => timeoutMs / 3));
     const deadline = start + Math.min(...ours.map(({ limitMs }) => limitMs));
     return [{ ...common, deadline, voluntary: true, timed: true, hold: { group, hooks, heartbeatEveryMs } }];
   }
   // The hook's owner may let go at any moment, so this does not wait. If the owner holds on, the deadline moves on.
-  const periodMs = Math.max(0, ...configured.map(({ timeoutMs }) => timeoutMs)) || settings.timeout * 1000;
+  const periodMs =
+    Math.max(0, ...configured.map(({ timeoutMs }) => timeoutMs)) || (settings.timeout ?? DEFAULT_TIMEOUT) * 1000;
   const periods = isWaiting(member) ? Math.floor(Math.max(0, answered - start) / periodMs) + 1 : 1;
   return [{ ...common, deadline: start + periods * periodMs, voluntary: false, timed: false }];
 }
@@ -119,8 +119,8 @@ function maintenance(evidence: Evidence): Cause[] {
   });
   const events = pending.length > 0 ? pending : announced.map(({ start }) => ({ start, code: "maintenance" }));
   return [...new Map(events.map(({ start, code }) => [start, code]))].map(([start, code]) => {
-    // The start is only the earliest time, so one that has passed leaves an unknown while.
-    const hasStarted = start <= (known[idOf(start)]?.since ?? now);
+    // The start is only the earliest time, so one that passed before the drain began leaves an unknown while.
+    const hasStarted = start <= (known[idOf(start)]?.began ?? now);
     return {
       id: idOf(start),
       kind: "ScheduledMaintenance",
@@ -128,7 +128,7 @@ function maintenance(evidence: Evidence): Cause[] {
       level: "drain",
       due: start - settings.maintenanceLeadTime * 1000,
       deadline: hasStarted ? Number.POSITIVE_INFINITY : start,
-      voluntary: !hasStarted,
+      voluntary: true,
       timed: hasStarted,
     };
   });
@@ -145,7 +145,7 @@ function rebalance({ signals, settings: { rebalance: level, rebalanceExpiry }, n
       level,
       due: 0,
       deadline: Number.POSITIVE_INFINITY,
-      voluntary: level === "drain",
+      voluntary: true,
       timed: true,
     }));
 }

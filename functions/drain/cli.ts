@@ -3,7 +3,7 @@ import { defineCli, listNodes, NODES, remove, some, stepForEach } from "../../sh
 import { MARKS, mark } from "./marks.ts";
 import { isMarked } from "./scope.ts";
 import type { Settings } from "./settings.ts";
-import { partitionOf } from "./store.ts";
+import { ENTRY, partitionOf } from "./store.ts";
 
 export default defineCli({
   async doctorCluster(_, cluster, kube) {
@@ -26,6 +26,9 @@ export default defineCli({
     const what = "undo our cordon and load balancer label on N";
     return [await stepForEach(kube, what, NODES, isMarked, (node) => mark(kube, node, () => "none"))];
   },
+
+  instances: async ({ table }, cluster) =>
+    (await table.query<object>(partitionOf(cluster), ENTRY)).map(({ sk }) => sk.slice(ENTRY.length)),
 
   async release({ table }, cluster) {
     const items = () => table.query<object>(partitionOf(cluster));

@@ -3,15 +3,19 @@
 // An event is stored as a signal about an instance (event.ts), and the sweep finds what lost events would have said.
 // Each look at an instance (pass.ts) weighs its signals against what AWS's APIs say (causes.ts), and takes the next
 // step: wait (pacing.ts), cordon (marks.ts), evict (pods.ts), serve the lifecycle hook (hooks.ts), or undo.
+// Launch hooks have keys of their own (launch.ts).
+
 import {
   again,
   allow,
+  autoScalingLaunches,
   autoScalingTerminations,
   type Context,
   defineController,
   describing,
   type Enabled,
   type IamRule,
+  instanceIdOf,
   type Key,
   messageOf,
   NODES,
@@ -23,14 +27,16 @@ import {
   watch,
 } from "../../shared/sdk.ts";
 import { onEvent } from "./event.ts";
+import { reconcileLaunch } from "./launch.ts";
 import { metrics } from "./metrics.ts";
 import { register } from "./nodes.ts";
 import { reconcileInstance } from "./pass.ts";
 import { PODS } from "./pods.ts";
-import { isMarked, isOurs, trackedInstanceOf } from "./scope.ts";
+import { isMarked, isOurs, isReady, trackedInstanceOf } from "./scope.ts";
 import { type Settings, settings } from "./settings.ts";
-import { INSTANCE, keyOf, PARTITIONS } from "./store.ts";
+import { INSTANCE, keyOf, LAUNCH, PARTITIONS } from "./store.ts";
 import { sweep } from "./sweep.ts";
+import { CLAIMS, VOLUMES } from "./volumes.ts";
 
 /** A dead invocation hides its messages and holds its keys for this long, out of a Spot warning's two minutes. */
 const TIMEOUT_SECONDS = 30;
@@ -39,19 +45,26 @@ export const nodeWatch = (settings: Settings) =>
   watch({
     resource: NODES,
     view(node) {
-      const [instance, marked] = [trackedInstanceOf(node, settings), isMarked(node)];
+      // Any Node's launch hook may be ours to complete.
+      const instance = settings.lifecycleHooks.length > 0 ? instanceIdOf(node) : trackedInstanceOf(node, settings);
+      const marked = isMarked(node);
       const cordoned = marked && node.spec?.unschedulable === true;
-      return instance ? { instance, ours: isOurs(node, settings), marked, cordoned } : undefined;
+      return instance ? { instance, ours: isOurs(node, settings), marked, cordoned, ready: isReady(node) } : undefined;
     },
     keys({ name, before, after }) {
       const hasJoined = after && (after.instance !== before?.instance || (after.ours && !before.ours));
+      const isBack = after?.ready && !before?.ready;
       // Our own marking and undoing are no news.
       const isDisturbed = before?.marked && (!after?.ours || (after.marked && before.cordoned && !after.cordoned));
-      return [...(hasJoined ? [{ kind: NODES.kind, name }] : []), ...(isDisturbed ? [keyOf(before.instance)] : [])];
+      return [
+        ...(hasJoined || isBack ? [{ kind: NODES.kind, name }] : []),
+        ...(isDisturbed ? [keyOf(before.instance)] : []),
+      ];
     },
   });
 
 async function reconcileKey({ kind, name }: Key, context: Context<Settings>) {
+  if (kind === LAUNCH) return reconcileLaunch(context, name);
   if (kind !== INSTANCE) return register(context, name);
   try {
     return await reconcileInstance(context, name);
@@ -93,11 +106,18 @@ export default defineController({
     SpotInterruption: spotInterruptions,
     RebalanceRecommendation: rebalanceRecommendations,
     AutoScalingTermination: autoScalingTerminations,
+    AutoScalingLaunch: autoScalingLaunches,
     ScheduledChange: scheduledChanges,
-    InstanceState: stateChangesTo(["stopping", "stopped", "shutting-down", "terminated"]),
+    InstanceState: stateChangesTo(["running", "stopping", "stopped", "shutting-down", "terminated"]),
   },
   onEvent,
-  rbac: [allow(NODES, ["get", "patch"]), allow(PODS, ["list"]), allow(PODS, ["create"], "eviction")],
+  rbac: [
+    allow(NODES, ["get", "patch"]),
+    allow(PODS, ["list"]),
+    allow(PODS, ["create"], "eviction"),
+    allow(CLAIMS, ["get"]),
+    allow(VOLUMES, ["get"]),
+  ],
   table: { write: [PARTITIONS] },
   clusterIam,
   cli: "cli.ts",
@@ -120,9 +140,21 @@ export default defineController({
         [metrics.drainTime, "Maximum"],
       ],
     },
-    { title: "Nodes lost with pods still on them", series: [[metrics.lost, "Sum"]] },
+    {
+      title: "Stalled drains, and Nodes lost with pods",
+      series: [
+        [metrics.stalled, "Sum"],
+        [metrics.lost, "Sum"],
+      ],
+    },
   ],
   alarms: [
+    {
+      name: "DrainsStalled",
+      description: "Evictions are still refused 15 minutes into a drain, and its lifecycle hook holds the instance.",
+      metric: metrics.stalled,
+      threshold: 0,
+    },
     {
       name: "NodesLostWithPods",
       description: "A Node's time ran out, or its instance went down, while it still had pods.",

@@ -15,7 +15,7 @@ import { nodesOf } from "./nodes.ts";
 import { isOurs } from "./scope.ts";
 import type { Settings } from "./settings.ts";
 import { signalIn } from "./signals.ts";
-import { addSignal, type Entry, entryKey, keyOf } from "./store.ts";
+import { addSignal, type Entry, entryKey, keyOf, launchKeyOf } from "./store.ts";
 
 /** Most events are about instances that are no Node of ours. Those cost a few table calls, and nothing else. */
 export async function onEvent(event: AwsEvent, fleet: FleetContext<Settings>): Promise<void> {
@@ -25,6 +25,9 @@ export async function onEvent(event: AwsEvent, fleet: FleetContext<Settings>): P
     .map(({ name }) => fleet.in(name))
     .filter(({ settings }) => signal.kind !== "rebalance" || settings.rebalance !== "ignore");
   if (contexts.length === 0) return;
+  const launchers = contexts.filter(
+    ({ settings }) => signal.kind === "launch" && settings.lifecycleHooks.includes(signal.name),
+  );
 
   async function find(instance: string) {
     const entries = await Promise.all(
@@ -34,8 +37,11 @@ export async function onEvent(event: AwsEvent, fleet: FleetContext<Settings>): P
   }
 
   async function handle(instance: string) {
-    if (signal.kind === "change" && (await find(instance)).length === 0) return;
+    // A launch that is no hook of ours only matters to an instance that comes back with its Node.
+    const needsNode = signal.kind === "change" || (signal.kind === "launch" && launchers.length === 0);
+    if (needsNode && (await find(instance)).length === 0) return;
     await addSignal(fleet, instance, signal);
+    await Promise.all(launchers.map((context) => context.enqueue([launchKeyOf(instance)])));
     for (const { context, names } of await find(instance)) {
       await context.enqueue([keyOf(instance)]);
       if (signal.kind === "spot" && Date.now() < signal.time + SPOT_NOTICE_MS)

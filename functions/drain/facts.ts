@@ -1,6 +1,6 @@
 // What EC2 and Auto Scaling say about an instance when asked. It outranks what their events said.
 import { batched, type Context, ec2For, type InstanceStatus, statusesById } from "../../shared/sdk.ts";
-import { AutoScaling, type Hook, type Member } from "./auto-scaling.ts";
+import { AutoScaling, type Hook, type Member, TERMINATING } from "./auto-scaling.ts";
 
 /** A drain goes on without these answers, so it does not wait long for them. */
 const PATIENCE_MS = 4000;
@@ -23,7 +23,10 @@ export interface Facts {
 /** Gives what could be learned, on top of what was known, and the errors of what could not. */
 export async function askAws(context: Context, instance: string, known: Facts) {
   const at = Date.now();
-  const [ec2, scaling] = await Promise.allSettled([askEc2(context, instance), askAutoScaling(context, instance)]);
+  const [ec2, scaling] = await Promise.allSettled([
+    askEc2(context, instance),
+    askAutoScaling(context, instance, TERMINATING),
+  ]);
   const facts: Facts = {
     ec2: ec2.status === "fulfilled" ? { at, ...ec2.value } : known.ec2,
     scaling: scaling.status === "fulfilled" ? { at, ...scaling.value } : known.scaling,
@@ -44,14 +47,19 @@ async function askEc2(context: Context, instance: string) {
   return { state: status?.InstanceState?.Name, events: eventsIn(status) };
 }
 
-async function askAutoScaling(context: Context, instance: string) {
+/** The instance's place in its group, and the group's hooks for one transition. */
+export async function askAutoScaling(
+  context: Context,
+  instance: string,
+  transition: string,
+): Promise<{ member?: Member; hooks: Hook[] }> {
   const client = () => new AutoScaling(context, briefly(context));
   const lookUp = context.once(askAutoScaling, () => batched((ids: string[]) => client().members(ids), GATHER_MS));
   const member = (await lookUp(instance)).get(instance);
   if (!member) return { hooks: [] };
   return {
     member,
-    hooks: await context.once(`hooks of ${member.group}`, () => client().terminationHooks(member.group)),
+    hooks: await context.once(`${transition} of ${member.group}`, () => client().hooks(member.group, transition)),
   };
 }
 

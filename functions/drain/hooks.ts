@@ -17,13 +17,19 @@ export async function heartbeat(context: Context, instance: string, drain: Drain
   drain.holding = { ...holding, beat: now, lapsed: !held.includes(true) };
 }
 
-/** Notes which hooks need heartbeats from now on. */
-export function hold(drain: Drain, task: Task | undefined): void {
-  drain.holding = task?.hold && !task.progress.ended ? { beat: 0, ...drain.holding, ...task.hold } : undefined;
+const mayComplete = ({ progress }: Task) => progress.ended === true && progress.volumesUntil === undefined;
+
+export function isCompleted({ completed }: Pick<Drain, "completed">, { id, hold }: Task): boolean {
+  return hold?.hooks.every((hook) => completed.includes(`${id} ${hook}`)) ?? false;
 }
 
-export function hooksToComplete({ completed }: Drain, { id, hold, progress }: Task): string[] {
-  return progress.ended ? (hold?.hooks ?? []).filter((hook) => !completed.includes(`${id} ${hook}`)) : [];
+/** Notes which hooks need heartbeats from now on. */
+export function hold(drain: Drain, task: Task | undefined): void {
+  drain.holding = task?.hold && !mayComplete(task) ? { beat: 0, ...drain.holding, ...task.hold } : undefined;
+}
+
+export function hooksToComplete({ completed }: Drain, task: Task): string[] {
+  return mayComplete(task) ? (task.hold?.hooks ?? []).filter((hook) => !completed.includes(`${task.id} ${hook}`)) : [];
 }
 
 /** Gives the hooks that were still holding the instance. */

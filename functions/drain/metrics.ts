@@ -7,5 +7,7 @@ export const metrics = {
   evicted: metric("PodsEvicted"),
   refused: metric("EvictionsRefused"),
   hooksCompleted: metric("LifecycleHooksCompleted"),
+  /** Counted at each look for as long as the eviction is refused, so that its alarm lasts. */
+  stalled: metric("DrainsStalled", "Count", ["Cluster"]),
   lost: metric("NodesLostWithPods", "Count", ["Cluster"]),
 };

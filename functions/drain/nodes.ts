@@ -1,8 +1,10 @@
 // The way from an instance to its Nodes.
+
 import { type Context, instanceIdOf, NODES, type Node } from "../../shared/sdk.ts";
-import { isMarked, trackedInstanceOf } from "./scope.ts";
+import { isMarked, isReady, trackedInstanceOf } from "./scope.ts";
 import type { Settings } from "./settings.ts";
-import { addNode, keyOf, signalsKey } from "./store.ts";
+import { launchesIn } from "./signals.ts";
+import { addNode, keyOf, launchKeyOf, type Signals, signalsKey } from "./store.ts";
 
 /** Those of the named Nodes that are the instance's right now. A name may have passed to another instance. */
 export async function nodesOf({ kube }: Context, instance: string, names: readonly string[]): Promise<Node[]> {
@@ -13,8 +15,15 @@ export async function nodesOf({ kube }: Context, instance: string, names: readon
 /** This writes the entry and then reads the signals, and an event does the reverse, so one of them sees the other. */
 export async function register(context: Context<Settings>, name: string): Promise<void> {
   const node = await context.kube.get(NODES, { name });
-  const instance = node && trackedInstanceOf(node, context.settings);
+  const instance = node && instanceIdOf(node);
   if (!node || !instance) return;
-  await addNode(context, instance, name);
-  if (isMarked(node) || (await context.table.get(signalsKey(instance)))) await context.enqueue([keyOf(instance)]);
+  const isTracked = trackedInstanceOf(node, context.settings) !== undefined;
+  if (isTracked) await addNode(context, instance, name);
+  const signals = (await context.table.get<Signals>(signalsKey(instance)))?.signals;
+  const isLaunching = launchesIn(signals ?? []).some(({ name }) => context.settings.lifecycleHooks.includes(name));
+  const keys = [
+    ...(isMarked(node) || (isTracked && signals) ? [keyOf(instance)] : []),
+    ...(isLaunching && isReady(node) ? [launchKeyOf(instance)] : []),
+  ];
+  if (keys.length > 0) await context.enqueue(keys);
 }

@@ -1,5 +1,6 @@
 // One look at one instance. It never waits: it takes the steps that are due, and says when to look again. A step that
 // fails does not stop the others, so hooks are served while the cluster is down, and pods evicted while AWS is.
+
 import { isDeepStrictEqual } from "node:util";
 import {
   again,
@@ -8,6 +9,7 @@ import {
   count,
   done,
   mayConcern,
+  messageOf,
   type Node,
   type Outcome,
   observe,
@@ -22,32 +24,35 @@ import { complete, heartbeat, hold, hooksToComplete, nextHeartbeatAt } from "./h
 import { EXCLUDED, type Level, mark, marksOf } from "./marks.ts";
 import { metrics } from "./metrics.ts";
 import { nodesOf } from "./nodes.ts";
-import { findReplacement, releaseSlot, takeSlot } from "./pacing.ts";
-import { createdAt, evict, evictionOf, mustGo, nameOf, type Pod, podsOn } from "./pods.ts";
+import { claim, findReplacement, listsIn, type Obstacle, settle } from "./pacing.ts";
+import { createdAt, evict, evictionOf, isOverdue, mustGo, nameOf, nextWave, type Pod, podsOn } from "./pods.ts";
 import { BackingOff, Report, remaining } from "./report.ts";
 import {
   endOf,
   evictionsFrom,
   FACTS_FOR_MS,
   isOpen,
-  latestStartOf,
   nextLookAt,
+  STALLED_AFTER_MS,
   STEADY_MS,
   type Task,
   takesInstance,
+  VOLUMES_FOR_MS,
   waitsFrom,
 } from "./schedule.ts";
 import { isMarked, isOurs } from "./scope.ts";
 import type { Settings } from "./settings.ts";
 import type { Signal } from "./signals.ts";
 import { type Drain, drainKey, readItems } from "./store.ts";
+import { isLimitLifted, type List, listsFor } from "./turns.ts";
+import { hasVolumesToRelease } from "./volumes.ts";
 
 type Items = Awaited<ReturnType<typeof readItems>>;
 
 export async function reconcileInstance(context: Context<Settings>, instance: string): Promise<Outcome> {
   const items = await readItems(context, instance);
   if (items.entry || items.drain) return new Pass(context, instance, items).run();
-  if (items.slots?.holders.includes(instance)) await releaseSlot(context, instance);
+  await settle(context, instance, listsIn(items.slots, instance), []);
   return done;
 }
 
@@ -64,7 +69,8 @@ class Pass {
   #nodes: Node[] | undefined;
   #ours: Node[] = [];
   #tasks: Task[] = [];
-  #holdsSlot: boolean;
+  /** The lists of the slots item that the instance is in. */
+  #lists: List[];
   /** Whether a Node has our marks, as far as is known. */
   #isMarked: boolean;
 
@@ -78,7 +84,7 @@ class Pass {
     this.#signals = (items.signals?.signals ?? []).filter((signal) => mayConcern(context.cluster, signal));
     this.#drain = { facts: {}, progress: {}, completed: [], failures: 0, ...structuredClone(stored), nodes };
     this.#report = new Report(context, instance, this.#drain);
-    this.#holdsSlot = items.slots?.holders.includes(instance) ?? false;
+    this.#lists = listsIn(items.slots, instance);
     this.#isMarked = stored?.marked !== undefined;
   }
 
@@ -89,16 +95,17 @@ class Pass {
       this.#step(() => this.#readNodes()),
       this.#askAws(),
     ]);
-    this.#findTasks();
+    const now = Date.now();
+    this.#findTasks(now);
     if (context.dryRun) return this.#rehearse();
 
-    for (const task of this.#tasks) await this.#step(() => this.#begin(task));
+    for (const task of this.#tasks) await this.#step(() => this.#begin(task, now));
     if ((await this.#step(() => this.#markNodes())) && !this.#isOver) await this.#step(() => this.#evict());
     await this.#endWhatIsOver();
     await this.#step(() => this.#serveHooks());
-    const open = this.#tasks.filter(isOpen);
-    if (this.#holdsSlot && !open.some(({ voluntary }) => voluntary)) await releaseSlot(context, instance);
-    drain.end = open.length > 0 ? Math.min(...open.map((task) => endOf(task, this.#settings))) : undefined;
+    await this.#step(() => this.#settleTurn());
+    const end = Math.min(...this.#tasks.filter(isOpen).map((task) => endOf(task, this.#settings)));
+    drain.end = Number.isFinite(end) ? end : undefined;
     if (!context.signal.aborted) this.#report.errors(this.#errors);
     return this.#save();
   }
@@ -150,8 +157,8 @@ class Pass {
     this.#errors.push(...errors);
   }
 
-  #findTasks(): void {
-    const [drain, now] = [this.#drain, Date.now()];
+  #findTasks(now: number): void {
+    const drain = this.#drain;
     const isLeftAlone = this.#nodes
       ? this.#nodes.length > 0 && this.#ours.length === 0
       : this.#items.entry?.missingSince !== undefined && Object.keys(drain.progress).length === 0;
@@ -159,35 +166,61 @@ class Pass {
     const causes = isLeftAlone ? [] : causesOf({ signals: this.#signals, facts, known, settings: this.#settings, now });
     this.#tasks = causes.map((cause) => ({ ...cause, progress: known[cause.id] ?? { since: now, told: [] } }));
     drain.progress = Object.fromEntries(this.#tasks.map(({ id, progress }) => [id, progress]));
+    // An instance that has come back may leave again under the same id.
+    drain.completed = drain.completed.filter((each) => causes.some(({ id }) => each.startsWith(`${id} `)));
   }
 
-  async #begin(task: Task): Promise<void> {
+  async #begin(task: Task, now: number): Promise<void> {
     if (task.progress.began !== undefined) return;
-    if (task.due > Date.now()) {
+    if (task.due > now) {
       await this.#report.once(task, "DrainScheduled", `${task.text}; the drain is due at ${timestamp(task.due)}`);
       return;
     }
-    const obstacle = await this.#obstacleTo(task);
-    if (obstacle) await this.#report.once(task, "DrainWaiting", `${task.text}; the drain waits for ${obstacle}`);
-    else task.progress.began = Date.now();
+    // A stopped instance takes no turn, so it has to ask for one when it runs again.
+    if (this.#isOver && task.voluntary && !task.hold) return;
+    const obstacle = await this.#obstacleTo(task, now);
+    if (!obstacle) task.progress.began = now;
+    else
+      await this.#report.once(
+        task,
+        "DrainWaiting",
+        `${task.text}; the ${task.level} waits for ${obstacle.text}`,
+        obstacle.is,
+      );
   }
 
-  async #obstacleTo(task: Task): Promise<string | undefined> {
-    const [context, instance, now] = [this.#context, this.#instance, Date.now()];
-    const hasLapsed = task.hold && this.#drain.holding?.lapsed;
-    // A cause may also take the place of another, as when maintenance is moved by a few minutes.
-    const wasDraining = Object.values(this.#items.drain?.value.progress ?? {}).some(({ told }) =>
-      told.includes("DrainStarted"),
-    );
-    const isDraining = wasDraining || this.#begun.some(({ level }) => level === "drain");
-    if (now >= latestStartOf(task) || hasLapsed || isDraining || this.#isOver) return undefined;
-    if (now < waitsFrom(task) + this.#settings.waitForReplacement * 1000) {
+  async #obstacleTo(task: Task, now: number): Promise<Obstacle | undefined> {
+    const [context, instance] = [this.#context, this.#instance];
+    if (!task.voluntary || this.#isOver || this.#isAlreadyAt(task.level)) return undefined;
+    const isPaced = task.level === "drain" && !isLimitLifted(task, this.#drain, now);
+    if (isPaced && now < waitsFrom(task) + this.#settings.waitForReplacement * 1000) {
       const { scaling } = this.#drain.facts;
       const find = () => findReplacement(context, instance, scaling?.member?.group, task.progress.since);
-      if (!scaling || !(await this.#step(find))) return "a replacement to be Ready";
+      if (!scaling || !(await this.#step(find))) return { is: "replacement", text: "a replacement to be Ready" };
     }
-    this.#holdsSlot = await takeSlot(context, instance);
-    return this.#holdsSlot ? undefined : `its turn under maxConcurrent (${this.#settings.maxConcurrent})`;
+    const list = task.level === "drain" ? "holders" : "cordoned";
+    const obstacle = await claim(context, instance, { list, isPaced, sparesLast: !task.hold });
+    if (!obstacle && !this.#lists.includes(list)) this.#lists.push(list);
+    return obstacle;
+  }
+
+  /** One cause may join another or take its place, as when maintenance is moved. The marks outlive a lost table. */
+  #isAlreadyAt(level: Level): boolean {
+    const hasMarks = (node: Node) => marksOf(node)[level === "drain" ? "excluded" : "cordoned"];
+    return this.#ours.some(hasMarks) || this.#begun.some((task) => task.level === "drain");
+  }
+
+  async #settleTurn(): Promise<void> {
+    const lists = listsFor({
+      tasks: this.#tasks,
+      drain: this.#drain,
+      nodes: this.#nodes && this.#ours,
+      isOver: this.#isOver,
+      isMarked: this.#isMarked,
+      holdsTurn: this.#lists.includes("holders"),
+    });
+    await settle(this.#context, this.#instance, this.#lists, lists);
+    this.#lists = lists;
   }
 
   /** Says whether the Nodes are marked for a drain. */
@@ -231,7 +264,8 @@ class Pass {
 
   async #announce(task: Task): Promise<void> {
     if (task.level === "cordon") return void (await this.#report.once(task, "Cordoned", task.text));
-    const message = `${task.text}; pods are evicted until ${timestamp(endOf(task, this.#settings))}`;
+    const end = endOf(task, this.#settings);
+    const message = `${task.text}; pods are evicted until ${Number.isFinite(end) ? timestamp(end) : "they have gone"}`;
     if (await this.#report.once(task, "DrainStarted", message)) count(metrics.started, 1, { Cause: task.kind });
   }
 
@@ -246,13 +280,21 @@ class Pass {
     if (pods.length === 0) return this.#finish(open);
 
     const deadline = this.#deadlineOf(open);
-    if (!pods.some((pod) => evictionOf(pod, deadline, now)) || !(await this.#areStillOurs())) return;
-    const { evicted, refusals } = await evict(this.#context.kube, pods, deadline);
+    const wave = nextWave(pods, Math.min(...open.map(({ progress }) => progress.began ?? now)), deadline, now);
+    if (!wave.some((pod) => evictionOf(pod, deadline, now)) || !(await this.#areStillOurs())) return;
+    const { evicted, refusals } = await evict(this.#context.kube, wave, deadline);
     count(metrics.evicted, evicted);
     count(metrics.refused, refusals.size);
     const [reason] = refusals.values();
     const refused = some([...refusals.keys()].map(nameOf));
-    if (reason) await this.#report.once(first, "EvictionBlocked", `Cannot evict ${refused} yet: ${reason}`);
+    if (!reason) return;
+    await this.#report.once(first, "EvictionBlocked", `Cannot evict ${refused} yet: ${reason}`);
+    const stalled = open.find(({ hold, progress }) => hold && now >= (progress.began ?? now) + STALLED_AFTER_MS);
+    if (!stalled) return;
+    stalled.progress.stalled = true;
+    count(metrics.stalled, 1, { Cluster: this.#context.cluster.name });
+    const message = `The hook goes on holding the instance, and the turn passes on. Cannot evict ${refused}: ${reason}`;
+    await this.#report.once(stalled, "DrainStalled", message);
   }
 
   #deadlineOf(tasks: Task[]): number {
@@ -262,7 +304,8 @@ class Pass {
   async #pods(cached: boolean): Promise<Pod[]> {
     const names = this.#ours.length > 0 ? this.#ours.map(({ metadata }) => metadata.name) : this.#drain.nodes;
     const cordoned = this.#drain.marked ?? Date.now();
-    return (await podsOn(this.#context.kube, names, cached)).filter((pod) => mustGo(pod, cordoned));
+    const pods = await podsOn(this.#context.kube, names, cached);
+    return pods.filter((pod) => mustGo(pod, cordoned) && !isOverdue(pod, Date.now()));
   }
 
   /** Pods name their Node only by its name, so they are this instance's only if that has not changed hands since. */
@@ -274,7 +317,10 @@ class Pass {
 
   async #finish(tasks: Task[]): Promise<void> {
     const now = Date.now();
-    for (const { progress } of tasks) progress.ended = true;
+    for (const task of tasks) {
+      task.progress.ended = true;
+      if (task.hold) task.progress.volumesUntil = Math.min(now + VOLUMES_FOR_MS, endOf(task, this.#settings));
+    }
     observe(metrics.drainTime, (now - Math.min(...tasks.map(({ progress }) => progress.began ?? now))) / 1000);
     await this.#report.say("Drained", "Every pod that had to go has gone");
   }
@@ -305,10 +351,23 @@ class Pass {
   async #serveHooks(): Promise<void> {
     const [context, instance, drain] = [this.#context, this.#instance, this.#drain];
     const task = this.#tasks.find((each) => each.hold);
+    if (task && !(await this.#waitsForVolumes(task))) task.progress.volumesUntil = undefined;
     hold(drain, task);
     await heartbeat(context, instance, drain);
     const released = task ? await complete(context, instance, drain, task) : [];
     if (released.length > 0) await this.#report.say("LifecycleHookCompleted", `Completed ${some(released)}`);
+  }
+
+  /** What cannot be read is waited for, which costs two minutes at most. */
+  async #waitsForVolumes({ progress: { volumesUntil = 0 } }: Task): Promise<boolean> {
+    const { kube, log } = this.#context;
+    if (this.#isOver || Date.now() >= volumesUntil) return false;
+    try {
+      return !this.#nodes || (await hasVolumesToRelease(kube, this.#ours, this.#drain.marked ?? Date.now()));
+    } catch (error) {
+      log.debug("could not tell which volumes stay", { instance: this.#instance, error: messageOf(error) });
+      return true;
+    }
   }
 
   /** A dry run remembers nothing, so it shows each first step at once, and the next sweep shows them again. */
@@ -328,7 +387,8 @@ class Pass {
     const [{ table, cluster }, drain, stored] = [this.#context, this.#drain, this.#items.drain];
     const owesHooks = this.#tasks.some((task) => hooksToComplete(drain, task).length > 0);
     const isAtRest = this.#tasks.length === 0 && this.#errors.length === 0 && !this.#isMarked;
-    const isFinished = this.#nodes?.length === 0 ? !owesHooks : isAtRest && !(drain.lost && this.#isDown);
+    const isSettled = this.#nodes?.length === 0 ? !owesHooks : isAtRest && !(drain.lost && this.#isDown);
+    const isFinished = isSettled && this.#lists.length === 0;
     const value: Drain = JSON.parse(JSON.stringify(drain));
     if (isFinished) await table.write(...(stored ? [remove(stored)] : []));
     else if (!isDeepStrictEqual(value, stored?.value))
@@ -340,7 +400,7 @@ class Pass {
   #nextLook(): number {
     const [drain, settings, now] = [this.#drain, this.#settings, Date.now()];
     const retry = this.#errors.length > 0 ? now + backoff(drain.failures, 1000, 60_000) : Number.POSITIVE_INFINITY;
-    // A stopped instance may stay so for good. The sweep notices when it runs again.
+    // A stopped instance may stay so for good. An event, or else the sweep, tells when it runs again.
     if (this.#isDown) return retry;
     const open = this.#tasks.filter(isOpen);
     const evictions = open.length > 0 && drain.marked ? evictionsFrom(open, drain.marked, settings) : 0;
@@ -348,7 +408,7 @@ class Pass {
       retry,
       ...this.#tasks.map((task) => nextLookAt(task, settings, now)),
       ...(evictions > now ? [evictions] : []),
-      ...(this.#isMarked ? [now + FACTS_FOR_MS] : []),
+      ...(this.#isMarked || this.#lists.length > 0 ? [now + FACTS_FOR_MS] : []),
       Math.max(now + STEADY_MS, nextHeartbeatAt(drain)),
     );
   }

@@ -21,15 +21,24 @@ export type Pod = KubeObject<V1Pod>;
 const AT_ONCE = 8;
 /** Time for the kubelet to kill a pod and to say so. */
 const MARGIN_MS = 5000;
+/** A pod that is still there this long after its grace period has a dead kubelet, or a finalizer. */
+const OVERDUE_MS = 60_000;
+/** In the order of their eviction, after all other pods. */
+const CRITICAL = ["system-cluster-critical", "system-node-critical"];
 const CORDON_TAINT = "node.kubernetes.io/unschedulable";
 
 export const nameOf = ({ metadata }: Pod) => `${metadata.namespace}/${metadata.name}`;
 export const createdAt = ({ metadata }: KubeObject) => Date.parse(metadata.creationTimestamp ?? "");
 
+export const isFinished = ({ status }: Pod) => status?.phase === "Succeeded" || status?.phase === "Failed";
+
+export const isOverdue = ({ metadata }: Pod, now: number) =>
+  now > Date.parse(metadata.deletionTimestamp ?? "") + OVERDUE_MS;
+
 /** `cordoned` is when the Node was. A pod that has come since, in spite of that, would only come back again. */
 export function mustGo(pod: Pod, cordoned: number): boolean {
-  const { metadata, spec, status } = pod;
-  if (status?.phase === "Succeeded" || status?.phase === "Failed") return false;
+  const { metadata, spec } = pod;
+  if (isFinished(pod)) return false;
   if (metadata.annotations?.["kubernetes.io/config.mirror"] !== undefined) return false;
   if (metadata.ownerReferences?.some(({ kind, controller }) => controller && kind === "DaemonSet")) return false;
   const toleratesCordon = spec?.tolerations?.some(
@@ -37,6 +46,18 @@ export function mustGo(pod: Pod, cordoned: number): boolean {
       (key ? key === CORDON_TAINT : operator === "Exists") && (effect || "NoSchedule") === "NoSchedule",
   );
   return !(toleratesCordon && createdAt(pod) > cordoned);
+}
+
+/**
+ * The pods to evict now, in a drain that runs from `start` to `deadline`. Others may need a critical pod until they have
+ * gone, so it waits for them as long as it can still have its grace period, or half of the drain's time.
+ */
+export function nextWave(pods: readonly Pod[], start: number, deadline: number, now: number): Pod[] {
+  const rankOf = ({ spec }: Pod) => CRITICAL.indexOf(spec?.priorityClassName ?? "");
+  const first = Math.min(...pods.map(rankOf));
+  const neededMs = ({ spec }: Pod) =>
+    Math.min((spec?.terminationGracePeriodSeconds ?? 30) * 1000, (deadline - start) / 2);
+  return pods.filter((pod) => rankOf(pod) === first || deadline - now <= neededMs(pod) + MARGIN_MS);
 }
 
 /** The options of a pod's eviction, or undefined if it is terminating already and will be gone by the deadline. */

@@ -16,13 +16,17 @@ import { nameOf, type Pod } from "./pods.ts";
 import type { Task } from "./schedule.ts";
 import type { Drain } from "./store.ts";
 
-const SOURCE = "outboard.dev/drain";
-const WARNINGS = ["EvictionBlocked", "DrainIncomplete", "NodeLostWithPods"];
+export const SOURCE = "outboard.dev/drain";
+const WARNINGS = ["EvictionBlocked", "DrainStalled", "DrainIncomplete", "NodeLostWithPods"];
 /** What passes within a few looks is not worth a Warning. */
 const WARN_FROM_FAILURES = 3;
 
 /** Stands for a failed call that is not made again yet. */
 export class BackingOff extends Error {}
+
+/** The runtime reports an outage and a pause for the cluster as a whole. */
+export const isRoutine = (error: unknown) =>
+  [ClusterUnavailable, Paused, BackingOff].some((kind) => error instanceof kind);
 
 export class Report {
   /** Those that get the Events. There are none while the cluster does not answer, and once the Node is gone. */
@@ -46,10 +50,11 @@ export class Report {
     );
   }
 
-  /** Says whether this was the first time for the cause. */
-  async once({ progress: { told } }: Task, reason: string, message: string): Promise<boolean> {
-    if (told.includes(reason) || this.nodes.length === 0) return false;
-    told.push(reason);
+  /** Says whether this was the first time for the cause. A reason is told once for each `topic`. */
+  async once({ progress: { told } }: Task, reason: string, message: string, topic?: string): Promise<boolean> {
+    const id = topic ? `${reason} ${topic}` : reason;
+    if (told.includes(id) || this.nodes.length === 0) return false;
+    told.push(id);
     await this.say(reason, message);
     return true;
   }
@@ -65,10 +70,7 @@ export class Report {
   errors(errors: readonly unknown[]): void {
     const { log, warn, resolve } = this.#context;
     this.#drain.failures = errors.length > 0 ? this.#drain.failures + 1 : 0;
-    // The runtime reports an outage and a pause for the cluster as a whole.
-    const [error] = errors.filter(
-      (each) => ![ClusterUnavailable, Paused, BackingOff].some((kind) => each instanceof kind),
-    );
+    const error = errors.find((each) => !isRoutine(each));
     if (error !== undefined)
       log.warn("a step of a drain failed; will retry", { ...this.#fields, error: messageOf(error) });
     for (const { metadata } of this.nodes) {

@@ -1,6 +1,6 @@
 // When a drain starts, when it ends, and when to look at it again. All of this is pure.
 import type { Cause } from "./causes.ts";
-import type { Settings } from "./settings.ts";
+import { DEFAULT_TIMEOUT, type Settings } from "./settings.ts";
 
 const PROMPT_MS = 2000;
 /** The runtime ends a long chain of delays that are shorter than this. */
@@ -9,13 +9,23 @@ export const STEADY_MS = 10_000;
 const PROMPT_FOR_MS = 2 * 60_000;
 /** How long AWS's answers are relied on. */
 export const FACTS_FOR_MS = 60_000;
+/** A voluntary drain stops waiting for its turn this long before AWS's deadline. */
+const LAST_CALL_MS = 5 * 60_000;
+/** A drain under our hook has stalled if evictions are still refused this long after its start. */
+export const STALLED_AFTER_MS = 15 * 60_000;
+/** How long our hook waits for the volumes of evicted pods. */
+export const VOLUMES_FOR_MS = 2 * 60_000;
 
 /** How far the drain for one cause has come. */
 export interface Progress {
   since: number;
   began?: number | undefined;
   ended?: boolean | undefined;
-  /** The reasons of the Events that have been recorded. */
+  /** Under our hook: whether the drain has stalled, and so has given up its turn. */
+  stalled?: boolean | undefined;
+  /** Under our hook: set while the pods have gone and their volumes may not have, to the end of that wait. */
+  volumesUntil?: number | undefined;
+  /** The Events that have been recorded. */
   told: string[];
 }
 
@@ -27,15 +37,17 @@ export const isOpen = ({ level, progress }: Task) =>
 /** A recommendation may never be followed by anything, so it cuts no grace period and loses no Node. */
 export const takesInstance = ({ kind }: Cause) => kind !== "RebalanceRecommendation";
 
-export function endOf({ deadline, timed, progress: { began } }: Task, { timeout }: Settings): number {
-  return timed && began !== undefined ? Math.min(deadline, began + timeout * 1000) : deadline;
+/** Infinite under a hook of ours whose limit Auto Scaling has not told. */
+export function endOf({ deadline, timed, hold, progress: { began } }: Task, { timeout }: Settings): number {
+  const seconds = timeout ?? (hold ? Number.POSITIVE_INFINITY : DEFAULT_TIMEOUT);
+  return timed && began !== undefined ? Math.min(deadline, began + seconds * 1000) : deadline;
 }
 
 export const waitsFrom = ({ due, progress }: Task) => Math.max(due, progress.since);
 
-/** A voluntary drain spends at most half of its time waiting, so that pacing never costs a Node its drain. */
-export function latestStartOf(task: Task): number {
-  return task.voluntary ? (waitsFrom(task) + task.deadline) / 2 : 0;
+/** When a drain stops waiting for a replacement and for its turn. Without a deadline it never does. */
+export function latestStartOf({ voluntary, deadline }: Task): number {
+  return voluntary ? deadline - LAST_CALL_MS : 0;
 }
 
 /** Load balancers get their time to let go of the Node, but no more than a quarter of what there is. */
@@ -46,9 +58,11 @@ export function evictionsFrom(open: readonly Task[], marked: number, settings: S
 
 /** The time at which a cause needs the next look. */
 export function nextLookAt(task: Task, settings: Settings, now: number): number {
-  const { began } = task.progress;
+  const { began, volumesUntil } = task.progress;
   if (task.due > now) return task.due;
-  if (began === undefined) return Math.min(now + STEADY_MS, latestStartOf(task));
+  // The last schedulable Node goes on waiting after its latest start.
+  if (began === undefined) return Math.min(...[now + STEADY_MS, latestStartOf(task)].filter((time) => time > now));
+  if (volumesUntil !== undefined) return now + PROMPT_MS;
   if (!isOpen(task)) return now + FACTS_FOR_MS;
   const end = endOf(task, settings);
   const isPrompt = now < began + PROMPT_FOR_MS || now > end - PROMPT_FOR_MS;

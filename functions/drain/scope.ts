@@ -1,4 +1,4 @@
-// Which Nodes are ours to drain. All of this is pure.
+// Which Nodes are ours to drain, and which are in service. All of this is pure.
 import { instanceIdOf, isUnmanaged, matches, type Node, parseSelector } from "../../shared/sdk.ts";
 import { MARKS } from "./marks.ts";
 import type { Settings } from "./settings.ts";
@@ -23,3 +23,9 @@ export function isMarked({ metadata }: Node): boolean {
 export function trackedInstanceOf(node: Node, settings: Settings): string | undefined {
   return isMarked(node) || isOurs(node, settings) ? instanceIdOf(node) : undefined;
 }
+
+export const readyConditionOf = ({ status }: Node) => status?.conditions?.find(({ type }) => type === "Ready");
+
+export const isReady = (node: Node) => readyConditionOf(node)?.status === "True";
+
+export const takesPods = (node: Node) => isReady(node) && !node.spec?.unschedulable;

@@ -3,6 +3,8 @@ import { fields, messageOf, parseSelector, type WithDryRun } from "../../shared/
 
 const { about, choice, distinct, duration, expecting, list, optional, section, text, withDefault } = fields;
 const HOUR = 3600;
+/** In seconds, for a drain that has no deadline and is not under one of our hooks. */
+export const DEFAULT_TIMEOUT = 900;
 
 const countOrShare = z.pipe(
   z.transform((value) => (typeof value === "number" ? String(value) : value)),
@@ -22,11 +24,12 @@ const selector = z.string(expecting("a label selector such as pool=spot,!gpu")).
 export const settings = section({
   lifecycleHooks: about(
     withDefault(list(text("a lifecycle hook's name", /^[\w/-]{1,255}$/)).check(distinct("a hook")), []),
-    "The termination hooks that are Outboard's to keep alive and to complete",
+    "The termination and launch hooks that are Outboard's to keep alive and to complete",
   ),
   timeout: about(
-    withDefault(duration(1, 24 * HOUR), 900),
-    "How long a drain may take when AWS sets no deadline, up to `24h`",
+    optional(duration(1, 24 * HOUR)),
+    "How long a drain may take under our hook, on a recommendation or for overdue maintenance, up to `24h`",
+    "`15m`; none under a hook",
   ),
   maintenanceLeadTime: about(
     withDefault(duration(1, 14 * 24 * HOUR), HOUR),
@@ -42,7 +45,7 @@ export const settings = section({
   ),
   maxConcurrent: about(
     withDefault(countOrShare, "10%"),
-    "Voluntary drains at once: a count, or a share of our Nodes, rounded down but not to 0",
+    "Nodes out of service for voluntary drains at once: a count, or a share of our Nodes, rounded down but not to 0",
   ),
   waitForReplacement: about(
     withDefault(duration(0, 24 * HOUR), 0),

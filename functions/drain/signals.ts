@@ -1,5 +1,6 @@
 // A signal is what one of AWS's events said about one instance. All of this is pure.
 import {
+  AUTO_SCALING_LAUNCH,
   AUTO_SCALING_TERMINATION,
   type AwsEvent,
   HEALTH_EVENT,
@@ -22,10 +23,23 @@ export type Signal = { time: number; account?: string | undefined; region?: stri
   | { kind: "spot" }
   | { kind: "rebalance" }
   | { kind: "hook"; group: string; name: string }
+  /** `warm` says that the instance is on its way into a warm pool. */
+  | { kind: "launch"; group: string; name: string; warm: boolean }
   | { kind: "maintenance"; name: string; start: number; closed: boolean }
   /** It only says that AWS is worth asking again. */
   | { kind: "change" }
 );
+
+export type Launch = Extract<Signal, { kind: "launch" }>;
+
+export function ofKind<Kind extends Signal["kind"]>(signals: readonly Signal[], kind: Kind) {
+  return signals.filter((each): each is Extract<Signal, { kind: Kind }> => each.kind === kind);
+}
+
+/** The launches that no termination hook has followed. */
+export function launchesIn(signals: readonly Signal[]): Launch[] {
+  return ofKind(signals, "launch").filter(({ time }) => ofKind(signals, "hook").every((hook) => hook.time < time));
+}
 
 export function signalIn(event: AwsEvent, now: number): { instances: string[]; signal: Signal } {
   const { account, region, detail, "detail-type": type } = event;
@@ -38,15 +52,19 @@ export function signalIn(event: AwsEvent, now: number): { instances: string[]; s
       return about({ ...common, kind: "rebalance" });
     case STATE_CHANGE:
       return about({ ...common, kind: "change" });
-    case AUTO_SCALING_TERMINATION: {
-      const [group, name] = [required(detail, "AutoScalingGroupName"), required(detail, "LifecycleHookName")];
-      return about({ ...common, kind: "hook", group, name });
-    }
+    case AUTO_SCALING_TERMINATION:
+      return about({ ...common, kind: "hook", ...hookIn(detail) });
+    case AUTO_SCALING_LAUNCH:
+      return about({ ...common, kind: "launch", ...hookIn(detail), warm: detail.Destination === "WarmPool" });
     case HEALTH_EVENT:
       return { instances: instancesAffectedBy(event), signal: maintenanceIn(event, common.time) };
     default:
       throw new MalformedMessage(`unknown detail-type ${JSON.stringify(type)}`);
   }
+}
+
+function hookIn(detail: AwsEvent["detail"]) {
+  return { group: required(detail, "AutoScalingGroupName"), name: required(detail, "LifecycleHookName") };
 }
 
 function maintenanceIn({ account, region, detail }: AwsEvent, time: number): Signal {

@@ -8,6 +8,9 @@ import { expiryOf, type Signal, withSignal } from "./signals.ts";
 /** The kind of key whose name is an instance's id. A drain belongs to the instance, whatever becomes of its Node. */
 export const INSTANCE = "Instance";
 export const keyOf = (instance: string): Key => ({ kind: INSTANCE, name: instance });
+/** The same for its launch hooks, which are served before any cluster knows the instance. */
+export const LAUNCH = "Launch";
+export const launchKeyOf = (instance: string): Key => ({ kind: LAUNCH, name: instance });
 
 export const PARTITIONS = "drain#*";
 export const [ENTRY, DRAIN] = ["instance#", "drain#"];
@@ -34,12 +37,15 @@ export interface Entry {
   missingSince?: number | undefined;
 }
 
-/** The instances whose voluntary drains are running. */
+/** The instances whose Nodes we have taken out of service by choice. One item, so that such choices take turns. */
 export interface Slots {
+  /** Those that count against `maxConcurrent`. */
   holders: string[];
+  /** Those that are only cordoned, on a recommendation. */
+  cordoned?: string[] | undefined;
 }
 
-/** Exists while an instance has a cause, or its Node has our marks. */
+/** Exists while an instance has a cause or a turn, or its Node has our marks. */
 export interface Drain {
   nodes: string[];
   facts: Facts;

@@ -1,4 +1,5 @@
 // Rebuilds the way from instances to Nodes, and finds the hooks and maintenance whose events were lost.
+
 import { isDeepStrictEqual } from "node:util";
 import pMap from "p-map";
 import {
@@ -17,11 +18,24 @@ import {
   UNINITIALIZED_TAINT,
   UNMANAGED,
 } from "../../shared/sdk.ts";
-import { AutoScaling, isWaiting } from "./auto-scaling.ts";
+import { AutoScaling, isWaiting, LAUNCHING, type Member } from "./auto-scaling.ts";
 import { eventsIn } from "./facts.ts";
 import { isMarked, isOurs, trackedInstanceOf } from "./scope.ts";
 import type { Settings } from "./settings.ts";
-import { addSignal, DRAIN, ENTRY, type Entry, entryKey, keyOf, partitionOf, type Slots, signalsKey } from "./store.ts";
+import { launchesIn } from "./signals.ts";
+import {
+  addSignal,
+  DRAIN,
+  ENTRY,
+  type Entry,
+  entryKey,
+  keyOf,
+  launchKeyOf,
+  partitionOf,
+  type Signals,
+  type Slots,
+  signalsKey,
+} from "./store.ts";
 
 /** Some tools delete a Node before they terminate its instance, and its hook is still ours to complete. */
 const ENTRY_OUTLIVES_MS = 3600_000;
@@ -39,14 +53,14 @@ export async function sweep(context: Context<Settings>): Promise<void> {
   const entries = await repairEntries(context, under(ENTRY) as Map<string, Stored<Entry>>, nodes);
   const young = [...entries].filter(([, { since }]) => Date.now() - since < YOUNG_ENTRY_MS).map(([id]) => id);
   const signals = await context.table.getMany(young.map(signalsKey));
-  const [found, errors] = await askAwsForAll(context, [...entries.keys()]);
+  const [found, errors] = await askAwsForAll(context, [...entries.keys()], nodes);
   const asking = new Set([...found, ...under(DRAIN).keys()]);
   await pMap(asking, (id) => addSignal(context, id, { kind: "change", time: Date.now() }), { concurrency: 16 });
 
   const others = [
     ...young.filter((_, i) => signals[i]),
     ...nodes.filter(isMarked).flatMap((node) => instanceIdOf(node) ?? []),
-    ...items.flatMap(({ holders = [] }) => holders),
+    ...items.flatMap(({ holders = [], cordoned = [] }) => [...holders, ...cordoned]),
   ];
   await context.enqueue([...new Set([...asking, ...others])].map(keyOf));
   if (errors.length > 0) throw errors[0];
@@ -74,10 +88,18 @@ async function repairEntries(context: Context<Settings>, stored: Map<string, Sto
 }
 
 /** The instances that wait on a hook or have maintenance ahead. If one service fails, the other's findings count. */
-async function askAwsForAll(context: Context, ids: string[]): Promise<[found: string[], errors: unknown[]]> {
-  if (ids.length === 0) return [[], []];
+async function askAwsForAll(
+  context: Context<Settings>,
+  ids: string[],
+  nodes: Node[],
+): Promise<[found: string[], errors: unknown[]]> {
+  // A launch hook is ours to complete even for a Node that is not ours to drain.
+  const joined = context.settings.lifecycleHooks.length > 0 ? nodes.flatMap((node) => instanceIdOf(node) ?? []) : [];
+  if (ids.length + joined.length === 0) return [[], []];
+  const members = new AutoScaling(context).members([...ids, ...joined]);
   const answers = await Promise.allSettled([
-    new AutoScaling(context).members(ids).then((members) => ids.filter((id) => isWaiting(members.get(id)))),
+    members.then((found) => ids.filter((id) => isWaiting(found.get(id)))),
+    members.then((found) => resumeLaunches(context, found)).then((): string[] => []),
     statusesWithEvents(ec2For(context.cluster), context.signal).then((statuses) =>
       ids.filter((id) => eventsIn(statuses.get(id)).some(({ over }) => !over)),
     ),
@@ -86,6 +108,23 @@ async function askAwsForAll(context: Context, ids: string[]): Promise<[found: st
     answers.flatMap((answer) => (answer.status === "fulfilled" ? answer.value : [])),
     answers.flatMap((answer) => (answer.status === "rejected" ? [answer.reason] : [])),
   ];
+}
+
+/** A launch whose event was lost is taken to have begun now. */
+async function resumeLaunches(context: Context<Settings>, members: Map<string, Member>): Promise<void> {
+  const { table, settings, once, enqueue } = context;
+  const pending = [...members].filter(([, { state }]) => state === "Pending:Wait");
+  async function resume([instance, { group }]: [string, Member]) {
+    const hooks = await once(`launch hooks of ${group}`, () => new AutoScaling(context).hooks(group, LAUNCHING));
+    const ours = hooks.filter(({ name }) => settings.lifecycleHooks.includes(name));
+    if (ours.length === 0) return;
+    const heard = launchesIn((await table.get<Signals>(signalsKey(instance)))?.signals ?? []);
+    for (const { name } of ours)
+      if (!heard.some((each) => each.name === name && !each.warm))
+        await addSignal(context, instance, { kind: "launch", time: Date.now(), group, name, warm: false });
+    await enqueue([launchKeyOf(instance)]);
+  }
+  await pMap(pending, resume, { concurrency: 16 });
 }
 
 /** A Node that seems to be on EC2 but does not say on which instance would be lost without a word. */

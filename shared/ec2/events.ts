@@ -7,6 +7,7 @@ import { isInstanceId } from "./provider-id.ts";
 export const STATE_CHANGE = "EC2 Instance State-change Notification";
 export const SPOT_INTERRUPTION = "EC2 Spot Instance Interruption Warning";
 export const AUTO_SCALING_TERMINATION = "EC2 Instance-terminate Lifecycle Action";
+export const AUTO_SCALING_LAUNCH = "EC2 Instance-launch Lifecycle Action";
 export const REBALANCE_RECOMMENDATION = "EC2 Instance Rebalance Recommendation";
 export const HEALTH_EVENT = "AWS Health Event";
 
@@ -29,6 +30,12 @@ export const autoScalingTerminations = {
   source: ["aws.autoscaling"],
   "detail-type": [AUTO_SCALING_TERMINATION],
   detail: { LifecycleTransition: ["autoscaling:EC2_INSTANCE_TERMINATING"] },
+};
+
+export const autoScalingLaunches = {
+  source: ["aws.autoscaling"],
+  "detail-type": [AUTO_SCALING_LAUNCH],
+  detail: { LifecycleTransition: ["autoscaling:EC2_INSTANCE_LAUNCHING"] },
 };
 
 /** False only when the configuration puts the cluster's instances in another region or account than the event's. */

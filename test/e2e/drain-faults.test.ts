@@ -6,13 +6,20 @@ import { gate, until } from "../../infra/testing/wait.ts";
 import { Table } from "../../shared/aws/table.ts";
 import { ec2Error, ec2Events, startEc2 } from "../support/ec2.ts";
 import { DRAINED, drainsIn, UNTOUCHED } from "../support/ec2-drains.ts";
-import { healthEvent, hookEvent, rebalanceEvent, scalingError, withLifecycles } from "../support/ec2-groups.ts";
+import {
+  healthEvent,
+  hookEvent,
+  launchEvent,
+  rebalanceEvent,
+  scalingError,
+  withLifecycles,
+} from "../support/ec2-groups.ts";
 import { runKubelet } from "../support/ec2-pods.ts";
 import { wipeTable } from "../support/table.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const world = useWorld(["east"], { shared: true });
-const settings = { lifecycleHooks: "drain", loadBalancerDelay: "2s" };
+const settings = { lifecycleHooks: ["drain", "join"], loadBalancerDelay: "2s" };
 const web = { labels: { app: "web" } };
 
 let ec2, aws, deployed, east, group, stopKubelet;
@@ -27,7 +34,9 @@ beforeAll(async () => {
   aws = withLifecycles(ec2);
   world.clusters.east.runControllerManager(["disruption"]);
   stopKubelet = await runKubelet(world.clusters.east);
-  [group] = await Promise.all([aws.group(12, { drain: 30 }), deploy({ ...settings, dryRun: true })]);
+  [group] = await Promise.all([aws.group(13, { drain: 30 }), deploy({ ...settings, dryRun: true })]);
+  // A voluntary drain never takes the last schedulable Node.
+  await east.nodes.create("spare");
 });
 afterEach(() => {
   deployed.intercept = undefined;
@@ -72,6 +81,12 @@ test("a dry run logs each step and takes none, and leaving it picks the hook up"
   expect([await east.marks("rehearsed"), await pods.names()]).toEqual([UNTOUCHED, ["only"]]);
   expect([east.cluster.proxy.writes, aws.heartbeats(id), aws.completions(id)]).toEqual([[], [], []]);
   expect(deployed.total("PodsEvicted")).toBe(0);
+
+  const starting = group.ids.pop();
+  aws.enter(starting, "Warmed:Pending", "join");
+  send(launchEvent(starting, group.name, "join", "WarmPool"));
+  await until("the completion is logged", () => deployed.logs.some(({ hook }) => hook === "join"));
+  expect([aws.heartbeats(starting), aws.completions(starting)]).toEqual([[], []]);
 
   await deploy(settings);
   await expect.poll(() => aws.completions(id)).toEqual(["drain CONTINUE"]);
@@ -175,6 +190,13 @@ test("a wiped table does not lift a Spot warning's cordon, and maintenance is fo
   const spot = (await east.nodes.get("unread")).spec.providerID.split("/").at(-1);
   await until("the Spot instance has been looked at", () => deployed.table.get(drainKey("east", spot)));
   expect(await east.marks("unread")).toEqual(DRAINED);
+
+  // The turn is somebody else's when the table is lost again. The Node stays drained, and counts.
+  await wipeTable(world, ({ pk }) => pk.S.startsWith("drain#"));
+  await deployed.table.update(slotsKey("east"), () => ({ holders: ["i-0ffffffffffffffff"] }));
+  await deployed.hint("drain", "east", [{ kind: "Node", name: "wiped" }]);
+  await expect.poll(async () => (await deployed.table.get(slotsKey("east"))).holders).toContain(id);
+  expect(await east.marks("wiped")).toEqual(DRAINED);
 });
 
 test("a drain on a recommendation cuts no grace period, and its timeout loses no Node", async () => {
@@ -222,6 +244,8 @@ test("disconnect undoes our marks, and releasing the cluster forgets its drains"
     region: "us-east-1",
     credentials: LOCAL_CREDENTIALS,
   });
+  const wiped = (await east.nodes.get("wiped")).spec.providerID.split("/").at(-1);
+  expect(await cli.instances({ table }, "east")).toContain(wiped);
   const [step] = await cli.release({ table }, "east");
   await step.run();
   expect(await table.query(partitionOf("east"))).toEqual([]);

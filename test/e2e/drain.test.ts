@@ -2,13 +2,16 @@ import { writeFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, test, vi } from "vitest";
-import { drainKey } from "../../functions/drain/store.ts";
+import { drainKey, slotsKey } from "../../functions/drain/store.ts";
+import { CLAIMS, VOLUMES } from "../../functions/drain/volumes.ts";
 import { packagePath } from "../../infra/root.ts";
 import { runCli } from "../../infra/testing/deployed.ts";
 import { until } from "../../infra/testing/wait.ts";
+import { NODES } from "../../shared/kube/resources.ts";
+import { timestamp } from "../../shared/time.ts";
 import { ec2Events, startEc2 } from "../support/ec2.ts";
 import { DRAINED, drainsIn, secondsAgo, UNTOUCHED } from "../support/ec2-drains.ts";
-import { healthEvent, hookEvent, rebalanceEvent, withLifecycles } from "../support/ec2-groups.ts";
+import { healthEvent, hookEvent, launchEvent, rebalanceEvent, withLifecycles } from "../support/ec2-groups.ts";
 import { UNINITIALIZED } from "../support/ec2-nodes.ts";
 import { EXCLUDED, podsIn, runKubelet, STUBBORN } from "../support/ec2-pods.ts";
 import { isFrom } from "../support/identity.ts";
@@ -27,7 +30,7 @@ const stops = [];
 beforeAll(async () => {
   ec2 = await startEc2();
   aws = withLifecycles(ec2);
-  const common = { lifecycleHooks: ["drain"], loadBalancerDelay: "0s" };
+  const common = { lifecycleHooks: ["drain", "join"], loadBalancerDelay: "0s" };
   const clusters = [
     {
       name: "east",
@@ -41,7 +44,7 @@ beforeAll(async () => {
   }
   [deployed, spare, westEc2] = await Promise.all([
     world.deploy({ clusters }, { ec2: ec2.url }),
-    ec2.launch({ count: 30 }),
+    ec2.launch({ count: 34 }),
     ec2.elsewhere(WEST),
   ]);
   [east, west] = [drainsIn(world.clusters.east, deployed), drainsIn(world.clusters.west, deployed)];
@@ -71,6 +74,8 @@ describe("what is not ours", () => {
       ec2Events.stateChange(id, "terminated"),
       rebalanceEvent(id),
       hookEvent(id, "theirs", "drain"),
+      launchEvent(id, "theirs", "their-hook"),
+      ec2Events.stateChange(id, "running"),
       healthEvent([id, "vol-0123456789abcdef0"], inMinutes(5)),
     ];
     for (const event of events) send(event);
@@ -383,6 +388,7 @@ describe.concurrent("draining", () => {
     };
     expect(await cordoned()).toEqual([]);
 
+    await all[2].dropBudget("web");
     await west.nodes.setReady("replacement", true);
     const [first] = await until("one drain starts", async () => (await cordoned()).length > 0 && cordoned());
     const refused = west.evictions(names[first]).length;
@@ -392,7 +398,88 @@ describe.concurrent("draining", () => {
 
     await all[first].dropBudget("web");
     await expect.poll(cordoned).toEqual([0, 1]);
-    expect(await all[first].names()).toEqual([]);
+    expect([await all[first].names(), aws.completions(ids[first])]).toEqual([[], ["drain CONTINUE"]]);
+  });
+
+  test("critical pods are evicted once the others have gone", async ({ expect }) => {
+    const { id, pods } = await joined("waves");
+    for (const kind of ["node", "cluster"])
+      await pods.add(kind, "waves", { spec: { priorityClassName: `system-${kind}-critical` } });
+    await pods.add("app", "waves", web);
+    await pods.budget("web", web.labels, 1);
+    send(healthEvent([id], inMinutes(30)));
+    await until("it is refused twice", () => east.evictions("waves").length > 1);
+    expect(await pods.names()).toEqual(["app", "cluster", "node"]);
+
+    await pods.dropBudget("web");
+    await east.told("waves", "Drained");
+    expect([...new Set(east.evictions("waves").map(({ pod }) => pod))]).toEqual(["app", "cluster", "node"]);
+  });
+
+  test("an instance is drained on its way into a warm pool, and its old Node is uncordoned when it runs again", async ({
+    expect,
+  }) => {
+    const { name: group, ids } = await aws.group(1, { drain: 300 });
+    const [id] = ids;
+    const pods = await east.join("warm", id);
+    await pods.add("a", "warm");
+    aws.enter(id, "Warmed:Pending", "drain");
+    // The event is too old to be believed, so the state alone counts.
+    send(hookEvent(id, group, "drain", secondsAgo(400)));
+    await east.told("warm", "LifecycleHookCompleted");
+    aws.enter(id, "Warmed:Stopped");
+    await ec2.stop(id);
+    send(ec2Events.stateChange(id, "stopped"));
+    const state = async () => (await deployed.table.get(drainKey("east", id))).value.facts.ec2.state;
+    await expect.poll(state).toBe("stopped");
+    expect([await pods.names(), await east.marks("warm")]).toEqual([[], DRAINED]);
+
+    aws.enter(id, "Pending");
+    await ec2.start(id);
+    send(ec2Events.stateChange(id, "running"));
+    await expect.poll(() => east.marks("warm")).toEqual(UNTOUCHED);
+  });
+
+  test("after a new root volume, the launch hook waits for the old Node to report again", async ({ expect }) => {
+    const { name: group, ids } = await aws.group(1, { drain: 300, join: 30 });
+    const [id] = ids;
+    await east.join("refreshed", id);
+    aws.enter(id, "ReplacingRootVolume", "drain");
+    send(hookEvent(id, group, "drain"));
+    await east.told("refreshed", "LifecycleHookCompleted");
+    const { metadata } = await east.nodes.get("refreshed");
+    await until("the Node is from an earlier second", () => Date.now() > Date.parse(metadata.creationTimestamp) + 2000);
+
+    aws.enter(id, "Pending", "join");
+    send(launchEvent(id, group, "join"));
+    await expect.poll(() => east.marks("refreshed")).toEqual(UNTOUCHED);
+    await expect.poll(() => aws.heartbeats(id)).toContain("join");
+    expect(aws.completions(id)).toEqual(["drain CONTINUE"]);
+
+    const conditions = [{ type: "Ready", status: "True", lastHeartbeatTime: timestamp() }];
+    await east.nodes.patchStatus("refreshed", { conditions });
+    await expect.poll(() => aws.completions(id)).toEqual(["drain CONTINUE", "join CONTINUE"]);
+  });
+
+  test("a launch hook gets heartbeats until its Node is Ready, even one that is not ours; a warm pool needs none", async ({
+    expect,
+  }) => {
+    const { name: group, ids } = await aws.group(3, { join: 300 });
+    const [id, warm, abandoned] = ids;
+    for (const each of [id, abandoned]) aws.enter(each, "Pending", "join", "theirs");
+    aws.enter(warm, "Warmed:Pending", "join");
+    send(launchEvent(abandoned, group, "join", undefined, secondsAgo(1801)));
+    for (const hook of ["join", "theirs"]) send(launchEvent(id, group, hook));
+    send(launchEvent(warm, group, "join", "WarmPool"));
+    await expect.poll(() => aws.completions(warm)).toEqual(["join CONTINUE"]);
+    await east.register("starting", id, { ready: false, labels: { pool: "system" } });
+    await expect.poll(() => aws.heartbeats(id)).toContain("join");
+    expect(aws.completions(id)).toEqual([]);
+
+    await east.nodes.setReady("starting", true);
+    expect(await east.told("starting", "LifecycleHookCompleted")).toContain("launch hook join");
+    expect([new Set(aws.heartbeats(id)), aws.completions(id)]).toEqual([new Set(["join"]), ["join CONTINUE"]]);
+    expect([aws.heartbeats(abandoned), aws.completions(abandoned)]).toEqual([[], []]);
   });
 
   test("a warning that comes before its Node has joined is not lost", async ({ expect }) => {
@@ -438,7 +525,7 @@ describe.concurrent("draining", () => {
     expect(await east.marks("drill")).toEqual(UNTOUCHED);
 
     const handed = 'Handed "EC2 Spot Instance Interruption Warning" from "aws.ec2" to drain.\n';
-    expect(await deployed.cli("event", file)).toEqual({ code: 0, stdout: handed, stderr: "" });
+    expect(await deployed.cli("event", file, "--yes")).toEqual({ code: 0, stdout: handed, stderr: "" });
     await east.told("drill", "Drained");
 
     await east.age(id, 301);
@@ -447,6 +534,163 @@ describe.concurrent("draining", () => {
 
     expect(await asIfOnAws("y\n")).toMatchObject({ code: 0, stdout: expect.stringContaining(handed) });
     await expect.poll(() => east.marks("drill")).toEqual(DRAINED);
+  });
+});
+
+describe("turns", () => {
+  const holders = async () => (await deployed.table.get(slotsKey("west"))).holders;
+  const look = (...ids) =>
+    deployed.hint(
+      "drain",
+      "west",
+      ids.map((name) => ({ kind: "Instance", name })),
+    );
+  async function cordonedIn({ cluster }) {
+    const nodes = await cluster.kube.list(NODES);
+    return nodes.filter(({ spec }) => spec.unschedulable).map(({ metadata }) => metadata.name);
+  }
+
+  /** Leaves west with only these Nodes, in a group that needs no replacements. */
+  async function only(...names) {
+    for (const { metadata } of await west.cluster.kube.list(NODES)) await west.nodes.delete(metadata.name);
+    await until("every turn is free", async () => !(await deployed.table.get(slotsKey("west")))?.holders.length);
+    const { name: group, ids } = await aws.group(names.length, { drain: 300 }, westEc2);
+    aws.desired.set(group, 0);
+    const pods = await Promise.all(names.map((name, i) => west.join(name, ids[i])));
+    const leave = (i) => {
+      aws.hold(ids[i], "drain");
+      forward(hookEvent(ids[i], group, "drain", FROM_WEST));
+    };
+    return { ids, pods, leave };
+  }
+
+  test("maintenance keeps its turn until its Node is back; the last minutes lift the limit, but spare the last Node", async ({
+    expect,
+  }) => {
+    const names = ["reboot-0", "reboot-1", "reboot-2", "reboot-3"];
+    const { ids } = await only(...names);
+    await west.nodes.create("control-plane", { taints: [{ key: "example.com/control", effect: "NoSchedule" }] });
+    const announce = (some, start) => {
+      for (const id of some) aws.schedule(id, start);
+      forward(healthEvent(some, start, {}, FROM_WEST));
+    };
+    const start = inMinutes(59);
+    announce(ids, start);
+    const [first] = await until(
+      "one drain starts",
+      async () => (await cordonedIn(west)).length > 0 && cordonedIn(west),
+    );
+    const firstId = ids[names.indexOf(first)];
+    await west.told(first, "Drained");
+    for (const name of names.filter((each) => each !== first))
+      expect(await west.told(name, "DrainWaiting")).toContain(`its turn under maxConcurrent (1%), after ${first}`);
+    expect([await cordonedIn(west), await holders()]).toEqual([[first], [firstId]]);
+
+    await west.nodes.setReady(first, false);
+    aws.close(firstId, "Completed");
+    forward(healthEvent(ids, start, { statusCode: "closed" }, FROM_WEST));
+    const progress = async () => (await deployed.table.get(drainKey("west", firstId)))?.value.progress;
+    await expect.poll(progress).toEqual({});
+    expect([await cordonedIn(west), await holders()]).toEqual([[], [firstId]]);
+    await west.nodes.setReady(first, true);
+    await expect.poll(() => cordonedIn(west)).toHaveLength(1);
+
+    announce(ids, inMinutes(4));
+    await expect.poll(() => cordonedIn(west)).toHaveLength(3);
+    const cordoned = await cordonedIn(west);
+    const last = names.find((name) => !cordoned.includes(name));
+    await expect.poll(async () => (await west.events(last)).join()).toContain("another schedulable Node");
+    expect([await cordonedIn(west), (await holders()).length]).toEqual([cordoned, 3]);
+  });
+
+  test("a recommendation keeps its turn after the pods have gone", async ({ expect }) => {
+    const { ids } = await only("moved-0", "moved-1", "moved-2");
+    forward(rebalanceEvent(ids[0], FROM_WEST));
+    await west.told("moved-0", "Drained");
+    forward(rebalanceEvent(ids[1], FROM_WEST));
+    expect(await west.told("moved-1", "DrainWaiting")).toContain("after moved-0");
+
+    await westEc2.terminate(ids[0]);
+    forward(ec2Events.stateChange(ids[0], "terminated", FROM_WEST));
+    await west.told("moved-1", "Drained");
+  });
+
+  test("a budget that refuses for 15 minutes keeps the hook, raises the alarm and passes the turn, even to the last Node", async ({
+    expect,
+  }) => {
+    const { ids, pods, leave } = await only("stalled", "next");
+    await pods[0].add("only", "stalled", web);
+    await pods[0].budget("web", web.labels, 1);
+    leave(0);
+    await west.told("stalled", "EvictionBlocked");
+    leave(1);
+    await west.told("next", "DrainWaiting");
+    expect(deployed.total("DrainsStalled")).toBe(0);
+
+    await west.ageDrain(ids[0], 901);
+    expect(await west.told("stalled", "DrainStalled")).toMatch(/^Warning .*stalled\/only/);
+    await expect.poll(() => aws.completions(ids[1])).toEqual(["drain CONTINUE"]);
+    await expect.poll(() => deployed.total("DrainsStalled", { Cluster: "west" })).toBeGreaterThan(0);
+    expect([aws.completions(ids[0]), await pods[0].names()]).toEqual([[], ["only"]]);
+
+    await pods[0].dropBudget("web");
+    await look(ids[0]);
+    await expect.poll(() => aws.completions(ids[0])).toEqual(["drain CONTINUE"]);
+  });
+
+  test("our hook waits for the evicted pods' volumes, for two minutes at most, and not on an unready Node", async ({
+    expect,
+  }) => {
+    const names = ["detached", "attached", "unready"];
+    const { ids, pods, leave } = await only(...names);
+    const [kept, evicted] = ["vol-0a", "vol-0b"].map((id) => `kubernetes.io/csi/ebs.csi.aws.com^${id}`);
+    const [accessModes, size] = [["ReadWriteOnce"], { storage: "1Gi" }];
+    await west.cluster.kube.create(VOLUMES, {
+      metadata: { name: "logs" },
+      spec: { accessModes, capacity: size, csi: { driver: "ebs.csi.aws.com", volumeHandle: "vol-0a" } },
+    });
+    await west.cluster.kube.create(CLAIMS, {
+      metadata: { name: "logs", namespace: "detached" },
+      spec: { accessModes, resources: { requests: size }, volumeName: "logs" },
+    });
+    await pods[0].add("agent", "detached", {
+      ownerReferences: [{ apiVersion: "apps/v1", kind: "DaemonSet", name: "agent", uid: "1", controller: true }],
+      spec: { volumes: [{ name: "logs", persistentVolumeClaim: { claimName: "logs" } }] },
+    });
+    const endings = [
+      () => west.nodes.patchStatus("detached", { volumesInUse: [kept] }),
+      () => west.ageDrain(ids[1], 120),
+      () => west.nodes.setReady("unready", false),
+    ];
+    for (const [i, name] of names.entries()) {
+      await west.nodes.patchStatus(name, { volumesInUse: [kept, evicted] });
+      leave(i);
+      const isWaiting = async () => {
+        const { progress = {} } = (await deployed.table.get(drainKey("west", ids[i])))?.value ?? {};
+        return Object.values(progress).some(({ volumesUntil }) => volumesUntil);
+      };
+      await until("the hook waits", isWaiting);
+      expect([aws.completions(ids[i]), await holders()]).toEqual([[], [ids[i]]]);
+      await endings[i]();
+      await expect.poll(() => aws.completions(ids[i])).toEqual(["drain CONTINUE"]);
+    }
+  });
+
+  test("recommendations that only cordon, and come at once, leave one Node schedulable", async ({ expect }) => {
+    const open = (await east.cluster.kube.list(NODES)).filter(({ spec }) => !spec.unschedulable);
+    await Promise.all(open.map(({ metadata }) => east.nodes.setReady(metadata.name, false)));
+    const names = ["cordon-0", "cordon-1", "cordon-2"];
+    const all = await Promise.all(names.map((name) => joined(name)));
+    for (const { id } of all) send(rebalanceEvent(id));
+    const reasons = async () =>
+      (await Promise.all(names.map((name) => east.cluster.events(name))))
+        .flat()
+        .map(({ reason }) => reason)
+        .sort();
+    await expect.poll(reasons).toEqual(["Cordoned", "Cordoned", "DrainWaiting"]);
+    expect((await cordonedIn(east)).filter((name) => names.includes(name))).toHaveLength(2);
+    // The tests below need Nodes that take pods.
+    await Promise.all(open.map(({ metadata }) => east.nodes.setReady(metadata.name, true)));
   });
 });
 
@@ -460,7 +704,7 @@ describe("the sweep", () => {
     await expect.poll(() => deployed.stuck("drain", "east")).toEqual(["ip-10-0-0-1.ec2.internal"]);
   });
 
-  test("finds a hook, maintenance, its cancellation and a Node whose events and hints were all lost", async ({
+  test("finds both kinds of hook, maintenance, its cancellation and a Node whose events and hints were all lost", async ({
     expect,
     onTestFinished,
   }) => {
@@ -468,7 +712,7 @@ describe("the sweep", () => {
     onTestFinished(() => {
       deployed.deliver = undefined;
     });
-    const { ids } = await aws.group(2, { drain: 300 });
+    const { ids } = await aws.group(3, { drain: 300, join: 30 });
     const pods = await podsIn(east.cluster, "unheard");
     for (const [i, name] of ["unheard-hook", "unheard-maintenance"].entries()) {
       await east.register(name, ids[i]);
@@ -476,7 +720,11 @@ describe("the sweep", () => {
     }
     aws.hold(ids[0], "drain");
     aws.schedule(ids[1], inMinutes(30));
+    await east.register("unheard-launch", ids[2], { ready: false, labels: { pool: "system" } });
+    aws.enter(ids[2], "Pending", "join");
     deployed.tick();
+    await expect.poll(() => aws.heartbeats(ids[2])).toContain("join");
+    await east.nodes.setReady("unheard-launch", true);
     await expect.poll(() => aws.completions(ids[0])).toEqual(["drain CONTINUE"]);
     await east.told("unheard-maintenance", "Drained");
     expect(await pods.names()).toEqual([]);
@@ -484,6 +732,7 @@ describe("the sweep", () => {
     aws.close(ids[1], "Canceled");
     deployed.tick();
     await east.told("unheard-maintenance", "DrainUndone");
+    await expect.poll(() => aws.completions(ids[2])).toEqual(["join CONTINUE"]);
     expect([await east.marks("unheard-hook"), await east.marks("unheard-maintenance")]).toEqual([DRAINED, UNTOUCHED]);
     expect([east, west].flatMap(({ cluster }) => cluster.proxy.calls).filter(({ status }) => status === 403)).toEqual(
       [],

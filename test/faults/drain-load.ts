@@ -57,6 +57,8 @@ export async function drains({ random, checker, deployed, ec2, faults }, cluster
   const send = (event) => deployed.stack.events.put("default", event);
   /** By the Node's name. */
   const [episodes, predecessors] = [new Map(), new Map()];
+  // A voluntary drain never takes the last schedulable Node.
+  const spare = await nodes.create(`${namespace}-spare`);
   let group = { name: "", ids: [] };
 
   aws.faults.add(({ action }) => {
@@ -68,7 +70,10 @@ export async function drains({ random, checker, deployed, ec2, faults }, cluster
   async function begin(name: string, chosen?: string) {
     if (group.ids.length === 0) group = await aws.group(20, { drain: 300 });
     const id = group.ids.pop();
-    const kind = chosen ?? random.pick(only ?? Object.keys(random.chance(0.55) ? CAUSES : DECOYS));
+    const drawn = chosen ?? random.pick(only ?? Object.keys(random.chance(0.55) ? CAUSES : DECOYS));
+    // Maintenance keeps its turn until it is closed. One turn stays free, so that every drain is owed in the end.
+    const kept = [...episodes.values()].filter((each) => each.kind === "maintenance" && !each.isClosed).length;
+    const kind = drawn === "maintenance" && kept >= DRAIN_SETTINGS.maxConcurrent - 1 ? "hook" : drawn;
     const episode = {
       ...{ name, id, kind, aws, group: group.name, start: inMinutes(45), predecessor: predecessors.get(name) },
       ...{ providerId: `aws:///us-east-1a/${id}`, app: `app-${id}`, hasCause: false, stopped: new Set() },
@@ -156,7 +161,10 @@ export async function drains({ random, checker, deployed, ec2, faults }, cluster
         assert.deepEqual(aws.completions(id), kind === "hook" ? ["drain CONTINUE"] : [], `the hook of ${what}`);
       }
     },
-    cleanUp: () => Promise.all([...episodes.values()].map(end)),
+    cleanUp() {
+      checker.doomed.add(spare.metadata.uid);
+      return Promise.all([nodes.delete(spare.metadata.name), ...[...episodes.values()].map(end)]);
+    },
     async stop() {
       for (const stop of [stopKubelet, aws.end, () => watcher.stop()]) stop();
       await manager.stop();

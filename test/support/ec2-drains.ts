@@ -1,5 +1,5 @@
 // What the tests of draining share.
-import { entryKey, signalsKey } from "../../functions/drain/store.ts";
+import { drainKey, entryKey, signalsKey } from "../../functions/drain/store.ts";
 import type { Cluster } from "../../infra/testing/cluster.ts";
 import type { Deployed } from "../../infra/testing/deployed.ts";
 import { until } from "../../infra/testing/wait.ts";
@@ -60,6 +60,14 @@ export function drainsIn(cluster: Cluster, deployed: Deployed) {
           status,
           ...JSON.parse(body).deleteOptions,
         })),
+    /** Makes an instance's running drains, and their wait for volumes, that much older. */
+    async ageDrain(id: string, seconds: number) {
+      await deployed.table.update(drainKey(cluster.name, id), ({ value }) => {
+        for (const progress of Object.values(value.progress))
+          for (const field of ["began", "volumesUntil"]) progress[field] &&= progress[field] - seconds * 1000;
+        return { value: JSON.parse(JSON.stringify(value)) };
+      });
+    },
     /** Makes what was heard of an instance that much older, in place of waiting. */
     async age(id: string, seconds: number) {
       const older = (time: number) => time - seconds * 1000;

@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 import * as sdk from "@aws-sdk/client-auto-scaling";
 import { type Answer, ec2Events, listed, type TestEc2 } from "./ec2.ts";
 
+const LAUNCHING = "autoscaling:EC2_INSTANCE_LAUNCHING";
 const TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING";
 
 export function scalingError(code: string, message = "injected", status = 400): Answer {
@@ -20,6 +21,12 @@ export const rebalanceEvent = (id: string, origin = {}) => ({
 export function hookEvent(id: string, AutoScalingGroupName: string, LifecycleHookName: string, origin = {}) {
   const event = ec2Events.autoScalingTermination(id, TERMINATING, origin);
   return { ...event, detail: { ...event.detail, AutoScalingGroupName, LifecycleHookName } };
+}
+
+export function launchEvent(id: string, group: string, hook: string, Destination = "AutoScalingGroup", origin = {}) {
+  const event = hookEvent(id, group, hook, origin);
+  const detail = { ...event.detail, LifecycleTransition: LAUNCHING, Destination };
+  return { ...event, "detail-type": "EC2 Instance-launch Lifecycle Action", detail };
 }
 
 export function healthEvent(ids: string[], start: number, detail = {}, origin = {}) {
@@ -46,6 +53,8 @@ export function healthEvent(ids: string[], start: number, detail = {}, origin = 
 export function withLifecycles(ec2: TestEc2) {
   /** By instance id: the hooks that still hold it. */
   const held = new Map<string, Set<string>>();
+  /** By instance id: the lifecycle state that its hooks hold it in, without the `:Wait`. */
+  const states = new Map<string, string>();
   /** Every heartbeat and completion that was accepted. */
   const actions: { action: string; id: string; hook: string; result: string | null }[] = [];
   /** By instance id. */
@@ -65,9 +74,10 @@ export function withLifecycles(ec2: TestEc2) {
 
   const withStates = (xml: string) =>
     xml.replace(/<member>(?:(?!<member>).)*?<\/member>/gs, (member) => {
-      const hooks = held.get(/<InstanceId>([^<]+)/.exec(member)?.[1]);
-      const state = hooks?.size > 0 ? "Terminating:Wait" : "Terminating:Proceed";
-      return hooks ? member.replace(/(?<=<LifecycleState>)[^<]+/, state) : member;
+      const id = /<InstanceId>([^<]+)/.exec(member)?.[1];
+      const step = held.get(id)?.size > 0 ? ":Wait" : ":Proceed";
+      const state = states.get(id) + (held.has(id) ? step : "");
+      return states.has(id) ? member.replace(/(?<=<LifecycleState>)[^<]+/, state) : member;
     });
 
   function eventsOf(id: string) {
@@ -95,8 +105,16 @@ export function withLifecycles(ec2: TestEc2) {
     return { status: 200, body: `<${name}><instanceStatusSet>${items.join("")}</instanceStatusSet></${name}>` };
   });
 
+  /** Puts an instance into a lifecycle state, or with hooks into that state's `:Wait`. It sends no event. */
+  function enter(id: string, state: string, ...hooks: string[]) {
+    states.set(id, state);
+    if (hooks.length > 0) held.set(id, new Set(hooks));
+    else held.delete(id);
+  }
+
   return {
     end,
+    enter,
     faults,
     desired,
     /** The hooks of an instance's accepted calls, in order. */
@@ -104,14 +122,14 @@ export function withLifecycles(ec2: TestEc2) {
     completions: (id: string) =>
       actions.filter((each) => each.id === id && each.result).map(({ hook, result }) => `${hook} ${result}`),
     /** Puts an instance into `Terminating:Wait`. It sends no event. */
-    hold: (id: string, ...hooks: string[]) => void held.set(id, new Set(hooks)),
+    hold: (id: string, ...hooks: string[]) => enter(id, "Terminating", ...hooks),
     schedule: (id: string, start: number, description = "scheduled reboot") =>
       void scheduled.set(id, { start, description }),
     /** `how` is `Completed` or `Canceled`. */
     close(id: string, how: string) {
       scheduled.get(id).description = `[${how}] scheduled reboot`;
     },
-    /** A group in the account and region of `where`. `hooks` gives each termination hook's timeout in seconds. */
+    /** A group in the account and region of `where`. `hooks` gives each hook's timeout in seconds. Only `join` is a launch hook. */
     async group(size: number, hooks: Record<string, number>, where: Pick<TestEc2, "client"> = ec2) {
       const { region, credentials, endpoint } = where.client.config;
       const client = new sdk.AutoScalingClient({ region, credentials, endpoint });
@@ -123,7 +141,11 @@ export function withLifecycles(ec2: TestEc2) {
       await client.send(new sdk.CreateLaunchConfigurationCommand({ ...launch, ...machine }));
       await client.send(new sdk.CreateAutoScalingGroupCommand({ ...named, ...launch, ...bounds }));
       for (const [LifecycleHookName, HeartbeatTimeout] of Object.entries(hooks)) {
-        const hook = { LifecycleHookName, HeartbeatTimeout, LifecycleTransition: TERMINATING };
+        const hook = {
+          LifecycleHookName,
+          HeartbeatTimeout,
+          LifecycleTransition: LifecycleHookName === "join" ? LAUNCHING : TERMINATING,
+        };
         await client.send(new sdk.PutLifecycleHookCommand({ ...named, ...hook }));
       }
       const command = new sdk.DescribeAutoScalingGroupsCommand({ AutoScalingGroupNames: [name] });

@@ -62,7 +62,32 @@ describe("a lifecycle hook", () => {
     const now = T + HOUR;
     const inState = (state) =>
       causes({ signals: signalOf("drain"), known: knownAs(`hook@${T}`), now, facts: scaling(state, now) });
-    expect([inState("Warmed:Stopped").length, inState("InService").length]).toEqual([1, 0]);
+    const states = ["Warmed:Stopped", "RootVolumeReplaced", "Pending", "Pending:Wait", "InService"];
+    expect(states.map((state) => inState(state).length)).toEqual([1, 1, 0, 0, 0]);
+  });
+
+  test.each(["ReplacingRootVolume:Wait", "Warmed:Pending:Wait"])("is found in %s without its event", (state) => {
+    expect(causes({ facts: scaling(state, T, hookOf("drain", 60)) })).toMatchObject([{ hold: { hooks: ["drain"] } }]);
+  });
+
+  test("ends with a later launch, though Auto Scaling lags, but not with one into a warm pool", () => {
+    const now = T + MINUTE;
+    const after = (warm, facts, known = knownAs(`hook@${T}`)) =>
+      causes({ signals: [...signalOf("drain"), { kind: "launch", time: now, warm }], known, now, facts }).length;
+    const lagging = scaling("Warmed:Stopped", now);
+    expect([after(false, lagging), after(false, scaling("ReplacingRootVolume:Wait", T)), after(true, lagging)]).toEqual(
+      [0, 0, 1],
+    );
+    expect(after(false, scaling("Terminating:Wait", now), {})).toBe(1);
+  });
+
+  test("is held as long as Auto Scaling allows, unless timeout is set; an unknown limit is no deadline", () => {
+    const endWith = (facts, own) => {
+      const [cause] = causes({ signals: signalOf("drain"), facts });
+      return endOf({ ...cause, progress: { since: T, began: T } }, { ...settings, ...own }) - T;
+    };
+    const told = scaling("Terminating:Wait", T, hookOf("drain", 60));
+    expect([endWith(told), endWith(told, { timeout: 60 }), endWith({})]).toEqual([100 * MINUTE, MINUTE, Infinity]);
   });
 
   test("that is another's never waits, and its deadline moves on while its owner holds the instance", () => {
@@ -95,16 +120,18 @@ describe("maintenance", () => {
     expect(causes({ signals, now, known: knownAs(`maintenance@${start}`), facts: ec2(now) })).toEqual([]);
   });
 
-  test("that is found after its start drains at once, for the timeout", () => {
-    const [cause] = causes({ facts: ec2(T, listed(T - HOUR)) });
+  test("whose start passes before its drain begins waits for its turn for good, and then drains for the timeout", () => {
+    const known = knownAs(`maintenance@${T - MINUTE}`, T - HOUR);
+    const [cause] = causes({ facts: ec2(T, listed(T - MINUTE)), known });
     const task = { ...cause, progress: { since: T, began: T } };
-    expect([latestStartOf(task), endOf(task, settings)]).toEqual([0, T + 15 * MINUTE]);
+    expect([latestStartOf(task), endOf(task, settings)]).toEqual([Infinity, T + 15 * MINUTE]);
   });
 
-  test("waits for at most half of its time", () => {
-    const [cause] = causes({ signals });
-    expect(latestStartOf({ ...cause, progress: { since: T } })).toBe(start - 30 * MINUTE);
-    expect(latestStartOf({ ...cause, progress: { since: start - 4 * MINUTE } })).toBe(start - 2 * MINUTE);
+  test("waits for its turn until five minutes before its start, and the last Node is not polled faster after", () => {
+    const task = { ...causes({ signals })[0], progress: { since: T } };
+    expect(latestStartOf(task)).toBe(start - 5 * MINUTE);
+    expect(nextLookAt(task, settings, start - 5 * MINUTE - SECOND)).toBe(start - 5 * MINUTE);
+    expect(nextLookAt(task, settings, start - MINUTE)).toBe(start - 50 * SECOND);
   });
 });
 
