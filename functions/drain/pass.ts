@@ -145,7 +145,8 @@ class Pass {
     const { asked, end = Number.POSITIVE_INFINITY } = drain;
     const isFreshWarning = ({ kind, time }: Signal) => kind === "spot" && now < time + SPOT_NOTICE_MS;
     // AWS has nothing to add to a Spot warning, and a burst of them would be throttled.
-    if (!asked && this.#signals.length > 0 && this.#signals.every(isFreshWarning)) return;
+    const signals = this.#signals.filter(({ kind }) => kind !== "launch");
+    if (!asked && signals.length > 0 && signals.every(isFreshWarning)) return;
     const hasNews = !asked || asked.signals !== version || (asked.at < end && end <= now);
     if (!hasNews && now < (asked.retryAt ?? asked.at + FACTS_FOR_MS)) {
       if (asked.retryAt) this.#errors.push(new BackingOff());

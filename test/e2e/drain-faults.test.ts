@@ -5,7 +5,7 @@ import { LOCAL_CREDENTIALS, refusal } from "../../infra/local/call.ts";
 import { gate, until } from "../../infra/testing/wait.ts";
 import { Table } from "../../shared/aws/table.ts";
 import { ec2Error, ec2Events, startEc2 } from "../support/ec2.ts";
-import { DRAINED, drainsIn, UNTOUCHED } from "../support/ec2-drains.ts";
+import { DRAINED, drainsIn, secondsAgo, UNTOUCHED } from "../support/ec2-drains.ts";
 import {
   healthEvent,
   hookEvent,
@@ -14,7 +14,7 @@ import {
   scalingError,
   withLifecycles,
 } from "../support/ec2-groups.ts";
-import { runKubelet } from "../support/ec2-pods.ts";
+import { runKubelet, STUBBORN } from "../support/ec2-pods.ts";
 import { wipeTable } from "../support/table.ts";
 import { useWorld } from "../support/use-world.ts";
 
@@ -34,7 +34,7 @@ beforeAll(async () => {
   aws = withLifecycles(ec2);
   world.clusters.east.runControllerManager(["disruption"]);
   stopKubelet = await runKubelet(world.clusters.east);
-  [group] = await Promise.all([aws.group(13, { drain: 30 }), deploy({ ...settings, dryRun: true })]);
+  [group] = await Promise.all([aws.group(14, { drain: 30 }), deploy({ ...settings, dryRun: true })]);
   // A voluntary drain never takes the last schedulable Node.
   await east.nodes.create("spare");
 });
@@ -173,6 +173,25 @@ describe("a function that is killed", () => {
       ["only"],
       [],
     ]);
+  });
+
+  test("meanwhile: a hook is not held for a pod that a dead kubelet never confirms", async () => {
+    const { id, pods } = await joined("dead");
+    await pods.add("stuck", "dead", { annotations: STUBBORN });
+    aws.hold(id, "drain");
+    send(hookEvent(id, group.name, "drain"));
+    await expect.poll(pods.names).toEqual(["stuck"]);
+    await until("it is terminating", async () => (await pods.get("stuck")).metadata.deletionTimestamp);
+    expect(aws.completions(id)).toEqual([]);
+
+    // The API server lets nobody backdate a deletion, so its answer is aged on the way.
+    const pod = await pods.get("stuck");
+    pod.metadata.deletionTimestamp = secondsAgo(61).time;
+    east.cluster.proxy.fault = ({ query }) =>
+      query.get("fieldSelector") === "spec.nodeName=dead"
+        ? { status: 200, body: { metadata: {}, items: [pod] } }
+        : undefined;
+    await expect.poll(() => aws.completions(id)).toEqual(["drain CONTINUE"]);
   });
 
   test("has both drains finished by another, within the warnings' two minutes", async () => {
