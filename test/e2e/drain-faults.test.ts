@@ -189,7 +189,7 @@ describe("a function that is killed", () => {
     pod.metadata.deletionTimestamp = secondsAgo(61).time;
     east.cluster.proxy.fault = ({ query }) =>
       query.get("fieldSelector") === "spec.nodeName=dead"
-        ? { status: 200, body: { metadata: {}, items: [pod] } }
+        ? { status: 200, body: { metadata: { resourceVersion: "1" }, items: [pod] } }
         : undefined;
     await expect.poll(() => aws.completions(id)).toEqual(["drain CONTINUE"]);
   });

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, describe, test, vi } from "vitest";
 import { drainKey, slotsKey } from "../../functions/drain/store.ts";
 import { CLAIMS, VOLUMES } from "../../functions/drain/volumes.ts";
+import { LOCAL_CREDENTIALS } from "../../infra/local/call.ts";
 import { packagePath } from "../../infra/root.ts";
 import { runCli } from "../../infra/testing/deployed.ts";
 import { until } from "../../infra/testing/wait.ts";
@@ -245,9 +246,8 @@ describe.concurrent("draining", () => {
     await west.told("hooked", "LifecycleHookCompleted");
     expect([await pods.names(), aws.completions(id)]).toEqual([[], ["drain CONTINUE"]]);
     const calls = deployed.calls.filter(({ input }) => Object.values(input).includes(id) && input.Action);
-    expect(new Set(calls.map(({ assumed, headers }) => `${assumed} ${headers.authorization.split("/")[2]}`))).toEqual(
-      new Set(["true eu-west-1"]),
-    );
+    const signers = calls.map(({ accessKey, region }) => `${accessKey !== LOCAL_CREDENTIALS.accessKeyId} ${region}`);
+    expect(new Set(signers)).toEqual(new Set(["true eu-west-1"]));
   });
 
   test("our hook is completed when the drain times out", async ({ expect }) => {
