@@ -100,6 +100,7 @@ export {
   SECRETS,
   SERVICE_CIDRS,
 } from "./kube/resources.ts";
+export { isStoredAlready, pruned, type Schema, schemaOf } from "./kube/schema.ts";
 export {
   formatSelector,
   labelRequirements,

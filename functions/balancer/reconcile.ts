@@ -16,7 +16,7 @@ import { balancerMetrics } from "./metrics.ts";
 import { place } from "./placement.ts";
 import { movesFor, resize } from "./resize.ts";
 import type { Settings } from "./settings.ts";
-import { eventsBetween, type Findings, MISCONFIGURED, statusOf, warningsIn } from "./status.ts";
+import { eventsBetween, type Findings, OCCASIONAL, statusOf, warningsIn } from "./status.ts";
 import { findUnowned, liveReader, podCounts, survey } from "./survey.ts";
 
 export async function reconcile(balancer: Balancer, context: ObjectContext<Settings>): Promise<Outcome> {
@@ -42,7 +42,7 @@ export async function reconcile(balancer: Balancer, context: ObjectContext<Setti
   const { fields, conditions } = statusOf(balancer, findings);
   context.setStatus(fields);
   for (const condition of conditions) context.setCondition(condition);
-  if (!conditions.some(({ type }) => type === MISCONFIGURED)) context.removeCondition(MISCONFIGURED);
+  for (const type of OCCASIONAL) if (!conditions.some((each) => each.type === type)) context.removeCondition(type);
   for (const warning of warningsIn(conditions)) context.warn(BALANCERS, balancer.metadata, warning);
   for (const event of eventsBetween(balancer.status, fields)) {
     if (event.reason === "FallbackStarted") count(balancerMetrics.fallbacks, 1, { Cluster: context.cluster.name });

@@ -6,6 +6,8 @@ import {
   type KubeEvent,
   labelRequirements,
   type NewCondition,
+  pruned,
+  type Schema,
   timestamp,
   type Warning,
 } from "../../shared/sdk.ts";
@@ -15,7 +17,11 @@ import type { Placement } from "./placement.ts";
 import type { Surveyed } from "./survey.ts";
 import { warningsOf } from "./warnings.ts";
 
-export const MISCONFIGURED = "Misconfigured";
+const MISCONFIGURED = "Misconfigured";
+/** Upstream's CRD drops `fallbackReplicas` and keeps conditions, so this is what remembers a fallback. */
+const FALLING_BACK = "FallingBack";
+/** The conditions that are present only while they are true. */
+export const OCCASIONAL = [MISCONFIGURED, FALLING_BACK];
 
 /** As far as a reconcile got. */
 export interface Findings {
@@ -40,20 +46,26 @@ export function statusOf(balancer: Balancer, findings: Findings) {
     ...{ targets: undefined, fallbackReplicas: undefined, unplacedReplicas: undefined, nextStartupDeadline: undefined },
     ...(targets && placement && details(targets, placement)),
   };
-  return { fields, conditions: [balancing(failure), placed(findings), ...misconfigured(balancer, findings)] };
+  const occasional = [...misconfigured(balancer, findings), ...fallingBack(placement?.fallback ?? standingIn(before))];
+  return { fields, conditions: [balancing(failure), placed(findings), ...occasional] };
 }
 
-/** Whether the Balancer is Ready, and its stored status says all of this already. */
-export function isReported({ status }: Balancer, { fields, conditions }: ReturnType<typeof statusOf>): boolean {
+/** Whether the Balancer is Ready, and its stored status says all of this already, as far as the schema lets it. */
+export function isReported(
+  { status }: Balancer,
+  { fields, conditions }: ReturnType<typeof statusOf>,
+  schema?: Schema,
+): boolean {
+  const kept = pruned(schema, { status: fields }).status ?? {};
   const says = ({ type, ...verdict }: Verdict) => {
     const { status: value, reason, message } = conditionOf(status, type) ?? {};
     return isDeepStrictEqual({ status: value, reason, message }, verdict);
   };
   return (
-    Object.entries(fields).every(([field, value]) => isDeepStrictEqual(status?.[field as keyof Fields], value)) &&
+    Object.entries(kept).every(([field, value]) => isDeepStrictEqual(status?.[field as keyof Fields], value)) &&
     conditions.every(says) &&
     conditionOf(status, "Ready")?.status === "True" &&
-    (!conditionOf(status, MISCONFIGURED) || conditions.some(({ type }) => type === MISCONFIGURED))
+    OCCASIONAL.every((type) => !conditionOf(status, type) || conditions.some((each) => each.type === type))
   );
 }
 
@@ -111,6 +123,23 @@ function misconfigured(balancer: Balancer, { targets = [], unowned }: Findings):
   return warnings.slice(0, 1).map(({ reason }) => ({ type: MISCONFIGURED, status: "True", reason, message }));
 }
 
+function fallingBack(count: number): Verdict[] {
+  const message = `other targets have ${replicas(count)} more, in place of blocked pods`;
+  return count > 0 ? [{ type: FALLING_BACK, status: "True", reason: "PodsBlocked", message }] : [];
+}
+
+/** The count in a condition's message, for when the CRD has dropped its field. */
+const countIn = (condition: Condition | undefined) => Number(/\d+/.exec(condition?.message ?? "")?.[0] ?? 0);
+
+export function standingIn(status: Status | undefined): number {
+  return status?.fallbackReplicas ?? countIn(conditionOf(status, FALLING_BACK));
+}
+
+export function unplacedIn(status: Status | undefined): number {
+  const condition = conditionOf(status, "ReplicasPlaced");
+  return status?.unplacedReplicas ?? (condition?.reason === "Overflow" ? countIn(condition) : 0);
+}
+
 const SOURCE = "balancer-controller";
 
 const FIXES: Record<string, string> = {
@@ -145,12 +174,12 @@ function event(type: KubeEvent["type"], reason: string, message: string): KubeEv
 /** Events mark changes, so a Balancer that stays as it is records none. */
 export function eventsBetween(before: Status | undefined, after: Status): KubeEvent[] {
   const events: KubeEvent[] = [];
-  if (after.fallbackReplicas && !before?.fallbackReplicas) {
+  if (after.fallbackReplicas && standingIn(before) === 0) {
     const blocked = (after.targets ?? []).filter((target) => target.blockedReplicas > 0);
     const names = blocked.map(({ name }) => JSON.stringify(name)).join(", ");
     events.push(event("Warning", "FallbackStarted", `pods of ${names} did not start in time; other targets stand in`));
   }
-  if (after.fallbackReplicas === 0 && before?.fallbackReplicas) {
+  if (after.fallbackReplicas === 0 && standingIn(before) > 0) {
     events.push(event("Normal", "FallbackEnded", "the replicas that stood in for blocked pods are withdrawn"));
   }
   return events;

@@ -12,13 +12,14 @@ import {
   parseSelector,
   type Requirement,
   type Resource,
+  schemaOf,
 } from "../../shared/sdk.ts";
 import { BALANCERS, type Balancer, conditionOf, PODS, type Pod, sum, workloadId, workloadsOf } from "./api.ts";
 import { balancerMetrics } from "./metrics.ts";
 import { place } from "./placement.ts";
 import { movesFor } from "./resize.ts";
 import type { Workload } from "./scales.ts";
-import { isReported, statusOf, warningsIn } from "./status.ts";
+import { isReported, standingIn, statusOf, unplacedIn, warningsIn } from "./status.ts";
 import { findUnowned, podCounts, type Reader, survey } from "./survey.ts";
 import { APPS } from "./watches.ts";
 
@@ -49,7 +50,7 @@ export async function sweep(context: Context): Promise<void> {
         for (const pod of pods.get(namespace)?.values() ?? []) if (matches(selector, pod.metadata.labels)) visit(pod);
       },
     };
-    if (own.length === 0 || !(await isIdle(reader, balancer).catch(() => false))) due.push(balancer);
+    if (own.length === 0 || !(await isIdle(context, reader, balancer).catch(() => false))) due.push(balancer);
     else
       for (const warning of warningsIn(balancer.status?.conditions ?? []))
         context.warn(BALANCERS, balancer.metadata, warning);
@@ -57,12 +58,13 @@ export async function sweep(context: Context): Promise<void> {
   await context.enqueue(due.map(({ metadata: { namespace, name } }) => ({ kind: BALANCERS.kind, namespace, name })));
 }
 
-async function isIdle(reader: Reader, balancer: Balancer): Promise<boolean> {
+async function isIdle(context: Context, reader: Reader, balancer: Balancer): Promise<boolean> {
   const targets = await survey(reader, balancer);
   const placement = place(balancer.spec, podCounts(targets));
   const status = statusOf(balancer, { targets, placement, unowned: await findUnowned(reader, balancer, targets) });
   const isWaiting = balancer.spec.replicas === undefined || status.fields.nextStartupDeadline !== undefined;
-  return !isWaiting && movesFor(targets, placement.replicas).length === 0 && isReported(balancer, status);
+  if (isWaiting || movesFor(targets, placement.replicas).length > 0) return false;
+  return isReported(balancer, status) || isReported(balancer, status, await schemaOf(context, BALANCERS));
 }
 
 /** What `/scale` would say of each target whose kind is known to keep that in the usual place. */
@@ -147,8 +149,8 @@ function measure({ cluster }: Context, balancers: Balancer[]): void {
   const statuses = balancers.map(({ status }) => status);
   const gauges = [
     [balancerMetrics.failing, statuses.filter((status) => conditionOf(status, "Balancing")?.status === "False").length],
-    [balancerMetrics.unplaced, sum(statuses.map((status) => status?.unplacedReplicas ?? 0))],
-    [balancerMetrics.standingIn, sum(statuses.map((status) => status?.fallbackReplicas ?? 0))],
+    [balancerMetrics.unplaced, sum(statuses.map(unplacedIn))],
+    [balancerMetrics.standingIn, sum(statuses.map(standingIn))],
   ] as const;
   for (const [metric, value] of gauges) if (value > 0) observe(metric, value, { Cluster: cluster.name });
 }

@@ -1,5 +1,4 @@
 // The reconcile of a `for` object: its finalizer, the controller's code, and its status.
-import { isDeepStrictEqual } from "node:util";
 import type { Context, ObjectContext } from "../controller/context.ts";
 import type { Controller } from "../controller/definition.ts";
 import { again, done, failed, type Outcome, outcomeOf, ReconcileError } from "../controller/outcome.ts";
@@ -9,6 +8,7 @@ import { type Condition, type NewCondition, withCondition } from "../kube/condit
 import { isGone, isStale } from "../kube/errors.ts";
 import { setFinalizer } from "../kube/finalizers.ts";
 import type { KubeObject, Resource } from "../kube/resources.ts";
+import { isStoredAlready, schemaOf } from "../kube/schema.ts";
 import { applyChild } from "./apply.ts";
 import { concernsWholeCluster, fixFor, reasonFor } from "./diagnosis.ts";
 import type { Key } from "./hint.ts";
@@ -86,11 +86,14 @@ function readiness(outcome: Outcome, { metadata }: KubeObject): Edit {
   });
 }
 
-async function writeStatus({ kube }: Context, kind: Resource, reconciled: WithStatus, edits: Edit[]): Promise<void> {
+async function writeStatus(context: Context, kind: Resource, reconciled: WithStatus, edits: Edit[]): Promise<void> {
+  const { kube } = context;
   let object: WithStatus | undefined = reconciled;
   for (let attempt = 1; edits.length > 0 && object?.metadata.uid === reconciled.metadata.uid; attempt++) {
     const status = editedStatus(object.status ?? {}, edits);
-    if (isDeepStrictEqual(status, object.status ?? {})) return;
+    // A first status is written without asking for the schema.
+    const schema = async () => (object?.status ? schemaOf(context, kind) : undefined);
+    if (await isStoredAlready({ status }, { status: object.status ?? {} }, schema)) return;
     try {
       await kube.replace(kind, { ...object, status }, "status");
       return;

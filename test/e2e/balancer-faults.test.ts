@@ -450,6 +450,7 @@ describe("operating", () => {
     expect((await shop.status()).conditions).toMatchObject([
       { type: "Balancing", status: "True" },
       { type: "ReplicasPlaced", status: "False", reason: "Overflow", message: "no target can take 2 replicas" },
+      { type: "FallingBack", status: "True" },
       { type: "Ready" },
     ]);
     await expect
