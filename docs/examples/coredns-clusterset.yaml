@@ -1,4 +1,4 @@
-# Lets CoreDNS read ServiceImports. Apply to every member.
+# Lets CoreDNS read ServiceImports. Apply to every member after the CRDs, and before you change the Corefile.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

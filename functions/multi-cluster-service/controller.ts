@@ -1,7 +1,15 @@
 // Karmada's MultiClusterService. The hub holds it and its Service; the providers and consumers get a copy of that
 // Service, and each consumer gets the other providers' EndpointSlices. `core/api.ts` says how the work is run.
-import { allow, type ClusterConfig, type Config, defineController, metric, NAMESPACES } from "../../shared/sdk.ts";
-import { type Api, SERVICES, SLICES } from "./core/api.ts";
+import {
+  allow,
+  type ClusterConfig,
+  type Config,
+  defineController,
+  metric,
+  NAMESPACES,
+  NODES,
+} from "../../shared/sdk.ts";
+import { type Api, PODS, SERVICES, SLICES } from "./core/api.ts";
 import { declarationOf } from "./core/declaration.ts";
 import { originOf } from "./core/metadata.ts";
 import { checkClusters, membersOf } from "./core/settings.ts";
@@ -61,20 +69,21 @@ export default defineController({
     const [hub, member] = [isHub(cluster.name, config), isMember(cluster, config)];
     return [...(hub ? [multiClusterServices] : []), ...(hub || member ? [services] : []), ...(member ? [slices] : [])];
   },
-  // A cluster that the first release connected has only these rights, until it is connected again.
   rbac({ cluster, config }) {
     const writes = isMember(cluster, config) ? ["create", "update"] : [];
     const slices = allow(SLICES, ["get", "list", "delete", ...writes]);
+    const addresses = isMember(cluster, config) ? [PODS, NODES].map((kind) => allow(kind, ["list"])) : [];
     if (isHub(cluster.name, config)) {
       return [
         allow(MULTI_CLUSTER_SERVICES, ["get", "list", "patch"]),
         allow(MULTI_CLUSTER_SERVICES, ["patch"], "status"),
         allow(SERVICES, ["get", "list", "patch"]),
         slices,
+        ...addresses,
       ];
     }
     const namespaces = isMember(cluster, config) ? [allow(NAMESPACES, ["create"])] : [];
-    return [allow(SERVICES, ["get", "list", "patch", "delete", ...writes]), slices, ...namespaces];
+    return [allow(SERVICES, ["get", "list", "patch", "delete", ...writes]), slices, ...namespaces, ...addresses];
   },
   crds: ({ cluster, config }) => (isHub(cluster.name, config) ? ["multiclusterservice.crd.yaml"] : []),
   alarms: [

@@ -2,6 +2,7 @@
 export {
   type Api,
   json,
+  PODS,
   refOf,
   SERVICES,
   type Service,

@@ -1,4 +1,5 @@
 // One pass over a MultiClusterService: from the hub's two objects to each member's Service and slices, and back.
+import { type Standing, standingOf, withHubPorts } from "./consent.ts";
 import { SERVICES, type Service, type Slice, union } from "./core/api.ts";
 import { collect, dispatch } from "./core/endpoints.ts";
 import { type Member, Refused } from "./core/member.ts";
@@ -23,7 +24,7 @@ import {
   SLICE_MARKS,
   settingsOf,
 } from "./resources.ts";
-import { CONFLICT, copyOf, distributionOf, immutableDifference, isInConflict, type Template } from "./service-copy.ts";
+import { copyOf, distributionOf, immutableDifference, type Template } from "./service-copy.ts";
 import { conditionsAfter, type Result, warningsAfter } from "./status.ts";
 
 interface Hub {
@@ -78,27 +79,32 @@ export async function reconcile(pass: Pass<Plan>): Promise<void> {
 
   const template = plan.share?.template;
   const observed = new Map([...reads].flatMap(([name, { value }]) => (value ? [[name, value] as const] : [])));
-  const inConflict = (name: string) => {
-    const service = observed.get(name)?.service;
-    return (
-      roles.active.includes(name) && isInConflict(template, service, service && pass.member(name).originOf(service))
-    );
+  const standingIn = (name: string): Standing => {
+    const service = roles.active.includes(name) ? observed.get(name)?.service : undefined;
+    return standingOf(template, service, service && pass.member(name).originOf(service));
+  };
+  /** Those of the slices that may leave or enter that member. */
+  const admitted = (name: string, sources: Source[]) =>
+    ({ copy: sources, own: withHubPorts(template, sources), refused: [] })[standingIn(name).is];
+  const givenBy = (name: string) => {
+    const sources = observed.get(name)?.sources;
+    return sources && admitted(name, sources);
   };
   const preferLocal = plan.share?.preferLocal ?? false;
-  const providers = new Map(roles.providers.map((name) => [name, inConflict(name) ? [] : observed.get(name)?.sources]));
+  const providers = new Map(roles.providers.map((name) => [name, givenBy(name)]));
   const everyCopy = [...observed.values()].flatMap(({ copies }) => copies);
   const sourcesFor = collect(pass, SLICE_MARKS, providers, everyCopy, preferLocal);
-  const routing = {
-    preferLocal,
-    keepTopology: settings.keepTopology,
-    hints: hintsFor(template && distributionOf(template)),
-  };
 
   const writable = [...observed].filter(([name]) => !frozen.includes(name));
   const writes = writable.map(([name, { service, sources, copies }]) => {
-    const consumes = roles.consumers.includes(name) && !inConflict(name);
+    const standing = standingIn(name);
+    const consumes = roles.consumers.includes(name) && standing.is !== "refused";
     const others = consumes ? sourcesFor(copies).filter(({ provider }) => provider !== name) : [];
-    const remote = routed(name, others, sources, routing);
+    const own = standing.is === "own" ? service : undefined;
+    const inForce = own ? { spec: own.spec ?? {}, annotations: own.metadata.annotations ?? {} } : template;
+    const hints = hintsFor(inForce && distributionOf(inForce));
+    const routing = { preferLocal, keepTopology: settings.keepTopology, hints };
+    const remote = routed(name, admitted(name, others), sources, routing);
     const holds = roles.holders.includes(name);
     // The hub's namespace is missing only because the user deleted it.
     pass.member(name).mayCreateNamespace = name !== settings.hub;
@@ -106,16 +112,20 @@ export async function reconcile(pass: Pass<Plan>): Promise<void> {
     if (!roles.active.includes(name)) pass.member(name).holds = [];
     const applied = pass.start(name, "service", async (member) => {
       if (name === settings.hub) return hub?.service;
-      if (holds && template) return applyCopy(member, template, service);
-      return retireCopy(member, service, holds ? plan.hubUid : undefined);
+      if (own) return own;
+      if (holds && template && standing.is === "copy") return applyCopy(member, template, service);
+      const kept = holds && template ? service : await retireCopy(member, service, holds ? plan.hubUid : undefined);
+      if (standing.is === "refused") throw new Refused(standing.cause);
+      return kept;
     });
     // A member that refuses the Service must still lose endpoints that are gone.
     pass.start(name, "slices", async (member) => {
       await applied.ended;
-      await dispatch(member, SLICE_MARKS, remote, copies);
-      if (inConflict(name) && roles.consumers.includes(name)) throw new Refused(CONFLICT);
+      await dispatch(pass, member, SLICE_MARKS, remote, copies);
+      if (standing.is === "refused" && roles.consumers.includes(name)) throw new Refused(standing.cause);
     });
-    return { name, applied, remote, sources: consumes || providers.get(name)?.length ? sources : [] };
+    const pooled = consumes || providers.get(name)?.length ? sources : [];
+    return { name, standing, applied, remote, sources: pooled };
   });
   if (hub) pass.start(settings.hub, "service", (member) => markService(member, hub.service, refusal ? undefined : mcs));
   await pass.wait();
@@ -141,7 +151,7 @@ export async function reconcile(pass: Pass<Plan>): Promise<void> {
     // The record now has the warnings as recorded, so they come before any write that could lose a race.
     await member.record(MULTI_CLUSTER_SERVICES, mcs, warnings);
     if (isLive(mcs)) {
-      if (events.length > 0) await member.setStatus(MULTI_CLUSTER_SERVICES, mcs, { conditions });
+      if (conditions.length > 0) await member.setStatus(MULTI_CLUSTER_SERVICES, mcs, { conditions });
       await member.record(MULTI_CLUSTER_SERVICES, mcs, events);
     } else if (isHeld(mcs) && isFinished) {
       // Every cluster has been tried. What one could not delete is in the record, so a dead member blocks no deletion.
@@ -184,7 +194,6 @@ async function markService(hub: Member, service: Service | undefined, mcs: Multi
 
 async function applyCopy(member: Member, template: Template, existing: Service | undefined) {
   const origin = existing && member.originOf(existing);
-  if (isInConflict(template, existing, origin)) throw new Refused(CONFLICT);
   if (existing?.metadata.deletionTimestamp) throw new Refused("its Service is being deleted");
   const fixed = existing && immutableDifference(template, existing);
   if (fixed && origin !== "created") throw new Refused(`its own Service differs in ${fixed}, which cannot be changed`);

@@ -58,10 +58,14 @@ export const LABELS = {
 export const ANNOTATIONS = {
   name: "multiclusterservice.karmada.io/name",
   namespace: "multiclusterservice.karmada.io/namespace",
+  /** On a member's own Service, with the value `CONSENT`: it may be overwritten. */
+  adopt: "outboard.dev/adopt",
   hubUid: "resourcetemplate.karmada.io/uid",
   conflictResolution: "work.karmada.io/conflict-resolution",
   provider: "endpointslice.karmada.io/provision-cluster",
 } as const;
+
+export const CONSENT = "multiClusterService";
 
 /** The annotations that list the keys which a copy was given. */
 export const KEY_LISTS = {

@@ -28,7 +28,7 @@ export function templateOf(hub: Service, permanentId: string): Template {
   return json({
     labels: { ...without(portable(hub.metadata.labels), COPY_KEYS.labels), ...marks.labels, [LABELS.managed]: "true" },
     annotations: {
-      ...without(portable(hub.metadata.annotations), COPY_KEYS.annotations),
+      ...without(portable(hub.metadata.annotations), [...COPY_KEYS.annotations, ANNOTATIONS.adopt]),
       ...marks.annotations,
       [ANNOTATIONS.hubUid]: uid,
     },
@@ -44,18 +44,6 @@ export function templateOf(hub: Service, permanentId: string): Template {
     },
     withheld: { externalIPs, loadBalancerIP },
   });
-}
-
-export const CONFLICT = `it has a Service of its own by that name, and ${ANNOTATIONS.conflictResolution} is abort`;
-
-/** A Service that we may not take over is somebody else's, so it neither gives nor gets endpoints. */
-export function isInConflict(
-  template: Template | undefined,
-  existing: Service | undefined,
-  origin: Origin | undefined,
-) {
-  const isForeign = existing !== undefined && !origin && existing.metadata.labels?.[LABELS.managed] !== "true";
-  return isForeign && template?.annotations[ANNOTATIONS.conflictResolution] === "abort";
 }
 
 export function copyOf(template: Template, ref: ServiceRef, cluster: string, existing?: Service, origin?: Origin) {
@@ -108,7 +96,7 @@ function withMembersOwn({ spec: wanted, withheld }: Template, existing: Service)
 }
 
 /** Whether Kubernetes puts zone hints on the Service's own endpoints, and which. */
-export function distributionOf({ spec, annotations }: Template): string | undefined {
+export function distributionOf({ spec, annotations }: Pick<Template, "spec" | "annotations">): string | undefined {
   const mode = ["topology-mode", "topology-aware-hints"].map((key) => annotations[`service.kubernetes.io/${key}`]);
   return spec.trafficDistribution ?? mode.find((value) => value?.toLowerCase() === "auto");
 }

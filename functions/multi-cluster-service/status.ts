@@ -1,6 +1,8 @@
 // What a pass has to say on the MultiClusterService: its two conditions, and its Events. All of this is pure.
+
 import { isDeepStrictEqual } from "node:util";
 import { isDefined, type KubeEvent, some, withCondition } from "../../shared/sdk.ts";
+import { HOW_TO_CONSENT, type Standing } from "./consent.ts";
 import { NO_SLICE_API } from "./core/access.ts";
 import { idOf, type Service, union } from "./core/api.ts";
 import { originOf, PREFER } from "./core/metadata.ts";
@@ -18,7 +20,7 @@ export interface Result {
   frozen: string[];
   hasSlices: boolean;
   /** Those that could be read: the Service that each has now, its own slices, and those that it gets. */
-  members: { name: string; service: Service | undefined; sources: Source[]; remote: Source[] }[];
+  members: { name: string; standing: Standing; service: Service | undefined; sources: Source[]; remote: Source[] }[];
 }
 
 /** Each condition that changes has an Event. One that would be true waits until every cluster has had its say. */
@@ -60,12 +62,18 @@ export function conditionsAfter(pass: Pass<Plan>, mcs: MultiClusterService, resu
     const [suffix, message] = isTrue ? ["Succeed", success] : ["Failed", causes.join("; ")];
     const condition = { type, status: isTrue ? "True" : "False", reason: type + suffix, message } as const;
     const next = withCondition(conditions, condition, mcs.metadata.generation);
-    if (isDeepStrictEqual(next, conditions)) continue;
+    // A CRD that someone else installed may drop the generation, which must not look like a change each time.
+    const generation = conditions.find((each) => each.type === type)?.observedGeneration && mcs.metadata.generation;
+    const isNews = !isDeepStrictEqual(withCondition(conditions, condition, generation), conditions);
     conditions = next;
+    if (!isNews) continue;
     events.push({ source: event.source, type: isTrue ? "Normal" : "Warning", reason: event.reason + suffix, message });
   }
   return { conditions, events };
 }
+
+const isAdopted = ({ name, standing, service }: Result["members"][number]) =>
+  standing.is === "copy" && service && originOf(service.metadata, name) === "adopted";
 
 /** Every warning that applies now. */
 export function warningsAfter(pass: Pass<Plan>, mcs: MultiClusterService, result: Result): KubeEvent[] {
@@ -116,10 +124,15 @@ export function warningsAfter(pass: Pass<Plan>, mcs: MultiClusterService, result
     warning(
       JOBS.service,
       "ServiceTakenOver",
-      union(
-        members.flatMap(({ name, service }) => (service && originOf(service.metadata, name) === "adopted" ? name : [])),
-      ),
+      union(members.flatMap((each) => (isAdopted(each) ? each.name : []))),
       (names) => `The Service that was already in ${names} now follows the hub's, and is never deleted`,
+    ),
+    warning(
+      JOBS.service,
+      "OwnServiceUsed",
+      union(members.flatMap(({ name, standing }) => (standing.is === "own" ? name : []))),
+      (names) =>
+        `The Service that was already in ${names} is used as it is; to have it follow the hub's, ${HOW_TO_CONSENT}`,
     ),
     trafficWarnings(JOBS.service, config, {
       clusters: roles.active,

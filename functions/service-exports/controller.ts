@@ -1,11 +1,12 @@
 // ServiceExport and ServiceImport, the Kubernetes standard (KEP-1645). There is no hub: the exports of one name in all
 // members form one Service, and every member that has the namespace imports it. It runs on MultiClusterService's core.
-import { allow, defineController, type Enabled, metric, NAMESPACES } from "../../shared/sdk.ts";
+import { allow, defineController, type Enabled, metric, NAMESPACES, NODES } from "../../shared/sdk.ts";
 import {
   type Api,
   checkClusters,
   declarationOf,
   membersOf,
+  PODS,
   refOf,
   SERVICES,
   SLICES,
@@ -78,6 +79,7 @@ export default defineController({
       ...[SERVICE_IMPORTS, SERVICES, SLICES].map((kind) => allow(kind, verbs)),
       ...[SERVICE_EXPORTS, NAMESPACES].map((kind) => allow(kind, ["get", "list"])),
       ...[SERVICE_EXPORTS, SERVICE_IMPORTS].map((kind) => allow(kind, ["patch"], "status")),
+      ...(isMember(enabled) ? [PODS, NODES] : []).map((kind) => allow(kind, ["list"])),
     ];
   },
   crds: (enabled) => (isMember(enabled) ? ["serviceexport.crd.yaml", "serviceimport.crd.yaml"] : []),

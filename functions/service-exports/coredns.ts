@@ -1,6 +1,14 @@
-// Whether a cluster's CoreDNS can answer for clusterset.local.
+// Whether a cluster's CoreDNS can answer for clusterset.local, and whether it is safe to ask it to.
 import type { V1Deployment } from "@kubernetes/client-node";
-import { CONFIG_MAPS, type Finding, groupOf, type KubeClient, resource, SYSTEM_NAMESPACE } from "../../shared/sdk.ts";
+import {
+  CONFIG_MAPS,
+  type Finding,
+  groupOf,
+  type KubeClient,
+  pathOf,
+  resource,
+  SYSTEM_NAMESPACE,
+} from "../../shared/sdk.ts";
 import { SERVICE_IMPORTS } from "./resources.ts";
 
 const ZONE = "clusterset.local";
@@ -17,16 +25,49 @@ export async function checkCoreDns(kube: KubeClient): Promise<Finding[]> {
   const [configMap, deployment] = await Promise.all([kube.get(CONFIG_MAPS, COREDNS), kube.get(DEPLOYMENTS, COREDNS)]);
   const pod = deployment?.spec?.template.spec;
   const corefile = configMap?.data?.Corefile;
-  const problems =
-    corefile === undefined
-      ? [`it has no Corefile in the ConfigMap ${COREDNS.namespace}/${COREDNS.name}`]
-      : [
-          ...corefileProblems(corefile),
-          ...(pod?.containers ?? []).flatMap(({ image = "" }) => imageProblem(image) ?? []),
-          ...(await rightsProblems(kube, pod ? (pod.serviceAccountName ?? "default") : COREDNS.name)),
-        ];
-  const fix = "set up CoreDNS as docs/controllers/service-exports.md shows, under DNS";
-  return problems.map((problem) => ({ check: "dns", problem: `names in ${ZONE} will not resolve: ${problem}`, fix }));
+  const guide = "as docs/controllers/service-exports.md shows, under DNS";
+  const unresolved = (problem: string, fix: string) => [
+    { check: "dns", problem: `names in ${ZONE} will not resolve: ${problem}`, fix },
+  ];
+  if (corefile === undefined) {
+    const problem = `it has no Corefile in the ConfigMap ${COREDNS.namespace}/${COREDNS.name}`;
+    return unresolved(problem, `set up CoreDNS ${guide}`);
+  }
+
+  const version = (pod?.containers ?? [])
+    .map(({ image = "" }) => /coredns:v?(\d+\.\d+\.\d+)/.exec(image)?.[1])
+    .find(Boolean);
+  const obstacles = [
+    ...(await crdProblems(kube)),
+    ...(await rightsProblems(kube, pod ? (pod.serviceAccountName ?? "default") : COREDNS.name)),
+    ...versionProblems(version),
+  ].join("; ");
+  // With the option, CoreDNS is not ready until it has listed the imports, and an older one does not start at all.
+  if (obstacles && /^[ \t]*multicluster\b[^{\n]*$/m.test(corefile.replace(/#.*/g, ""))) {
+    const problem = `the Corefile was changed too early, which can stop all DNS in the cluster: ${obstacles}`;
+    return [
+      { check: "dns", problem, fix: `take multicluster out of the Corefile now, then follow the steps ${guide}` },
+    ];
+  }
+  const [problem] = corefileProblems(corefile);
+  if (!problem) return [];
+  if (obstacles)
+    return unresolved(
+      `${problem}. Changing the Corefile is not safe yet: ${obstacles}`,
+      `put that right first, ${guide}`,
+    );
+  const proviso = version ? "" : `, if CoreDNS is at ${FIRST_VERSION} or later, which its image does not tell`;
+  return unresolved(`${problem}. Changing the Corefile is safe now${proviso}`, `change it ${guide}`);
+}
+
+async function crdProblems(kube: KubeClient): Promise<string[]> {
+  try {
+    await kube.request({ method: "GET", path: pathOf(SERVICE_IMPORTS), query: { limit: 1 } });
+    return [];
+  } catch (error) {
+    if (!(await kube.isNotServed(SERVICE_IMPORTS, error))) throw error;
+    return [`the cluster does not serve ServiceImports of ${SERVICE_IMPORTS.apiVersion}`];
+  }
 }
 
 function corefileProblems(corefile: string): string[] {
@@ -40,10 +81,9 @@ function corefileProblems(corefile: string): string[] {
   return isServed ? [] : [`${ZONE} is not among the zones of CoreDNS's kubernetes plugin`];
 }
 
-function imageProblem(image: string): string | undefined {
-  const version = /coredns:v?(\d+\.\d+\.\d+)/.exec(image)?.[1];
+function versionProblems(version: string | undefined): string[] {
   const isOld = version && version.localeCompare(FIRST_VERSION, "en", { numeric: true }) < 0;
-  return isOld ? `CoreDNS is at ${version}, and the multicluster option needs ${FIRST_VERSION}` : undefined;
+  return isOld ? [`CoreDNS is at ${version}, and the multicluster option needs ${FIRST_VERSION}`] : [];
 }
 
 async function rightsProblems(kube: KubeClient, account: string): Promise<string[]> {

@@ -14,6 +14,7 @@ import { type Merged, nameInService, type Properties } from "./merge.ts";
 import {
   derivedName,
   IMPORT_NAME,
+  type ImportSpec,
   isImported,
   KEY_LISTS,
   SERVICE_IMPORTS,
@@ -22,6 +23,8 @@ import {
 } from "./resources.ts";
 
 const NOT_SUPPORTED = "IPFamilyNotSupported";
+/** On an import: the IP families that its cluster has refused. An older CRD would drop the condition that says so. */
+const REFUSED_FAMILIES = "outboard.dev/unsupported-ip-families";
 
 export interface Imported {
   serviceImport: ServiceImport | undefined;
@@ -59,11 +62,11 @@ export async function applyImport(member: Member, { properties, exports }: Merge
   if (found.serviceImport?.metadata.deletionTimestamp || found.derived?.metadata.deletionTimestamp) {
     throw new Refused("its ServiceImport or derived Service is being deleted");
   }
-  const put = (existing: ServiceImport | undefined, derived: Service | undefined) =>
-    member.put(SERVICE_IMPORTS, importBody(member, properties, existing, derived), existing, [
-      properties,
-      derived?.metadata.uid,
-    ]);
+  const put = async (existing: ServiceImport | undefined, derived: Service | typeof NOT_SUPPORTED | undefined) => {
+    const body = importBody(member, properties, existing, derived);
+    const intent = [properties, derived === NOT_SUPPORTED ? derived : derived?.metadata.uid];
+    return member.put(SERVICE_IMPORTS, await withAllowedAddresses(member, body), existing, intent);
+  };
   // The Service needs the import as its owner, and the import then needs the Service's addresses.
   const owner = found.serviceImport ?? (await put(undefined, undefined));
   if (!owner) return undefined;
@@ -83,7 +86,7 @@ export async function applyImport(member: Member, { properties, exports }: Merge
     if (hasCode(error, 400, 403, 422)) await setStatus(owner, pending);
     throw error;
   });
-  const serviceImport = (await put(owner, derived === NOT_SUPPORTED ? undefined : derived)) ?? owner;
+  const serviceImport = (await put(owner, derived)) ?? owner;
   if (derived === NOT_SUPPORTED) {
     const message = `This cluster has no Service range for ${properties.ipFamilies}; once it has, delete this object`;
     await setStatus(serviceImport, { status: "False", reason: NOT_SUPPORTED, message });
@@ -94,12 +97,27 @@ export async function applyImport(member: Member, { properties, exports }: Merge
   return derived?.spec?.ipFamilies;
 }
 
-function importBody({ ref, name }: Member, properties: Properties, existing?: ServiceImport, derived?: Service) {
+function importBody(
+  { ref, name }: Member,
+  properties: Properties,
+  existing: ServiceImport | undefined,
+  derived: Service | typeof NOT_SUPPORTED | undefined,
+) {
   const { labels, annotations, ...spec } = properties;
   const marks = overlay(existing?.metadata, { labels, annotations }, KEY_LISTS, originMark("imported", name, ref));
-  const addresses = spec.type === "ClusterSetIP" &&
-    derived?.spec && { ips: derived.spec.clusterIPs, ipFamilies: derived.spec.ipFamilies };
-  return { ...existing, metadata: { ...existing?.metadata, ...ref, ...marks }, spec: { ...spec, ...addresses } };
+  const refused = { [REFUSED_FAMILIES]: derived === NOT_SUPPORTED ? spec.ipFamilies?.join() : undefined };
+  const metadata = { ...existing?.metadata, ...ref, ...marks, annotations: { ...marks.annotations, ...refused } };
+  const given = spec.type === "ClusterSetIP" && derived !== NOT_SUPPORTED ? derived?.spec : undefined;
+  const whole: ImportSpec = { ...spec, ...(given && { ips: given.clusterIPs, ipFamilies: given.ipFamilies }) };
+  return { ...existing, metadata, spec: whole };
+}
+
+/** The first CRDs of this API refuse a second address. */
+async function withAllowedAddresses(member: Member, body: ReturnType<typeof importBody>) {
+  const { ips = [], ipFamilies } = body.spec;
+  if (ips.length < 2) return body;
+  const most = (await member.schemaOf(SERVICE_IMPORTS))?.properties?.spec?.properties?.ips?.maxItems;
+  return { ...body, spec: { ...body.spec, ips: ips.slice(0, most), ipFamilies: ipFamilies?.slice(0, most) } };
 }
 
 /** Only the API server knows which families its cluster has, so each is tried in turn. */
@@ -119,8 +137,8 @@ async function applyDerived(member: Member, properties: Properties, owner: Servi
   }
   if (isHeadless || ipFamilies.length === 0) return put(undefined);
   // Otherwise each change of an endpoint would cost a refused call.
-  const isKnown = owner.status?.conditions?.some(({ reason }) => reason === NOT_SUPPORTED);
-  for (const family of ipFamilies.filter((family) => !(isKnown && owner.spec?.ipFamilies?.includes(family)))) {
+  const refused = owner.metadata.annotations?.[REFUSED_FAMILIES]?.split(",") ?? [];
+  for (const family of ipFamilies.filter((family) => !refused.includes(family))) {
     try {
       return await put(undefined, family);
     } catch (error) {

@@ -82,7 +82,9 @@ export function merge(all: readonly Export[]): Merged | undefined {
   if (!oldest) return undefined;
 
   const ports: Port[] = [];
-  for (const port of exports.flatMap(({ properties }) => properties.ports)) if (!matchIn(ports, port)) ports.push(port);
+  for (const port of exports.flatMap(({ properties }) => properties.ports)) {
+    if (!ports.some((each) => isNamedAlike(each, port) || isNumberedAlike(each, port))) ports.push(port);
+  }
   // A member's family is seldom its user's choice, and one that the oldest lacks would cut its own clients off.
   const ipFamilies = [...new Set(exports.flatMap(({ properties }) => properties.ipFamilies ?? []))];
   const conflicts = Object.entries(COMPARED).flatMap(([what, valueIn]) => {
@@ -96,10 +98,7 @@ export function merge(all: readonly Export[]): Merged | undefined {
 
 const isNamedAlike = (a: Port, b: Pick<Port, "name">) => (a.name ?? "") === (b.name ?? "");
 
-function matchIn(ports: readonly Port[], port: Port): Port | undefined {
-  const byNumber = (each: Port) => each.protocol === port.protocol && each.port === port.port;
-  return ports.find((each) => isNamedAlike(each, port)) ?? ports.find(byNumber);
-}
+const isNumberedAlike = (a: Port, b: Port) => a.protocol === b.protocol && a.port === b.port;
 
 /** A Service that has several ports must name them all, though a union may hold one without a name. */
 export function nameInService(port: Port, ports: readonly Port[]): string | undefined {
@@ -109,16 +108,26 @@ export function nameInService(port: Port, ports: readonly Port[]): string | unde
   return name;
 }
 
+const portsOf = (exports: readonly Export[], provider: string) =>
+  exports.find(({ cluster }) => cluster === provider)?.properties.ports ?? [];
+
 /** The proxy finds endpoints by the names of their ports, and ignores a slice that is labelled as headless. */
 export function adapted(source: Source, { properties, exports }: Merged): Source {
-  const own = exports.find(({ cluster }) => cluster === source.provider)?.properties.ports ?? [];
+  const own = portsOf(exports, source.provider);
   const ports = source.content.ports.flatMap((port) => {
     const exported = own.find((each) => isNamedAlike(each, port));
-    const merged = exported && matchIn(properties.ports, exported);
-    if (!merged) return [];
-    // Another of the exporter's ports has that name, and a match by name comes first.
-    if (!isNamedAlike(merged, port) && own.some((each) => isNamedAlike(each, merged))) return [];
-    return [{ ...port, name: nameInService(merged, properties.ports) ?? "" }];
+    // A port of the same name and another number is another port.
+    const merged = exported && properties.ports.find((each) => isNumberedAlike(each, exported));
+    return merged ? [{ ...port, name: nameInService(merged, properties.ports) ?? "" }] : [];
   });
   return { ...source, content: { ...source.content, ports, headless: properties.type === "Headless" } };
+}
+
+/** The last known slices of an unreachable exporter may name a port that has since come to mean another number. */
+export function exposed(source: Source, { properties, exports }: Merged): Source {
+  const own = portsOf(exports, source.provider);
+  const lacking = properties.ports.filter((merged) => !own.some((each) => isNumberedAlike(each, merged)));
+  const names = lacking.map((port) => nameInService(port, properties.ports) ?? "");
+  const ports = source.content.ports.filter(({ name = "" }) => !names.includes(name));
+  return { ...source, content: { ...source.content, ports } };
 }

@@ -18,7 +18,7 @@ import {
   union,
 } from "../multi-cluster-service/public.ts";
 import { applyImport, type Imported, obstacleIn, oursOf, removeImport } from "./import.ts";
-import { adapted, type Export, exportBehind, exportFrom, type Merged, merge } from "./merge.ts";
+import { adapted, type Export, exportBehind, exportFrom, exposed, type Merged, merge } from "./merge.ts";
 import {
   derivedName,
   EVENT_SOURCE,
@@ -69,13 +69,13 @@ export async function reconcile(pass: Pass<Export[]>): Promise<void> {
   const writes = [...observed].map(([name, found]) => {
     const wanted = pass.members.includes(name) && found.namespace === "active" ? merged : undefined;
     const obstacle = wanted && obstacleIn(pass.member(name), found);
-    const all = wanted && !obstacle ? sourcesFor(found.copies) : [];
+    const all = wanted && !obstacle ? sourcesFor(found.copies).map((source) => exposed(source, wanted)) : [];
     const local = all.filter(({ provider }) => provider === name);
     const sources = routed(name, all, local, routing);
     // Nothing of ours is fought over in a cluster that is being cleaned.
     if (!wanted) pass.member(name).holds = [];
     const applied = pass.start(name, "service", (member) => apply(member, wanted, found, obstacle));
-    pass.start(name, "slices", (member) => dispatch(member, SLICE_MARKS, sources, found.copies));
+    pass.start(name, "slices", (member) => dispatch(pass, member, SLICE_MARKS, sources, found.copies));
     return { name, wanted, applied, remote: sources.filter(({ provider }) => provider !== name) };
   });
   await pass.wait();

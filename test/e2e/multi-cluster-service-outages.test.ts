@@ -25,6 +25,22 @@ async function deploy(settings = {}, clusters = NAMES.map((name) => ({ name })))
 
 const health = (cluster) => deployed.table.get({ pk: "mcs#health", sk: cluster });
 
+async function withoutCredential(cluster, check) {
+  const credentials = new Credentials("outboard", deployed.stack.aws);
+  const { credential, proofs } = await credentials.readAll(cluster);
+  await credentials.write(cluster, { state: "disconnected" });
+  try {
+    cutOff(world.clusters[cluster]);
+    deployed.tick();
+    await expect.poll(() => health(cluster)).toMatchObject({ state: "notReady" });
+    await check();
+  } finally {
+    await credentials.write(cluster, credential, proofs);
+    await mend(world);
+  }
+  await expect.poll(() => deployed.sweep().then(() => health(cluster))).toMatchObject({ state: "ready" });
+}
+
 afterEach(() => mend(world));
 
 describe("over what the first release left", () => {
@@ -65,10 +81,10 @@ describe("over what the first release left", () => {
       "lab Service owed": "deleted",
       "lab EndpointSlice west-solo": "remade",
       "lab Service solo": "remade",
-      "lab Service api": "updated",
       "west Service api": "updated",
     });
-    expect((await api.service("lab")).metadata.annotations).not.toHaveProperty(["argocd.argoproj.io/tracking-id"]);
+    // Lab's was adopted without its owner's consent, so it is left as it is.
+    expect((await api.service("west")).metadata.annotations).not.toHaveProperty(["argocd.argoproj.io/tracking-id"]);
     expect(await deployed.deadLetters("multiClusterService")).toEqual([]);
   });
 
@@ -222,23 +238,27 @@ describe("with the defaults", () => {
     await expect.poll(() => later.service("west")).toBeUndefined();
   });
 
+  test("a provider that has no credential, but was never disconnected, has nothing withdrawn", async () => {
+    const api = await inNamespace("keyless").share(["west"], ["lab"]);
+    await api.putSlice("west", "a", ["10.2.0.1"]);
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
+    await withoutCredential("west", async () => {
+      await deployed.sweep();
+      await expect
+        .poll(async () => (await api.condition("EndpointSliceDispatched")).message)
+        .toMatch(/^cluster west: .*not ready/);
+      expect([await api.addresses("lab"), await api.service("west")]).toMatchObject([["10.2.0.1"], {}]);
+      expect(deployed.metric("MemberNotReady", { Cluster: "west" }).at(-1)).toBe(1);
+    });
+  });
+
   test("a hub whose credential is only missing ends nothing", async () => {
     const api = await inNamespace("orphaned").share(["west"], ["lab"]);
-    const credentials = new Credentials("outboard", deployed.stack.aws);
-    const { credential, proofs } = await credentials.readAll("east");
-    await credentials.write("east", { state: "disconnected" });
-    try {
-      cutOff(world.clusters.east);
-      deployed.tick();
-      await expect.poll(() => health("east")).toMatchObject({ state: "notReady" });
+    await withoutCredential("east", async () => {
       await api.putSlice("west", "a", ["10.2.0.1"]);
       await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
       expect(await api.service("lab")).toBeDefined();
-    } finally {
-      await credentials.write("east", credential, proofs);
-      await mend(world);
-    }
-    await expect.poll(() => deployed.sweep().then(() => health("east"))).toMatchObject({ state: "ready" });
+    });
   });
 });
 

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "../../functions/multi-cluster-service/resources.ts";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
-import { NAMESPACES } from "../../shared/kube/resources.ts";
+import { NAMESPACES, NODES } from "../../shared/kube/resources.ts";
 import {
   DISPATCHER,
   endpointsAt,
@@ -20,6 +20,7 @@ const world = useWorld(NAMES, { shared: true });
 const inNamespace = (namespace, name?) => new SharedService(world, namespace, name);
 const SELECTING = { spec: { selector: { app: "api" } } };
 const PREFER_LOCAL = { annotations: { "outboard.dev/prefer": "local" } };
+const CONSENT = { "outboard.dev/adopt": "multiClusterService" };
 let deployed;
 
 beforeAll(async () => {
@@ -425,10 +426,51 @@ describe("Service copies", () => {
       .toMatchObject({ spec: { type: "ClusterIP", clusterIP: spec.clusterIP } });
   });
 
-  test("a member's own Service is taken over with an Event, and never deleted (M8)", async () => {
+  test("a member's own Service that does not fit is never changed, and neither gives nor gets endpoints", async () => {
+    const db = inNamespace("clash", "db");
+    const own = await db.createService({ spec: { ports: [{ name: "db", port: 5432 }] } }, "lab");
+    await Promise.all([db.putSlice("lab", "postgres", ["10.3.0.1"]), db.putSlice("east", "redis", ["10.1.0.1"])]);
+    // Consent is not the hub's to give.
+    const metadata = { annotations: CONSENT };
+    await db.createService({ metadata, spec: { type: "LoadBalancer", ports: [{ name: "db", port: 6379 }] } });
+    await db.createMcs([], []);
+    const cause = async () => (await db.condition("ServiceApplied"))?.message;
+    await expect
+      .poll(cause)
+      .toMatch(/^cluster lab: .*lacks the port 6379\/TCP named db;.*outboard.dev\/adopt=multiClusterService$/);
+    expect([await db.copies("lab"), await db.addresses("west")]).toEqual([{}, ["10.1.0.1"]]);
+    expect((await db.service("west")).metadata.annotations).not.toMatchObject(CONSENT);
+
+    await db.deleteService();
+    await expect.poll(cause).toMatch(/cluster lab: .*cannot be compared/);
+    expect([await db.copies("lab"), await db.addresses("west")]).toEqual([{}, ["10.1.0.1"]]);
+    await db.deleteMcs();
+    await expect.poll(() => db.items()).toEqual([]);
+    expect(await db.service("lab")).toEqual(own);
+  });
+
+  test("one that fits is used as it is, and gives only the hub's ports", async () => {
+    const api = inNamespace("fits");
+    const ports = [
+      { name: "http", port: 80 },
+      { name: "admin", port: 81 },
+    ];
+    const own = await api.createService({ spec: { ports } }, "lab");
+    await Promise.all([api.putSlice("lab", "l", ["10.3.0.1"], { ports }), api.putSlice("east", "a", ["10.1.0.1"])]);
+    await api.share([], [], { spec: { type: "NodePort" } });
+    expect([await api.service("lab"), await api.addresses("lab")]).toEqual([own, ["10.1.0.1"]]);
+    expect((await api.slice("west", "lab-l")).ports).toMatchObject([{ name: "http" }]);
+    await expect.poll(() => messages(api, "OwnServiceUsed")).toEqual([expect.stringContaining("in lab")]);
+  });
+
+  test("with its owner's consent it is taken over with an Event, and never deleted (M8)", async () => {
     const api = inNamespace("takeover");
     const own = await api.createService({ metadata: { labels: { mine: "1" } }, spec: { ports: [{ port: 1 }] } }, "lab");
-    await api.share(["west"], ["lab"]);
+    await api.createService();
+    await api.createMcs(["west"], ["lab"]);
+    await expect.poll(() => api.condition("ServiceApplied")).toMatchObject({ status: "False" });
+    await api.kube("lab").patch(SERVICES, api.ref, { metadata: { annotations: CONSENT } });
+    await api.applied();
     expect((await api.service("lab")).spec).toMatchObject({ clusterIP: own.spec.clusterIP, ports: [{ port: 80 }] });
     expect(await api.events("ServiceTakenOver")).toMatchObject([
       { type: "Warning", message: expect.stringContaining("lab") },
@@ -437,7 +479,7 @@ describe("Service copies", () => {
     await api.deleteMcs();
     await expect.poll(() => api.items()).toEqual([]);
     const { uid, labels, annotations } = (await api.service("lab")).metadata;
-    expect([uid, labels, annotations]).toEqual([own.metadata.uid, { mine: "1" }, undefined]);
+    expect([uid, labels, annotations]).toEqual([own.metadata.uid, { mine: "1" }, CONSENT]);
     expect(await api.service("west")).toBeUndefined();
   });
 
@@ -613,6 +655,64 @@ describe("members that refuse", () => {
     world.clusters.west.proxy.fault = undefined;
     deployed.tick();
     await expect.poll(() => api.copies("lab")).toEqual({ "west-b": ["10.2.0.1"] });
+  });
+});
+
+describe("addresses that the consumer uses itself", () => {
+  const dispatched = (api) => api.condition("EndpointSliceDispatched");
+  const pass = (api) => deployed.hint("multiClusterService", "east", [{ kind: "MultiClusterService", ...api.ref }]);
+
+  test("are withheld from that consumer alone, with the cause, until its pod has finished", async () => {
+    const local = inNamespace("overlap", "unrelated");
+    await local.runPod("lab", "squatter", "10.244.0.5");
+    const api = await inNamespace("overlap").share(["west"], ["east", "lab"]);
+    await api.putSlice("west", "a", ["10.244.0.5", "10.244.0.6"]);
+    const message = expect.stringMatching(/^cluster lab: endpoints are withheld.*: 10.244.0.5 of west \(a pod\)$/);
+    await expect.poll(() => dispatched(api)).toMatchObject({ status: "False", message });
+    expect([await api.addresses("lab"), await api.addresses("east")]).toEqual([
+      ["10.244.0.6"],
+      ["10.244.0.5", "10.244.0.6"],
+    ]);
+    const sent = world.clusters.lab.proxy.writes.filter(({ path }) => path.includes("/overlap/endpointslices"));
+    expect(sent.map(({ body }) => body.includes("10.244.0.5"))).toEqual([false]);
+
+    await local.setPodStatus("lab", "squatter", { phase: "Succeeded" });
+    await pass(api);
+    await expect.poll(() => dispatched(api)).toMatchObject({ status: "True" });
+    expect(await api.addresses("lab")).toEqual(["10.244.0.5", "10.244.0.6"]);
+  });
+
+  test("a sweep finds a pod that came later, and its Node's podCIDR counts once pods use it", async () => {
+    const api = await inNamespace("latecomer").share(["west"], ["lab"]);
+    onTestFinished(() => api.deleteMcs());
+    await api.kube("lab").patch(NODES, { name: "worker" }, { spec: { podCIDR: "10.245.0.0/24" } });
+    await api.putSlice("west", "a", ["10.245.0.5", "10.245.0.6", "10.245.1.5"]);
+    await expect.poll(() => api.addresses("lab")).toHaveLength(3);
+    await inNamespace("latecomer", "unrelated").runPod("lab", "squatter", "10.245.0.5");
+    await deployed.sweep();
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.245.1.5"]);
+    await expect
+      .poll(async () => (await dispatched(api)).message)
+      .toContain("10.245.0.6 of west (the podCIDR of Node worker)");
+  });
+
+  test.each([
+    ["forbidden", kubeStatus(403, "Forbidden"), ["10.2.0.1", "10.2.0.3"], "run outboard connect"],
+    ["broken", kubeStatus(500, "InternalError"), ["10.2.0.1"], "500"],
+  ])("while the list of its pods is %s, the condition says so", async (namespace, reply, addresses, cause) => {
+    const api = await inNamespace(namespace).share(["west"], ["lab"]);
+    await api.putSlice("west", "a", ["10.2.0.1", "10.2.0.2"]);
+    await expect.poll(() => api.addresses("lab")).toHaveLength(2);
+    world.clusters.lab.proxy.fault = ({ path }) => (path === "/api/v1/pods" ? reply : undefined);
+    await api.putSlice("west", "a", ["10.2.0.1", "10.2.0.3"]);
+    await expect.poll(async () => (await dispatched(api)).message).toContain(cause);
+    await pass(api);
+    await deployed.idle();
+    expect([await api.addresses("lab"), (await dispatched(api)).status]).toEqual([addresses, "False"]);
+    await mend(world);
+    await pass(api);
+    await expect.poll(() => dispatched(api)).toMatchObject({ status: "True" });
+    expect(await api.addresses("lab")).toEqual(["10.2.0.1", "10.2.0.3"]);
   });
 });
 

@@ -1,9 +1,12 @@
 import { readFileSync } from "node:fs";
 import { afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { SERVICES, SLICES } from "../../functions/multi-cluster-service/resources.ts";
+import { checkCoreDns } from "../../functions/service-exports/coredns.ts";
 import { SERVICE_EXPORTS, SERVICE_IMPORTS } from "../../functions/service-exports/resources.ts";
 import { CRDS } from "../../infra/cluster/manifests.ts";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
+import { KubeClient } from "../../shared/kube/client.ts";
+import { hasCode, KubeError } from "../../shared/kube/errors.ts";
 import { CONFIG_MAPS, NAMESPACES } from "../../shared/kube/resources.ts";
 import {
   cutOff,
@@ -289,7 +292,7 @@ describe("conflicts", () => {
   }
   const conflicts = (api) => Promise.all(["west", "lab"].map(async (name) => (await api.conditions(name)).Conflict));
 
-  test("ports are a union, matched by name and then by number, in which the oldest wins", async () => {
+  test("ports are a union in which the oldest wins, and each leads only to the clusters that expose its number", async () => {
     const ports = (...list) => [{ spec: { ports: list.map(([name, port]) => ({ name, port })) } }];
     const api = await twoExports(
       "ports",
@@ -304,10 +307,10 @@ describe("conflicts", () => {
     ]);
     const targets = ["http", "ops", "dns"].map((name, i) => ({ name, port: 9000 + i }));
     await api.putSlice("lab", "l", ["10.3.0.1"], { ports: targets });
-    // The proxy matches by name, so the newer export's endpoints take the name that won.
+    // The proxy matches by name, so the newer export's endpoints take the name that won. Its http is not port 80.
     await expect
       .poll(async () => (await api.slice("west", "imported-lab-l"))?.ports)
-      .toMatchObject([targets[0], { name: "admin", port: 9001 }, targets[2]]);
+      .toMatchObject([{ name: "admin", port: 9001 }, targets[2]]);
   });
 
   test("a difference that the union resolves is a conflict too, until the lists agree", async () => {
@@ -428,6 +431,22 @@ describe("local first", () => {
 });
 
 describe("a good guest in the members", () => {
+  test("an importer does not get an endpoint whose address one of its own pods has, and the export says so", async () => {
+    const api = await inNamespace("overlap").exportFrom("west", { spec: { selector: { app: "api" } } });
+    onTestFinished(() => api.unexport("west"));
+    await inNamespace("overlap", "unrelated").runPod("lab", "squatter", "10.244.0.5");
+    await api.runPod("west", "one", "10.244.0.5");
+    await api.runPod("west", "two", "10.244.0.6");
+    await expect.poll(() => api.addresses("west")).toEqual(["10.244.0.5", "10.244.0.6"]);
+    await expect.poll(() => api.addresses("lab")).toEqual(["10.244.0.6"]);
+    await expect
+      .poll(() => api.condition("Ready", "west"))
+      .toMatchObject({
+        status: "False",
+        message: expect.stringMatching(/^cluster lab: .*10.244.0.5 of west \(a pod\)$/),
+      });
+  });
+
   test("kube-system is refused", async () => {
     const dns = inNamespace("kube-system", "kube-dns");
     await dns.createService();
@@ -547,30 +566,40 @@ test("a settled system writes nothing, and its sweep finds no work", async () =>
   expect(await deployed.deadLetters("serviceExports")).toEqual([]);
 });
 
-test("doctor notices each CoreDNS setting that is missing, and is content with the documented ones", async () => {
+test("doctor says whether the Corefile is safe to change or was changed too early, and accepts the documented one", async () => {
   const documented = /```corefile\n([^`]*)```/.exec(readFileSync("docs/controllers/service-exports.md", "utf8"))[1];
+  const plain = documented.replace(/.*multicluster.*\n/, "");
   const metadata = { namespace: "kube-system", name: "coredns" };
-  const corefiles = { east: documented, west: documented.replace(/.*multicluster.*\n/, ""), lab: documented };
-  for (const [name, Corefile] of Object.entries(corefiles)) {
-    const { kube } = world.clusters[name];
-    await kube.create(CONFIG_MAPS, { metadata, data: { Corefile } });
-    if (name !== "lab") await world.clusters[name].kubectl(["apply", "-f", "docs/examples/coredns-clusterset.yaml"]);
+  const findings = async () =>
+    (await deployed.findings()).flatMap((each) =>
+      each.startsWith("dns ") ? each.replace(/^dns (\w+) (names .*?: )?/, "$1: ") : [],
+    );
+  for (const [name, Corefile] of Object.entries({ east: documented, west: plain, lab: documented })) {
+    await world.clusters[name].kube.create(CONFIG_MAPS, { metadata, data: { Corefile } });
   }
-  await world.clusters.lab.kubectl([
-    "create",
-    "deployment",
-    "coredns",
-    "-n",
-    "kube-system",
-    "--image",
-    "coredns/coredns:v1.11.4",
-  ]);
-  const findings = (await deployed.findings()).filter((finding) => finding.startsWith("dns "));
-  expect(findings.map((finding) => finding.replace(/^dns (\w+) .*?: /, "$1: "))).toEqual([
-    "lab: CoreDNS is at 1.11.4, and the multicluster option needs 1.12.2",
-    "lab: the ServiceAccount default may not list or watch ServiceImports",
+  const { east, west, lab } = world.clusters;
+  const grant = (cluster) => cluster.kubectl(["apply", "-f", "docs/examples/coredns-clusterset.yaml"]);
+  const run = (cluster, version) =>
+    cluster.kubectl(["create", "deployment", "coredns", "-n", "kube-system", "--image", `coredns/coredns:v${version}`]);
+  await Promise.all([grant(east), run(lab, "1.11.4"), run(west, "1.12.2")]);
+  await west.kubectl(["set", "serviceaccount", "deployment", "coredns", "coredns", "-n", "kube-system"]);
+  const lacks =
+    "west: CoreDNS's kubernetes plugin lacks the option multicluster clusterset.local. Changing the Corefile is";
+  expect(await findings()).toEqual([
+    "lab: the Corefile was changed too early, which can stop all DNS in the cluster: the ServiceAccount default may not list or watch ServiceImports; CoreDNS is at 1.11.4, and the multicluster option needs 1.12.2",
     "six: it has no Corefile in the ConfigMap kube-system/coredns",
-    "west: CoreDNS's kubernetes plugin lacks the option multicluster clusterset.local",
+    `${lacks} not safe yet: the ServiceAccount coredns may not list or watch ServiceImports`,
+  ]);
+  await grant(west);
+  expect(await findings()).toContain(`${lacks} safe now`);
+
+  const withoutCrd = new KubeClient((request) =>
+    west.kube.request({ ...request, path: request.path.replace(/serviceimports$/, "absentees") }).catch((error) => {
+      throw hasCode(error, 404) ? new KubeError(request.path, 404, JSON.stringify(kubeStatus(404, "NotFound").body)) : error;
+    }),
+  );
+  expect(await checkCoreDns(withoutCrd)).toMatchObject([
+    { problem: expect.stringMatching(/not safe yet: the cluster does not serve ServiceImports/) },
   ]);
 });
 

@@ -309,8 +309,10 @@ export async function workOfSweep(world: World) {
   );
   return [
     ...hints.flatMap(({ kind, keys }) =>
-      // A retry that an earlier test left pending may come due meanwhile.
-      keys.flatMap(({ namespace, name, retry }) => (retry || kind === "Sweep" ? [] : `${kind} ${namespace}/${name}`)),
+      // A retry that an earlier test left pending may come due meanwhile. Every sweep has each consumer's addresses read.
+      keys.flatMap(({ namespace, name, retry }) =>
+        retry || ["Sweep", "Addresses"].includes(kind) ? [] : `${kind} ${namespace}/${name}`,
+      ),
     ),
     ...inputs("PutItem", "DeleteItem")
       .map(({ Item, Key = Item }) => `${Key.pk.S} ${Key.sk.S}`)

@@ -1,7 +1,8 @@
 // How a pass reaches a real cluster.
-import { type Context, count, getOrCreate, isNotServed, type KubeClient } from "../../../shared/sdk.ts";
+import { type Context, count, getOrCreate, isNotServed, type KubeClient, schemaOf } from "../../../shared/sdk.ts";
 import { type Api, idOf, type ServiceRef, SLICES, type Slice } from "./api.ts";
 import { type Access, Refused } from "./member.ts";
+import { allOccupants, occupantsFor } from "./occupants.ts";
 import { SERVICE_NAME } from "./slices.ts";
 
 export const NO_SLICE_API = "it does not serve discovery.k8s.io/v1 EndpointSlice";
@@ -14,6 +15,8 @@ export function accessTo<Facts>({ metrics, jobs }: Api<Facts>, context: Context,
     record,
     dryRun,
     slices: context.once(sharedLists, () => sharedLists(kube)),
+    schemaOf: (resource) => schemaOf(context, resource),
+    occupants: (addresses) => (addresses === "all" ? allOccupants(context) : occupantsFor(context, addresses)),
     wrote(job, action, object) {
       if (dryRun) return;
       count(metrics.writes, 1, { Job: jobs[job] });

@@ -3,7 +3,7 @@
 // Each Service has one key across the fleet. A `Pass` over it reads the clusters side by side, lets the API decide what
 // each should have, and writes the differences through a `Member`. The table holds one record for it, with only what
 // cannot be read again. A member that keeps the others waiting is left out, and its own key catches it up.
-import type { V1EndpointSlice, V1Service } from "@kubernetes/client-node";
+import type { V1EndpointSlice, V1Pod, V1Service } from "@kubernetes/client-node";
 import {
   type Config,
   FLEET,
@@ -20,6 +20,7 @@ import type { ServiceRecord, Store } from "./store.ts";
 
 export const SERVICES = resource<V1Service>("v1", "Service", "services");
 export const SLICES = resource<V1EndpointSlice>("discovery.k8s.io/v1", "EndpointSlice", "endpointslices");
+export const PODS = resource<V1Pod>("v1", "Pod", "pods");
 export type Service = KubeObject<V1Service>;
 export type Slice = KubeObject<V1EndpointSlice>;
 
@@ -68,6 +69,11 @@ export interface Api<Facts> {
 export const MEMBER = "Member";
 
 export const memberKey = (name: string) => ({ cluster: FLEET, kind: MEMBER, name });
+
+/** The kind of key that compares one consumer's copies with the addresses that it uses itself. */
+export const ADDRESSES = "Addresses";
+
+export const addressesKey = (name: string) => ({ cluster: FLEET, kind: ADDRESSES, name });
 
 export function serviceKey({ kind }: Resource, { namespace, name }: { namespace?: string | undefined; name: string }) {
   return { cluster: FLEET, kind, namespace, name };

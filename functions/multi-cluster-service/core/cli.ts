@@ -16,7 +16,7 @@ import { healthKey } from "./store.ts";
 export function removalStep({ table }: CliContext, partition: string, cluster: string, what: string): Step {
   const since = Date.now();
   const health: Health = { state: "disconnected", probe: "disconnected", since, expired: false, removed: true };
-  return { what, run: () => table.update<Health>(healthKey(partition, cluster), () => health) };
+  return { what, inTable: true, run: () => table.update<Health>(healthKey(partition, cluster), () => health) };
 }
 
 export function deleteEach(

@@ -1,10 +1,21 @@
 // Takes endpoints from the providers to the consumers.
 import pMap from "p-map";
-import { isAlreadyExists } from "../../../shared/sdk.ts";
-import { SLICES, type Slice } from "./api.ts";
-import { type Member, Refused } from "./member.ts";
+import { isAlreadyExists, KubeError, some } from "../../../shared/sdk.ts";
+import { SLICES, type Slice, union } from "./api.ts";
+import { type Member, Refused, RefusedForNow } from "./member.ts";
+import { addressesIn, NOBODY, type Occupant } from "./overlap.ts";
 import { isPending, type Pass } from "./pass.ts";
-import { copyBody, copyNames, intactSeal, paired, recalled, type SliceMarks, type Source, sealOf } from "./slices.ts";
+import {
+  contentOf,
+  copyBody,
+  copyNames,
+  intactSeal,
+  paired,
+  recalled,
+  type SliceMarks,
+  type Source,
+  sealOf,
+} from "./slices.ts";
 
 const WRITES_AT_ONCE = 4;
 
@@ -43,8 +54,55 @@ export function collect<Facts>(
 /** Of several with one name, the last stays. */
 const byName = (sources: Source[]) => [...new Map(sources.map((source) => [source.name, source])).values()];
 
+const NOT_CHECKED =
+  "Outboard may not list its pods and Nodes, so endpoints are copied unchecked for overlap; run outboard connect";
+
+/** Gives a consumer its copies, without the endpoints of other clusters whose addresses it uses itself. */
+export async function dispatch<Facts>(
+  pass: Pass<Facts>,
+  member: Member,
+  marks: SliceMarks,
+  sources: Source[],
+  copies: Slice[],
+): Promise<void> {
+  const isRemote = (provider: string | undefined) => provider !== member.name;
+  const wanted = union(sources.flatMap(({ provider, content }) => (isRemote(provider) ? addressesIn(content) : [])));
+  const checked = copies.filter((copy) => isRemote(marks.providerOf(copy.metadata)) && intactSeal(marks, copy));
+  const present = new Set(checked.flatMap((copy) => addressesIn(contentOf(copy))));
+  const checksAll = wanted.length > 0 && (member.mayOverlap || pass.env.catchingUp === member.name);
+
+  let failure: Error | undefined;
+  const occupantOf = await member
+    .occupants(checksAll ? "all" : wanted.filter((address) => !present.has(address)))
+    .catch((error: unknown): Occupant => {
+      if (!(error instanceof KubeError)) throw error;
+      // An upgrade must not cut traffic in a member that has yet to be given the right.
+      const isForbidden = error.code === 403;
+      failure = isForbidden ? new RefusedForNow(NOT_CHECKED, { cause: error }) : error;
+      // After any other error the new endpoints wait, but those that are gone must still go.
+      return isForbidden ? NOBODY : (address) => (present.has(address) ? undefined : "unknown");
+    });
+
+  const cases: string[] = [];
+  const safe = sources.map((source) => {
+    if (!isRemote(source.provider)) return source;
+    const endpoints = source.content.endpoints.filter(({ addresses }) => {
+      const taken = addresses.filter(occupantOf);
+      cases.push(...taken.map((address) => `${address} of ${source.provider} (${occupantOf(address)})`));
+      return taken.length === 0;
+    });
+    return { ...source, content: { ...source.content, endpoints } };
+  });
+  member.mayOverlap = failure !== undefined || cases.length > 0;
+  await writeCopies(member, marks, safe, copies);
+  if (failure) throw failure;
+  if (cases.length > 0) {
+    throw new RefusedForNow(`endpoints are withheld, because it uses their addresses itself: ${some(union(cases))}`);
+  }
+}
+
 /** Makes a consumer's copies be those of the sources. One slice's failure stops no other. */
-export async function dispatch(member: Member, marks: SliceMarks, sources: Source[], copies: Slice[]): Promise<void> {
+async function writeCopies(member: Member, marks: SliceMarks, sources: Source[], copies: Slice[]): Promise<void> {
   const { pairs, spare } = paired(marks, sources, copies);
   const errors: unknown[] = [];
   const each = <T>(items: T[], act: (item: T) => Promise<unknown>) =>

@@ -1,29 +1,36 @@
 // One cluster, as one pass over one Service reads and writes it.
-import { isDeepStrictEqual } from "node:util";
 import {
   type Context,
   digest,
   hasCode,
   isGone,
+  isStoredAlready,
   type KubeClient,
   type KubeEvent,
   type KubeObject,
   NAMESPACES,
   type Resource,
+  type Schema,
 } from "../../../shared/sdk.ts";
 import { type Job, json, type ServiceRef, SLICES, type Slice } from "./api.ts";
 import { afterRepair, describeRepair, type Hold, isActive, isHeld, NAMESPACE, terminatingHold } from "./holds.ts";
 import { type Origin, originOf } from "./metadata.ts";
+import type { Occupant } from "./overlap.ts";
 
 /** The cluster itself, or the sweep's snapshot of it. */
 export interface Access extends Pick<Context, "record" | "dryRun"> {
   kube: Pick<KubeClient, "get" | "create" | "replace" | "patch" | "delete">;
   slices(service: ServiceRef): Promise<Slice[]>;
+  schemaOf(resource: Resource): Promise<Schema | undefined>;
+  occupants(addresses: readonly string[] | "all"): Promise<Occupant>;
   wrote(job: Job, action: string, object: string): void;
 }
 
 /** The member cannot take this as it stands, and trying again will not change that. */
 export class Refused extends Error {}
+
+/** No watch reports the end of this refusal, so the Service is looked at again. */
+export class RefusedForNow extends Refused {}
 
 export class Member {
   readonly name: string;
@@ -33,6 +40,8 @@ export class Member {
   /** Whether an earlier pass has been here, so that a write may be a repair. */
   isKnown = false;
   mayCreateNamespace = false;
+  /** Whether its copies may hold an address that it uses itself, so that all are checked, and not only new ones. */
+  mayOverlap = false;
   /** Why the pass has nothing more to do with it. */
   leftOut: Error | undefined;
   readonly #access: Access;
@@ -51,6 +60,15 @@ export class Member {
     return this.#access.slices({ ...this.ref, name });
   }
 
+  schemaOf(resource: Resource): Promise<Schema | undefined> {
+    return this.#access.schemaOf(resource);
+  }
+
+  async occupants(addresses: readonly string[] | "all"): Promise<Occupant> {
+    if (this.leftOut) throw this.leftOut;
+    return this.#access.occupants(addresses);
+  }
+
   originOf({ metadata }: KubeObject): Origin | undefined {
     return metadata.uid === this.createdUid ? "created" : originOf(metadata, this.name);
   }
@@ -66,7 +84,7 @@ export class Member {
     intent?: unknown,
   ): Promise<KubeObject<T> | undefined> {
     const desired = json(object);
-    if (isDeepStrictEqual(desired, existing)) return existing;
+    if (existing && (await isStoredAlready(desired, existing, () => this.schemaOf(resource)))) return existing;
     return this.#write(resource, desired, existing, intent, () =>
       existing ? this.#kube.replace(resource, desired) : this.#create(resource, desired),
     );
@@ -82,7 +100,8 @@ export class Member {
 
   async setStatus<T>(resource: Resource<T>, existing: KubeObject<T> & { status?: object }, fields: object) {
     const { uid, resourceVersion } = existing.metadata;
-    if (!resourceVersion || isDeepStrictEqual({ ...existing.status, ...json(fields) }, existing.status)) return;
+    const [desired, stored] = [{ status: { ...existing.status, ...json(fields) } }, { status: existing.status }];
+    if (!resourceVersion || (await isStoredAlready(desired, stored, () => this.schemaOf(resource)))) return;
     const patch = { metadata: { uid, resourceVersion }, status: fields };
     await this.#kube.patch(resource, existing.metadata, patch, { subresource: "status" });
   }

@@ -101,6 +101,7 @@ export class Pass<Facts> {
       const { probe = "answering", slowUntil = 0 } = health.get(name) ?? {};
       member.isKnown = record !== undefined;
       member.holds = record?.holds.filter(({ cluster }) => cluster === name) ?? [];
+      member.mayOverlap = record?.overlapping?.includes(name) ?? false;
       member.createdUid = new Map(record?.created).get(name);
       if (probe !== "answering") member.leftOut = new Down(`it is ${probe}`);
       else if (!catchingUp && slowUntil > Date.now()) member.leftOut = new Late("it is slow");
@@ -197,7 +198,10 @@ export class Pass<Facts> {
     const holds = union([...this.#members.keys()]).flatMap((name) => this.member(name).holds);
     // A warning that could not be checked has not ended.
     const warned = union(this.#warned, this.#failures.length > 0 ? (before?.warned ?? []) : []).slice(0, 200);
-    const record = fitted(json({ facts, clusters, owed, created, lastKnown: this.lastKnown, holds, warned }));
+    const suspects = clusters.filter((name) => this.member(name).mayOverlap);
+    const overlapping = suspects.length > 0 ? suspects : undefined;
+    const { lastKnown } = this;
+    const record = fitted(json({ facts, clusters, owed, created, lastKnown, holds, overlapping, warned }));
     if (!isLive && clusters.length === 0) return before && this.env.save(undefined);
     if (isDeepStrictEqual(record, before)) return;
     await this.env.save({ ...record, holds: holds.filter((hold) => isRemembered(hold, Date.now())) });

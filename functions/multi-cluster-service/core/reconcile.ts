@@ -1,4 +1,4 @@
-// The two kinds of key: a Service's, and a member's, which probes it and catches it up.
+// A Service's key, and a member's, which probes it and catches it up.
 import pMap from "p-map";
 import {
   again,
@@ -19,9 +19,10 @@ import {
   WriteConflict,
 } from "../../../shared/sdk.ts";
 import { accessTo } from "./access.ts";
-import { type Api, idOf, MEMBER, memberKey, type ServiceRef, union } from "./api.ts";
+import { ADDRESSES, type Api, idOf, MEMBER, memberKey, type ServiceRef, union } from "./api.ts";
+import { auditAddresses } from "./audit.ts";
 import { type Health, nextHealth, nextProbeDelay, outagesIn, type Probe } from "./health.ts";
-import { Refused } from "./member.ts";
+import { Refused, RefusedForNow } from "./member.ts";
 import { type Failure, Pass } from "./pass.ts";
 import { healthKey, Store } from "./store.ts";
 import { sweepSoon } from "./sweep-soon.ts";
@@ -31,12 +32,14 @@ const HEALTH_FOR_MS = 1000;
 const SLOW_FOR_MS = 10_000;
 /** By then the passes that began on the old health have mostly ended. */
 const SECOND_SWEEP_SECONDS = 4;
+const RECHECK_SECONDS = 60;
 const CATCH_UP = { concurrency: 16, forMs: 20_000 };
 const OBJECT_NAME = /^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$/;
 
 export async function reconcileKey<Facts>(api: Api<Facts>, key: Key, fleet: FleetContext): Promise<Outcome> {
   const { kind, namespace = "", name } = key;
   if (kind === MEMBER) return reconcileMember(api, name, fleet);
+  if (kind === ADDRESSES) return auditAddresses(api, name, fleet);
   if (kind !== api.root.kind) return terminal(new Error(`unknown kind ${JSON.stringify(kind)}`));
   // A name that came from a slice's label can be nearly anything, and then nothing is shared under it.
   return OBJECT_NAME.test(namespace) && OBJECT_NAME.test(name)
@@ -128,6 +131,11 @@ export function outcomeOf(failures: readonly Failure[]): Outcome {
   if (hold) {
     const seconds = Math.max(1, ((hold.until ?? 0) - Date.now()) / 1000);
     return again(seconds, explained(hold, "BackingOff", "end that in the member; Outboard tries again by itself"));
+  }
+  const overlap = errors.find(({ error }) => error instanceof RefusedForNow);
+  if (overlap) {
+    const fix = "give the members pod ranges that do not overlap, and connect each since the last upgrade";
+    return again(RECHECK_SECONDS, explained(overlap, "AddressOverlap", fix));
   }
   return errors[0] ? terminal(explained(errors[0], "MemberRefuses")) : done;
 }

@@ -21,6 +21,8 @@ export interface ServiceRecord<Facts> {
   /** The slices of providers that cannot be read, and of those that no consumer need have a copy of. */
   lastKnown: [provider: string, sources: Source[]][];
   holds: Hold[];
+  /** The consumers from which endpoints are withheld, or whose own addresses could not be read. Absent if none. */
+  overlapping?: string[] | undefined;
   /** Digests of the Warning Events that have been recorded and still apply. */
   warned: string[];
 }

@@ -11,11 +11,13 @@ import {
   observe,
   type Resource,
   remove,
+  schemaOf,
   within,
 } from "../../../shared/sdk.ts";
-import { type Api, idOf, memberKey, refOf, SLICES, type Slice, serviceKey, union } from "./api.ts";
+import { type Api, addressesKey, idOf, memberKey, refOf, SLICES, type Slice, serviceKey, union } from "./api.ts";
 import { type FleetHealth, nextProbeDelay } from "./health.ts";
 import type { Access } from "./member.ts";
+import { NOBODY } from "./overlap.ts";
 import { Late, Pass } from "./pass.ts";
 import { outcomeOf, probe } from "./reconcile.ts";
 import { membersOf } from "./settings.ts";
@@ -51,7 +53,7 @@ class Snapshot {
     this.error = ((await within(timeoutMs, listed)) ?? { error: new Late("it is slow") }).error;
   }
 
-  access(write: () => Promise<never>, visit: (kind: Resource) => void): Access {
+  access(context: Context, write: () => Promise<never>, visit: (kind: Resource) => void): Access {
     const read = async <T>(kind: Resource, value: T) => {
       visit(kind);
       return this.error ? Promise.reject(this.error) : value;
@@ -63,6 +65,9 @@ class Snapshot {
       record: write,
       dryRun: false,
       wrote() {},
+      schemaOf: (kind) => schemaOf(context, kind),
+      // A new address leads to a write, and so to a pass that does ask.
+      occupants: async () => NOBODY,
       slices: (ref) => read(SLICES, this.slices.get(idOf(ref)) ?? []),
     };
   }
@@ -91,7 +96,9 @@ export async function sweep<Facts>(api: Api<Facts>, fleet: FleetContext): Promis
       throw new Error("a sweep writes nothing");
     };
     const access = (name: string) =>
-      (snapshots.get(name) ?? new Snapshot()).access(write, ({ kind }) => visited.add(`${name} ${kind}`));
+      (snapshots.get(name) ?? new Snapshot()).access(fleet.in(name), write, ({ kind }) =>
+        visited.add(`${name} ${kind}`),
+      );
     const pass = new Pass(refOf(id), {
       config,
       settings,
@@ -112,6 +119,10 @@ export async function sweep<Facts>(api: Api<Facts>, fleet: FleetContext): Promis
     }
   }
   await fleet.enqueue([...[...stale].map((id) => serviceKey(api.root, refOf(id))), ...[...behind].map(memberKey)]);
+  // Reading every pod of every consumer would not fit into this invocation.
+  const hasCopies = (name: string) =>
+    [...(snapshots.get(name)?.marked.values() ?? [])].some((kinds) => kinds.has(SLICES));
+  if (!settings.dryRun) await fleet.enqueue(membersOf(config, settings).filter(hasCopies).map(addressesKey));
 
   const failing = roots.filter(api.isFailing).length;
   const owed = [...records.values()].flatMap((loaded) => loaded?.record.owed ?? []).length;
