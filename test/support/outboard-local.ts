@@ -7,9 +7,9 @@ import { until } from "../../infra/testing/wait.ts";
 import { Table } from "../../shared/aws/table.ts";
 
 /** Starts the real command, and resolves once it says that it is ready. */
-export async function startLocal(file: string, args: string[] = [], script = packagePath("cli/main.ts")) {
+export async function startLocal(file: string, args: string[] = [], script = packagePath("cli/main.ts"), env = {}) {
   const child = spawn(process.execPath, [script, "local", "--config", file, ...args], {
-    env: { ...process.env, ...OFFLINE_ENV },
+    env: { ...process.env, ...OFFLINE_ENV, ...env },
   });
   const exited = once(child, "exit");
   const run = {
