@@ -34,8 +34,8 @@ for (const name of positionals.length > 0 ? positionals : known) {
 }
 if (values.out) writeFileSync(values.out, `${JSON.stringify(results, undefined, 2)}\n`);
 if (values.chart) {
-  const bursts = (results["pod-cidrs"] ?? []).filter(({ measure }) => measure.startsWith("Burst: "));
-  const bars = bursts.map((figure) => ({ ...figure, measure: figure.measure.replace("Burst: ", "") }));
+  const bursts = (results["pod-cidrs"] ?? []).filter(({ measure }) => /^Burst: (kube-|Outboard \(now\))/.test(measure));
+  const bars = bursts.map((figure) => ({ ...figure, measure: figure.measure.replace(/^Burst: | \(now\)/g, "") }));
   writeFileSync(values.chart, barChart("Time until 1,000 new Nodes have a pod CIDR", bars));
 }
 process.exit();

@@ -4,14 +4,20 @@ import { cpSync, existsSync, globSync, mkdtempSync, rmSync, symlinkSync, writeFi
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { parse } from "yaml";
 import { controllerCommands } from "../../cli/commands/controllers.ts";
 import { createProgram } from "../../cli/program.ts";
-import { loadConfig, parseConfig } from "../../infra/config.ts";
-import { controllersOf } from "../../infra/controllers/registry.ts";
+import { loadConfig } from "../../infra/config.ts";
 import { packagePath } from "../../infra/root.ts";
-import { OWN_KEYS } from "../../shared/config/schema.ts";
+import { KUBERNETES_YAML, parseYaml } from "../../shared/config/yaml.ts";
 import { blocksOf, commandsOf, PAGES, proseOf, read } from "./markdown.ts";
+
+/** A project's folder, until the test ends. */
+function scratch() {
+  const dir = mkdtempSync(join(tmpdir(), "outboard-manual-"));
+  symlinkSync(packagePath("node_modules"), join(dir, "node_modules"));
+  onTestFinished(() => rmSync(dir, { recursive: true }));
+  return dir;
+}
 
 /** As GitHub makes them. */
 const anchorsOf = (page) =>
@@ -102,37 +108,43 @@ test("every shell block is valid, and every JSON block", () => {
   for (const block of PAGES.flatMap((page) => blocksOf(page, "json"))) JSON.parse(block);
 });
 
-const YAML_BLOCKS = PAGES.flatMap((page) => blocksOf(page, "yaml").map((block) => [page, parse(block)]));
-const isOurs = ([, data]) => !data.apiVersion && !data.metadata && !data.spec;
+/** A Kubernetes object says what it is. Any other YAML block has to be a whole configuration file. */
+const isManifest = (block) => parseYaml(block, KUBERNETES_YAML).every(({ apiVersion, kind }) => apiVersion && kind);
 
-test.each(YAML_BLOCKS.filter(isOurs))("the configuration in %s loads (%#)", (_, data) => {
-  const fleetWide = controllersOf({}).flatMap(({ controller }) =>
-    controller.scope === "fleet" ? controller.name : [],
-  );
-  const isTop = Object.keys(data).every((key) => [...OWN_KEYS, ...fleetWide].includes(key));
-  const whole = isTop
-    ? { clusters: [{ name: "east" }, { name: "west" }], ...data }
-    : { clusters: [{ name: "east", ...data }] };
-  expect(parseConfig(whole, packagePath("examples/greetings/outboard.yaml")).clusters).not.toEqual([]);
+/** As a reader would paste it, beside the controller that the guide shows. */
+function loadPasted(block) {
+  const dir = scratch();
+  cpSync(packagePath("examples/greetings"), dir, { recursive: true });
+  writeFileSync(join(dir, "outboard.yaml"), block);
+  return loadConfig(join(dir, "outboard.yaml"));
+}
+
+test("a part of a configuration or of a manifest is no example", () => {
+  for (const part of ["drain: {}", "spec: { replicas: 1 }"]) {
+    expect(isManifest(part)).toBe(false);
+    expect(() => loadPasted(part)).toThrow(/clusters/);
+  }
 });
+
+test.each(PAGES.flatMap((page) => blocksOf(page, "yaml").map((block) => [page, block])))(
+  "the YAML in %s is a manifest, or a configuration that loads as written (%#)",
+  (_, block) => expect(isManifest(block) || loadPasted(block).clusters.length > 0).toBe(true),
+);
 
 test.each(globSync(["docs/examples/*.outboard.yaml", "examples/*/outboard.yaml"], { cwd: packagePath() }))(
   "%s loads",
   (file) => expect(loadConfig(packagePath(file)).clusters).not.toEqual([]),
 );
 
-test("every TypeScript block compiles against the package", () => {
-  const dir = mkdtempSync(join(tmpdir(), "outboard-manual-"));
-  symlinkSync(packagePath("node_modules"), join(dir, "node_modules"));
-  onTestFinished(() => rmSync(dir, { recursive: true }));
+test("every TypeScript block compiles as written against the package", () => {
+  const dir = scratch();
   const blocks = PAGES.flatMap((page) =>
     blocksOf(page, "ts", "js").map((block, i) => [`${page.replace(/\W/g, "-")}-${i}`, block]),
   );
   for (const [name, block] of [...blocks, ["wrong", 'import { nothing } from "outboard-k8s";']])
-    writeFileSync(join(dir, `${name}.mts`), `${block}\nexport {};\n`);
-  cpSync(packagePath("test/docs/surroundings.d.ts"), join(dir, "surroundings.d.ts"));
+    writeFileSync(join(dir, `${name}.mts`), block);
   const compilerOptions = { noUnusedLocals: false, rootDir: "/" };
-  const files = [...blocks.map(([name]) => `${name}.mts`), "wrong.mts", "surroundings.d.ts"];
+  const files = [...blocks.map(([name]) => `${name}.mts`), "wrong.mts"];
   writeFileSync(
     join(dir, "tsconfig.json"),
     JSON.stringify({ extends: packagePath("tsconfig.json"), compilerOptions, files, include: [] }),
