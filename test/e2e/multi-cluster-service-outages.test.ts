@@ -82,6 +82,8 @@ describe("over what the first release left", () => {
       "lab EndpointSlice west-solo": "remade",
       "lab Service solo": "remade",
       "west Service api": "updated",
+      // It is no longer shared, so it loses our marks.
+      "east Service inherited": "updated",
     });
     // Lab's was adopted without its owner's consent, so it is left as it is.
     expect((await api.service("west")).metadata.annotations).not.toHaveProperty(["argocd.argoproj.io/tracking-id"]);
