@@ -18,7 +18,9 @@ export { KUBERNETES_YAML, parseYaml } from "./config/yaml.ts";
 export { clusterTagKey, clusterTagsOf, describing, hasClusterTag } from "./ec2/access.ts";
 export { Ec2, type Ec2Action, Ec2Error, type Ec2Input, Ec2Throttled, ec2For, hasEc2Code } from "./ec2/client.ts";
 export {
+  AUTO_SCALING_LAUNCH,
   AUTO_SCALING_TERMINATION,
+  autoScalingLaunches,
   autoScalingTerminations,
   HEALTH_EVENT,
   instanceIn,
@@ -74,6 +76,7 @@ export {
   SECRETS,
   SERVICE_CIDRS,
 } from "./kube/resources.ts";
+export { isStoredAlready, pruned, type Schema, schemaOf } from "./kube/schema.ts";
 export {
   formatSelector,
   labelRequirements,

@@ -1,5 +1,4 @@
 // The writing half of a reconcile.
-
 import { type Context, count } from "../../shared/sdk.ts";
 import { clock } from "../../shared/time.ts";
 import { BALANCERS, type Balancer, describeTarget } from "./api.ts";

@@ -1,5 +1,4 @@
 // The reading half of a reconcile: each target's scale and pods.
-
 import pMap from "p-map";
 import {
   type Context,

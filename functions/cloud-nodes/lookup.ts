@@ -1,5 +1,4 @@
 // Finds the instances of many Nodes in few calls.
-
 import {
   type Context,
   ec2For,

@@ -1,5 +1,4 @@
 // One look at EC2 for a set of Nodes, and whatever follows from it for each.
-
 import {
   again,
   type Context,

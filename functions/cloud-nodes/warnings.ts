@@ -1,5 +1,4 @@
 // What a Node is told when it cannot be initialised, kept up to date or deleted.
-
 import { type Context, NODES, type Node, UNMANAGED } from "../../shared/sdk.ts";
 import { isUninitialised } from "./node-state.ts";
 

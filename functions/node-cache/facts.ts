@@ -1,5 +1,4 @@
 // What the cache takes from a Node and from a DynaKube.
-
 import { instanceIdOf, type KubeObject, type Node, resource, taintOf } from "../../shared/sdk.ts";
 import type { Reason } from "./entry.ts";
 import type { DynatraceConfig } from "./settings.ts";

@@ -1,6 +1,5 @@
 // Brings entries up to date, then sends what they owe. A notice is stored, leased, sent and struck off, in that
 // order, so a crash can repeat one but cannot lose it.
-
 import pMap from "p-map";
 import {
   again,

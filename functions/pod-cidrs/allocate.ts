@@ -1,5 +1,4 @@
 // Gives CIDRs to Nodes that were seen without any: claim first, then a fenced patch.
-
 import pMap from "p-map";
 import {
   count,

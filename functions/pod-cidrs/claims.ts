@@ -1,5 +1,4 @@
 // Brings claims into line with what was seen: records CIDRs that Nodes hold, and releases those of Nodes that are gone.
-
 import { count, NODES, overlaps, parseCidr, type Stored, Waiting } from "../../shared/sdk.ts";
 import { AUDIT, type NetworkContext } from "./context.ts";
 import { blocksOf, type Claim, ledgerKeys } from "./ledger/items.ts";

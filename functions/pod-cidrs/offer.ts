@@ -1,5 +1,4 @@
 // What a cluster's own objects say about ranges: its pools, and its service ranges.
-
 import { formatCidr, formatSelector, isGone, SERVICE_CIDRS, tryParseCidr } from "../../shared/sdk.ts";
 import type { NetworkContext } from "./context.ts";
 import type { Ranges } from "./ledger/network.ts";

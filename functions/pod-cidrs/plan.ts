@@ -1,5 +1,4 @@
 // Chooses a Node's blocks, in a ledger that has not been committed.
-
 import { type Cidr, contains, formatCidr, overlaps, parseCidr } from "../../shared/sdk.ts";
 import type { Claim } from "./ledger/items.ts";
 import type { Ledger } from "./ledger/ledger.ts";

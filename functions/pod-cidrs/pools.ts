@@ -1,5 +1,4 @@
 // ClusterCIDR objects: which are valid, which match a Node, and in what order. All of this is pure.
-
 import type { V1NodeSelector } from "@kubernetes/client-node";
 import {
   ADDRESS_BITS,

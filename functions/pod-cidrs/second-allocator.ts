@@ -1,5 +1,4 @@
 // Two allocators in one cluster hand out the same blocks, so ours stops while another is at work.
-
 import { observe, timestamp, Waiting } from "../../shared/sdk.ts";
 import { clock } from "../../shared/time.ts";
 import { type NetworkContext, RANGES } from "./context.ts";

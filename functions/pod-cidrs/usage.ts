@@ -1,5 +1,4 @@
 // What a network's claims add up to: how full each range is, and what clashes.
-
 import {
   ADDRESS_BITS,
   blockAt,

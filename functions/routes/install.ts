@@ -1,5 +1,4 @@
 // Puts one route, or one instance's source/destination check, as it should be. The record always comes first.
-
 import { isDeepStrictEqual } from "node:util";
 import { count, type Instance, put } from "../../shared/sdk.ts";
 import { clock } from "../../shared/time.ts";

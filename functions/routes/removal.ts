@@ -1,5 +1,4 @@
 // Undoes recorded changes. The caller must know that their Node no longer needs them.
-
 import pMap from "p-map";
 import { type Ec2, instancesById, remove, type Stored, type Table } from "../../shared/sdk.ts";
 import { type PodRanges, reasonToKeep } from "./ranges.ts";

@@ -1,5 +1,4 @@
 // One look at EC2, beside the records.
-
 import { clusterTagKey, type Instance, instancesById, type Stored } from "../../shared/sdk.ts";
 import { type RoutesContext, readPodRanges } from "./context.ts";
 import { decide, isRunning, objectionTo, type Step } from "./decide.ts";

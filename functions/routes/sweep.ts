@@ -1,5 +1,4 @@
 // Compares the cluster, the records and EC2, and enqueues the Nodes where they differ.
-
 import { listNodes, observe, secondsSince } from "../../shared/sdk.ts";
 import { podCidrsOf } from "../pod-cidrs/public.ts";
 import { type RoutesContext, recordsOf } from "./context.ts";

@@ -1,5 +1,4 @@
 // The runtime's own controller. It runs everywhere, and says whether each cluster answers and is ours.
-
 import { WHEREABOUTS } from "../fleet/address.ts";
 import { ClusterUnavailable } from "../fleet/connection.ts";
 import { REVISIONS_KEY, type Revisions } from "../fleet/control.ts";

@@ -1,5 +1,4 @@
 // Field types that accept what people really write. Each message says how to put the mistake right.
-
 import * as z from "zod/mini";
 import { messageOf } from "../errors.ts";
 import { parseSelector } from "../kube/selector.ts";

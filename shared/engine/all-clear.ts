@@ -2,7 +2,6 @@
 // it. CloudWatch, though, fills a gap in the periods that it evaluates with older points. Scattered failures would
 // add up, and an alarm would clear late. An alarm on a grouped query cannot FILL, so each series that has crossed a
 // threshold gets a real zero at every tick for a while. Alarms take the maximum, so a zero hides no failure.
-
 import { State } from "../aws/state.ts";
 import { messageOf } from "../errors.ts";
 import type { Deployment } from "../fleet/deployment.ts";

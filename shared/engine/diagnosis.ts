@@ -1,5 +1,4 @@
 // How an error reads in a Warning Event or a condition. All of this is pure.
-
 import { messageOf, Waiting } from "../errors.ts";
 import { ClusterUnavailable } from "../fleet/connection.ts";
 import { Paused } from "../fleet/control.ts";

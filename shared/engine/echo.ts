@@ -1,6 +1,5 @@
 // `outboard doctor`'s probe. It comes over the bus like a hint, goes round the controller's queue once like a retry,
 // and ends as an item in the table. No code of the controller runs, and a probe is never retried.
-
 import { put } from "../aws/item.ts";
 import { stateOf } from "../aws/state.ts";
 import { messageOf } from "../errors.ts";

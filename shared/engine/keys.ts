@@ -1,5 +1,4 @@
 // What the table remembers of a key between reconciles. A key at rest has no item.
-
 import { isDeepStrictEqual } from "node:util";
 import { put, remove, type Stored } from "../aws/item.ts";
 import { retryConflicts, type Table } from "../aws/table.ts";

@@ -1,6 +1,5 @@
 // A problem is an object that a controller declined or failed to act on. It is told to the cluster as a Warning Event,
 // and kept in the table for `outboard doctor`, until a reconcile or a sweep finds the object in order.
-
 import { isDeepStrictEqual } from "node:util";
 import pMap from "p-map";
 import { put, remove, type Stored } from "../aws/item.ts";

@@ -1,5 +1,4 @@
 // Sends keys on through the controller's own queue, and maps outcomes onto it, the logs and the metrics.
-
 import { MAX_DELAY_SECONDS, type Outgoing, sendMessages } from "../aws/queue.ts";
 import { requireEnv } from "../config/deployed.ts";
 import { messageOf } from "../errors.ts";

@@ -1,5 +1,4 @@
 // What follows from an outcome, given what the table remembers of the key. All of this is pure.
-
 import { type Key, SWEEP } from "../sdk/key.ts";
 import type { Outcome } from "../sdk/outcome.ts";
 import { backoff } from "../time.ts";

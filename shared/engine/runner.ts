@@ -1,5 +1,4 @@
 // Calls the controller's function for a key, and charges whatever goes wrong in it to that key.
-
 import { MalformedMessage } from "../aws/events.ts";
 import type { Hold } from "../kube/disputes.ts";
 import { hasCode } from "../kube/errors.ts";

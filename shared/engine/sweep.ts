@@ -1,5 +1,4 @@
 // A sweep is a key like any other. A long one takes several steps, and each step frees its invocation for changes.
-
 import { MAX_DELAY_SECONDS } from "../aws/queue.ts";
 import type { PageStart } from "../kube/client.ts";
 import { hasCode } from "../kube/errors.ts";

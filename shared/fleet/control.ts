@@ -1,5 +1,4 @@
 // What the operator tells running functions through the table: pauses, new credentials and breaks in tenure.
-
 import type { ItemKey, Stored } from "../aws/item.ts";
 import type { Table } from "../aws/table.ts";
 import { Waiting } from "../errors.ts";

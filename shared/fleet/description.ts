@@ -1,6 +1,5 @@
 // What a deployment says about itself. It is worked out at synthesis, so the CLI needs neither the file that was
 // deployed nor its controllers' code.
-
 import { readDeployedFile } from "../config/deployed.ts";
 import type { Config } from "../config/schema.ts";
 import type { RbacRule } from "../kube/rbac.ts";

@@ -1,5 +1,4 @@
 // What a cluster's CRD keeps of an object. One that someone else installed may silently drop fields that we write.
-
 import { isDeepStrictEqual } from "node:util";
 import { clock } from "../time.ts";
 import type { KubeClient } from "./client.ts";

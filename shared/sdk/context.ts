@@ -1,5 +1,4 @@
 // What the engine hands to a controller's code.
-
 import pMap from "p-map";
 import type { AwsClient, AwsClientClass } from "../aws/guarded.ts";
 import type { State } from "../aws/state.ts";

@@ -1,5 +1,4 @@
 // What a controller declares, once. Its function, queue, rules, watches, RBAC, IAM, dashboard and alarms derive from it.
-
 import type { AwsEvent } from "../aws/events.ts";
 import type { IamRule } from "../aws/policy.ts";
 import type { StandardSchema } from "../config/controller-settings.ts";

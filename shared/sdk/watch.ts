@@ -1,5 +1,4 @@
 // Watches turn changes in a cluster into keys.
-
 import type { ClusterConfig, Config } from "../config/schema.ts";
 import { digest } from "../ids.ts";
 import { isSetByOthers } from "../kube/ownership.ts";

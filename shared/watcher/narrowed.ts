@@ -1,5 +1,4 @@
 // Keeps the streams of a watch that has `only` in step with what is selected.
-
 import { messageOf } from "../errors.ts";
 import { digest } from "../ids.ts";
 import type { Selector, Watch } from "../sdk/watch.ts";

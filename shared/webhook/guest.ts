@@ -1,5 +1,4 @@
 // A guest's watches in the webhook, whose answer an API server is waiting for.
-
 import { createRequire } from "node:module";
 import { createContext, Script } from "node:vm";
 import { deployedPath } from "../config/deployed.ts";

@@ -1,5 +1,4 @@
 // Passes a reviewed change through the same filters as the watcher's. All of this is pure.
-
 import type { ClusterConfig, Config } from "../config/schema.ts";
 import { changesBetween, sighting } from "../engine/changes.ts";
 import { causeOf, type Hint, MESSAGE_FORMAT, type Routing, toHints, type UnmappedChange } from "../engine/hint.ts";

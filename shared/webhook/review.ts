@@ -1,5 +1,4 @@
 // Reads an AdmissionReview. All of this is pure.
-
 import * as z from "zod/mini";
 import type { KubeObject } from "../kube/resources.ts";
 

@@ -11,7 +11,9 @@ const FINALIZER = "outboard.dev/inline";
 const TWO = { clusters: { east: {}, west: {} } };
 
 /** Its children are the objects in `spec.children`. */
-const literal = (more = {}) => () => ({ owns: [CONFIG_MAPS, NAMESPACES, CLAIMS], children: ({ spec }) => spec.children, ...more });
+const literal =
+  (more = {}) =>
+  () => ({ owns: [CONFIG_MAPS, NAMESPACES, CLAIMS], children: ({ spec }) => spec.children, ...more });
 const maps = (...names) => ({ children: names.map((name) => configMap(name)) });
 const inWest = (name) => ({ ...configMap(name), cluster: "west" });
 const namesIn = async ({ kube }, kind = CONFIG_MAPS, namespace = "default") =>
@@ -29,7 +31,9 @@ describe("pruning", () => {
     }));
     await add("a", { once: true, ...maps("one", "two", "three") });
     await sim.settle();
-    await east.kube.create(CONFIG_MAPS, { metadata: { ...ref("clone"), ...marksOf(await east.kube.get(CONFIG_MAPS, ref("two"))) } });
+    await east.kube.create(CONFIG_MAPS, {
+      metadata: { ...ref("clone"), ...marksOf(await east.kube.get(CONFIG_MAPS, ref("two"))) },
+    });
     await edit("a", { once: false, ...maps("one") });
     await sim.settle();
     expect(await namesIn(east)).toEqual(["applied", "clone", "one"]);
@@ -140,7 +144,10 @@ describe("another cluster", () => {
     west.stop();
     await edit("a", maps("new"));
     await sim.run(30_000);
-    expect(await ready("a")).toMatchObject({ status: "False", message: expect.stringContaining("cluster west is unreachable") });
+    expect(await ready("a")).toMatchObject({
+      status: "False",
+      message: expect.stringContaining("cluster west is unreachable"),
+    });
     expect(await namesIn(east)).toEqual(["new"]);
     west.start();
     await sim.until(async () => (await ready("a")).status === "True");
@@ -149,7 +156,10 @@ describe("another cluster", () => {
 
   test("keeps its children once the controller no longer runs there", async () => {
     const { sim, east, west, add } = await inline(
-      () => ({ owns: [CONFIG_MAPS], children: (_, { clusters }) => clusters.map(({ name }) => ({ ...configMap("copy"), cluster: name })) }),
+      () => ({
+        owns: [CONFIG_MAPS],
+        children: (_, { clusters }) => clusters.map(({ name }) => ({ ...configMap("copy"), cluster: name })),
+      }),
       TWO,
     );
     await add("a");
@@ -170,11 +180,16 @@ describe("an existing object", () => {
     const { sim, east, add, edit, ready } = await inline(literal());
     const { metadata } = await east.kube.create(SECRETS, { metadata: ref("boss") });
     const ownerReferences = [{ apiVersion: "v1", kind: "Secret", name: "boss", uid: metadata.uid, controller: true }];
-    const objects = [theirs("controlled", { ...consent, ownerReferences }), theirs("given", consent), theirs("private")];
+    const objects = [
+      theirs("controlled", { ...consent, ownerReferences }),
+      theirs("given", consent),
+      theirs("private"),
+    ];
     for (const object of objects) await east.kube.create(CONFIG_MAPS, object);
     await add("a", { children: objects.map(({ metadata }) => configMap(metadata.name, { owner: "us" })) });
     await sim.run(5000);
-    const owners = async () => (await east.kube.list(CONFIG_MAPS, { namespace: "default" })).map(({ data }) => data.owner);
+    const owners = async () =>
+      (await east.kube.list(CONFIG_MAPS, { namespace: "default" })).map(({ data }) => data.owner);
     expect([await owners(), (await ready("a")).reason]).toEqual([["them", "us", "them"], "ChildNotOurs"]);
     await edit("a", { children: [] });
     await sim.run(5000);
@@ -184,7 +199,9 @@ describe("an existing object", () => {
   });
 
   test("is adopted and deleted where owns says so", async () => {
-    const { sim, east, add, edit } = await inline(literal({ owns: [{ ...CONFIG_MAPS, adopt: true, deletionPolicy: "Delete" }] }));
+    const { sim, east, add, edit } = await inline(
+      literal({ owns: [{ ...CONFIG_MAPS, adopt: true, deletionPolicy: "Delete" }] }),
+    );
     await east.kube.create(CONFIG_MAPS, theirs("one"));
     await add("a", maps("one"));
     await sim.settle();
@@ -195,7 +212,10 @@ describe("an existing object", () => {
 
   test.each(["children", "reconcile"])("is ours again after a restore from a backup, under %s", async (form) => {
     const child = ({ spec }) => configMap("one", spec);
-    const code = { children: (widget) => [child(widget)], reconcile: async (widget, { apply }) => void (await apply(child(widget))) };
+    const code = {
+      children: (widget) => [child(widget)],
+      reconcile: async (widget, { apply }) => void (await apply(child(widget))),
+    };
     const { sim, east, add, ready } = await inline(() => ({ owns: [CONFIG_MAPS], [form]: code[form] }));
     await add("a", { n: "1" });
     await sim.settle();
@@ -207,14 +227,20 @@ describe("an existing object", () => {
     const { metadata } = await add("a", { n: "2" });
     await sim.settle();
     const restored = { data: { n: "2" }, metadata: { ownerReferences: [{ uid: metadata.uid }] } };
-    expect([await east.kube.get(CONFIG_MAPS, ref("one")), await ready("a")]).toMatchObject([restored, { status: "True" }]);
+    expect([await east.kube.get(CONFIG_MAPS, ref("one")), await ready("a")]).toMatchObject([
+      restored,
+      { status: "True" },
+    ]);
   });
 });
 
 describe("selectors on for", () => {
   const selecting = (labelSelector, unmatched = undefined) => {
     const finalized = [];
-    const declare = literal({ for: { ...WIDGETS, labelSelector, ...(unmatched && { unmatched }) }, finalize: ({ metadata }) => void finalized.push(metadata.name) });
+    const declare = literal({
+      for: { ...WIDGETS, labelSelector, ...(unmatched && { unmatched }) },
+      finalize: ({ metadata }) => void finalized.push(metadata.name),
+    });
     return { finalized, declare };
   };
   const finalizers = async ({ kube }) => (await kube.list(WIDGETS)).map(({ metadata }) => metadata.finalizers ?? []);
@@ -276,8 +302,17 @@ test.each([
   await add("a");
   for (const address of ["10.0.0.1", "10.0.0.2"]) {
     await sim.settle();
-    const [path, contentType] = ["/apis/test.example.com/v1/namespaces/default/widgets/a/status", "application/merge-patch+json"];
-    await east.kube.request({ method: "PATCH", path, contentType, query: { fieldManager: "balancer" }, body: { status: { address } } });
+    const [path, contentType] = [
+      "/apis/test.example.com/v1/namespaces/default/widgets/a/status",
+      "application/merge-patch+json",
+    ];
+    await east.kube.request({
+      method: "PATCH",
+      path,
+      contentType,
+      query: { fieldManager: "balancer" },
+      body: { status: { address } },
+    });
   }
   await sim.settle();
   expect(reconciles).toBe(expected);
@@ -285,17 +320,28 @@ test.each([
 
 test.each([1, 2, 3])("under faults, seed %i deletes nothing that is not ours, and converges", async (seed) => {
   const random = seeded(seed);
-  const { sim, east, west, add, edit } = await inline(literal({ timeoutSeconds: 20, redeliverySeconds: 20 }), { ...TWO, seed });
-  const [owners, pool] = [["a", "b", "c"], ["0", "1", "2", "3"]];
+  const { sim, east, west, add, edit } = await inline(literal({ timeoutSeconds: 20, redeliverySeconds: 20 }), {
+    ...TWO,
+    seed,
+  });
+  const [owners, pool] = [
+    ["a", "b", "c"],
+    ["0", "1", "2", "3"],
+  ];
   const [foreign, lost] = [new Set(), []];
   for (const cluster of [east, west]) {
-    cluster.server.observe((type, _, { metadata }) => type === "DELETED" && foreign.has(metadata.uid) && lost.push(metadata.name));
+    cluster.server.observe(
+      (type, _, { metadata }) => type === "DELETED" && foreign.has(metadata.uid) && lost.push(metadata.name),
+    );
     cluster.fault = async (_, send) => {
       if (random.chance(0.05)) return send().then(() => "drop");
       return random.chance(0.05) ? kubeStatus(500, "InternalError") : undefined;
     };
   }
-  const wanted = (owner) => pool.flatMap((i) => (random.chance(0.5) ? { ...configMap(owner + i), cluster: random.pick(["east", "west"]) } : []));
+  const wanted = (owner) =>
+    pool.flatMap((i) =>
+      random.chance(0.5) ? { ...configMap(owner + i), cluster: random.pick(["east", "west"]) } : [],
+    );
   const steps = [
     (owner) => edit(owner, { children: wanted(owner) }).catch(() => add(owner, { children: wanted(owner) })),
     (owner) => random.chance(0.3) && east.kube.delete(WIDGETS, ref(owner)),
@@ -305,7 +351,9 @@ test.each([1, 2, 3])("under faults, seed %i deletes nothing that is not ours, an
       // Someone puts an object of their own under a child's name: a plain one, one to adopt, or a copy of a child.
       const { kube } = random.pick([east, west]);
       const name = owner + random.pick(pool);
-      const other = (await kube.list(CONFIG_MAPS, { namespace: "default" })).find(({ metadata }) => metadata.name !== name && !foreign.has(metadata.uid));
+      const other = (await kube.list(CONFIG_MAPS, { namespace: "default" })).find(
+        ({ metadata }) => metadata.name !== name && !foreign.has(metadata.uid),
+      );
       const marks = random.pick([{}, { annotations: { "outboard.dev/adopt": "inline" } }, other ? marksOf(other) : {}]);
       if (random.chance(0.3) && !(await kube.get(CONFIG_MAPS, ref(name))))
         foreign.add((await kube.create(CONFIG_MAPS, { metadata: { ...ref(name), ...marks } })).metadata.uid);
@@ -320,7 +368,9 @@ test.each([1, 2, 3])("under faults, seed %i deletes nothing that is not ours, an
   for (const owner of owners) await east.kube.delete(WIDGETS, ref(owner));
   await sim.until(async () => (await namesIn(east, WIDGETS)).length === 0);
   await sim.run(5000);
-  const left = (await Promise.all([east, west].map(({ kube }) => kube.list(CONFIG_MAPS, { namespace: "default" })))).flat();
+  const left = (
+    await Promise.all([east, west].map(({ kube }) => kube.list(CONFIG_MAPS, { namespace: "default" })))
+  ).flat();
   expect([lost, foreign.size > 2]).toEqual([[], true]);
   expect(new Set(left.map(({ metadata }) => metadata.uid))).toEqual(foreign);
 });

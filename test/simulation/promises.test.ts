@@ -8,7 +8,6 @@ import { allow } from "../../shared/kube/rbac.ts";
 import { CONFIG_MAPS, resource, SECRETS } from "../../shared/kube/resources.ts";
 import { clock, pause } from "../../shared/time.ts";
 import { configMap, inline, ref } from "../support/inline.ts";
-import { WIDGETS } from "../support/widgets.ts";
 
 const MINUTE = 60_000;
 const names = (count, prefix = "w") => Array.from({ length: count }, (_, i) => `${prefix}${1000 + i}`);
@@ -62,13 +61,22 @@ describe("no runaway", () => {
     east.server.observe((_, __, { metadata, data }) => {
       if (metadata.name !== "a" || data?.n !== "1") return;
       const [path, contentType] = ["/api/v1/namespaces/default/configmaps/a", "application/merge-patch+json"];
-      const request = { method: "PATCH", path, contentType, query: { fieldManager: "rival" }, body: { data: { n: "0" } } };
+      const request = {
+        method: "PATCH",
+        path,
+        contentType,
+        query: { fieldManager: "rival" },
+        body: { data: { n: "0" } },
+      };
       clock.after(20, () => east.kube.request(request).then(() => rounds++));
     });
     await add("a", { n: 1 });
     await sim.run(10 * MINUTE);
     expect(rounds).toSatisfy((n) => n > 3 && n < 20);
-    expect(await ready("a")).toMatchObject({ status: "False", message: expect.stringContaining('"rival" keeps changing data.n') });
+    expect(await ready("a")).toMatchObject({
+      status: "False",
+      message: expect.stringContaining('"rival" keeps changing data.n'),
+    });
   });
 });
 
@@ -199,7 +207,12 @@ describe("a careless controller fails alone", () => {
   test("a key that ends the process is found, and its neighbours are served", async () => {
     const { sim, add, ready } = await inline(() => ({
       redeliverySeconds: 60,
-      reconcile: ({ spec }) => (spec.fatal ? pause(1).then(() => sim.functions.get("inline").kill()).then(forever) : pause(50)),
+      reconcile: ({ spec }) =>
+        spec.fatal
+          ? pause(1)
+              .then(() => sim.functions.get("inline").kill())
+              .then(forever)
+          : pause(50),
     }));
     for (const name of names(10)) await add(name, { fatal: name === "w1004" });
     await sim.until(async () => (await ready("w1004"))?.reason === "Crashed");
@@ -215,9 +228,14 @@ describe("a careless controller fails alone", () => {
       awsEvents: { Rung: { source: ["com.example"] } },
       onEvent: async ({ detail: { door } }) => (heard.push(door) && door === "stuck" ? forever() : undefined),
     }));
-    for (const door of ["stuck", "front", "back"]) sim.send({ source: "com.example", "detail-type": "Rung", detail: { door } });
+    for (const door of ["stuck", "front", "back"])
+      sim.send({ source: "com.example", "detail-type": "Rung", detail: { door } });
     await sim.run(30 * MINUTE);
-    expect([heard.filter((door) => door !== "stuck").sort(), heard.length, sim.problems]).toEqual([["back", "front"], 12, []]);
+    expect([heard.filter((door) => door !== "stuck").sort(), heard.length, sim.problems]).toEqual([
+      ["back", "front"],
+      12,
+      [],
+    ]);
     expect(sim.deadLetters("inline").map((body) => JSON.parse(body).detail)).toEqual([{ door: "stuck" }]);
   });
 });
@@ -236,7 +254,9 @@ describe("the gate", () => {
   }
   const rights = { rbac: [allow(CONFIG_MAPS, ["create", "delete"])], table: { write: ["inline#*"] }, publishes: true };
   const traces = async (sim, cluster) => [
-    ...(await sim.clusters[cluster].kube.list(CONFIG_MAPS, { namespace: "default" })).map(({ metadata }) => metadata.name),
+    ...(await sim.clusters[cluster].kube.list(CONFIG_MAPS, { namespace: "default" })).map(
+      ({ metadata }) => metadata.name,
+    ),
     ...(await sim.table.query(`state#inline#${cluster}`)).map(({ sk }) => `state ${sk}`),
     ...(await sim.table.query("inline#x")).map(({ sk }) => `table ${sk}`),
     ...sim.published.flatMap(({ type }) => (type === "Done" ? type : [])),
@@ -244,7 +264,8 @@ describe("the gate", () => {
 
   async function reaching(clusters, run) {
     const fleet = await inline(() => ({ ...rights, reconcile: (_, context) => run(context) }), { clusters });
-    for (const { kube } of Object.values(fleet.sim.clusters)) await kube.create(CONFIG_MAPS, { metadata: ref("precious") });
+    for (const { kube } of Object.values(fleet.sim.clusters))
+      await kube.create(CONFIG_MAPS, { metadata: ref("precious") });
     await fleet.add("a");
     return fleet;
   }
@@ -257,7 +278,10 @@ describe("the gate", () => {
 
   test("a reconcile that hangs past its invocation, and then resumes, writes nothing", async () => {
     const [hang, results] = [gate(), []];
-    const { sim } = await reaching({ east: {} }, async (context) => (await hang.hold()) && results.push(await tryAll(context)));
+    const { sim } = await reaching(
+      { east: {} },
+      async (context) => (await hang.hold()) && results.push(await tryAll(context)),
+    );
     await sim.run(2 * MINUTE);
     hang.open();
     await sim.sweep();
@@ -266,13 +290,18 @@ describe("the gate", () => {
 
   test("nor does code that a finished reconcile has left running", async () => {
     const results = [];
-    const { sim } = await reaching({ east: {} }, (context) => void pause(200).then(async () => results.push(await tryAll(context))));
+    const { sim } = await reaching(
+      { east: {} },
+      (context) => void pause(200).then(async () => results.push(await tryAll(context))),
+    );
     await sim.run(5000).then(() => sim.sweep());
     expect([new Set(results.flat()), await traces(sim, "east")]).toEqual([new Set(["rejected"]), ["precious"]]);
   });
 
   test("a pause that begins during a reconcile holds for all of its writes, in other clusters too", async () => {
-    const { sim } = await reaching({ east: {}, west: {} }, (context) => pause(10_000).then(() => tryAll(context.in("west"))));
+    const { sim } = await reaching({ east: {}, west: {} }, (context) =>
+      pause(10_000).then(() => tryAll(context.in("west"))),
+    );
     await sim.run(2000);
     await sim.pause({ cluster: "east" });
     await sim.run(MINUTE);
@@ -348,24 +377,32 @@ test("objects that go with their CRD are no failures, and the sweep says what is
 
 test("large objects are listed in small pages", async () => {
   const reconciled = new Set();
-  const { sim, east } = await inline(() => ({ for: SECRETS, reconcile: ({ metadata }) => void reconciled.add(metadata.name) }), {
-    async beforeStart({ clusters: { east } }) {
-      for (const name of names(100)) await east.kube.create(SECRETS, { metadata: ref(name), data: { a: "A".repeat(200_000) } });
+  const { sim, east } = await inline(
+    () => ({ for: SECRETS, reconcile: ({ metadata }) => void reconciled.add(metadata.name) }),
+    {
+      async beforeStart({ clusters: { east } }) {
+        for (const name of names(100))
+          await east.kube.create(SECRETS, { metadata: ref(name), data: { a: "A".repeat(200_000) } });
+      },
     },
-  });
-  const pages = east.calls.filter(({ caller, path, query }) => caller === "watcher" && path.endsWith("secrets") && query.has("continue"));
+  );
+  const pages = east.calls.filter(
+    ({ caller, path, query }) => caller === "watcher" && path.endsWith("secrets") && query.has("continue"),
+  );
   expect(pages.length).toBeGreaterThanOrEqual(4);
   expect([names(100).filter((name) => !reconciled.has(name)), sim.problems]).toEqual([[], []]);
 });
 
 test("a call that is in flight when Lambda freezes the process counts against no cluster", async () => {
   const { sim, east, add, ready } = await inline(() => ({
-    reconcile: ({ metadata }, { connection }) => void (metadata.name === "first" && connection.verifyNow().catch(() => {})),
+    reconcile: ({ metadata }, { connection }) =>
+      void (metadata.name === "first" && connection.verifyNow().catch(() => {})),
   }));
   await add("warm");
   await sim.settle();
   let probes = 0;
-  east.fault = ({ caller, path }) => (caller === "inline" && path.endsWith("/namespaces/kube-system") && probes++ === 0 ? "silence" : undefined);
+  east.fault = ({ caller, path }) =>
+    caller === "inline" && path.endsWith("/namespaces/kube-system") && probes++ === 0 ? "silence" : undefined;
   await add("first");
   await sim.run(MINUTE);
   east.fault = undefined;
@@ -402,7 +439,8 @@ test("a hundred cold clusters stay within Parameter Store's reads", async () => 
 test("a throttled read of a credential is a wait, and no failure", async () => {
   const { sim, add, ready } = await inline(() => ({ reconcile() {} }));
   sim.functions.get("inline").kill();
-  sim.intercept = (call, forward) => (call.operation === "GetParameters" ? Promise.reject(awsError("ThrottlingException", "slow down")) : forward(call));
+  sim.intercept = (call, forward) =>
+    call.operation === "GetParameters" ? Promise.reject(awsError("ThrottlingException", "slow down")) : forward(call);
   await add("a");
   await sim.run(5 * MINUTE);
   sim.intercept = undefined;
@@ -413,7 +451,9 @@ test("a throttled read of a credential is a wait, and no failure", async () => {
 test("the items for revisions and tenure lose the clusters that have left", async () => {
   const { sim } = await inline(() => ({ reconcile() {}, tracksTenure: true }));
   await sim.table.update(REVISIONS_KEY, ({ revisions }) => ({ revisions: { ...revisions, gone: "1" } }));
-  await sim.table.update(tenureKey("inline"), () => ({ tenures: ["east", "gone"].map((name) => [name, { began: 1 }]) }));
+  await sim.table.update(tenureKey("inline"), () => ({
+    tenures: ["east", "gone"].map((name) => [name, { began: 1 }]),
+  }));
   await sim.sweep();
   const [{ revisions }, { tenures }] = await sim.table.getMany([REVISIONS_KEY, tenureKey("inline")]);
   expect([Object.keys(revisions), tenures]).toEqual([["east"], [["east", { began: 1 }]]]);

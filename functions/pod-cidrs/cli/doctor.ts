@@ -1,5 +1,4 @@
 // What is wrong with the networks, and with the table as held against a cluster's Nodes.
-
 import {
   type CliContext,
   type ClusterConfig,
