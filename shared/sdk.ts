@@ -18,7 +18,9 @@ export { KUBERNETES_YAML, parseYaml } from "./config/yaml.ts";
 export { clusterTagKey, clusterTagsOf, describing, hasClusterTag } from "./ec2/access.ts";
 export { Ec2, type Ec2Action, Ec2Error, type Ec2Input, Ec2Throttled, ec2For, hasEc2Code } from "./ec2/client.ts";
 export {
+  AUTO_SCALING_LAUNCH,
   AUTO_SCALING_TERMINATION,
+  autoScalingLaunches,
   autoScalingTerminations,
   HEALTH_EVENT,
   instanceIn,
@@ -74,6 +76,7 @@ export {
   SECRETS,
   SERVICE_CIDRS,
 } from "./kube/resources.ts";
+export { isStoredAlready, pruned, type Schema, schemaOf } from "./kube/schema.ts";
 export {
   formatSelector,
   labelRequirements,
@@ -111,7 +114,7 @@ export {
   type Subject,
   stepForEach,
 } from "./sdk/cli.ts";
-export type { Warning } from "./sdk/context.ts";
+export type { ChildrenContext, Warning } from "./sdk/context.ts";
 export { type Child, type Context, eachKey, type FleetContext, type ObjectContext } from "./sdk/context.ts";
 // Declaring a controller.
 export {
@@ -124,6 +127,7 @@ export {
 } from "./sdk/definition.ts";
 export { fixFor } from "./sdk/fixes.ts";
 export { FLEET, type Key, type RoutedKey, SWEEP } from "./sdk/key.ts";
+export type { Owned, Primary } from "./sdk/kinds.ts";
 export { again, done, failed, type Outcome, ReconcileError, terminal } from "./sdk/outcome.ts";
 export { type Change, type Seen, selectedBy, type Watch, watch } from "./sdk/watch.ts";
 // Metrics.

@@ -1,5 +1,4 @@
 // Which changes in a cluster are worth a reconcile, and of which Balancers. A Balancer's own need no watch here.
-
 import {
   type Key,
   labelRequirements,

@@ -1,5 +1,4 @@
 // The little that this controller stores. Losing any of it delays a deletion, and never causes one.
-
 import { isDeepStrictEqual } from "node:util";
 import {
   type Context,

@@ -1,5 +1,4 @@
 // The labels that `DescribeInstances` does not give: the zone's id, and the instance's place in the network.
-
 import { Cached, chunks, type Ec2, getOrCreate, hasEc2Code, type Instance } from "../../shared/sdk.ts";
 import { clock } from "../../shared/time.ts";
 import { type Labels, networkLayer } from "./plan.ts";

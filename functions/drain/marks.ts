@@ -1,6 +1,5 @@
 // The cordon and the load balancer label, and the annotation that says which of them are ours. One fenced patch
 // writes them together, so the Node itself always knows what there is to undo.
-
 import { isSetByOthers, isStale, type KubeClient, NODES, type Node, timestamp } from "../../shared/sdk.ts";
 import { clock } from "../../shared/time.ts";
 

@@ -1,5 +1,4 @@
 // Adopt before allocating: the ledger may be trusted for a cluster only once it holds all that cluster's CIDRs.
-
 import pMap from "p-map";
 import {
   ClusterUnavailable,
@@ -26,7 +25,9 @@ import {
   afterBreaks,
   afterQuiet,
   beginAdoption,
+  discarded,
   isAdopted,
+  isBehind,
   memberOf,
   type Network,
   networkKey,
@@ -64,6 +65,7 @@ export async function openAdopted(
       context.throwIfStopped().then(context.tenures),
     ]);
     if (ledger?.network.tableId !== tableId) await createLedger(context);
+    else if (isBehind(ledger.network, marker.generation)) await discardIfBehind(context, marker);
     else if (ledger.network.inherits) await inheritClaims(context, ledger.network, ledger.network.inherits);
     else if (afterQuiet(ledger.network, cluster.name, clock.now()))
       await table.update<Network>(networkKey(name), (network) => afterQuiet(network, cluster.name, clock.now()));
@@ -95,6 +97,12 @@ export async function voidAfterBreaks(fleet: FleetContext, name: string): Promis
   );
   await fleet.enqueue(due.map((peer) => ({ ...RANGES, cluster: peer.name })));
   return network;
+}
+
+async function discardIfBehind({ table, network: name }: NetworkContext, { generation }: Marker): Promise<void> {
+  await table.update<Network>(networkKey(name), (network) =>
+    network && isBehind(network, generation) ? discarded(network) : undefined,
+  );
 }
 
 function createLedger({ table, network: name, cluster, log }: NetworkContext): Promise<void> {

@@ -1,5 +1,4 @@
 // Tells the operator of claims that overlap, once their Nodes have been asked.
-
 import pMap from "p-map";
 import { ClusterUnavailable, type FleetContext, NODES, observe, type Stored } from "../../shared/sdk.ts";
 import { eventSource, networkContext } from "./context.ts";

@@ -1,5 +1,4 @@
 // Converges single Nodes, named by hints.
-
 import pMap from "p-map";
 import { again, done, failed, type Key, NODES, type Outcome, terminal } from "../../shared/sdk.ts";
 import { openAdopted } from "./adoption.ts";

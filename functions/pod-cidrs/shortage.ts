@@ -1,5 +1,4 @@
 // Says why a Node got no block. All of this is pure.
-
 import { compareCidrs, formatCidr, overlaps, parseCidr } from "../../shared/sdk.ts";
 import type { Claim } from "./ledger/items.ts";
 import type { Cut } from "./plan.ts";

@@ -1,5 +1,4 @@
 // What the allocator's ledger says about who holds a block.
-
 import { NODES } from "../../shared/sdk.ts";
 import { type Claim, clustersOfNetwork, ledgerKeys, memberOf, type Network, networkKey } from "../pod-cidrs/public.ts";
 import type { RoutesContext } from "./context.ts";

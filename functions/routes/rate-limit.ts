@@ -1,5 +1,4 @@
 // EC2 allows an account 50 calls at once and 5 a second of each mutation in a region. We leave a fifth to others.
-
 import { type Ec2, Ec2Throttled, pause, type Table } from "../../shared/sdk.ts";
 import { clock } from "../../shared/time.ts";
 

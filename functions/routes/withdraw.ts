@@ -1,5 +1,4 @@
 // Takes back routes, and what else we changed for Nodes that are gone.
-
 import { again, Cached, count, done, NODES, type Outcome, type Stored } from "../../shared/sdk.ts";
 import { clock } from "../../shared/time.ts";
 import { claimants } from "./claims.ts";

@@ -1,5 +1,4 @@
 // AWS SDK clients for controllers, which honour a pause, a dry run and the function's deadline.
-
 import type { DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { getOrCreate } from "../collections.ts";
 import { SkippedByDryRun } from "../errors.ts";

@@ -1,5 +1,4 @@
 // The configuration's own keys. Each controller adds one more, whose content it checks itself.
-
 import * as z from "zod/mini";
 import { messageOf } from "../errors.ts";
 import { HEALTH_CONTROLLER } from "../names.ts";

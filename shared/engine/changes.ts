@@ -1,5 +1,4 @@
 // From two sightings of an object to hints, alike for the watcher and the webhook.
-
 import { isDeepStrictEqual } from "node:util";
 import pMap from "p-map";
 import { messageOf } from "../errors.ts";

@@ -1,5 +1,4 @@
 // What the operator tells running functions through the table: pauses, members, new credentials and breaks in tenure.
-
 import type { Table } from "../aws/table.ts";
 import { own } from "../config/groups.ts";
 import { Waiting } from "../errors.ts";

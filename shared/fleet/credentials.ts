@@ -1,6 +1,5 @@
 // How functions get into clusters. Parameter Store holds the way to each cluster, which every function may read, and
 // one proof for each identity in it, which only that identity's function may.
-
 import { DeleteParametersCommand, PutParameterCommand, SSMClient } from "@aws-sdk/client-ssm";
 import pMap from "p-map";
 import { type AwsOptions, aws, withDeadlines } from "../aws/client.ts";

@@ -1,6 +1,5 @@
 // What a deployment says about itself. It is worked out at synthesis, so the CLI needs neither the file that was
 // deployed nor its controllers' code.
-
 import { readDeployedFile, requireEnv } from "../config/deployed.ts";
 import { own, STAND_IN } from "../config/groups.ts";
 import type { Config } from "../config/schema.ts";

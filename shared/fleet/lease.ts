@@ -1,5 +1,4 @@
 // The item of each of the watcher's shards: who watches, how far it has got, and how each cluster looks from there.
-
 import type { Table } from "../aws/table.ts";
 import { clock } from "../time.ts";
 import type { Unavailability } from "./connection.ts";

@@ -1,5 +1,4 @@
 // How the CLI learns what a function sees of a cluster. Each function answers for its own identity.
-
 import pMap from "p-map";
 import { messageOf } from "../errors.ts";
 import { KubeClient } from "../kube/client.ts";

@@ -1,6 +1,5 @@
 // A controller's tenure of a cluster is an unbroken time in which it was in charge there. Between two, something else
 // may have done its job, so a controller that keeps a record of the cluster has to read it afresh.
-
 import type { Table } from "../aws/table.ts";
 import { own } from "../config/groups.ts";
 import { clock } from "../time.ts";

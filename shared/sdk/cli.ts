@@ -1,5 +1,4 @@
 // What a controller adds to the `outboard` command. It runs on the operator's machine, with the operator's rights.
-
 import type { AwsOptions } from "../aws/client.ts";
 import type { IamRule } from "../aws/policy.ts";
 import type { State } from "../aws/state.ts";

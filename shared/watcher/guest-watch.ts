@@ -1,5 +1,4 @@
 // Runs a guest's watches in a thread, so that code which throws, spins or leaks costs only its own hints.
-
 import { Worker } from "node:worker_threads";
 import { deployedPath } from "../config/deployed.ts";
 import { messageOf } from "../errors.ts";

@@ -1,5 +1,4 @@
 // The steps of `disconnect` that both APIs have.
-
 import {
   type CliContext,
   type KubeClient,
@@ -18,7 +17,7 @@ import { healthKey } from "./store.ts";
 export function removalStep({ table }: CliContext, partition: string, cluster: string, what: string): Step {
   const since = clock.now();
   const health: Health = { state: "disconnected", probe: "disconnected", since, expired: false, removed: true };
-  return { what, run: () => table.update<Health>(healthKey(partition, cluster), () => health) };
+  return { what, inTable: true, run: () => table.update<Health>(healthKey(partition, cluster), () => health) };
 }
 
 export function deleteEach(

@@ -1,5 +1,4 @@
 // What the table says about each network, for the commands that report on it.
-
 import { bar, type CliContext, compareCidrs, plural, table } from "../../../shared/sdk.ts";
 import { blocksOf } from "../ledger/items.ts";
 import { type Member, memberOf, NETWORKS, type Network } from "../ledger/network.ts";
