@@ -2,7 +2,6 @@
 
 import { type Group, outsideOf, selects } from "../shared/config/groups.ts";
 import type { ClusterConfig } from "../shared/config/schema.ts";
-import { frozenIn } from "../shared/fleet/admission.ts";
 import { PAUSES_KEY, type Pauses } from "../shared/fleet/control.ts";
 import { profileIn, sourcesOf } from "../shared/fleet/description.ts";
 import { readLeases, summarize } from "../shared/fleet/lease.ts";
@@ -44,7 +43,7 @@ export async function readStatus(target: Target) {
     const member = joined && target.members.get(name);
     if (!joined || !member) return {};
     const { waiting, labels, discovered } = member;
-    const frozen = frozenIn(member, joined.runs);
+    const { frozen = [] } = joined;
     const isIdle = Object.keys(joined.runs).length === 0 && (frozen.length > 0 || waiting);
     const state = frozen.length > 0 ? "frozen" : discovered ? "found and waiting" : "waiting";
     return { labels, waiting, frozen, isMissing: discovered?.isMissing, ...(isIdle && { state, reason: undefined }) };

@@ -12,9 +12,9 @@ import {
 import { type Api, PODS, SERVICES, SLICES } from "./core/api.ts";
 import { declarationOf } from "./core/declaration.ts";
 import { originOf } from "./core/metadata.ts";
-import { checkClusters, membersOf } from "./core/settings.ts";
+import { membersOf } from "./core/settings.ts";
 import { migrateKey, migration } from "./migration.ts";
-import { isLive, type Plan } from "./plan.ts";
+import { isLive, type Plan, rolesIn } from "./plan.ts";
 import { reconcile } from "./reconcile.ts";
 import {
   isClaimed,
@@ -28,16 +28,23 @@ import {
 } from "./resources.ts";
 import { watchesFor } from "./watches.ts";
 
+const NAME = "multiClusterService";
+
 const isHub = (cluster: string, config: Config) => settingsOf(config).hub === cluster;
-const isMember = ({ name }: ClusterConfig, config: Config) => membersOf(config, settingsOf(config)).includes(name);
+const isMember = ({ name }: ClusterConfig, config: Config) => membersOf(config, NAME).includes(name);
 
 const api: Api<Plan> = {
+  name: NAME,
   root: MULTI_CLUSTER_SERVICES,
   partition: PARTITION,
   settingsOf,
   slices: SLICE_MARKS,
   reconcile,
   kindsIn: (cluster, config) => (isHub(cluster, config) ? [MULTI_CLUSTER_SERVICES, SERVICES] : [SERVICES]),
+  sourcesOf: (plan = {}, config) => [
+    settingsOf(config).hub,
+    ...rolesIn(plan, membersOf(config, NAME), false).providers,
+  ],
   markedFor: (_, { metadata }, cluster, config) =>
     (isHub(cluster, config) ? isClaimed(metadata) : originOf(metadata, cluster)) ? metadata.name : undefined,
   isFailing: (mcs: MultiClusterService) =>
@@ -58,10 +65,8 @@ const api: Api<Plan> = {
 
 export default defineController({
   ...declarationOf(api),
-  name: "multiClusterService",
   title: "MultiClusterService",
   settings,
-  validate: checkClusters("multiClusterService"),
   migrateKey,
   cli: "cli.ts",
   watches({ cluster, config }) {

@@ -18,7 +18,7 @@ export { collect, dispatch } from "./core/endpoints.ts";
 export { type Member, Refused } from "./core/member.ts";
 export { ORIGIN, originMark, overlay, PREFER, portable, type Strings } from "./core/metadata.ts";
 export { isPending, type Pass } from "./core/pass.ts";
-export { checkClusters, commonSettings, membersOf, namespaceRefusal, type Settings } from "./core/settings.ts";
+export { commonSettings, membersOf, namespaceRefusal, type Settings } from "./core/settings.ts";
 export {
   hintsFor,
   isSealed,

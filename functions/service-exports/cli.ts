@@ -9,11 +9,11 @@ import {
   SERVICE_IMPORTS,
   type ServiceExport,
   SLICE_MARKS,
-  settingsOf,
+  NAME,
 } from "./resources.ts";
 
 const isMember = ({ config }: CliContext, cluster: string) =>
-  Boolean(config.serviceExports) && membersOf(config, settingsOf(config)).includes(cluster);
+  Boolean(config.serviceExports) && membersOf(config, NAME).includes(cluster);
 
 const removal = (context: CliContext, cluster: string) =>
   context.config.serviceExports && context.config.clusters.some(({ name }) => name === cluster)

@@ -3,7 +3,6 @@
 import { allow, defineController, type Enabled, metric, NAMESPACES, NODES } from "../../shared/sdk.ts";
 import {
   type Api,
-  checkClusters,
   declarationOf,
   membersOf,
   PODS,
@@ -18,6 +17,7 @@ import { reconcile } from "./reconcile.ts";
 import {
   derivedFrom,
   isImported,
+  NAME,
   PARTITION,
   SERVICE_EXPORTS,
   SERVICE_IMPORTS,
@@ -28,15 +28,17 @@ import {
 } from "./resources.ts";
 import { watchesFor } from "./watches.ts";
 
-const isMember = ({ cluster, config }: Enabled) => membersOf(config, settingsOf(config)).includes(cluster.name);
+const isMember = ({ cluster, config }: Enabled) => membersOf(config, NAME).includes(cluster.name);
 
 const api: Api<Export[]> = {
+  name: NAME,
   root: SERVICE_EXPORTS,
   partition: PARTITION,
   settingsOf,
   slices: SLICE_MARKS,
   reconcile,
   kindsIn: () => [SERVICE_EXPORTS, SERVICE_IMPORTS, SERVICES, NAMESPACES],
+  sourcesOf: (exports = []) => exports.map(({ cluster }) => cluster),
   markedFor(kind, object, cluster) {
     if (kind === SERVICES) return derivedFrom(object, cluster);
     return kind === SERVICE_IMPORTS && isImported(object, cluster) ? object.metadata.name : undefined;
@@ -60,10 +62,8 @@ const core = declarationOf(api);
 
 export default defineController({
   ...core,
-  name: "serviceExports",
   title: "ServiceExport",
   settings,
-  validate: checkClusters("serviceExports"),
   async reconcileFleetKey(key, fleet) {
     if (key.kind !== NAMESPACES.kind) return core.reconcileFleetKey(key, fleet);
     // A namespace has come or gone in some member, which changes who imports the Services in it.
@@ -72,7 +72,7 @@ export default defineController({
   },
   cli: "cli.ts",
   watches: (enabled) =>
-    isMember(enabled) ? watchesFor(api, membersOf(enabled.config, settingsOf(enabled.config))) : [],
+    isMember(enabled) ? watchesFor(api, membersOf(enabled.config, NAME)) : [],
   rbac(enabled) {
     const verbs = ["get", "list", "delete", ...(isMember(enabled) ? ["create", "update"] : [])];
     return [

@@ -17,6 +17,7 @@ import {
 export const settings = fields.section(commonSettings);
 export const settingsOf = (config: Config) => config.serviceExports as Settings;
 
+export const NAME = "serviceExports";
 export const PARTITION = "service-exports";
 export const EVENT_SOURCE = "outboard.dev/serviceExports";
 

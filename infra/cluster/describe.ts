@@ -24,14 +24,12 @@ export function offeredIn(config: Config): { running: Running; group: Group | un
   );
   const anyGroup = { name: "any", selector: "", accounts: [] };
   const everywhere = groups.length > 0 ? runningInGroup(anyGroup, config) : [];
-  return [...everywhere.map((running) => ({ running, group: undefined })), ...own].filter(
-    ({ running }) => selectorOf(running) !== null,
-  );
+  return [...everywhere.map((running) => ({ running, group: undefined })), ...own];
 }
 
-/** Null if it serves only clusters that are listed. */
-function selectorOf({ controller: { scope, serves }, enabled }: Running): string | undefined | null {
-  return scope === "fleet" ? serves?.(enabled.settings) : undefined;
+function selectorOf({ controller: { scope, serves }, enabled }: Running): string | undefined {
+  const served = scope === "fleet" ? serves?.(enabled.settings) : undefined;
+  return served === "listed" ? undefined : served?.selector;
 }
 
 function partOf(running: Running, group: Group | undefined, config: Config): Profile {
@@ -78,7 +76,7 @@ function catalogOf(config: Config) {
     return {
       controller: running.controller.name,
       group: group?.name ?? "",
-      selector: selectorOf(running) ?? undefined,
+      selector: selectorOf(running),
       digest: digest(
         settings.replace(TOKEN, (token) => String(tokens.indexOf(token))),
         8,

@@ -8,8 +8,8 @@ export function guestFiles(config: Config): Record<string, string> {
   const files: Record<string, string> = {};
   const guests = deployedControllers(config).filter(({ builtIn }) => !builtIn);
   const described = guests.map((registered): Guest => {
-    const { name, scope, for: kind, owns, watches } = registered.controller;
-    if (!watches && !kind?.view) return { name, scope, for: kind, owns };
+    const { name, scope, for: kind, owns, watches, serves } = registered.controller;
+    if (!watches && !kind?.view && !serves) return { name, scope, for: kind, owns };
     const file = `${name}-watches.cjs`;
     files[file] = bundle(watchesEntryOf(registered));
     return { name, scope, file };

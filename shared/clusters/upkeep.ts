@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import { InvokeCommand, LambdaClient } from "@aws-sdk/client-lambda";
 import { listedIn } from "../config/groups.ts";
 import { messageOf } from "../errors.ts";
-import { admit, check, frozenIn, retagged } from "../fleet/admission.ts";
+import { admit, check, retagged } from "../fleet/admission.ts";
 import { ClusterUnavailable } from "../fleet/connection.ts";
 import type { Deployment } from "../fleet/deployment.ts";
 import { type Description, deployedDescription } from "../fleet/description.ts";
@@ -87,7 +87,7 @@ export class Upkeep {
     observe(metrics.waiting, [...members.values()].filter((each) => each.waiting ?? each.discovered?.isMissing).length);
     for (const [name, member] of members) {
       const { joined } = resolveMember(description.config, name, member, description.region);
-      if (frozenIn(member, joined?.runs ?? {}).length > 0) observe(metrics.frozen, 1, { Cluster: name });
+      if (joined?.frozen) observe(metrics.frozen, 1, { Cluster: name });
     }
   }
 

@@ -111,6 +111,16 @@ export function list<Item extends z.ZodMiniType>(item: Item) {
   );
 }
 
+/** A list, or a mapping in its place. Unlike a union, it reports the mistakes of the one that was meant. */
+export function listOr<List extends z.ZodMiniType, Mapping extends z.ZodMiniType>(names: List, mapping: Mapping) {
+  const either = z.union([names, mapping]);
+  either._zod.run = (payload, context) => {
+    const { value } = payload;
+    return (typeof value === "object" && value && !Array.isArray(value) ? mapping : names)._zod.run(payload, context);
+  };
+  return either;
+}
+
 /** Checks for a list, as in `list(label(48)).check(notEmpty("name a cluster"))`. */
 export const notEmpty = (advice: string) => z.refine<unknown[]>((items) => items.length > 0, `is empty; ${advice}`);
 export const distinct = (item: string) =>

@@ -72,6 +72,8 @@ export type Group = Output<z.ZodMiniObject<typeof groupFields>> & { [controller:
 export interface Joined {
   /** By controller, the group that gives it. A controller whose key is at the top level has the empty string. */
   runs: Record<string, string>;
+  /** The controllers that have stopped there, and have not been pruned. */
+  frozen?: string[] | undefined;
   /** It was discovered, and neither the operator nor the file has vouched for it. */
   isUnapproved?: boolean | undefined;
 }

@@ -6,7 +6,7 @@ import { disagreement, type Group, outsideOf, own, SELF, selects } from "../conf
 import type { Labels } from "../kube/selector.ts";
 import { accountOf, HEALTH_CONTROLLER, WATCHER } from "../names.ts";
 import { type Description, type Offer, profileWith } from "./description.ts";
-import type { Member, Obstacle } from "./members.ts";
+import { frozenIn, type Member, type Obstacle } from "./members.ts";
 import { describeRights, type ProbeRequest, type ProbeResult, rightsIn } from "./probe.ts";
 
 /** A member has to fit in a parameter with its labels, and those that were approved. */
@@ -143,11 +143,4 @@ export function retagged(
   return refusal
     ? { member: { ...member, discovered: { approved: member.discovered?.approved } }, refusal }
     : { member: next };
-}
-
-/** The controllers that have run in a member and do not now, by the deployed groups. */
-export function frozenIn(member: Member, runs: Record<string, string>): string[] {
-  return [...new Set([...(member.frozen ?? []), ...Object.keys(member.runs)])]
-    .filter((each) => !Object.hasOwn(runs, each))
-    .sort();
 }

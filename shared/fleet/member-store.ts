@@ -84,12 +84,13 @@ export class MemberStore {
   ): Promise<Member | undefined> {
     await this.restore(description);
     let member: Member | undefined;
-    let copied: { member: Member | undefined } | undefined;
+    let copied: [member: Member | undefined, over: Member | undefined] | undefined;
     await updateEntry(this.#table, cluster, async (entry) => {
       member = asStored(change(entry.member));
       const isNews = !isDeepStrictEqual(member, entry.member);
-      if (copied ? !isDeepStrictEqual(member, copied.member) : isNews) await this.#copy(cluster, member);
-      copied = { member };
+      // A rival that has changed this member may have written its copy after ours.
+      if (copied ? !isDeepStrictEqual([member, entry.member], copied) : isNews) await this.#copy(cluster, member);
+      copied = [member, entry.member];
       return isNews ? withTenures(description, cluster, entry, member) : undefined;
     });
     return member;

@@ -49,7 +49,8 @@ export function resolveMember(config: Config, name: string, member: Member, home
     if (settings) runs[controller] = from;
     if (settings && from) keys[controller] = settings;
   }
-  const joined = { runs, ...(discovered && !discovered.approved && { isUnapproved: true }) };
+  const frozen = frozenIn(member, runs);
+  const joined = { runs, ...(frozen.length > 0 && { frozen }), ...(discovered && !discovered.approved && { isUnapproved: true }) };
   // A cluster's owner controls its tags, so controllers go by those that were approved.
   const trusted = discovered?.approved ?? labels;
   return { ...keys, name, labels: trusted, eks, region, roleArn, server, tlsServerName, events: "watch", joined };
@@ -64,4 +65,11 @@ export function resolveFleet(config: Config, members: ReadonlyMap<string, Member
     .sort(([a, one], [b, other]) => one.joinedAt - other.joinedAt || (a < b ? -1 : 1))
     .map(([name, member]) => resolveMember(config, name, member, home));
   return { ...config, clusters: [...listed, ...joined] };
+}
+
+/** The controllers that have run in a member and do not now, by the deployed groups. */
+export function frozenIn(member: Member, runs: Record<string, string>): string[] {
+  return [...new Set([...(member.frozen ?? []), ...Object.keys(member.runs)])]
+    .filter((each) => !Object.hasOwn(runs, each))
+    .sort();
 }

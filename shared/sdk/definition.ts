@@ -1,4 +1,5 @@
 // What a controller declares, once. Its function, queue, rules, watches, RBAC, IAM, dashboard and alarms derive from it.
+import { selects } from "../config/groups.ts";
 import type { AwsEvent } from "../aws/events.ts";
 import type { IamRule } from "../aws/policy.ts";
 import type { StandardSchema } from "../config/controller-settings.ts";
@@ -55,8 +56,11 @@ export interface Controller<Settings = unknown, Fields = unknown> extends Config
    * objects can affect another's. By default that is a controller that has `scope: "fleet"` or works on the whole fleet.
    */
   needsApproval?(settings: WithDryRun<Settings>): boolean;
-  /** With `scope: "fleet"`: the label selector of the joined clusters that it runs in, or null for none. The default is all. */
-  serves?(settings: WithDryRun<Settings>): string | null;
+  /**
+   * With `scope: "fleet"` it runs in every cluster. This narrows that to all that the file lists, or to those that a
+   * label selector selects and the listed ones with these names.
+   */
+  serves?(settings: WithDryRun<Settings>): "listed" | { selector: string; names?: string[] };
   /** YAML files, relative to the controller's own, that `outboard connect` installs. */
   crds?: PerCluster<Settings, string>;
 
@@ -176,21 +180,28 @@ export interface Account {
   config: Config;
 }
 
+type Placed<Settings> = Pick<Controller<Settings>, "name" | "scope" | "serves">;
+
 /** Undefined where the controller does not run. */
 export function enabledIn<Settings>(
-  { name, scope }: Pick<Controller<Settings>, "name" | "scope">,
+  { name, scope, serves }: Placed<Settings>,
   cluster: ClusterConfig,
   config: Config,
 ): Enabled<Settings> | undefined {
   if (name === HEALTH_CONTROLLER) return { settings: { dryRun: false } as WithDryRun<Settings>, cluster, config };
   if (cluster.joined && !Object.hasOwn(cluster.joined.runs, name)) return undefined;
   const holder = scope === "fleet" ? config : cluster;
-  return Object.hasOwn(holder, name) && holder[name]
-    ? { settings: holder[name] as WithDryRun<Settings>, cluster, config }
-    : undefined;
+  if (!Object.hasOwn(holder, name) || !holder[name]) return undefined;
+  const settings = holder[name] as WithDryRun<Settings>;
+  const served = scope === "fleet" ? serves?.(settings) : undefined;
+  const isServed =
+    served === "listed"
+      ? !cluster.joined
+      : !served || served.names?.includes(cluster.name) || selects(served.selector, cluster);
+  return isServed ? { settings, cluster, config } : undefined;
 }
 
-export function whereEnabled<Settings>(controller: Pick<Controller<Settings>, "name" | "scope">, config: Config) {
+export function whereEnabled<Settings>(controller: Placed<Settings>, config: Config) {
   return config.clusters.flatMap((cluster) => enabledIn<Settings>(controller, cluster, config) ?? []);
 }
 

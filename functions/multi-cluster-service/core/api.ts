@@ -35,6 +35,8 @@ export type Job = "collect" | "service" | "slices";
 
 /** One way of asking for a Service to be shared. `Facts` is what it has to remember of clusters that are down. */
 export interface Api<Facts> {
+  /** The controller's. */
+  name: string;
   /** What users create. Its kind is also that of the keys. */
   root: Resource;
   /** The first word of its partitions in the table. */
@@ -45,6 +47,8 @@ export interface Api<Facts> {
 
   /** For the sweep: the kinds that `reconcile` gets from that cluster. */
   kindsIn(cluster: string, config: Config): Resource[];
+  /** For the sweep: the clusters that decide what the others should have. */
+  sourcesOf(facts: Facts | undefined, config: Config): string[];
   /** For the sweep: the name of the Service for which we have made or marked this object, if we have. */
   markedFor(kind: Resource, object: KubeObject, cluster: string, config: Config): string | undefined;
   isFailing(root: KubeObject): boolean;

@@ -1,4 +1,5 @@
 // What the two controllers declare alike.
+import { checkClusters, serves } from "./settings.ts";
 import { digest, type FleetContext, type Key, type Panel, type Seen, type Watch, watch } from "../../../shared/sdk.ts";
 import { type Api, type ServiceRef, SLICES, serviceKey } from "./api.ts";
 import { reconcileKey } from "./reconcile.ts";
@@ -29,10 +30,12 @@ export function declarationOf<Facts>(api: Api<Facts>) {
     { title: "Failures by job", series: [[metrics.failures, "Sum"]] },
   ];
   return {
-    // It runs in every cluster, because one that has left `members` still has copies to remove.
+    name: api.name,
     scope: "fleet" as const,
+    serves,
+    validate: checkClusters(api.name),
     reconcileFleetKey: (key: Key, fleet: FleetContext) => reconcileKey(api, key, fleet),
-    sweepFleet: (fleet: FleetContext) => sweep(api, fleet),
+    sweepFleet: (fleet: FleetContext, cursor: string | undefined) => sweep(api, fleet, cursor),
     table: { write: [`${api.partition}#*`], inDryRun: true },
     panels,
     // More would only queue in the API servers, where a busy member could not be told from a slow one.

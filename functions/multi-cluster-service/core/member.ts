@@ -45,12 +45,14 @@ export class Member {
   mayOverlap = false;
   /** Why the pass has nothing more to do with it. */
   leftOut: Error | undefined;
-  readonly #access: Access;
+  readonly #open: () => Access;
+  #opened: Access | undefined;
 
-  constructor(name: string, ref: ServiceRef, access: Access) {
+  /** `open` is called only once there is work, since a frozen cluster has no context. */
+  constructor(name: string, ref: ServiceRef, open: () => Access) {
     this.name = name;
     this.ref = ref;
-    this.#access = access;
+    this.#open = open;
   }
 
   get<T>(resource: Resource<T>, name = this.ref.name): Promise<KubeObject<T> | undefined> {
@@ -117,6 +119,11 @@ export class Member {
 
   async record(resource: Resource, { metadata }: KubeObject, events: readonly KubeEvent[]): Promise<void> {
     await Promise.all(events.map((event) => this.#access.record(resource, metadata, event)));
+  }
+
+  get #access(): Access {
+    this.#opened ??= this.#open();
+    return this.#opened;
   }
 
   /** Work that has been given up on must not go on writing once the pass has ended. */

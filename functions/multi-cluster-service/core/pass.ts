@@ -19,7 +19,7 @@ import { type Job, json, type ServiceRef, union } from "./api.ts";
 import type { FleetHealth } from "./health.ts";
 import { isActive, isRemembered } from "./holds.ts";
 import { type Access, Member } from "./member.ts";
-import { membersOf, type Settings } from "./settings.ts";
+import type { Membership, Settings } from "./settings.ts";
 import { fitted, type ServiceRecord } from "./store.ts";
 
 /**
@@ -35,10 +35,13 @@ const FEW = 8;
 export interface Environment<Facts> {
   config: Config;
   settings: Settings;
+  membership: Membership;
   health: FleetHealth;
   record: ServiceRecord<Facts> | undefined;
   /** The cluster that is being caught up. Such a pass waits for every member, since no change waits for it. */
   catchingUp?: string | undefined;
+  /** For a part of a sweep: the clusters that it has listed. The others are taken to be as they should. */
+  only?: ReadonlySet<string> | undefined;
   access(cluster: string): Access;
   save(record: ServiceRecord<Facts> | undefined): Promise<void>;
 }
@@ -67,7 +70,7 @@ export interface Task<T> {
 export class Pass<Facts> {
   readonly ref: ServiceRef;
   readonly env: Environment<Facts>;
-  /** Those that the settings name, unless the operator has disconnected them. They may be unreachable. */
+  /** Those that the settings name, unless the operator has disconnected them. They may be unreachable or frozen. */
   readonly members: string[];
   /** The members, and every other cluster that is connected. */
   readonly joined: string[];
@@ -81,29 +84,40 @@ export class Pass<Facts> {
   readonly #delays = new Map<Member, number>();
   readonly #answered = new Set<Member>();
   readonly #warned: string[] = [];
+  readonly #frozen: string[];
+  readonly #created: Map<string, string>;
+  #isPartial = false;
   #busyMs = 0;
 
   constructor(ref: ServiceRef, env: Environment<Facts>) {
-    const { config, settings, health, record, catchingUp } = env;
+    const { membership, health, record, catchingUp } = env;
+    const recorded = new Set(record?.clusters);
+    const isKept = (name: string) => !health.get(name)?.removed;
     this.ref = ref;
     this.env = env;
-    this.members = membersOf(config, settings).filter((name) => !health.get(name)?.removed);
-    this.joined = config.clusters
-      .map(({ name }) => name)
-      .filter((name) => health.get(name)?.state !== "disconnected" || this.members.includes(name));
-    this.involved = new Set(this.joined.filter((name) => record?.clusters.includes(name) || name === catchingUp));
+    this.#created = new Map(record?.created);
+    // A frozen cluster is like one that is down: what it gave stands as it was last seen.
+    this.#frozen = membership.dropped
+      .filter(({ name, isKnownFrozen }) => (record ? recorded.has(name) : isKnownFrozen) && isKept(name))
+      .map(({ name }) => name);
+    this.members = [...membership.members.filter(isKept), ...this.#frozen];
+    this.joined = [...membership.served, ...this.#frozen].filter(
+      (name) => health.get(name)?.state !== "disconnected" || this.members.includes(name),
+    );
+    this.involved = new Set(this.joined.filter((name) => recorded.has(name) || name === catchingUp));
   }
 
   member(name: string): Member {
     return getOrCreate(this.#members, name, () => {
       const { record, health, catchingUp, access } = this.env;
-      const member = new Member(name, this.ref, access(name));
+      const member = new Member(name, this.ref, () => access(name));
       const { probe = "answering", slowUntil = 0 } = health.get(name) ?? {};
       member.isKnown = record !== undefined;
       member.holds = record?.holds.filter(({ cluster }) => cluster === name) ?? [];
       member.mayOverlap = record?.overlapping?.includes(name) ?? false;
-      member.createdUid = new Map(record?.created).get(name);
-      if (probe !== "answering") member.leftOut = new Down(`it is ${probe}`);
+      member.createdUid = this.#created.get(name);
+      if (this.#frozen.includes(name)) member.leftOut = new Down("it is frozen, because its labels are no longer selected");
+      else if (probe !== "answering") member.leftOut = new Down(`it is ${probe}`);
       else if (!catchingUp && slowUntil > clock.now()) member.leftOut = new Late("it is slow");
       return member;
     });
@@ -112,6 +126,10 @@ export class Pass<Facts> {
   /** Begins work in a cluster. Whatever it throws becomes one of the `failures`. */
   start<T>(cluster: string, job: Job, work: (member: Member) => Promise<T>): Task<T> {
     const member = this.member(cluster);
+    if (!member.leftOut && this.env.only?.has(cluster) === false) {
+      this.#isPartial = true;
+      return { value: undefined, ended: Promise.resolve() };
+    }
     const running = member.leftOut ? Promise.reject(member.leftOut) : work(member);
     const task: Task<T> = {
       value: undefined,
@@ -197,7 +215,8 @@ export class Pass<Facts> {
     });
     const holds = union([...this.#members.keys()]).flatMap((name) => this.member(name).holds);
     // A warning that could not be checked has not ended.
-    const warned = union(this.#warned, this.#failures.length > 0 ? (before?.warned ?? []) : []).slice(0, 200);
+    const isUnsure = this.#isPartial || this.#failures.length > 0;
+    const warned = union(this.#warned, isUnsure ? (before?.warned ?? []) : []).slice(0, 200);
     const suspects = clusters.filter((name) => this.member(name).mayOverlap);
     const overlapping = suspects.length > 0 ? suspects : undefined;
     const { lastKnown } = this;

@@ -1,4 +1,5 @@
 // A Service's key, and a member's, which probes it and catches it up.
+import { membershipOf } from "./settings.ts";
 import pMap from "p-map";
 import {
   again,
@@ -78,9 +79,11 @@ async function reconcileService<Facts>(api: Api<Facts>, ref: ServiceRef, fleet: 
 
   for (let passes = 1; ; passes++) {
     const [loaded, health] = await Promise.all([load(), knownHealth.get(HEALTH_FOR_MS)]);
+    if (await isOutrun(api, fleet, loaded?.record.clusters)) return again(0);
     const pass = new Pass<Facts>(ref, {
       config,
       settings,
+      membership: membershipOf(config, api.name),
       health,
       catchingUp,
       record: loaded?.record,
@@ -115,6 +118,15 @@ async function reconcileService<Facts>(api: Api<Facts>, ref: ServiceRef, fleet: 
     if (hasRaced && passes < MAX_PASSES) continue;
     return hasRaced || (catchingUp && behind.includes(catchingUp)) ? again() : outcomeOf(failures);
   }
+}
+
+/** Whether another function has already served a member that has joined since this one last looked at the fleet. */
+async function isOutrun<Facts>({ name }: Api<Facts>, fleet: FleetContext, recorded: readonly string[] = []) {
+  const known = new Set(membershipOf(fleet.config, name).served);
+  const others = recorded.filter((cluster) => !known.has(cluster));
+  if (others.length === 0) return false;
+  const { served } = membershipOf(await fleet.latestConfig(), name);
+  return others.some((cluster) => served.includes(cluster));
 }
 
 /** A member that is down or late needs no retry of the Service's key, since its own key sees to it. */

@@ -1,6 +1,8 @@
-import { type Config, fields, type WithDryRun } from "../../../shared/sdk.ts";
+import { enabledIn } from "../../../shared/sdk/definition.ts";
+import { STAND_IN, selector, selects } from "../../../shared/config/groups.ts";
+import { type ClusterConfig, type Config, fields, getOrCreate, type WithDryRun } from "../../../shared/sdk.ts";
 
-const { about, duration, flag, label, list, notEmpty, optional, quote, text, withDefault } = fields;
+const { about, duration, flag, label, list, listOr, notEmpty, optional, quote, section, text, withDefault } = fields;
 
 const namespacePattern = text(
   "a namespace, or the start of one followed by *",
@@ -10,8 +12,11 @@ const namespacePattern = text(
 /** The settings that both APIs have. */
 export const commonSettings = {
   members: about(
-    list(label(48)).check(notEmpty("name the clusters that may share Services")),
-    "The clusters that can provide or consume. Each of them can add endpoints to the Services that the others share",
+    listOr(
+      list(label(48)).check(notEmpty("name the clusters that may share Services")),
+      section({ selector: about(selector(), "Selects the members by their labels, as for `kubectl -l`") }),
+    ),
+    "The clusters that can provide or consume: listed clusters' names, or `{ selector: env=prod }`. Each of them can add endpoints to the Services that the others share",
   ),
   namespaces: about(
     optional(list(namespacePattern).check(notEmpty("name some namespaces, or leave it out to mean all but kube-*"))),
@@ -37,21 +42,60 @@ export type Settings = WithDryRun<{
   [Key in keyof typeof commonSettings]: fields.Output<(typeof commonSettings)[Key]>;
 }>;
 
-export function membersOf(config: Config, { members }: Settings): string[] {
-  return config.clusters.map(({ name }) => name).filter((name) => members.includes(name));
+/** With names it runs in every listed cluster, because one that was taken out of `members` has copies to remove. */
+export function serves({ members, hub }: Settings & { hub?: string }) {
+  return Array.isArray(members) ? ("listed" as const) : { ...members, names: hub ? [hub] : [] };
 }
+
+export interface Membership {
+  members: string[];
+  /** Wherever the controller runs. */
+  served: string[];
+  /** Clusters where it does not run, and whose endpoints must stay if it once did. A label may have been mistyped. */
+  dropped: { name: string; isKnownFrozen: boolean }[];
+}
+
+const memberships = new WeakMap<Config, Map<string, Membership>>();
+
+/** `key` is the controller's name. */
+export function membershipOf(config: Config, key: string): Membership {
+  const known = memberships.get(config) ?? new Map<string, Membership>();
+  memberships.set(config, known);
+  return getOrCreate(known, key, () => {
+    const { members } = config[key] as Settings;
+    const { served = [], others = [] } = Object.groupBy(config.clusters, (cluster) =>
+      enabledIn({ name: key, scope: "fleet", serves }, cluster, config) ? "served" : "others",
+    );
+    const isMember = (each: ClusterConfig) =>
+      Array.isArray(members) ? members.includes(each.name) : selects(members.selector, each);
+    const isFrozen = ({ joined }: ClusterConfig) =>
+      joined !== undefined && [...Object.keys(joined.runs), ...(joined.frozen ?? [])].includes(key);
+    return {
+      members: served.filter(isMember).map(({ name }) => name),
+      served: served.map(({ name }) => name),
+      dropped: others.flatMap((each) =>
+        !each.joined || isFrozen(each) ? { name: each.name, isKnownFrozen: isFrozen(each) } : [],
+      ),
+    };
+  });
+}
+
+export const membersOf = (config: Config, key: string) => membershipOf(config, key).members;
 
 /** Checks the clusters that the settings under that key name. */
 export function checkClusters(key: string) {
   return (config: Config, report: (path: fields.Path, message: string) => void): void => {
     const { hub, members = [] } = (config[key] ?? {}) as Partial<Settings> & { hub?: string };
-    const clusters = config.clusters.map(({ name }) => name);
+    const clusters = config.clusters.map(({ name }) => name).filter((name) => name !== STAND_IN);
     const check = (path: fields.Path, name: string) => {
       if (clusters.includes(name)) return;
-      report([key, ...path], `no cluster is named ${quote(name)}; choose from ${clusters.join(", ")}`);
+      const advice = clusters.length > 0 ? `choose from ${clusters.join(", ")}` : "list it under clusters";
+      report([key, ...path], `no cluster is named ${quote(name)}; ${advice}`);
     };
     if (hub !== undefined) check(["hub"], hub);
-    for (const [i, name] of members.entries()) check(["members", i], name);
+    if (Array.isArray(members)) for (const [i, name] of members.entries()) check(["members", i], name);
+    else if (!config.clusters.some((cluster) => selects(members.selector, cluster)))
+      report([key, "members", "selector"], "selects no listed cluster, and none that a group could have; correct it");
   };
 }
 

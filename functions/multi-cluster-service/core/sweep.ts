@@ -1,5 +1,7 @@
 // The sweep lists each cluster once, makes every Service's pass over those lists, and enqueues each that would write.
+// A large fleet is swept in parts.
 
+import { type Position, START, stepAt } from "./parts.ts";
 import pMap from "p-map";
 import {
   type Context,
@@ -22,7 +24,7 @@ import type { Access } from "./member.ts";
 import { NOBODY } from "./overlap.ts";
 import { Late, Pass } from "./pass.ts";
 import { outcomeOf, probe } from "./reconcile.ts";
-import { membersOf } from "./settings.ts";
+import { membershipOf, membersOf } from "./settings.ts";
 import { isSealed, SERVICE_NAME } from "./slices.ts";
 import { Store } from "./store.ts";
 import { overlappingRanges } from "./warnings.ts";
@@ -75,21 +77,30 @@ class Snapshot {
   }
 }
 
-export async function sweep<Facts>(api: Api<Facts>, fleet: FleetContext): Promise<void> {
+/** With the roots that earlier parts have counted. */
+type Cursor = Position & { objects: number; failing: number };
+
+export async function sweep<Facts>(api: Api<Facts>, fleet: FleetContext, cursor: string | undefined) {
   const { config } = fleet;
+  const at: Cursor = cursor ? JSON.parse(cursor) : { ...START, objects: 0, failing: 0 };
   const [settings, store] = [api.settingsOf(config), new Store<Facts>(fleet, api.partition)];
-  const health = await probeAll(api, fleet, store);
+  const membership = membershipOf(config, api.name);
+  const isNewPart = at.service === "";
+  const { part } = stepAt(at, membership.served, new Map(), []);
+  const health = await probeAll(api, fleet, store, isNewPart ? part : []);
   const records = await store.loadAll();
   const unconverted = (await api.migration?.sweep(fleet, new Set(records.keys()))) ?? [];
-  const { snapshots, roots } = await listAll(api, fleet, health, [...records.keys()]);
+  const sources = new Map([...records].map(([id, loaded]) => [id, api.sourcesOf(loaded?.record.facts, config)]));
+  const { listed, services, tooWide, next } = stepAt(at, membership.served, sources, api.sourcesOf(undefined, config));
+  const { snapshots, roots } = await listAll(api, fleet, health, listed, services);
 
   const marked = [...snapshots.values()].map((snapshot) => [...snapshot.marked.keys()]);
-  const ids = union(
-    [...records.keys()],
+  const found = union(
     ...marked,
-    roots.map(({ metadata }) => idOf(metadata)),
+    roots.map(({ object }) => idOf(object.metadata)),
   );
-  const stale = new Set(unconverted);
+  const ids = union(services, isNewPart ? found.filter((id) => !records.has(id)) : []);
+  const stale = new Set([...unconverted, ...tooWide]);
   const behind = new Set<string>();
   for (const id of ids.filter((id) => !stale.has(id))) {
     const visited = new Set<string>();
@@ -104,6 +115,8 @@ export async function sweep<Facts>(api: Api<Facts>, fleet: FleetContext): Promis
     const pass = new Pass(refOf(id), {
       config,
       settings,
+      membership,
+      only: listed,
       health,
       record: records.get(id)?.record,
       access,
@@ -124,20 +137,26 @@ export async function sweep<Facts>(api: Api<Facts>, fleet: FleetContext): Promis
   // Reading every pod of every consumer would not fit into this invocation.
   const hasCopies = (name: string) =>
     [...(snapshots.get(name)?.marked.values() ?? [])].some((kinds) => kinds.has(SLICES));
-  if (!settings.dryRun) await fleet.enqueue(membersOf(config, settings).filter(hasCopies).map(addressesKey));
+  const own = isNewPart ? part : [];
+  const audited = membership.members.filter((name) => own.includes(name) && hasCopies(name));
+  if (!settings.dryRun) await fleet.enqueue(audited.map(addressesKey));
 
-  const failing = roots.filter(api.isFailing).length;
+  const counted = roots.filter(({ cluster }) => own.includes(cluster));
+  const objects = at.objects + counted.length;
+  const failing = at.failing + counted.filter(({ object }) => api.isFailing(object)).length;
+  if (next) return { cursor: JSON.stringify({ ...next, objects, failing } satisfies Cursor) };
   const owed = [...records.values()].flatMap((loaded) => loaded?.record.owed ?? []).length;
-  if (roots.length > 0) observe(api.metrics.objects, roots.length);
+  if (objects > 0) observe(api.metrics.objects, objects);
   if (failing > 0) observe(api.metrics.failing, failing);
   if (owed > 0) observe(api.metrics.cleanupsPending, owed);
+  reportHealth(api, fleet, health);
+  return undefined;
 }
 
-/** Also makes sure that each member's key is due when it should be, and forgets clusters that have left. */
-async function probeAll<Facts>(api: Api<Facts>, fleet: FleetContext, store: Store<Facts>): Promise<FleetHealth> {
+/** Also makes sure that each one's key is due when it should be, and forgets clusters that have left. */
+async function probeAll<Facts>(api: Api<Facts>, fleet: FleetContext, store: Store<Facts>, names: string[]) {
   const { config, log, table } = fleet;
-  const [settings, names] = [api.settingsOf(config), fleet.clusters.map(({ name }) => name)];
-  const members = membersOf(config, settings);
+  const settings = api.settingsOf(config);
   const probeOne = (cluster: string) =>
     probe(api, cluster, fleet).catch((error) => log.warn("could not probe", { cluster, error: messageOf(error) }));
   await pMap(names, probeOne, { concurrency: PROBES_AT_ONCE });
@@ -150,30 +169,36 @@ async function probeAll<Facts>(api: Api<Facts>, fleet: FleetContext, store: Stor
     return delay === undefined ? undefined : fleet.enqueue([memberKey(name)], Math.ceil(delay));
   };
   await Promise.all(names.map(schedule));
-  const hasLeft = (name: string) => !names.includes(name) || health.get(name)?.state === "disconnected";
+  // Another function may know of a cluster that has only just joined.
+  const latest = await fleet.latestConfig();
+  const [inFleet, served] = [latest.clusters.map(({ name }) => name), membershipOf(latest, api.name).served];
+  const hasLeft = (name: string) => !served.includes(name) || health.get(name)?.state === "disconnected";
   const obsolete = [
-    ...[...health.values()].filter(({ sk }) => !names.includes(sk)),
+    ...[...health.values()].filter(({ sk }) => !inFleet.includes(sk)),
     ...backlog.filter(({ cluster }) => hasLeft(cluster)),
   ];
   for (const item of obsolete) await table.tryWrite(remove(item));
-
-  const states = members.map((name) => health.get(name)).filter(isDefined);
-  const expired = states.filter(({ expired }) => expired).length;
-  observe(api.metrics.membersReady, states.filter(({ state }) => state === "ready").length);
-  for (const { sk, state, removed } of states) {
-    if (state !== "ready" && !removed) observe(api.metrics.memberNotReady, 1, { Cluster: sk });
-  }
-  if (expired > 0) observe(api.metrics.membersExpired, expired);
-  const pairs = overlappingRanges(config, members);
-  if (pairs.length > 0) log.warn("members' pod ranges overlap", { pairs: pairs.slice(0, 20) });
   // Lists take long anyway, so a slow member is swept like any other.
   return new Map([...health].map(([name, each]) => [name, { ...each, slowUntil: undefined }]));
 }
 
+function reportHealth<Facts>({ name, metrics }: Api<Facts>, { config, log }: FleetContext, health: FleetHealth): void {
+  const members = membersOf(config, name);
+  const states = members.flatMap((cluster) => (health.has(cluster) ? { cluster, ...health.get(cluster) } : []));
+  const expired = states.filter(({ expired }) => expired).length;
+  observe(metrics.membersReady, states.filter(({ state }) => state === "ready").length);
+  for (const { cluster, state, removed } of states) {
+    if (state !== "ready" && !removed) observe(metrics.memberNotReady, 1, { Cluster: cluster });
+  }
+  if (expired > 0) observe(metrics.membersExpired, expired);
+  const pairs = overlappingRanges(config, members);
+  if (pairs.length > 0) log.warn("members' pod ranges overlap", { pairs: pairs.slice(0, 20) });
+}
+
 /** Keeps only what concerns a Service that is shared, has a record, or has left our marks behind. */
-async function listAll<Facts>(api: Api<Facts>, fleet: FleetContext, health: FleetHealth, recorded: string[]) {
+async function listAll<Facts>(api: Api<Facts>, fleet: FleetContext, health: FleetHealth, listed: ReadonlySet<string>, recorded: string[]) {
   const { config } = fleet;
-  const reachable = fleet.clusters.filter(({ name }) => (health.get(name)?.probe ?? "answering") === "answering");
+  const reachable = fleet.clusters.filter(({ name }) => listed.has(name) && (health.get(name)?.probe ?? "answering") === "answering");
   const snapshots = new Map(reachable.map(({ name }) => [name, new Snapshot()]));
   const inEach = (
     timeoutMs: number,
@@ -185,15 +210,15 @@ async function listAll<Facts>(api: Api<Facts>, fleet: FleetContext, health: Flee
       ),
     );
 
-  const roots: KubeObject[] = [];
-  await inEach(LISTS_MS.roots, async ({ kube }, snapshot, kinds) => {
+  const roots: { cluster: string; object: KubeObject }[] = [];
+  await inEach(LISTS_MS.roots, async ({ kube, cluster }, snapshot, kinds) => {
     for (const object of kinds.includes(api.root) ? await kube.listIfServed(api.root) : []) {
-      roots.push(object);
+      roots.push({ cluster: cluster.name, object });
       snapshot.add(api.root, object);
     }
   });
 
-  const shared = new Set([...recorded, ...roots.map(({ metadata }) => idOf(metadata))]);
+  const shared = new Set([...recorded, ...roots.map(({ object }) => idOf(object.metadata))]);
   // Every consumer has the same endpoints, and memory holds them once.
   const interned = new Map<string, Slice["endpoints"]>();
   await inEach(LISTS_MS.rest, async ({ kube, cluster }, snapshot, kinds) => {

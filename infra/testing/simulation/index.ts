@@ -19,11 +19,15 @@
 // Lambda      Each call has its `environment`, with `kill()` and `freeze(ms)`. `functions.get(name)` has `busy`,
 //             `invocations`, `coldStarts`, `kill()` and `invoke(event)`. Names are as in the configuration.
 // Operating   `pause(scope)`, `resume(scope)`, `resync(scope)`, `connect(cluster)` and `redeploy(config)`.
+// Joining     `join(name, labels)` connects or relabels a cluster that the file does not list, and `member(name)` gives what
+//             is stored of it. For discovery there are `tag(name, tags)`, `consent(name, groups)` and `approve(name)`.
+//             `config` is the file's, and `fleet()` has the members too.
 // Results     `logs`, `metric(name)`, `total(name, dimensions)`, `calls`, `hints`, `published`, `deadLetters(name)`,
 //             `problems` and `trace`. OUTBOARD_TEST_LOG=1 prints the logs as they are written.
 // Controllers `controllers` are files. They find `sim.shared` as the global `shared`, and `http` answers their `fetch`.
 //
 // One simulation runs at a time. It ends at the next `simulate`, at `stop()`, or with its test file.
+import { approveCluster, consent, joinCluster, showInEks, storeOf, withMembers } from "./joining.ts";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { Table } from "../../../shared/aws/table.ts";
@@ -39,6 +43,7 @@ import type { Intercept } from "./aws/account.ts";
 import type { Deliver } from "./aws/bus.ts";
 import type { Queue } from "./aws/queues.ts";
 import type { Cut } from "./bundle.ts";
+import type { SimulatedCluster } from "./cluster.ts";
 import { occupy, stopSimulation } from "./occupant.ts";
 import { connectCluster, pauseScope, resumeScope } from "./operator.ts";
 import { describeLine } from "./telemetry.ts";
@@ -171,7 +176,37 @@ export class Simulation extends SimulatedWorld {
 
   /** Like `outboard connect`, it also renews the tokens. */
   async connect(cluster: string): Promise<void> {
-    await connectCluster(this, this.cluster(cluster));
+    await connectCluster(await this.fleet(), this.cluster(cluster));
+    this.resync({ cluster });
+  }
+
+  async join(cluster: string, labels: Record<string, string>): Promise<SimulatedCluster> {
+    await joinCluster(this, this.cluster(cluster), labels);
+    this.resync({ cluster });
+    return this.cluster(cluster);
+  }
+
+  member(cluster: string) {
+    return storeOf(this).get(cluster);
+  }
+
+  /** The configuration and the description, with the clusters that have joined. */
+  async fleet() {
+    return withMembers(this, await storeOf(this).all({ hasGroups: Boolean(this.config.groups?.length) }));
+  }
+
+  /** Makes it an EKS cluster with these tags, in the functions' own account and region. */
+  tag(cluster: string, tags: Record<string, string>): SimulatedCluster {
+    showInEks(this.aws.in().eks, this.cluster(cluster), tags);
+    return this.cluster(cluster);
+  }
+
+  consent(cluster: string, groups: string[]): Promise<void> {
+    return consent(this, this.cluster(cluster), groups);
+  }
+
+  async approve(cluster: string): Promise<void> {
+    await approveCluster(this, cluster);
     this.resync({ cluster });
   }
 
@@ -180,7 +215,7 @@ export class Simulation extends SimulatedWorld {
   }
 
   async resume(scope: Scope = {}): Promise<void> {
-    await resumeScope(this, scope);
+    await resumeScope(await this.fleet(), scope);
     this.resync(scope);
   }
 

@@ -17,7 +17,7 @@ import type { SimulatedCluster } from "./cluster.ts";
 import { ownerOf } from "./plan.ts";
 import { serverOf } from "./world.ts";
 
-interface Target {
+export interface Target {
   config: Config;
   description: Description;
   table: Table;

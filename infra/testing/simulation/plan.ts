@@ -1,25 +1,26 @@
 // What the stack would deploy for a configuration, without the CDK. A test holds it to the synthesized template.
 
+import { withStandIns } from "../../../shared/config/groups.ts";
 import { EVENT_SOURCE } from "../../../shared/aws/events.ts";
 import { SESSION_ROLE } from "../../../shared/aws/policy.ts";
 import { CONFIG_FILE } from "../../../shared/config/deployed.ts";
 import type { Config } from "../../../shared/config/schema.ts";
 import { concurrencyOf } from "../../../shared/engine/fairness.ts";
-import { HINT } from "../../../shared/engine/hint.ts";
+import { HINT, TICK } from "../../../shared/engine/hint.ts";
 import { DESCRIPTION_FILE, type Description } from "../../../shared/fleet/description.ts";
-import { SHARDS_FILE } from "../../../shared/fleet/lease.ts";
+import { SHARDS_FILE, type ShardPlan } from "../../../shared/fleet/shards.ts";
 import { digest } from "../../../shared/ids.ts";
 import { awsOwner, HEALTH_CONTROLLER, resourceNames, WATCHER } from "../../../shared/names.ts";
 import { whereEnabled } from "../../../shared/sdk/definition.ts";
 import { GUESTS_FILE } from "../../../shared/sdk/guests.ts";
 import { ownCrd } from "../../cluster/crds.ts";
-import { describeDeployment } from "../../cluster/profile.ts";
+import { describeDeployment } from "../../cluster/describe.ts";
 import { deployedControllers, type Registered } from "../../controllers/registry.ts";
 import { ACCOUNT } from "../../local/call.ts";
 import { configFor } from "../../private-settings.ts";
 import { entryOf } from "../../stack/bundle.ts";
 import { watchingBySettings } from "../../stack/guests.ts";
-import { planShards } from "../../stack/shards.ts";
+import { planShards, watcherMemory } from "../../stack/shards.ts";
 import { OFFLINE_ENV } from "../offline.ts";
 
 export interface FunctionPlan {
@@ -35,15 +36,17 @@ const { AWS_REGION } = OFFLINE_ENV;
 
 export const ownerOf = ({ name }: Config) => awsOwner(ACCOUNT, AWS_REGION, name);
 
+export const startsShard = { source: [EVENT_SOURCE], "detail-type": [TICK], detail: { shard: [{ exists: true }] } };
+
 export function planOf(config: Config) {
   const shards = planShards(config);
-  const description = { ...describeDeployment(config), watcherShards: shards.length };
+  const description = { ...describeDeployment(config), shards, region: AWS_REGION };
   const watches = description.profiles.some(({ rules }) => WATCHER in rules);
   return {
     description,
     controllers: deployedControllers(config).map((registered) => controllerPlan(config, description, registered)),
     watcher: watches ? watcherPlan(config, shards) : undefined,
-    shards: shards.length,
+    shards: shards.scheduled.length,
   };
 }
 
@@ -58,7 +61,7 @@ function controllerPlan(config: Config, description: Description, registered: Re
   const { controller } = registered;
   const { name, memorySize = 1024, timeoutSeconds = 60, redeliverySeconds = 6 * timeoutSeconds } = controller;
   const names = resourceNames(config.name);
-  const enabled = whereEnabled(controller, config);
+  const enabled = whereEnabled(controller, withStandIns(config));
   const urlOf = (queue: string) => `https://sqs.${AWS_REGION}.simulated.invalid/${ACCOUNT}/${queue}`;
   const variables = {
     QUEUE_URL: urlOf(names.queue(name)),
@@ -87,9 +90,9 @@ function controllerPlan(config: Config, description: Description, registered: Re
 }
 
 /** Users' coded watches run beside the built-in ones here, and not in threads of their own. */
-function watcherPlan(config: Config, shards: string[][]): FunctionPlan {
+function watcherPlan(config: Config, shards: ShardPlan): FunctionPlan {
   const guests = deployedControllers(config).filter(({ builtIn }) => !builtIn);
-  const coded = guests.filter(({ controller }) => controller.watches ?? controller.for?.view);
+  const coded = guests.filter(({ controller }) => controller.watches ?? controller.for?.view ?? controller.serves);
   const declared = guests
     .filter((guest) => !coded.includes(guest))
     .map(({ controller: { name, scope, for: kind, owns } }) => ({ name, scope, for: kind, owns }));
@@ -101,6 +104,6 @@ export const handler = watcherHandler([...Object.values(builtIn), ${coded.map((_
     ...assetOf(config, WATCHER, watchingBySettings(config), { [GUESTS_FILE]: declared, [SHARDS_FILE]: shards }),
     source,
     timeoutSeconds: 900,
-    memorySize: config.watcher.memorySize ?? (shards.some((clusters) => clusters.length > 10) ? 1024 : 384),
+    memorySize: watcherMemory(config, shards),
   };
 }

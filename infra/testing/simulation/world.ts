@@ -1,4 +1,5 @@
 // The simulated outside, and the functions that are deployed into it.
+import type { InvokeCommandInput } from "@aws-sdk/client-lambda";
 import { getOrCreate } from "../../../shared/collections.ts";
 import type { Config } from "../../../shared/config/schema.ts";
 import { envelope, MESSAGE_FORMAT, TICK } from "../../../shared/engine/hint.ts";
@@ -7,7 +8,7 @@ import { resourceNames } from "../../../shared/names.ts";
 import * as hostPorts from "../../../shared/ports.ts";
 import { OFFLINE_ENV } from "../offline.ts";
 import { Account } from "./aws/account.ts";
-import { notModelled } from "./aws/call.ts";
+import { awsError, notModelled } from "./aws/call.ts";
 import { attaching } from "./aws/client.ts";
 import type { Queue } from "./aws/queues.ts";
 import { type Cut, compile, type Edges, type Program } from "./bundle.ts";
@@ -16,11 +17,14 @@ import { connect } from "./connection.ts";
 import { type Environment, forwardRejections, running } from "./environment.ts";
 import { delayOf, type HttpServer, scopeOf } from "./globals.ts";
 import { type Handler, LambdaFunction, Mapping } from "./lambda.ts";
-import { type FunctionPlan, planOf } from "./plan.ts";
+import { type FunctionPlan, planOf, startsShard } from "./plan.ts";
 import { Scheduler } from "./scheduler.ts";
 import { Telemetry } from "./telemetry.ts";
 
 export const serverOf = (cluster: string) => `https://${cluster}.simulated.invalid`;
+
+/** In a cluster's `tokens`, this stands for the signature of that function's role. */
+export const accessEntryOf = (identity: string) => `EKS ${identity}`;
 
 export class SimulatedWorld {
   readonly scheduler: Scheduler;
@@ -36,11 +40,12 @@ export class SimulatedWorld {
   http: HttpServer | undefined;
   /** What each start of the watcher's schedule does. */
   startWatcher = () => {};
+  #names: ReturnType<typeof resourceNames> | undefined;
   #schedules: (() => void)[] = [];
 
   constructor(seed: number) {
     this.scheduler = new Scheduler(seed);
-    this.aws = new Account(this.scheduler);
+    this.aws = new Account(this.scheduler, { Invoke: (input: InvokeCommandInput) => this.#invoke(input) });
     this.telemetry = new Telemetry(this.scheduler);
   }
 
@@ -80,6 +85,7 @@ export class SimulatedWorld {
     this.aws.buses.rules = [];
 
     const names = resourceNames(config.name);
+    this.#names = names;
     for (const plan of controllers) {
       const { name, maxConcurrency, batchSize, maxReceives } = plan;
       const [queue, lambda] = [this.aws.queues.create(names.queue(name)), deploy(plan)];
@@ -96,11 +102,22 @@ export class SimulatedWorld {
       for (let shard = 0; shard < shards; shard++) void lambda?.invoke({ shard });
     };
     every(60_000, this.startWatcher);
+    const queue = { send: (event: object) => lambda?.invoke(event) };
+    if (config.groups?.length) this.aws.buses.rules.push({ bus: names.bus, pattern: startsShard, queue });
     return description;
   }
 
   protected sendTick(queue: Queue, scheduled: boolean): void {
     this.aws.buses.route(envelope(TICK, { format: MESSAGE_FORMAT, scheduled }), queue);
+  }
+
+  async #invoke({ FunctionName = "", Payload }: InvokeCommandInput) {
+    const [, lambda] = [...this.functions].find(([name]) => this.#names?.function(name) === FunctionName) ?? [];
+    if (!lambda) throw awsError("ResourceNotFoundException", `Function not found: ${FunctionName}`, 404);
+    const outcome = await lambda.invoke(JSON.parse(String(Payload)));
+    return "result" in outcome
+      ? { Payload: Buffer.from(JSON.stringify(outcome.result)) }
+      : { FunctionError: "Unhandled" };
   }
 
   #deployFunction(plan: FunctionPlan, program: Program): LambdaFunction {
@@ -124,9 +141,11 @@ export class SimulatedWorld {
     };
     const __connect = (edges: Edges) => {
       this.#plugIn(edges, (ms, run) => environment.after(ms, run), environment);
-      edges.kubernetes.connect = (endpoint: Endpoint) => {
-        const cluster = Object.values(this.clusters).find(({ name }) => serverOf(name) === endpoint.server);
-        return connect(scheduler, environment, edges, cluster, endpoint);
+      edges.kubernetes.connect = (endpoint: Endpoint, signer?: unknown) => {
+        const cluster = this.clusters[new URL(endpoint.server).hostname.split(".")[0] ?? ""];
+        const authorization = signer ? accessEntryOf(environment.name) : endpoint.authorization;
+        const answering = cluster && serverOf(cluster.name) === endpoint.server ? cluster : undefined;
+        return connect(scheduler, environment, edges, answering, { ...endpoint, authorization });
       };
     };
     const module = { exports: {} as { handler: Handler } };

@@ -1,4 +1,5 @@
 // All of AWS that the functions call, with the hook for faults in front of it. IAM is not modelled.
+import { Eks } from "./eks.ts";
 import { getOrCreate } from "../../../../shared/collections.ts";
 import { accountOf } from "../../../../shared/names.ts";
 import { ACCOUNT } from "../../../local/call.ts";
@@ -23,10 +24,12 @@ export class Account {
   readonly queues: Queues;
   readonly buses: Buses;
   readonly parameters: Parameters;
-  readonly #regions = new Map<string, { ec2: Ec2; autoscaling: AutoScaling }>();
+  readonly #lambda: { operations: Operations };
+  readonly #regions = new Map<string, { ec2: Ec2; autoscaling: AutoScaling; eks: Eks }>();
   readonly #scheduler: Scheduler;
 
-  constructor(scheduler: Scheduler) {
+  constructor(scheduler: Scheduler, lambda: Operations = {}) {
+    this.#lambda = { operations: lambda };
     this.#scheduler = scheduler;
     this.table = new TableModel(scheduler);
     this.queues = new Queues(scheduler);
@@ -34,11 +37,11 @@ export class Account {
     this.parameters = new Parameters(scheduler);
   }
 
-  /** EC2 and Auto Scaling in a region, and in the account of a role. */
+  /** EC2, Auto Scaling and EKS in a region, and in the account of a role. */
   in({ region = OFFLINE_ENV.AWS_REGION, roleArn }: Partial<Pick<AwsCall, "region" | "roleArn">> = {}) {
     return getOrCreate(this.#regions, `${region} ${accountOf(roleArn) ?? ACCOUNT}`, () => {
       const ec2 = new Ec2(region);
-      return { ec2, autoscaling: new AutoScaling(ec2) };
+      return { ec2, autoscaling: new AutoScaling(ec2), eks: new Eks(this.#scheduler) };
     });
   }
 
@@ -57,7 +60,7 @@ export class Account {
   readonly #forward: AwsService = (call) => {
     const { service, operation, input } = call;
     const { table: dynamodb, queues: sqs, buses: events, parameters: ssm } = this;
-    const models: Record<string, { operations: Operations }> = { dynamodb, sqs, events, ssm, ...this.in(call) };
+    const models: Record<string, { operations: Operations }> = { dynamodb, sqs, events, ssm, lambda: this.#lambda, ...this.in(call) };
     const answer = models[service]?.operations[operation] ?? notModelled(`${service}:${operation}`);
     return answer(input as never, call);
   };

@@ -12,8 +12,11 @@ const MAX_BYTES = 1024 * 1024;
 /** Stands between a rule and its queue: call `send` never, late or several times. */
 export type Deliver = (event: BusEvent, send: () => void) => unknown;
 
+/** A queue, or a function. */
+type Target = { send(event: BusEvent): unknown };
+
 export class Buses {
-  rules: { bus: string; pattern: object; queue: Queue }[] = [];
+  rules: { bus: string; pattern: object; queue: Target }[] = [];
   deliver: Deliver | undefined;
   /** Everything that was put on the deployment's bus. */
   published: { at: number; type: string; detail: Record<string, unknown> }[] = [];
@@ -33,7 +36,7 @@ export class Buses {
     return event.id;
   }
 
-  route(event: BusEvent, queue: Queue): void {
+  route(event: BusEvent, queue: Target): void {
     this.underWay++;
     this.#scheduler.after(this.#scheduler.latency(40), () => {
       this.underWay--;

@@ -1,24 +1,27 @@
-// Parameter Store, with its limit on reads for the whole account.
+// Parameter Store, with its limits for the whole account. They hold only for functions.
+import { RateLimit } from "./rate-limit.ts";
 import type * as sdk from "@aws-sdk/client-ssm";
 import type { Scheduler } from "../scheduler.ts";
 import { type AwsCall, awsError } from "./call.ts";
 
-const READS_PER_SECOND = 40;
-
 export class Parameters {
   readonly values = new Map<string, string>();
-  /** How many reads were refused for the limit. */
-  throttled = 0;
-  readonly #scheduler: Scheduler;
-  #reads: number[] = [];
+  readonly #reads: RateLimit;
+  readonly #writes: RateLimit;
 
   constructor(scheduler: Scheduler) {
-    this.#scheduler = scheduler;
+    this.#reads = new RateLimit(scheduler, 40);
+    this.#writes = new RateLimit(scheduler, 3);
+  }
+
+  /** How many calls were refused for a limit. */
+  get throttled(): number {
+    return this.#reads.throttled + this.#writes.throttled;
   }
 
   readonly operations = {
     GetParameters: ({ Names = [] }: sdk.GetParametersCommandInput, { environment }: AwsCall) => {
-      if (environment) this.#countRead();
+      if (environment) this.#reads.take();
       if (Names.length < 1 || Names.length > 10) throw awsError("ValidationException", "A call takes 1 to 10 names");
       const known = Names.filter((name) => this.values.has(name));
       return {
@@ -27,7 +30,15 @@ export class Parameters {
       };
     },
 
-    PutParameter: ({ Name = "", Value = "" }: sdk.PutParameterCommandInput) => {
+    GetParametersByPath: ({ Path, NextToken = "" }: sdk.GetParametersByPathCommandInput, { environment }: AwsCall) => {
+      if (environment) this.#reads.take();
+      const rest = [...this.values.keys()].filter((name) => name.startsWith(`${Path}/`) && name > NextToken).sort();
+      const Parameters = rest.slice(0, 10).map((Name) => ({ Name, Value: this.values.get(Name) }));
+      return { Parameters, NextToken: rest[10] && rest[9] };
+    },
+
+    PutParameter: ({ Name = "", Value = "" }: sdk.PutParameterCommandInput, { environment }: AwsCall) => {
+      if (environment) this.#writes.take();
       if (Buffer.byteLength(Value) > 8192) throw awsError("ValidationException", "A value holds at most 8 KB");
       this.values.set(Name, Value);
       return {};
@@ -37,12 +48,4 @@ export class Parameters {
       DeletedParameters: Names.filter((name) => this.values.delete(name)),
     }),
   };
-
-  #countRead(): void {
-    const { now } = this.#scheduler;
-    this.#reads = this.#reads.filter((at) => at > now - 1000);
-    if (this.#reads.length < READS_PER_SECOND) return void this.#reads.push(now);
-    this.throttled++;
-    throw awsError("ThrottlingException", "Rate exceeded");
-  }
 }
