@@ -17,7 +17,7 @@ export interface Step {
   /** The part, and the sources of the Services. */
   listed: Set<string>;
   services: string[];
-  /** Services with more sources than a step may list. Each needs a pass of its own. */
+  /** Services with more sources than a step may list. Each needs a pass of its own, once in a sweep. */
   tooWide: string[];
   next: Position | undefined;
 }
@@ -31,19 +31,17 @@ export function stepAt(
 ): Step {
   const rest = clusters.filter((name) => name > at.cluster).sort();
   const part = rest.slice(0, CLUSTERS_PER_PART);
-  const least = new Set([...part, ...always]);
-  const fits = (all: Set<string>) => all.size <= 2 * CLUSTERS_PER_PART;
-  const step: Step = { part, listed: least, services: [], tooWide: [], next: undefined };
-  let service = at.service;
+  const step: Step = { part, listed: new Set([...part, ...always]), services: [], tooWide: [], next: undefined };
   for (const id of [...sources.keys()].filter((each) => each > at.service).sort()) {
-    const own = new Set(sources.get(id));
+    const own = new Set([...always, ...(sources.get(id) ?? [])]);
+    if (own.size > CLUSTERS_PER_PART) {
+      if (at.cluster === START.cluster) step.tooWide.push(id);
+      continue;
+    }
     const more = step.listed.union(own);
-    if (fits(more)) {
-      step.listed = more;
-      step.services.push(id);
-    } else if (fits(least.union(own))) return { ...step, next: { ...at, service } };
-    else step.tooWide.push(id);
-    service = id;
+    if (more.size > 2 * CLUSTERS_PER_PART) return { ...step, next: { ...at, service: step.services.at(-1) ?? "" } };
+    step.listed = more;
+    step.services.push(id);
   }
   return { ...step, next: rest.length > part.length ? { cluster: part.at(-1) ?? "", service: "" } : undefined };
 }

@@ -1,5 +1,5 @@
-import { enabledIn } from "../../../shared/sdk/definition.ts";
 import { STAND_IN, selector, selects } from "../../../shared/config/groups.ts";
+import { enabledIn } from "../../../shared/sdk/definition.ts";
 import { type ClusterConfig, type Config, fields, getOrCreate, type WithDryRun } from "../../../shared/sdk.ts";
 
 const { about, duration, flag, label, list, listOr, notEmpty, optional, quote, section, text, withDefault } = fields;
@@ -43,7 +43,7 @@ export type Settings = WithDryRun<{
 }>;
 
 /** With names it runs in every listed cluster, because one that was taken out of `members` has copies to remove. */
-export function serves({ members, hub }: Settings & { hub?: string }) {
+export function serves({ members, hub }: Pick<Settings, "members"> & { hub?: string }) {
   return Array.isArray(members) ? ("listed" as const) : { ...members, names: hub ? [hub] : [] };
 }
 
