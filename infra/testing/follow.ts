@@ -10,7 +10,9 @@ export async function follow<T>(
   cluster: Cluster,
   resource: Resource<T>,
   onEvent: (type: string, object: KubeObject<T>) => void,
-) {
+): Promise<() => void> {
+  // A simulated cluster tells of its changes itself.
+  if ("follow" in cluster && typeof cluster.follow === "function") return cluster.follow(resource, onEvent);
   const stop = new AbortController();
   const known = new Map<string, KubeObject<T>>();
   const emit: typeof onEvent = (type, object) => {

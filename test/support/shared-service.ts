@@ -9,7 +9,7 @@ import { until } from "../../infra/testing/wait.ts";
 import type { World } from "../../infra/testing/world.ts";
 import { isAlreadyExists } from "../../shared/kube/errors.ts";
 import { NAMESPACES, NODES, pathOf, resource } from "../../shared/kube/resources.ts";
-import { pause } from "../../shared/time.ts";
+import { clock, pause } from "../../shared/time.ts";
 
 export const DISPATCHER = "endpointslice-dispatch-controller.karmada.io";
 export const PODS = resource("v1", "Pod", "pods");
@@ -237,7 +237,7 @@ export class ExportedService extends SharedService {
   /** Timestamps have whole seconds, so a later export has to wait for the next. */
   async age(cluster: string) {
     const { metadata } = await this.export(cluster);
-    await pause(Date.parse(metadata.creationTimestamp) + 1000 - Date.now());
+    await pause(Date.parse(metadata.creationTimestamp) + 1000 - clock.now());
   }
 
   export(cluster: string) {

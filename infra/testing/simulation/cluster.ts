@@ -1,7 +1,7 @@
 // One cluster: its API server, who may use it, and the hook for faults in front of it.
 import { KubeClient } from "../../../shared/kube/client.ts";
 import { KubeError } from "../../../shared/kube/errors.ts";
-import { EVENTS } from "../../../shared/kube/resources.ts";
+import { EVENTS, type Resource } from "../../../shared/kube/resources.ts";
 import type { KubeRequest } from "../../../shared/kube/transport.ts";
 import { kubeStatus } from "../api-proxy.ts";
 import type { Environment } from "./environment.ts";
@@ -94,6 +94,12 @@ export class SimulatedCluster {
   /** The Events about objects of this name. */
   events(name: string) {
     return this.kube.list(EVENTS, { fieldSelector: `involvedObject.name=${name}` });
+  }
+
+  /** For `follow` of the test kit. It calls back within each write, so the changes of all clusters come in order. */
+  async follow(resource: Resource<unknown>, onEvent: (type: string, object: unknown) => void): Promise<() => void> {
+    for (const object of await this.kube.list(resource)) onEvent("ADDED", object);
+    return this.server.observe((type, plural, object) => plural === resource.plural && onEvent(type, object));
   }
 
   cutWatches(): void {
