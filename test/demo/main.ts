@@ -29,8 +29,8 @@ async function end(code: number, error?: unknown) {
 for (const name of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(name, () => end(128 + constants.signals[name]));
 
 try {
-  console.log("Starting two Kubernetes API servers, DynamoDB Local and the synthesized stack...");
-  await world.start(["east", "west"]);
+  console.log("Starting three Kubernetes API servers, DynamoDB Local and the synthesized stack...");
+  await world.start(["east", "west", "north"]);
   const config = { sweepInterval: "5m", clusters: [{ name: "east" }, { name: "west" }] };
   const options = { direct: true };
   await Promise.all(scenes.map((scene) => scene.prepare({ world, config, options, defer: (f) => deferred.push(f) })));

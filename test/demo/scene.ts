@@ -1,7 +1,7 @@
 import type { Deployed } from "../../infra/testing/deployed.ts";
 import type { DeployOptions, World } from "../../infra/testing/world.ts";
 
-/** One deployment on the clusters east and west serves all scenes. */
+/** One deployment on the clusters east and west serves all scenes. The file does not list north. */
 export interface Scene {
   title: string;
   /** Scenes play from the lowest up. */

@@ -128,7 +128,7 @@ test("a part of a configuration or of a manifest is no example", () => {
 
 test.each(PAGES.flatMap((page) => blocksOf(page, "yaml").map((block) => [page, block])))(
   "the YAML in %s is a manifest, or a configuration that loads as written (%#)",
-  (_, block) => expect(isManifest(block) || loadPasted(block).clusters.length > 0).toBe(true),
+  (_, block) => expect(isManifest(block) || Array.isArray(loadPasted(block).clusters)).toBe(true),
 );
 
 test.each(globSync(["docs/examples/*.outboard.yaml", "examples/*/outboard.yaml"], { cwd: packagePath() }))(

@@ -22,6 +22,8 @@ function shapeOf({ def }) {
   return def.shape ?? (def.innerType || def.out ? shapeOf(def.innerType ?? def.out) : undefined);
 }
 
+const itemOf = ({ def }) => (def.element ? shapeOf(def.element) : itemOf(def.innerType ?? def.out));
+
 test("the JSON Schema is the loader's", async () => {
   // The loader also takes a bare key for a mapping, a joined string for a list, and quoted numbers and flags.
   const also = { object: "null", array: "string", integer: "string", boolean: "string" };
@@ -35,7 +37,7 @@ test("the JSON Schema is the loader's", async () => {
   });
   published.patternProperties = { "^x-": {} };
   // A controller of one's own brings a key that this schema cannot know.
-  for (const scope of [published, published.properties.clusters.items])
+  for (const scope of [published, published.properties.clusters.items, published.properties.groups.items])
     scope.additionalProperties = { type: ["object", "null"] };
   published.properties.concurrency.additionalProperties = published.properties.concurrency.properties.clusters;
   await expect(`${JSON.stringify(published, undefined, 2)}\n`).toMatchFileSnapshot(
@@ -61,7 +63,7 @@ function rowsOf(shape, prefix = "") {
 }
 
 test("the configuration reference has every key", async () => {
-  const { clusters, ...top } = shapeOf(schema);
+  const { clusters, groups, ...top } = shapeOf(schema);
   const keys = (shape) => {
     const own = Object.entries(shape).filter(([key]) => !builtIn.some(({ name }) => name === key));
     return table(["Key", "Default", "Meaning"], rowsOf(Object.fromEntries(own)));
@@ -69,11 +71,11 @@ test("the configuration reference has every key", async () => {
   const sections = builtIn.map(({ name, title, scope, settings }) =>
     [
       `## ${name}`,
-      `[${title}](../controllers/${kebab(name)}.md). Its key goes ${scope === "fleet" ? "at the top level" : "in a cluster"}.`,
+      `[${title}](../controllers/${kebab(name)}.md). Its key goes ${scope === "fleet" ? "at the top level" : "in a cluster or a group"}.`,
       keys(shapeOf(settings)),
     ].join("\n\n"),
   );
-  const parts = ["## Top level", keys(top), "## A cluster", keys(shapeOf(clusters.def.element)), ...sections];
+  const parts = ["## Top level", keys(top), "## A cluster", keys(itemOf(clusters)), "## A group", keys(itemOf(groups)), ...sections];
   await expectGenerated("docs/reference/configuration.md", parts.join("\n\n"));
 });
 

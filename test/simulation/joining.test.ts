@@ -109,6 +109,7 @@ test.each([1, 2, 3])("clusters join and leave a network under faults, and none o
   sim.deliver = (_, send) => random.chance(0.1) || send();
   const others = names("c", 4);
   const [joined, brought] = [new Set(["east"]), []];
+  let freezes = 0;
   for (let step = 0; step < 60; step++) {
     const name = pick(others);
     if (random.chance(0.25)) {
@@ -122,6 +123,7 @@ test.each([1, 2, 3])("clusters join and leave a network under faults, and none o
       const cluster = await sim.join(name, !joined.has(name) || random.chance(0.5) ? PROD : { env: "dev" });
       cluster.fault = () => (random.chance(0.03) ? pick(["drop", kubeStatus(500, "InternalError")]) : undefined);
       joined.add(name);
+      if ((await sim.member(name)).frozen) freezes++;
     }
     const cluster = sim.clusters[pick([...joined])];
     await addNode(cluster, `n-${step}`);
@@ -133,7 +135,7 @@ test.each([1, 2, 3])("clusters join and leave a network under faults, and none o
   for (const name of others.filter((each) => joined.has(each))) await sim.join(name, PROD);
   await sim.run(8 * 60_000);
   expect(await assertConverged(sim.table, "prod", Object.values(sim.clusters))).toBeGreaterThan(40);
-  expect(sim.logs.filter(({ message }) => message === "adopted").length).toBeGreaterThan(5);
+  expect([joined.size > 3, freezes > 0]).toEqual([true, true]);
 });
 
 test("a tagged cluster waits for its owner's consent, and for approval before it enters a network", async () => {

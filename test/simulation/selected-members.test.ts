@@ -45,6 +45,7 @@ test.each(["joined", "listed"])("a mistyped label on a %s exporter deletes nothi
   await label(PROD);
   const api = await exported(sim, "shop", ["west"]);
   await sim.until(async () => (await api.addresses("east")).length > 0);
+  await sim.settle();
 
   await label({ env: "prdo" });
   await sim.run(70_000);

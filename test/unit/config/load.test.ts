@@ -75,7 +75,7 @@ test.each([
   ["must be a CIDR", PLAIN.replace("10.244", "010.244")],
   ["true or false", PLAIN.replace("nodeMaskSizeIPv4: 25", "dryRun: no")],
   ["set pools: true", PLAIN.replace(/ +clusterCidrs.*\n/, "")],
-  ["split the fleet", JSON.stringify({ clusters: Array.from({ length: 301 }, (_, i) => ({ name: `c${i}` })) })],
+  ["join a group", JSON.stringify({ clusters: Array.from({ length: 301 }, (_, i) => ({ name: `c${i}` })) })],
   ["route tables", `vpc: { id: vpc-12345678, subnetIds: subnet-12345678, endpoints: true }\n${PLAIN}`],
   [
     "is larger than 1 MB with its aliases expanded",
@@ -101,7 +101,7 @@ test.each([
     /nested more than 64 levels deep with its aliases expanded/,
     () => `x-0: &a0 []\n${times(100, (i) => `x-${i + 1}: &a${i + 1} ${"[".repeat(60)}*a${i}${"]".repeat(60)}\n`)}`,
   ],
-  ["1,001 clusters", /split the fleet/, () => `clusters: [${Array(1001).fill(1)}]`],
+  ["1,001 clusters", /join a group/, () => `clusters: [${Array(1001).fill(1)}]`],
   ["a long value", /sweepInterval: must be a duration/, () => `sweepInterval: ${"1".repeat(500_000)}s\n${PLAIN}`],
   ["open brackets", /line 1: nesting exceeded maxDepth \(64\)/, () => "[".repeat(500_000)],
   ["nested blocks", /line 1: nesting exceeded maxDepth \(64\)/, () => "- ".repeat(500_000)],
@@ -154,7 +154,7 @@ test.each([true, false])("no limit on YAML stops a fleet of 300 with every key (
   };
   const { clusters } = load(fleet(300));
   expect([clusters.length, clusters[299].routes]).toMatchObject([300, controllers.routes]);
-  expect(problemsOf(fleet(301))).toEqual([expect.stringContaining("split the fleet between deployments")]);
+  expect(problemsOf(fleet(301))).toEqual([expect.stringContaining("join a group")]);
 });
 
 test("only the first ten mistakes are listed, and none at great length", () => {

@@ -11,7 +11,7 @@ test.each([1, 10, 100])(
     const config = fleetOf(size);
     const sockets = new Map(config.clusters.map((cluster) => [cluster.name, socketsFor(cluster, config)]));
     const sum = (names) => names.reduce((total, name) => total + sockets.get(name), 0);
-    const shards = planShards(config);
+    const shards = planShards(config).scheduled.map(({ clusters }) => clusters);
     expect(shards.flat().sort()).toEqual([...sockets.keys()].sort());
     expect(Math.max(...shards.map(sum))).toBeLessThanOrEqual(SOCKETS_PER_SHARD);
     expect(shards).toHaveLength(Math.ceil(sum([...sockets.keys()]) / SOCKETS_PER_SHARD));

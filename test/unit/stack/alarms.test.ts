@@ -3,7 +3,7 @@
 import { afterEach, beforeAll, expect, test, vi } from "vitest";
 import { OutboardStack, parseConfig } from "../../../infra/index.ts";
 import { extractSamples } from "../../../infra/testing/emf.ts";
-import clusters from "../../../shared/clusters/controller.ts";
+import clusters, { metrics } from "../../../shared/clusters/controller.ts";
 import { AllClear, CLEAR_FOR_INTERVALS } from "../../../shared/engine/all-clear.ts";
 import { count, flushMetrics } from "../../../shared/telemetry/metrics.ts";
 import { propertiesOf, synth } from "../../support/synth.ts";
@@ -56,7 +56,7 @@ async function emitted(sweeps) {
   for (const sweep of sweeps) {
     // Each is a new worker, which remembers nothing.
     await new AllClear({ config, table }, clusters).tick();
-    if (sweep === "x") count(clusters.alarms[0].metric, 1, { Cluster: "east" });
+    if (sweep === "x") count(metrics.unreachable, 1, { Cluster: "east" });
     await new AllClear({ config, table }, clusters).noteBreaches();
     flushMetrics(config.name);
     const samples = written.mock.calls.splice(0).flatMap(([line]) => extractSamples(JSON.parse(line)));
