@@ -75,7 +75,15 @@ test("the configuration reference has every key", async () => {
       keys(shapeOf(settings)),
     ].join("\n\n"),
   );
-  const parts = ["## Top level", keys(top), "## A cluster", keys(itemOf(clusters)), "## A group", keys(itemOf(groups)), ...sections];
+  const parts = [
+    "## Top level",
+    keys(top),
+    "## A cluster",
+    keys(itemOf(clusters)),
+    "## A group",
+    keys(itemOf(groups)),
+    ...sections,
+  ];
   await expectGenerated("docs/reference/configuration.md", parts.join("\n\n"));
 });
 

@@ -6,7 +6,10 @@ import { WIDGETS } from "../support/widgets.ts";
 
 const podCidrs = { network: "prod", clusterCidrs: "10.0.0.0/16" };
 const PROD = { env: "prod" };
-const NETWORK = { groups: [{ name: "prod", selector: "env=prod", podCidrs }], clusters: [{ name: "east", labels: PROD }] };
+const NETWORK = {
+  groups: [{ name: "prod", selector: "env=prod", podCidrs }],
+  clusters: [{ name: "east", labels: PROD }],
+};
 const TAG = { "outboard.dev/fleet": "main" };
 const discovery = { eks: { tag: "outboard.dev/fleet=main" } };
 const served = async (sim, cluster, node) => {
@@ -81,7 +84,9 @@ test("a deployment that makes two groups disagree leaves a member what it had", 
   const gold = { name: "gold", selector: "tier=gold", podCidrs: { clusterCidrs: "10.9.0.0/16" } };
   await sim.redeploy({ groups: [gold, ...NETWORK.groups] });
   await sim.run(70_000);
-  expect((await sim.member("west")).waiting.problem).toMatch(/gold and prod select it.*different settings for podCidrs/);
+  expect((await sim.member("west")).waiting.problem).toMatch(
+    /gold and prod select it.*different settings for podCidrs/,
+  );
   expect(await served(sim, west, "a")).toEqual(["10.0.0.0/24"]);
   await expect(sim.join("north", { ...PROD, tier: "gold" })).rejects.toThrow("different settings");
 });
@@ -215,7 +220,8 @@ test("a discovered cluster gets no other cluster's children, and gives none, unt
   await sim.consent("west", ["prod"]);
   await sim.sweep();
   const add = (cluster, name, spec) => cluster.kube.create(WIDGETS, { metadata: { namespace: "default", name }, spec });
-  const made = async ({ kube }) => (await kube.list(CONFIG_MAPS, { namespace: "default" })).map((each) => each.metadata.name);
+  const made = async ({ kube }) =>
+    (await kube.list(CONFIG_MAPS, { namespace: "default" })).map((each) => each.metadata.name);
   await add(east, "east-to-all", {});
   await add(east, "east-to-west", { to: "west" });
   await add(west, "west-to-all", {});

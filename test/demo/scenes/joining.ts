@@ -21,7 +21,9 @@ export default {
     assert.equal(connected.code, 0, connected.stderr);
     say(`$ outboard connect --cluster north --kubeconfig north.yaml --label env=prod\n${connected.stdout}`);
 
-    say(`\nIts Node north-0 keeps ${BROUGHT.join(" and ")}, and a new Node gets ${(await join(north, "north-1")).join(" and ")}.`);
+    say(
+      `\nIts Node north-0 keeps ${BROUGHT.join(" and ")}, and a new Node gets ${(await join(north, "north-1")).join(" and ")}.`,
+    );
     const { claims } = await readLedger(deployed.table, "prod");
     assert.equal(claims.filter(({ cluster }) => cluster === "north").length, 2);
     assert.deepEqual(overlapping(claims.flatMap(({ cidrs }) => cidrs)), []);
