@@ -106,7 +106,7 @@ test.each([1, 2, 3])("clusters join and leave a network under faults, and none o
   const pick = (items) => items[random.below(items.length)];
   sim.intercept = (call, forward) => {
     if (random.chance(0.01)) call.environment.kill();
-    else if (random.chance(0.01)) call.environment.freeze(random.below(8000));
+    else if (random.chance(0.02)) call.environment.freeze(random.below(8000));
     const output = random.chance(0.02) ? undefined : forward(call);
     if (!output || random.chance(0.02)) throw awsError("InternalServerError", "lost", 500);
     return output;
