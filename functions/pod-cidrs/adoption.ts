@@ -1,6 +1,7 @@
 // Adopt before allocating: the ledger may be trusted for a cluster only once it holds all that cluster's CIDRs.
 import pMap from "p-map";
 import {
+  type ClusterConfig,
   ClusterUnavailable,
   CONFIG_MAPS,
   type Config,
@@ -138,7 +139,7 @@ async function adopt(context: NetworkContext): Promise<void> {
   if ((await syncClaims(context, begun.network, observations)).some(({ node }) => node)) return;
   const ranges = storedForm(await readOffer(context));
 
-  await table.update<Network>(networkKey(name), (network) => {
+  const adopted = await table.update<Network>(networkKey(name), (network) => {
     const now = memberOf(network, cluster.name);
     if (!network || now?.state !== "adopting" || now.epoch !== member.epoch) return undefined;
     return withMember(network, cluster.name, {
@@ -150,7 +151,11 @@ async function adopt(context: NetworkContext): Promise<void> {
     });
   });
   context.log.info("adopted", { network: name, nodes: observations.filter(({ node }) => node).length });
-  await context.enqueue(clustersOfNetwork(context.config, name).map((peer) => ({ ...RANGES, cluster: peer.name })));
+  const peers = clustersOfNetwork(context.config, name);
+  const isAwaited = ({ name: peer, joined }: ClusterConfig) =>
+    joined && memberOf(adopted, peer)?.state !== "adopted" && !memberOf(adopted, peer)?.rechecking;
+  // Of many that join together, only the last wakes the others. Otherwise the work would grow with their square.
+  if (!peers.some(isAwaited)) await context.enqueue(peers.map((peer) => ({ ...RANGES, cluster: peer.name })));
 }
 
 function begin({ table, network: name, cluster, connection, tenures }: NetworkContext) {
