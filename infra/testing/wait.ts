@@ -1,4 +1,4 @@
-import { pause } from "../../shared/time.ts";
+import { clock, pause } from "../../shared/time.ts";
 
 /** Asks until the answer is truthy, and returns it. */
 export async function until<T>(
@@ -6,7 +6,7 @@ export async function until<T>(
   probe: () => T | Promise<T>,
   { timeoutMs = 120_000, everyMs = 50 } = {},
 ): Promise<NonNullable<T>> {
-  for (const deadline = Date.now() + timeoutMs; Date.now() < deadline; await pause(everyMs)) {
+  for (const deadline = clock.now() + timeoutMs; clock.now() < deadline; await pause(everyMs)) {
     const value = await probe();
     if (value) return value;
   }

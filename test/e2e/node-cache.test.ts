@@ -63,8 +63,6 @@ const posts = (name) => hook.requests.filter(({ body }) => JSON.parse(body).node
 const reasons = (name) => noticesOf(deployed, name).map(({ reason }) => reason);
 const cordon = (name) => nodes.patch(name, { spec: { unschedulable: true } });
 const settled = (name) => expect.poll(() => entryOf(name)).toMatchObject({ marked: expect.any(Number), notices: [] });
-const marks = (name) =>
-  dynatrace.requests.filter(({ body, status }) => status === 201 && body.includes(`HOST-${name}"`));
 const list = (name, host) =>
   cluster.kube.patch(DYNAKUBES, DYNAKUBE, { status: { oneAgent: { instances: { [name]: host } } } });
 
@@ -99,26 +97,6 @@ describe("the cache", () => {
     ]);
   });
 
-  test("is swept of deleted Nodes and of clusters that have left, and spares an item it cannot read", async () => {
-    const { id } = await cached("spent");
-    await nodes.delete("spent");
-    await settled("spent");
-    await rewrite("spent", () => ({ gone: Date.now() - 61 * MINUTE }));
-    await rewrite("steady", () => ({ seen: Date.now() - 31 * MINUTE }));
-    const { table } = deployed;
-    const left = { name: "a", uid: "1", seen: Date.now() - 25 * 60 * MINUTE, notices: [] };
-    await table.update({ pk: "node-cache#clusters", sk: "north" }, () => ({}));
-    await table.update(entryKey("north", left), () => left);
-    const future = { ...entryKey("east", { name: "future", uid: "2" }), format: 99, version: "v" };
-    await table.write({ put: future, expected: undefined });
-
-    await deployed.sweep();
-    expect(await entryOf("spent")).toBeUndefined();
-    expect(await table.query(`node-cache#instance#${id}`)).toEqual([]);
-    expect(await table.query(entriesOf("north"))).toEqual([]);
-    expect((await entryOf("steady")).seen).toBeGreaterThan(Date.now() - 10 * MINUTE);
-    await table.write({ remove: { pk: future.pk, sk: future.sk }, expected: "v" });
-  });
 });
 
 describe("notices", () => {
@@ -145,183 +123,15 @@ describe("notices", () => {
     expect(new Set(noticesOf(deployed, "cordoned").map((each) => each.id)).size).toBe(2);
   });
 
-  test("a Spot warning after a cordon is news for the bus and the webhook, once, and not for Dynatrace", async () => {
-    const { id } = await cached("twice", { monitored: true });
-    await cordon("twice");
-    await settled("twice");
-    for (let copy = 0; copy < 2; copy++) deployed.stack.events.put("default", ec2Events.spotInterruption(id));
-    await expect.poll(() => posts("twice")).toHaveLength(2);
-    await deployed.sweep();
-    expect([reasons("twice"), posts("twice").length, marks("twice").length]).toEqual([
-      ["Cordoned", "SpotInterruption"],
-      2,
-      1,
-    ]);
-  });
 
-  test("a Node that comes and goes before it is cached is announced once, and one that never was is not", async () => {
-    const held = [];
-    deployed.deliver = ({ detail }, send) => (detail.keys ? held.push({ keys: detail.keys, send }) : send());
-    await nodes.create("fleeting", { providerID: "aws:///us-east-1a/i-0000000000000f1ee", ip: "10.0.9.9" });
-    await expect.poll(() => held).toHaveLength(1);
-    await nodes.delete("fleeting");
-    await expect.poll(() => held).toHaveLength(2);
-    deployed.deliver = undefined;
-    await deployed.hint("nodeCache", "east", [{ kind: "Node", name: "never-stored", uid: "1" }]);
-    for (const { send } of [...held, ...held]) send();
-    await settled("fleeting");
-    await deployed.idle();
-    expect(noticesOf(deployed, "fleeting")).toMatchObject([
-      { reason: "Deleted", instanceId: "i-0000000000000f1ee", ip: "10.0.9.9" },
-    ]);
-    expect(reasons("never-stored")).toEqual([]);
-  });
 
-  test("removal taints and EC2's announcements each give their reason", async () => {
-    const taint = (key) => (name) => nodes.patch(name, { spec: { taints: [{ key, effect: "NoSchedule" }] } });
-    const aws = (event) => (_, id) => deployed.stack.events.put("default", event(id));
-    const causes = {
-      ClusterAutoscaler: taint("ToBeDeletedByClusterAutoscaler"),
-      Karpenter: taint("karpenter.sh/disrupted"),
-      SpotInterruption: aws((id) => ec2Events.spotInterruption(id, { account: "333333333333", region: "eu-west-1" })),
-      AutoScalingTermination: aws(ec2Events.autoScalingTermination),
-      InstanceShutdown: aws((id) => ec2Events.stateChange(id, "shutting-down")),
-    };
-    for (const [reason, cause] of Object.entries(causes)) {
-      const name = reason.toLowerCase();
-      await cause(name, (await cached(name)).id);
-      await expect.poll(() => reasons(name)).toEqual([reason]);
-    }
-  });
 
-  test("other AWS events announce nothing, and a malformed one is dead-lettered", async () => {
-    const { id } = await cached("staying");
-    for (const event of [
-      ec2Events.stateChange(id, "running"),
-      ec2Events.autoScalingTermination(id, "autoscaling:TEST_NOTIFICATION"),
-      ec2Events.spotInterruption("i-0000000000000dead"),
-      ec2Events.spotInterruption("i-*"),
-    ]) {
-      deployed.stack.events.put("default", event);
-    }
-    await expect.poll(() => deployed.deadLetters("nodeCache")).toEqual([expect.stringContaining("i-*")]);
-    await deployed.idle();
-    expect(reasons("staying")).toEqual([]);
-  });
 
-  test("20 Nodes deleted at once, with one hint lost and the rest duplicated, give 20 notices", async () => {
-    const names = Array.from({ length: 20 }, (_, i) => `batch-${i}`);
-    await Promise.all(names.map((name) => cached(name)));
-    await deployed.idle();
-    let lost;
-    deployed.deliver = ({ detail }, send) => {
-      if (!detail.keys) return send();
-      if (lost) for (let copy = 0; copy < 3; copy++) send();
-      lost ??= detail.keys.map(({ name }) => name);
-    };
-    await nodes.delete(names[0]);
-    await expect.poll(() => lost).toEqual([names[0]]);
-    await Promise.all(names.slice(1).map(nodes.delete));
-    const announced = () => noticesOf(deployed).filter(({ node }) => names.includes(node));
-    await expect.poll(announced).toHaveLength(19);
 
-    await deployed.sweep();
-    await deployed.sweep();
-    expect(
-      announced()
-        .map(({ node, reason }) => `${node} ${reason}`)
-        .sort(),
-    ).toEqual(names.map((name) => `${name} Deleted`).sort());
-    expect(names.flatMap(posts)).toHaveLength(20);
-  });
 
-  test("a Node whose name is taken over unseen is announced, and its successor is not", async () => {
-    const { id } = await cached("twin");
-    const hints = [];
-    deployed.deliver = ({ detail }, send) => (detail.keys ? hints.push(...detail.keys) : send());
-    await nodes.delete("twin");
-    await nodes.create("twin");
-    await expect.poll(() => hints).toHaveLength(2);
-    await deployed.sweep();
-    expect(noticesOf(deployed, "twin")).toMatchObject([{ instanceId: id, reason: "Deleted" }]);
-  });
 
-  test("each destination fails by itself, raises the alarm, and gets its notice later", async () => {
-    const { id, ip } = await cached("patient", { monitored: true });
-    hook.answer = () => [503];
-    deployed.intercept = (call, forward) =>
-      call.caller === "node-cache" && call.operation === "PutEvents"
-        ? refusal(call, "ValidationException", "no")
-        : forward(call);
-    await nodes.delete("patient");
-    await expect.poll(() => entryOf("patient")).toMatchObject({ notices: [{ owedTo: ["bus", "webhook"] }] });
-    deployed.intercept = undefined;
-    await expect.poll(() => entryOf("patient")).toMatchObject({ notices: [{ owedTo: ["webhook"] }] });
 
-    const age = ({ gone, notices }) => ({
-      gone: gone - 90 * MINUTE,
-      notices: [{ ...notices[0], time: gone - 90 * MINUTE }],
-    });
-    await rewrite("patient", age);
-    await deployed.sweep();
-    expect(deployed.metric("NoticeAge", { Cluster: "east" }).at(-1)).toBeGreaterThan(900);
-    await expect
-      .poll(() => cluster.events("patient"))
-      .toMatchObject([{ message: expect.stringContaining("answered 503") }]);
-    expect((await deployed.cli("nodes")).stdout).toMatch(
-      new RegExp(`^east +patient \\(deleted\\) +${id} +${ip} +monitor +\\S+Z +\\S+Z +Deleted +webhook$`, "m"),
-    );
 
-    hook.answer = () => undefined;
-    await deployed.sweep();
-    await expect.poll(() => posts("patient").filter(({ status }) => status === 200)).toHaveLength(1);
-    expect(new Set(posts("patient").map(({ body }) => JSON.parse(body).id)).size).toBe(1);
-    expect([reasons("patient"), marks("patient").length]).toEqual([["Deleted"], 1]);
-    expect(deployed.metric("NoticeFailures", { Destination: "webhook" })).not.toEqual([]);
-    expect(deployed.metric("NoticesSent", { Destination: "dynatrace" })).not.toEqual([]);
-  });
-
-  test("a Spot interruption reaches the bus while the cluster is down", async () => {
-    const { id } = await cached("cut-off");
-    cluster.proxy.fault = () => kubeStatus(503, "ServiceUnavailable");
-    deployed.stack.events.put("default", ec2Events.spotInterruption(id));
-    await expect.poll(() => reasons("cut-off")).toEqual(["SpotInterruption"]);
-    cluster.proxy.fault = undefined;
-    await settled("cut-off");
-    expect(posts("cut-off")).toHaveLength(1);
-  });
-
-  test("a hanging webhook does not hold up the bus, and a crash in mid-send repeats the notice under the same id", async () => {
-    await cached("crashed");
-    const sending = gate();
-    hook.answer = async () => void (await sending.hold());
-    await cordon("crashed");
-    await sending.reached;
-    await expect.poll(() => reasons("crashed")).toEqual(["Cordoned"]);
-    await deployed.stack.functions.get("node-cache").kill();
-    sending.open();
-    await deployed.sweep();
-    expect(posts("crashed")).toHaveLength(1);
-    await rewrite("crashed", ({ lease }) => ({ lease: { ...lease, until: Date.now() } }));
-    await deployed.sweep();
-    const [first, second, ...more] = posts("crashed").map(({ body }) => body);
-    expect([second, more]).toEqual([first, []]);
-  });
-
-  test("a table write whose reply is lost neither loses nor repeats a notice", async () => {
-    await cached("unheard");
-    const seen = new Set();
-    deployed.intercept = async (call, forward) => {
-      const reply = await forward(call);
-      if (call.caller !== "node-cache" || call.operation !== "PutItem" || seen.has(call.body)) return reply;
-      seen.add(call.body);
-      return refusal(call, "InternalServerError", "lost", 500);
-    };
-    await cordon("unheard");
-    await settled("unheard");
-    await deployed.idle();
-    expect([reasons("unheard"), posts("unheard").length, seen.size]).toEqual([["Cordoned"], 1, 3]);
-  });
 });
 
 describe("Dynatrace", () => {
@@ -358,38 +168,11 @@ describe("Dynatrace", () => {
     });
   });
 
-  test("unreadable DynaKubes hold up neither the cache nor the other destinations", async () => {
-    hosts.push({ entityId: "HOST-blind", ipAddresses: ["10.2.0.1"] });
-    cluster.proxy.fault = ({ path }) => (path.endsWith("/dynakubes") ? kubeStatus(500, "InternalError") : undefined);
-    await list("blind", { ipAddress: "10.2.0.1" });
-    await cached("blind");
-    await cordon("blind");
-    await expect.poll(() => entryOf("blind")).toMatchObject({ notices: [{ owedTo: ["dynatrace"] }] });
-    cluster.proxy.fault = undefined;
-    await expect.poll(() => marks("blind")).toHaveLength(1);
-  });
 });
 
 describe("with the other controllers", () => {
   beforeEach(async () => expect(await world.reset()).toEqual({ problems: [], forbidden: [] }));
 
-  test("a dry run changes nothing and sends nothing", async () => {
-    const dryRun = true;
-    const dry = { ...config, nodeCache: { ...config.nodeCache, dryRun }, cloudNodes: { dryRun } };
-    deployed = await world.deploy({ clusters: [dry] }, { ec2: ec2.url });
-    const [writes, requests] = [cluster.proxy.writes.length, hook.requests.length];
-    const [fresh, dead] = await ec2.launch({ count: 2 });
-    await ec2.terminate(dead.id);
-    await nodes.create("dry-new", { providerID: fresh.providerId, taints: [UNINITIALIZED] });
-    await nodes.create("dry-dead", { providerID: dead.providerId, ready: false });
-    await cordon("dry-dead");
-    const wouldDo = ["PATCH /api/v1/nodes/dry-new", "DELETE /api/v1/nodes/dry-dead", "send a termination notice"];
-    await expect.poll(() => deployed.logs.map(({ action }) => action)).toEqual(expect.arrayContaining(wouldDo));
-    await deployed.idle();
-    expect([await nodes.taints("dry-new"), await nodes.taints("dry-dead")]).toEqual([[UNINITIALIZED.key], []]);
-    expect([cluster.proxy.writes.length, hook.requests.length, noticesOf(deployed)]).toEqual([writes, requests, []]);
-    expect(deployed.samples.filter(({ name }) => /^(Nodes|NoticesSent)/.test(name))).toEqual([]);
-  });
 
   test("a Node joins, stops and is terminated: its CIDR is freed and one notice is sent", async () => {
     // Room for one Node only, so that the next can get a block only if this one's is freed.

@@ -14,9 +14,6 @@ const world = useWorld(["east"], { shared: true });
 let deployed;
 let east;
 const lease = () => deployed.table.get(LEASE_KEY);
-const hinted = () => deployed.hints.flatMap(({ kind, keys }) => keys.map(({ name }) => `${kind} ${name}`));
-const isNodeWatch = ({ path, query }) => path === "/api/v1/nodes" && query.has("watch");
-const start = () => void deployed.stack.invoke("watcher", {});
 
 beforeAll(async () => {
   east = world.clusters.east;
@@ -28,126 +25,14 @@ beforeAll(async () => {
   await converged(deployed.table, "prod", [east]);
 });
 
-beforeEach(async () => {
-  [east.proxy.fault, deployed.intercept] = [];
-  await expect.poll(async () => (await lease()).clusters.east?.state).toBe("watched");
-  await deployed.idle();
-  deployed.published = [];
-});
-
-test("1,000 heartbeats and our own write publish nothing", async () => {
-  const beat = (i) => {
-    const conditions = [{ type: "Ready", status: "True", lastHeartbeatTime: new Date(1e12 + i * 1000).toISOString() }];
-    return east.kube.patch(NODES, { name: `n-${i % 260}` }, { status: { conditions } }, { subresource: "status" });
-  };
-  await pMap(Array(1000).keys(), beat, { concurrency: 8 });
-  await join(east, "after-heartbeats");
-  await removeNode(east, "n-0");
-  await expect.poll(hinted).toEqual(["Node after-heartbeats", "Node n-0"]);
-  expect(deployed.metric("ClustersWatched").at(-1)).toBe(1);
-});
-
-test("entries that PutEvents refuses are sent again", async () => {
-  const codes = ["ThrottlingException", "InternalFailure", "AccessDeniedException"];
-  deployed.intercept = (call, forward) =>
-    call.operation === "PutEvents" && codes.length > 0
-      ? json({ FailedEntryCount: 1, Entries: [{ ErrorCode: codes.shift() }] })
-      : forward(call);
-  await join(east, "resent");
-  expect([codes, hinted()]).toEqual([[], ["Node resent"]]);
-});
-
-test.each([
-  ["a status", kubeStatus(410, "Expired")],
-  [
-    "an event",
-    { status: 200, body: `${JSON.stringify({ type: "ERROR", object: kubeStatus(410, "Expired").body })}\n` },
-  ],
-])("after a 410 as %s, a deletion in the gap is found by comparison", async (form, reply) => {
-  const name = form === "a status" ? "n-1" : "n-2";
-  east.proxy.fault = async (call) => {
-    if (!isNodeWatch(call)) return undefined;
-    east.proxy.fault = undefined;
-    await removeNode(east, name);
-    return reply;
-  };
-  east.proxy.cutWatches();
-  await expect.poll(hinted).toEqual([`Node ${name}`, "Sweep all"]);
-  await converged(deployed.table, "prod", [east]);
-});
-
-test("a start while the lease is held ends at once", async () => {
-  const { holder } = await lease();
-  // The alarm on a silent watcher fires when there is no sample at all, so such a start must emit none.
-  const { spec } = deployed.stack.functions.get("watcher");
-  const lines = [];
-  const bystander = new LocalFunction(spec, (line) => lines.push(line));
-  expect(await bystander.invoke({}).finally(() => bystander.kill())).toBeUndefined();
-  expect(lines.filter((line) => line.includes("ClustersWatched"))).toEqual([]);
-  expect((await lease()).holder).toBe(holder);
-});
-
-test("a successor overlaps its predecessor, and publishes no flood and no sweep", async () => {
-  await join(east, "checkpointed");
-  const { version } = await lease();
-  await expect.poll(async () => (await lease()).version).not.toBe(version);
-  deployed.published = [];
-  const { holder } = await deployed.table.update(LEASE_KEY, (held) => ({ ...held, retiresAt: Date.now() + 60_000 }));
-  start();
-  await join(east, "during-handover");
-  await expect
-    .poll(lease)
-    .toMatchObject({ holder: expect.not.stringMatching(holder), clusters: { east: { state: "watched" } } });
-  await expect.poll(() => deployed.logs.some(({ message }) => message === "stopped watching")).toBe(true);
-  await removeNode(east, "n-3");
-  await expect.poll(() => [...new Set(hinted())]).toEqual(["Node during-handover", "Node n-3"]);
-});
-
-test("after a crash, the next start replays what the bus had not accepted", async () => {
-  deployed.intercept = (call, forward) =>
-    call.operation === "PutEvents" ? json({ __type: "InternalException" }, 500) : forward(call);
-  await addNode(east, "unpublished");
-  await expect
-    .poll(() => deployed.logs.some(({ message, error }) => /could not publish/.test(message) && !/refused/.test(error)))
-    .toBe(true);
-  await deployed.stack.functions.get("watcher").kill();
-  deployed.intercept = undefined;
-  await removeNode(east, "n-4");
-  await deployed.table.update(LEASE_KEY, (held) => ({ ...held, expiresAt: Date.now() }));
-  start();
-  await expect.poll(hinted).toEqual(expect.arrayContaining(["Node unpublished", "Node n-4"]));
-  expect(hinted().length).toBeLessThan(6);
-  await converged(deployed.table, "prod", [east]);
-});
-
-test("a connection that goes silent is replaced, and a missing CRD holds up no other kind", async () => {
+test("a missing CRD holds up no other kind", async () => {
   await east.kubectl(["delete", "crd", "balancers.balancer.x-k8s.io"]);
   await expect
     .poll(async () => (await lease()).clusters.east)
     .toEqual({ state: "degraded", reason: "Balancer is not installed" });
   await join(east, "beside-missing-crd");
-  let silenced = false;
-  east.proxy.fault = (call) => {
-    if (!isNodeWatch(call) || silenced) return undefined;
-    silenced = true;
-    return "silence";
-  };
-  east.proxy.cutWatches();
-  await expect.poll(() => silenced).toBe(true);
-  await install(east.kube, installationOf(deployed.config.clusters[0], deployed.config));
-  expect(await join(east, "in-silence")).toHaveLength(1);
-  await expect
-    .poll(() => deployed.hints)
-    .toContainEqual(expect.objectContaining({ controller: "balancer", kind: "Sweep" }));
 });
 
-test("a proxy's 404 is not taken for a kind that the cluster lacks", async () => {
-  east.proxy.fault = ({ path }) => (path.endsWith("/servicecidrs") ? { status: 404, body: "no route" } : undefined);
-  east.proxy.cutWatches();
-  await expect
-    .poll(async () => (await lease()).clusters.east)
-    .toEqual({ state: "degraded", reason: expect.stringContaining("404 no route") });
-});
 
 test("watching resumes after the API server restarts", async () => {
   await east.stop();

@@ -1,5 +1,8 @@
 import { afterAll } from "vitest";
-import { stopSimulation } from "../../infra/testing/simulation/occupant.ts";
+import { onSamples, stopSimulation } from "../../infra/testing/simulation/occupant.ts";
+import { recordSamples } from "./metric-coverage.ts";
+
+onSamples.add(recordSamples);
 
 // The files of one worker share their modules, and the next may need the real clock.
 afterAll(stopSimulation);

@@ -4,7 +4,7 @@ import type { Cluster } from "../../infra/testing/cluster.ts";
 import type { Deployed } from "../../infra/testing/deployed.ts";
 import { until } from "../../infra/testing/wait.ts";
 import { NODES } from "../../shared/kube/resources.ts";
-import { timestamp } from "../../shared/time.ts";
+import { clock, timestamp } from "../../shared/time.ts";
 import { nodesOf } from "./ec2-nodes.ts";
 import { EXCLUDED, podsIn } from "./ec2-pods.ts";
 
@@ -13,7 +13,7 @@ const MARKS = "outboard.dev/drain";
 export const DRAINED = { cordoned: true, excluded: true, annotated: true };
 export const UNTOUCHED = { cordoned: false, excluded: false, annotated: false };
 
-export const secondsAgo = (seconds: number) => ({ time: new Date(Date.now() - seconds * 1000).toISOString() });
+export const secondsAgo = (seconds: number) => ({ time: new Date(clock.now() - seconds * 1000).toISOString() });
 
 export function drainsIn(cluster: Cluster, deployed: Deployed) {
   const nodes = nodesOf(cluster);

@@ -69,3 +69,18 @@ export async function startReceiver(create = createServer, scheme = "http") {
   receiver.url = `${scheme}://127.0.0.1:${server.address().port}`;
   return receiver;
 }
+
+/** Like `startReceiver`, for the functions of a simulation. */
+export function simulateReceiver(sim, name: string) {
+  const receiver = { url: `https://${name}.simulated.invalid`, requests: [], answer: (_request) => undefined };
+  const others = sim.http;
+  sim.http = async (call) => {
+    if (!call.url.startsWith(receiver.url)) return others(call);
+    const request = { method: call.method, url: call.url.slice(receiver.url.length), headers: call.headers, body: call.body };
+    receiver.requests.push(request);
+    const [status, body = {}] = (await receiver.answer(request)) ?? [200];
+    request.status = status;
+    return { status, body };
+  };
+  return receiver;
+}

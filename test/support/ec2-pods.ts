@@ -1,6 +1,6 @@
 // Pods, budgets and just enough of a kubelet to drain Nodes of them.
 import type { Cluster } from "../../infra/testing/cluster.ts";
-import { follow } from "../../infra/testing/follow.ts";
+import { follow } from "./follow.ts";
 import { until } from "../../infra/testing/wait.ts";
 import { NAMESPACES, resource } from "../../shared/kube/resources.ts";
 
@@ -22,7 +22,8 @@ export function runKubelet(cluster: Cluster) {
   });
 }
 
-export async function podsIn({ kube }: Cluster, namespace: string) {
+export async function podsIn(cluster: Cluster, namespace: string) {
+  const { kube } = cluster;
   await kube.create(NAMESPACES, { metadata: { name: namespace } });
   return {
     /** Running and Ready, unless `phase` says otherwise. */
@@ -41,6 +42,8 @@ export async function podsIn({ kube }: Cluster, namespace: string) {
     /** Resolves once the disruption controller has counted that many healthy pods for it. */
     async budget(name: string, matchLabels: object, minAvailable: number, healthy = minAvailable) {
       await kube.create(BUDGETS, { metadata: { name, namespace }, spec: { selector: { matchLabels }, minAvailable } });
+      // The simulation counts them at each eviction.
+      if (cluster.server) return;
       const isCounted = ({ status }) => status.observedGeneration === 1 && status.currentHealthy === healthy;
       await until("the budget has a status", async () => isCounted(await kube.get(BUDGETS, { name, namespace })));
     },

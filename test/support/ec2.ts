@@ -1,4 +1,6 @@
 // EC2 and STS for tests: moto, behind a loopback proxy that counts calls and injects faults.
+import { randomId } from "../../shared/ids.ts";
+import { clock } from "../../shared/time.ts";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:http";
@@ -190,10 +192,10 @@ function describeTopology(topology: Map<string, string[]>, params: URLSearchPara
 function awsEvent(source: string, detailType: string, detail: object, origin: object) {
   const common = {
     version: "0",
-    id: randomUUID(),
+    id: randomId(),
     account: MOTO_ACCOUNT,
     region: REGION,
-    time: new Date().toISOString(),
+    time: new Date(clock.now()).toISOString(),
   };
   return { ...common, source, "detail-type": detailType, resources: [], detail, ...origin };
 }
@@ -205,7 +207,7 @@ export const ec2Events = {
   spotInterruption: (id: string, origin = {}) =>
     awsEvent("aws.ec2", SPOT_INTERRUPTION, { "instance-id": id, "instance-action": "terminate" }, origin),
   autoScalingTermination: (id: string, transition = "autoscaling:EC2_INSTANCE_TERMINATING", origin = {}) => {
-    const hook = { AutoScalingGroupName: "workers", LifecycleHookName: "drain", LifecycleActionToken: randomUUID() };
+    const hook = { AutoScalingGroupName: "workers", LifecycleHookName: "drain", LifecycleActionToken: randomId() };
     const detail = { ...hook, EC2InstanceId: id, LifecycleTransition: transition };
     return awsEvent("aws.autoscaling", AUTO_SCALING_TERMINATION, detail, origin);
   },

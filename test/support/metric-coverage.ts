@@ -27,7 +27,7 @@ function peaksOf(values: Peak[]) {
 export function recordSamples(samples: Sample[]) {
   const file = process.env.OUTBOARD_TEST_SAMPLES;
   const peaks = peaksOf(
-    samples.map(({ namespace, name, dimensions, value }) => [
+    samples.map(({ namespace = NAMESPACE, name, dimensions, value }) => [
       signature(namespace, name, Object.keys(dimensions)),
       value,
     ]),

@@ -1,4 +1,6 @@
 // Puts back what the first release's MultiClusterService controller left in three clusters and the table.
+import { unmarshall } from "@aws-sdk/util-dynamodb";
+import { parse } from "yaml";
 import { readFileSync } from "node:fs";
 import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "../../functions/multi-cluster-service/resources.ts";
 import { packagePath } from "../../infra/root.ts";
@@ -10,12 +12,12 @@ const KINDS = { Service: SERVICES, EndpointSlice: SLICES, MultiClusterService: M
 
 const readReleased = () => readFileSync(packagePath("test/fixtures/format-1/multi-cluster-service.json"), "utf8");
 
-export async function restoreReleased(world: World) {
+export async function restoreReleased(world) {
   let text = readReleased();
   const released = () => JSON.parse(text, (key, value) => (key === "B" ? Buffer.from(value, "base64") : value));
   const { east } = world.clusters;
-  await east.kubectl(["apply", "-f", packagePath("functions/multi-cluster-service/multiclusterservice.crd.yaml")]);
-  await east.kubectl(["wait", "--for=condition=Established", "crd", "--all"]);
+  const crd = readFileSync(packagePath("functions/multi-cluster-service/multiclusterservice.crd.yaml"), "utf8");
+  east.server.install(parse(crd));
 
   const restored = [];
   // The hub comes first, since copies name the UIDs of its Services.
@@ -35,9 +37,8 @@ export async function restoreReleased(world: World) {
 
   return {
     messages: released().messages,
-    restoreItems: () => restoreTable(world, released().items),
-    remainingItems: async () =>
-      (await dumpTable(world)).filter(({ pk }) => /^mcs#(plans|reports|slices|dry)/.test(pk.S)),
+    restoreItems: () => world.restore(released().items.map((item) => unmarshall(item))),
+    remainingItems: () => world.items().filter(({ pk }) => /^mcs#(plans|reports|slices|dry)/.test(pk)),
     /** What has become of each Service and slice that is no longer as it was. */
     async changed() {
       const changes = {};

@@ -4,12 +4,13 @@ import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "../../functions/multi-
 import { SERVICE_EXPORTS, SERVICE_IMPORTS } from "../../functions/service-exports/resources.ts";
 import type { Cluster } from "../../infra/testing/cluster.ts";
 import type { Deployed } from "../../infra/testing/deployed.ts";
-import { follow } from "../../infra/testing/follow.ts";
+import { follow } from "./follow.ts";
+import { itemsOf } from "./table.ts";
 import { until } from "../../infra/testing/wait.ts";
 import type { World } from "../../infra/testing/world.ts";
 import { isAlreadyExists } from "../../shared/kube/errors.ts";
 import { NAMESPACES, NODES, pathOf, resource } from "../../shared/kube/resources.ts";
-import { pause } from "../../shared/time.ts";
+import { clock, pause } from "../../shared/time.ts";
 
 export const DISPATCHER = "endpointslice-dispatch-controller.karmada.io";
 export const PODS = resource("v1", "Pod", "pods");
@@ -70,12 +71,13 @@ export class SharedService {
     return { stop, rounds: () => rounds };
   }
 
-  /** Without a namespace controller, it stays terminating until `finish` is called. */
+  /** In the simulation. It stays terminating until the function that this gives is called. */
   async terminateNamespace(cluster: string) {
     const [kube, ref] = [this.kube(cluster), { name: this.ref.namespace }];
     await this.createNamespace(cluster);
+    const simulated = Object.assign(this.#world.clusters[cluster], { collectsGarbage: false });
     await kube.delete(NAMESPACES, ref);
-    return async () => kube.replace(NAMESPACES, { ...(await kube.get(NAMESPACES, ref)), spec: {} }, "finalize");
+    return () => simulated.server.collectGarbage();
   }
 
   /** Without a selector in `spec`, no controller makes slices for it. */
@@ -207,14 +209,7 @@ export class SharedService {
 
   /** The keys of every item in the table that mentions the namespace. */
   async items() {
-    const keys = [];
-    let ExclusiveStartKey;
-    do {
-      const scan = new ScanCommand({ TableName: "outboard", ProjectionExpression: "pk, sk", ExclusiveStartKey });
-      const page = await this.#world.dynamoDbClient.send(scan);
-      keys.push(...page.Items.map(({ pk, sk }) => `${pk.S} ${sk.S}`));
-      ExclusiveStartKey = page.LastEvaluatedKey;
-    } while (ExclusiveStartKey);
+    const keys = (await itemsOf(this.#world)).map(({ pk, sk }) => `${pk} ${sk}`);
     return keys.filter((key) => new RegExp(`^(mcs|service-exports)#.*[ /]${this.ref.namespace}/`).test(key));
   }
 }
@@ -237,7 +232,7 @@ export class ExportedService extends SharedService {
   /** Timestamps have whole seconds, so a later export has to wait for the next. */
   async age(cluster: string) {
     const { metadata } = await this.export(cluster);
-    await pause(Date.parse(metadata.creationTimestamp) + 1000 - Date.now());
+    await pause(Date.parse(metadata.creationTimestamp) + 1000 - clock.now());
   }
 
   export(cluster: string) {
@@ -315,7 +310,7 @@ export async function workOfSweep(world: World) {
       ),
     ),
     ...inputs("PutItem", "DeleteItem")
-      .map(({ Item, Key = Item }) => `${Key.pk.S} ${Key.sk.S}`)
+      .map(({ Item, Key = Item }) => `${Key.pk.S ?? Key.pk} ${Key.sk.S ?? Key.sk}`)
       .filter((key) => /^(mcs|service-exports)#/.test(key)),
     ...proxies.flatMap((proxy, i) => proxy.writes.slice(writes[i]).map(({ method, path }) => `${method} ${path}`)),
   ];

@@ -1,3 +1,4 @@
+import { unmarshall } from "@aws-sdk/util-dynamodb";
 import { DeleteItemCommand, PutItemCommand, paginateScan } from "@aws-sdk/client-dynamodb";
 import pMap from "p-map";
 import type { World } from "../../infra/testing/world.ts";
@@ -10,6 +11,11 @@ export async function dumpTable(world: World) {
     paginateScan({ client: world.dynamoDbClient }, { TableName, ConsistentRead: true }),
   );
   return pages.flatMap(({ Items }) => Items);
+}
+
+/** Every item of a real world or a simulated one, as plain values. */
+export async function itemsOf(world) {
+  return world.items?.() ?? (await dumpTable(world)).map((item) => unmarshall(item));
 }
 
 /** Deletes item by item, as a careless script would. */

@@ -1,12 +1,14 @@
 // The other end of the widgets controller: it records each call, and answers as a test says.
 import { resource } from "../../shared/sdk.ts";
-import { startReceiver } from "./ec2-nodes.ts";
+import { simulateReceiver, startReceiver } from "./ec2-nodes.ts";
 
 export const WIDGETS = resource("test.example.com/v1", "Widget", "widgets");
 export const WIDGETS_FILE = new URL("../fixtures/controllers/widgets.ts", import.meta.url);
 
-export async function startPuppeteer() {
-  const receiver = await startReceiver();
+export const startPuppeteer = async () => puppeteerOf(await startReceiver());
+export const simulatePuppeteer = (sim) => puppeteerOf(simulateReceiver(sim, "puppeteer"));
+
+function puppeteerOf(receiver) {
   const running = new Map();
   const puppeteer = {
     settings: { url: receiver.url },

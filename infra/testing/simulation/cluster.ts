@@ -1,7 +1,7 @@
 // One cluster: its API server, who may use it, and the hook for faults in front of it.
 import { KubeClient } from "../../../shared/kube/client.ts";
 import { KubeError } from "../../../shared/kube/errors.ts";
-import { EVENTS } from "../../../shared/kube/resources.ts";
+import { EVENTS, type KubeObject, type Resource } from "../../../shared/kube/resources.ts";
 import type { KubeRequest } from "../../../shared/kube/transport.ts";
 import { kubeStatus } from "../api-proxy.ts";
 import type { Environment } from "./environment.ts";
@@ -94,6 +94,15 @@ export class SimulatedCluster {
   /** The Events about objects of this name. */
   events(name: string) {
     return this.kube.list(EVENTS, { fieldSelector: `involvedObject.name=${name}` });
+  }
+
+  /** Calls back for each object, and then a moment after each change. Gives the function that stops this. */
+  async follow<T>(resource: Resource<T>, onEvent: (type: string, object: KubeObject<T>) => void) {
+    const stop = this.server.observe((type, plural, object) => {
+      if (plural === resource.plural) this.#scheduler.after(5, () => onEvent(type, object as KubeObject<T>));
+    });
+    for (const object of await this.kube.list(resource)) onEvent("ADDED", object);
+    return stop;
   }
 
   cutWatches(): void {

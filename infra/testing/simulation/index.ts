@@ -39,7 +39,7 @@ import type { Intercept } from "./aws/account.ts";
 import type { Deliver } from "./aws/bus.ts";
 import type { Queue } from "./aws/queues.ts";
 import type { Cut } from "./bundle.ts";
-import { occupy, stopSimulation } from "./occupant.ts";
+import { occupy, onSamples, stopSimulation } from "./occupant.ts";
 import { connectCluster, pauseScope, resumeScope } from "./operator.ts";
 import { describeLine } from "./telemetry.ts";
 import { SimulatedWorld } from "./world.ts";
@@ -98,6 +98,7 @@ export class Simulation extends SimulatedWorld {
       this.scheduler.fail(new Error("the simulation has been stopped"));
       Reflect.deleteProperty(globalThis, "shared");
       leave();
+      for (const listener of onSamples) listener(this.telemetry.samples);
     });
   }
 

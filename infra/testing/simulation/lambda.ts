@@ -62,12 +62,12 @@ export class LambdaFunction {
     for (const environment of [...this.busy]) environment.kill();
   }
 
-  invoke(event: unknown): Promise<Outcome> {
+  invoke(event: unknown, timeoutMs = this.#version.timeoutMs): Promise<Outcome> {
     const scheduler = this.#scheduler;
     const slot = this.#warm() ?? { environment: new Environment(scheduler, this.name), version: this.#version };
     const { environment, version } = slot;
     const startMs = slot.handler ? 0 : scheduler.latency(COLD_START_MS);
-    const deadline = scheduler.now + startMs + version.timeoutMs;
+    const deadline = scheduler.now + startMs + timeoutMs;
     const context = {
       awsRequestId: scheduler.random.id(),
       functionName: this.name,

@@ -1,4 +1,8 @@
 // A simulation replaces the clock of its whole process, so only one can run at a time.
+import type { Measurement } from "./telemetry.ts";
+
+/** Told of each simulation's metrics when it ends. */
+export const onSamples = new Set<(samples: Measurement[]) => void>();
 
 let leave: (() => void) | undefined;
 

@@ -16,6 +16,8 @@ const isBefore = (a: Entry, b: Entry) => a.at < b.at || (a.at === b.at && a.orde
 
 export class Scheduler {
   now = START;
+  /** If set, it takes each failure, and the run goes on. */
+  onFailure: ((error: unknown) => void) | undefined;
   readonly random: Random;
   readonly #heap: Entry[] = [];
   readonly #trace = createHash("sha256");
@@ -70,6 +72,7 @@ export class Scheduler {
 
   /** Ends the run. An error that was only thrown at the product would be retried, and never be seen. */
   fail(error: unknown): void {
+    if (this.onFailure) return void this.onFailure(error);
     this.#failure ??= { error };
     for (const reject of this.#drivers) reject(error);
   }

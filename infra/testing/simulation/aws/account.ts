@@ -37,7 +37,7 @@ export class Account {
   /** EC2 and Auto Scaling in a region, and in the account of a role. */
   in({ region = OFFLINE_ENV.AWS_REGION, roleArn }: Partial<Pick<AwsCall, "region" | "roleArn">> = {}) {
     return getOrCreate(this.#regions, `${region} ${accountOf(roleArn) ?? ACCOUNT}`, () => {
-      const ec2 = new Ec2(region);
+      const ec2 = new Ec2(region, this.#regions.size);
       return { ec2, autoscaling: new AutoScaling(ec2) };
     });
   }

@@ -1,4 +1,4 @@
-// Auto Scaling groups and their termination hooks. A hook that is never completed does not time out.
+// Auto Scaling groups and their lifecycle hooks. A hook that is never completed does not time out.
 import type * as sdk from "@aws-sdk/client-auto-scaling";
 import { awsError } from "./call.ts";
 import type { Ec2 } from "./ec2.ts";
@@ -7,8 +7,10 @@ interface Group {
   name: string;
   ids: string[];
   desired: number;
-  /** Each termination hook's timeout, in seconds. */
+  /** Each hook's timeout, in seconds. */
   hooks: Record<string, number>;
+  /** The hooks that are not for termination. */
+  launchHooks: string[];
 }
 
 export class AutoScaling {
@@ -19,23 +21,32 @@ export class AutoScaling {
   readonly #groupOf = new Map<string, string>();
   /** By instance: the hooks that still hold it. */
   readonly #held = new Map<string, Set<string>>();
+  /** By instance: the lifecycle state, without its `:Wait`. */
+  readonly #states = new Map<string, string>();
 
   constructor(ec2: Ec2) {
     this.#ec2 = ec2;
   }
 
   /** Launches a group. Its `ids` are the caller's to change. */
-  group(size: number, hooks: Group["hooks"] = {}): Pick<Group, "name" | "ids"> {
+  group(size: number, hooks: Group["hooks"] = {}, launchHooks: string[] = []): Pick<Group, "name" | "ids"> {
     const name = `workers-${this.groups.size + 1}`;
     const ids = Array.from({ length: size }, () => this.#ec2.launch().id);
-    this.groups.set(name, { name, ids, hooks, desired: size });
+    this.groups.set(name, { name, ids, hooks, launchHooks, desired: size });
     for (const id of ids) this.#groupOf.set(id, name);
     return { name, ids: [...ids] };
   }
 
   /** Puts an instance into `Terminating:Wait`. It sends no event. */
   hold(id: string, ...hooks: string[]): void {
-    this.#held.set(id, new Set(hooks));
+    this.enter(id, "Terminating", ...hooks);
+  }
+
+  /** Puts an instance into a lifecycle state, or with hooks into that state's `:Wait`. It sends no event. */
+  enter(id: string, state: string, ...hooks: string[]): void {
+    this.#states.set(id, state);
+    if (hooks.length > 0) this.#held.set(id, new Set(hooks));
+    else this.#held.delete(id);
   }
 
   heartbeats(id: string): string[] {
@@ -59,13 +70,15 @@ export class AutoScaling {
       })),
     }),
 
-    DescribeLifecycleHooks: ({ AutoScalingGroupName = "" }: sdk.DescribeLifecycleHooksType) => ({
-      LifecycleHooks: Object.entries(this.groups.get(AutoScalingGroupName)?.hooks ?? {}).map(([name, seconds]) => ({
+    DescribeLifecycleHooks: ({ AutoScalingGroupName = "" }: sdk.DescribeLifecycleHooksType) => {
+      const { hooks = {}, launchHooks } = this.groups.get(AutoScalingGroupName) ?? {};
+      const LifecycleHooks = Object.entries(hooks).map(([name, seconds]) => ({
         LifecycleHookName: name,
         HeartbeatTimeout: seconds,
-        LifecycleTransition: "autoscaling:EC2_INSTANCE_TERMINATING",
-      })),
-    }),
+        LifecycleTransition: `autoscaling:EC2_INSTANCE_${launchHooks?.includes(name) ? "LAUNCHING" : "TERMINATING"}`,
+      }));
+      return { LifecycleHooks };
+    },
 
     RecordLifecycleActionHeartbeat: (input: sdk.RecordLifecycleActionHeartbeatType) => this.#act(input),
     CompleteLifecycleAction: (input: sdk.CompleteLifecycleActionType) => this.#act(input),
@@ -73,7 +86,7 @@ export class AutoScaling {
 
   #describe(id: string) {
     const hooks = this.#held.get(id);
-    const LifecycleState = hooks ? (hooks.size > 0 ? "Terminating:Wait" : "Terminating:Proceed") : "InService";
+    const LifecycleState = (this.#states.get(id) ?? "InService") + (hooks ? (hooks.size > 0 ? ":Wait" : ":Proceed") : "");
     return { InstanceId: id, AutoScalingGroupName: this.#groupOf.get(id), LifecycleState };
   }
 

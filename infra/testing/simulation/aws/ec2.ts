@@ -1,13 +1,17 @@
-// EC2 in one account and region: instances, their scheduled events, and one route table.
+// EC2 in one account and region: instances, their scheduled events, and route tables.
 import type * as sdk from "@aws-sdk/client-ec2";
 import { awsError, notModelled } from "./call.ts";
 
 export const ROUTE_TABLE = "rtb-0123456789abcdef0";
+const LOCAL_ROUTE: sdk.Route = { DestinationCidrBlock: "172.31.0.0/16", GatewayId: "local", State: "active" };
 
 /** A test changes these fields as it likes. No change sends an event. */
 export interface Instance {
   id: string;
   ip: string;
+  ipv6?: string[];
+  /** Its network nodes, from the top layer down. */
+  topology?: string[];
   zone: string;
   type: string;
   state: sdk.InstanceStateName;
@@ -20,8 +24,9 @@ export interface Instance {
   maintenance?: { start: number; description: string } | undefined;
 }
 
-type Destination = Pick<sdk.CreateRouteRequest, "DestinationCidrBlock" | "DestinationIpv6CidrBlock">;
+type Destination = Pick<sdk.CreateRouteRequest, "RouteTableId" | "DestinationCidrBlock" | "DestinationIpv6CidrBlock">;
 
+const tagList = (tags: Instance["tags"]) => Object.entries(tags).map(([Key, Value]) => ({ Key, Value }));
 const interfaceOf = (id: string) => id.replace("i-", "eni-");
 const nameOf = ({ ip, zone }: Instance) => `ip-${ip.replaceAll(".", "-")}.${zone.slice(0, -1)}.compute.internal`;
 const destinationOf = (input: Destination) => input.DestinationCidrBlock ?? input.DestinationIpv6CidrBlock ?? "";
@@ -39,16 +44,21 @@ export class Ec2 {
   readonly instances = new Map<string, Instance>();
   /** By destination: the instance that it leads to, and whether someone else made the route. */
   readonly routes = new Map<string, { id: string; isForeign?: boolean }>();
+  /** By id. `routes` are those of the one that is there from the start. */
+  readonly tables = new Map([[ROUTE_TABLE, { routes: this.routes, tags: {} as Instance["tags"] }]]);
   readonly #region: string;
+  readonly #prefix: string;
 
-  constructor(region: string) {
+  /** `serial` keeps its instance ids apart from those of other accounts and regions. */
+  constructor(region: string, serial = 0) {
+    this.#prefix = `i-e${serial.toString(16).padStart(4, "0")}`;
     this.#region = region;
   }
 
   launch(fields: Partial<Instance> = {}): Instance & { providerId: string; name: string } {
     const n = this.instances.size + 1;
     const instance: Instance = {
-      ...{ id: `i-e${n.toString(16).padStart(16, "0")}`, ip: `172.${16 + (n >> 16)}.${(n >> 8) & 255}.${n & 255}` },
+      ...{ id: this.#prefix + n.toString(16).padStart(12, "0"), ip: `172.${16 + (n >> 16)}.${(n >> 8) & 255}.${n & 255}` },
       ...{ zone: `${this.#region}a`, type: "m5.large", state: "running", hidden: false, check: true, tags: {} },
       ...fields,
     };
@@ -79,16 +89,25 @@ export class Ec2 {
       AvailabilityZones: [..."abc"].map((zone, i) => ({ ZoneName: this.#region + zone, ZoneId: `sim1-az${i + 1}` })),
     }),
 
-    DescribeInstanceTopology: () => ({ Instances: [] }),
+    DescribeInstanceTopology: (input: sdk.DescribeInstanceTopologyRequest) => ({
+      Instances: this.#select(input).flatMap(({ id, topology }) => (topology ? { InstanceId: id, NetworkNodes: topology } : [])),
+    }),
 
-    DescribeRouteTables: ({ Filters: [filter] = [] }: sdk.DescribeRouteTablesRequest) => {
-      if (filter?.Name !== "route-table-id") notModelled(`route tables by ${filter?.Name}`);
-      const Routes = [...this.routes].map(([cidr, { id }]) => describeRoute(cidr, id, this.instances.get(id)?.state));
-      return { RouteTables: filter.Values?.includes(ROUTE_TABLE) ? [{ RouteTableId: ROUTE_TABLE, Routes }] : [] };
+    DescribeRouteTables: ({ Filters: [{ Name = "", Values = [] } = {}] = [] }: sdk.DescribeRouteTablesRequest) => {
+      const valuesOf = (id: string, tags: Instance["tags"]) => {
+        if (Name.startsWith("tag:")) return [tags[Name.slice(4)] ?? ""];
+        return { "route-table-id": [id], "tag-key": Object.keys(tags) }[Name] ?? notModelled(`route tables by ${Name}`);
+      };
+      const chosen = [...this.tables].filter(([id, { tags }]) => valuesOf(id, tags).some((each) => Values.includes(each)));
+      const RouteTables = chosen.map(([RouteTableId, { routes, tags }]) => {
+        const own = [...routes].map(([cidr, { id }]) => describeRoute(cidr, id, this.instances.get(id)?.state));
+        return { RouteTableId, Tags: tagList(tags), Routes: [LOCAL_ROUTE, ...own] };
+      });
+      return { RouteTables };
     },
 
     CreateRoute: (input: sdk.CreateRouteRequest) => {
-      if (this.routes.has(destinationOf(input))) throw awsError("RouteAlreadyExists", "The route already exists");
+      if (this.#routesOf(input).has(destinationOf(input))) throw awsError("RouteAlreadyExists", "The route already exists");
       return this.#point(input);
     },
 
@@ -99,7 +118,7 @@ export class Ec2 {
 
     DeleteRoute: (input: sdk.DeleteRouteRequest) => {
       this.#requireRoute(input);
-      return { Return: this.routes.delete(destinationOf(input)) };
+      return { Return: this.#routesOf(input).delete(destinationOf(input)) };
     },
 
     ModifyInstanceAttribute: ({ InstanceId = "", SourceDestCheck }: sdk.ModifyInstanceAttributeRequest) => {
@@ -124,27 +143,34 @@ export class Ec2 {
     return named.filter((instance) => !instance.hidden && tests.every((test) => test(instance)));
   }
 
+  #routesOf({ RouteTableId = "" }: Destination) {
+    const table = this.tables.get(RouteTableId);
+    if (!table) throw awsError("InvalidRouteTableID.NotFound", `The routeTable ID '${RouteTableId}' does not exist`);
+    return table.routes;
+  }
+
   #requireRoute(input: Destination): void {
-    if (!this.routes.has(destinationOf(input))) throw awsError("InvalidRoute.NotFound", "There is no such route");
+    if (!this.#routesOf(input).has(destinationOf(input))) throw awsError("InvalidRoute.NotFound", "There is no such route");
   }
 
   #point(input: Destination & { InstanceId?: string | undefined }) {
     const { id, state } = this.#known(input.InstanceId ?? notModelled("a route that names no instance"));
     if (state !== "running") throw awsError("IncorrectInstanceState", `The instance ${id} is ${state}`);
-    this.routes.set(destinationOf(input), { id });
+    this.#routesOf(input).set(destinationOf(input), { id });
     return { Return: true };
   }
 }
 
 function describe(instance: Instance): sdk.Instance {
-  const { id, ip, zone, type, state, check, tags } = instance;
+  const { id, ip, ipv6 = [], zone, type, state, check, tags } = instance;
+  const Ipv6Addresses = ipv6.map((Ipv6Address) => ({ Ipv6Address }));
   const address = { PrivateIpAddress: ip, PrivateDnsName: nameOf(instance) };
   const attached = { NetworkInterfaceId: interfaceOf(id), Status: "in-use", Attachment: { DeviceIndex: 0 } } as const;
   return {
     ...{ InstanceId: id, InstanceType: type as sdk._InstanceType, State: { Name: state }, VpcId: "vpc-12345678" },
     ...{ SourceDestCheck: check, Placement: { AvailabilityZone: zone }, ...(state !== "terminated" && address) },
-    Tags: Object.entries(tags).map(([Key, Value]) => ({ Key, Value })),
-    NetworkInterfaces: state === "terminated" ? [] : [{ ...attached, PrivateIpAddresses: [address] }],
+    Tags: tagList(tags),
+    NetworkInterfaces: state === "terminated" ? [] : [{ ...attached, PrivateIpAddresses: [address], Ipv6Addresses }],
   };
 }
 

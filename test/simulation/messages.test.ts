@@ -1,3 +1,6 @@
+import { awsError } from "../../infra/testing/simulation/index.ts";
+import { mentions } from "../support/simulated-ec2.ts";
+import { clock } from "../../shared/time.ts";
 import { PutItemCommand } from "@aws-sdk/client-dynamodb";
 import { beforeAll, beforeEach, expect, test } from "vitest";
 import { json } from "../../infra/local/call.ts";
@@ -6,9 +9,9 @@ import { envelope } from "../../shared/engine/hint.ts";
 import { MAX_ATTEMPTS } from "../../shared/engine/retry.ts";
 import { addNode, cidrsOf, join, readLedger } from "../support/ipam.ts";
 import { dumpTable, wipeTable } from "../support/table.ts";
-import { useWorld } from "../support/use-world.ts";
+import { poll, useSimulation } from "../support/use-simulation.ts";
 
-const world = useWorld(["east", "west"], { shared: true });
+const world = useSimulation(["east", "west"], { shared: true });
 let [deployed, east, west] = [];
 
 const hint = (cluster, names, fields = {}) =>
@@ -26,7 +29,7 @@ const hint = (cluster, names, fields = {}) =>
 /** Invokes the function with one batch, and returns the positions of the messages that SQS should keep. */
 async function batch(...bodies) {
   const Records = bodies.map((body, i) => ({ messageId: String(i), body }));
-  const { result } = await deployed.stack.invoke("pod-cidrs", { Records });
+  const { result } = await deployed.invoke("podCidrs", { Records });
   return result.batchItemFailures.map(({ itemIdentifier }) => Number(itemIdentifier));
 }
 
@@ -35,7 +38,7 @@ const requeued = () =>
     service === "sqs" ? input.Entries.map((each) => JSON.parse(each.MessageBody).detail) : [],
   );
 
-beforeAll(async () => {
+beforeAll(() => world.run(async () => {
   ({ east, west } = world.clusters);
   deployed = await world.deploy({
     clusters: ["east", "west"].map((name) => ({ name, podCidrs: { clusterCidrs: "10.0.0.0/16" } })),
@@ -43,11 +46,11 @@ beforeAll(async () => {
   await Promise.all([join(east, "first"), join(west, "first")]);
   await deployed.idle();
   deployed.deliver = (event, send) => event["detail-type"] === "Tick" && send();
-});
+}));
 
 beforeEach(() => {
-  [east.proxy.fault, west.proxy.fault, deployed.intercept] = [];
-  deployed.calls = [];
+  [east.fault, west.fault, deployed.intercept] = [];
+  deployed.aws.calls = [];
 });
 
 test("a malformed message, or one of an unknown format, is dead-lettered alone and whole", async () => {
@@ -55,32 +58,32 @@ test("a malformed message, or one of an unknown format, is dead-lettered alone a
   const bad = ["not JSON", "{}", hint("east", ["x"], { format: 2 }), hint("east", [], { keys: "all" })];
   expect(await batch(...bad, hint("east", ["beside-junk"]), hint("unknown", ["x"]))).toEqual([]);
   expect(await cidrsOf(east, "beside-junk")).toHaveLength(1);
-  expect((await deployed.deadLetters("podCidrs")).sort()).toEqual(bad.sort());
+  expect((deployed.deadLetters("podCidrs")).sort()).toEqual(bad.sort());
   expect(deployed.total("DeadLettered", { Controller: "podCidrs" })).toBe(4);
 });
 
 test("a failing key is sent again alone, with its attempt, and in the end dead-lettered", async () => {
   await Promise.all(["bad", "good"].map((name) => addNode(east, name)));
-  east.proxy.fault = ({ path }) => (path.endsWith("/nodes/bad") ? kubeStatus(500, "InternalError") : undefined);
+  east.fault = ({ path }) => (path.endsWith("/nodes/bad") ? kubeStatus(500, "InternalError") : undefined);
   expect(await batch(hint("east", ["bad", "good", "../secrets"], { attempt: MAX_ATTEMPTS - 8 }))).toEqual([]);
   expect(await cidrsOf(east, "good")).toHaveLength(1);
   expect(requeued()).toMatchObject([{ attempt: MAX_ATTEMPTS - 7, keys: [{ name: "bad" }, { name: "../secrets" }] }]);
-  expect(east.proxy.calls.filter(({ path }) => path.includes("secrets"))).toEqual([]);
+  expect(east.calls.filter(({ path }) => path.includes("secrets"))).toEqual([]);
   await batch(
     hint("east", [], { keys: requeued()[0].keys.slice(0, 1), attempt: MAX_ATTEMPTS - 1 }),
     hint("east", ["x"], { kind: "Unheard" }),
   );
-  expect(await deployed.deadLetters("podCidrs")).toEqual([hint("east", ["bad"])]);
+  expect(deployed.deadLetters("podCidrs")).toEqual([hint("east", ["bad"])]);
   expect([deployed.metric("KeysRetried")[0], deployed.total("KeysTerminal")]).toEqual([2, 1]);
   const told = expect.stringMatching(/^GET \/api\/v1\/nodes\/bad: 500 injected InternalError\. To fix: /);
   expect(await east.events("bad")).toMatchObject([{ type: "Warning", reason: "ReconcileFailed", message: told }]);
 });
 
 test("a message is kept if its unfinished keys cannot be sent on, and only that message", async () => {
-  west.proxy.fault = ({ path }) => (path.includes("/nodes/") ? kubeStatus(500, "InternalError") : undefined);
+  west.fault = ({ path }) => (path.includes("/nodes/") ? kubeStatus(500, "InternalError") : undefined);
   deployed.intercept = (call, forward) =>
     call.service === "sqs"
-      ? json({ Successful: [], Failed: call.input.Entries.map(({ Id }) => ({ Id, Code: "InternalError" })) })
+      ? { Successful: [], Failed: call.input.Entries.map(({ Id }) => ({ Id, Code: "InternalError" })) }
       : forward(call);
   expect(await batch(hint("east", ["first"]), hint("west", ["first"]))).toEqual([1]);
 });
@@ -89,23 +92,21 @@ test("an item of an unknown format is refused and kept, and its neighbours are s
   const { metadata } = await addNode(east, "from-the-future");
   await addNode(east, "neighbour");
   const { epoch } = (await readLedger(deployed.table, "@east")).network;
-  const Item = { pk: { S: "ipam#@east" }, sk: { S: `${epoch}#claim#east#${metadata.uid}` }, format: { N: "2" } };
-  await world.dynamoDbClient.send(new PutItemCommand({ TableName: "outboard", Item }));
+  const Item = { pk: "ipam#@east", sk: `${epoch}#claim#east#${metadata.uid}`, format: 2 };
+  deployed.aws.table.operations.PutItem({ Item });
   await batch(hint("east", ["from-the-future", "neighbour"], { attempt: 3 }));
-  await expect.poll(() => cidrsOf(east, "neighbour")).toHaveLength(1);
+  await poll(() => cidrsOf(east, "neighbour")).toHaveLength(1);
   expect(deployed.logs).toContainEqual(expect.objectContaining({ error: expect.stringContaining("has format 2") }));
-  expect(await dumpTable(world)).toContainEqual(Item);
-  await wipeTable(world, ({ sk }) => sk.S === Item.sk.S);
+  expect(world.items()).toContainEqual(Item);
+  world.wipe(({ sk }) => sk === Item.sk);
 });
 
 test("work stops before the timeout and is sent on", async () => {
-  const { spec } = deployed.stack.functions.get("pod-cidrs");
-  const { timeoutSeconds } = spec;
-  east.proxy.fault = ({ path }) => (path.endsWith("/nodes/slow") ? "silence" : undefined);
-  spec.timeoutSeconds = 9;
-  const running = batch(hint("east", ["slow"]));
-  spec.timeoutSeconds = timeoutSeconds;
-  expect(await running).toEqual([]);
+  east.fault = ({ path }) => (path.endsWith("/nodes/slow") ? "silence" : undefined);
+  const Records = [{ messageId: "0", body: hint("east", ["slow"]) }];
+  // The request's own timeout would come later.
+  const outcome = await deployed.functions.get("podCidrs").invoke({ Records }, 9000);
+  expect(outcome).toEqual({ result: { batchItemFailures: [] } });
   expect(requeued()).toContainEqual(expect.objectContaining({ keys: [{ name: "slow", retry: expect.any(String) }] }));
 });
 
@@ -113,15 +114,15 @@ test("a cluster that hangs holds up no other, waits without failing, and is repo
   await deployed.sweep();
   expect(deployed.metric("ClusterUnreachable")).toEqual([]);
   await addNode(east, "beside-outage");
-  west.proxy.fault = () => "silence";
+  west.fault = () => "silence";
   let finished = false;
   const running = batch(hint("west", ["waiting"]), hint("east", ["beside-outage"])).finally(() => {
     finished = true;
   });
-  await expect.poll(() => cidrsOf(east, "beside-outage"), { interval: 20 }).toHaveLength(1);
+  await poll(() => cidrsOf(east, "beside-outage")).toHaveLength(1);
   expect(finished).toBe(false);
   expect(await running).toEqual([]);
   expect(requeued()).toContainEqual(expect.objectContaining({ cluster: "west", attempt: 0, waits: 1 }));
   deployed.tick();
-  await expect.poll(() => deployed.metric("ClusterUnreachable", { Cluster: "west" })).toContain(1);
+  await poll(() => deployed.metric("ClusterUnreachable", { Cluster: "west" })).toContain(1);
 });

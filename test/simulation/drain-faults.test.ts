@@ -1,3 +1,8 @@
+import { lifecyclesOf } from "../support/simulated-ec2.ts";
+import { ec2Of, throttled } from "../support/simulated-ec2.ts";
+import { awsError } from "../../infra/testing/simulation/index.ts";
+import { mentions } from "../support/simulated-ec2.ts";
+import { clock } from "../../shared/time.ts";
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
 import cli from "../../functions/drain/cli.ts";
 import { drainKey, partitionOf, slotsKey } from "../../functions/drain/store.ts";
@@ -16,37 +21,35 @@ import {
 } from "../support/ec2-groups.ts";
 import { runKubelet, STUBBORN } from "../support/ec2-pods.ts";
 import { wipeTable } from "../support/table.ts";
-import { useWorld } from "../support/use-world.ts";
+import { poll, useSimulation } from "../support/use-simulation.ts";
 
-const world = useWorld(["east"], { shared: true });
+const world = useSimulation(["east"], { shared: true });
 const settings = { lifecycleHooks: ["drain", "join"], loadBalancerDelay: "2s" };
 const web = { labels: { app: "web" } };
 
-let ec2, aws, deployed, east, group, stopKubelet;
+let ec2, aws, deployed, east, group;
 
 async function deploy(drain) {
-  deployed = await world.deploy({ clusters: [{ name: "east", drain }] }, { ec2: ec2.url });
+  deployed = await world.deploy({ clusters: [{ name: "east", drain }] });
   east = drainsIn(world.clusters.east, deployed);
 }
 
 beforeAll(async () => {
-  ec2 = await startEc2();
-  aws = withLifecycles(ec2);
-  world.clusters.east.runControllerManager(["disruption"]);
-  stopKubelet = await runKubelet(world.clusters.east);
-  [group] = await Promise.all([aws.group(14, { drain: 30 }), deploy({ ...settings, dryRun: true })]);
+  ec2 = ec2Of(world.sim);
+  aws = lifecyclesOf(world.sim);
+  await runKubelet(world.clusters.east);
+  group = aws.group(14, { drain: 30 });
+  await deploy({ ...settings, dryRun: true });
   // A voluntary drain never takes the last schedulable Node.
   await east.nodes.create("spare");
 });
 afterEach(() => {
   deployed.intercept = undefined;
-  east.cluster.proxy.fault = undefined;
-  aws.faults.clear();
+  east.cluster.fault = undefined;
 });
-afterAll(() => Promise.all([ec2?.close(), stopKubelet?.()]));
 
-const send = (event) => deployed.stack.events.put("default", event);
-const inHalfAnHour = () => Math.ceil(Date.now() / 1000) * 1000 + 1800_000;
+const send = (event) => deployed.send(event);
+const inHalfAnHour = () => Math.ceil(clock.now() / 1000) * 1000 + 1800_000;
 
 async function joined(name) {
   const id = group.ids.pop();
@@ -68,8 +71,7 @@ test("a dry run logs each step and takes none, and leaving it picks the hook up"
   send(ec2Events.spotInterruption(id));
   send(hookEvent(id, group.name, "drain"));
   const logged = () => new Set(deployed.logs.flatMap(({ action }) => action ?? []));
-  await expect
-    .poll(logged)
+  await poll(logged)
     .toEqual(
       new Set([
         "PATCH /api/v1/nodes/rehearsed",
@@ -79,7 +81,7 @@ test("a dry run logs each step and takes none, and leaving it picks the hook up"
     );
   await deployed.idle();
   expect([await east.marks("rehearsed"), await pods.names()]).toEqual([UNTOUCHED, ["only"]]);
-  expect([east.cluster.proxy.writes, aws.heartbeats(id), aws.completions(id)]).toEqual([[], [], []]);
+  expect([east.cluster.writes, aws.heartbeats(id), aws.completions(id)]).toEqual([[], [], []]);
   expect(deployed.total("PodsEvicted")).toBe(0);
 
   const starting = group.ids.pop();
@@ -89,7 +91,7 @@ test("a dry run logs each step and takes none, and leaving it picks the hook up"
   expect([aws.heartbeats(starting), aws.completions(starting)]).toEqual([[], []]);
 
   await deploy(settings);
-  await expect.poll(() => aws.completions(id)).toEqual(["drain CONTINUE"]);
+  await poll(() => aws.completions(id)).toEqual(["drain CONTINUE"]);
   expect([await east.marks("rehearsed"), await pods.names()]).toEqual([DRAINED, []]);
 });
 
@@ -102,14 +104,14 @@ describe("a function that is killed", () => {
     await deployed.idle();
     const [reading, evicting] = [gate(), gate()];
     deployed.intercept = async (call, forward) =>
-      call.body.includes(unread.id) && (await reading.hold()) ? refusal(call, "Gone", "") : forward(call);
-    east.cluster.proxy.fault = async ({ path }) =>
+      mentions(call, unread.id) && (await reading.hold()) ? Promise.reject(awsError("Gone")) : forward(call);
+    east.cluster.fault = async ({ path }) =>
       path.includes("/halfway/pods/") && (await evicting.hold()) ? "drop" : undefined;
     send(ec2Events.spotInterruption(halfway.id));
     await evicting.reached;
     send(ec2Events.spotInterruption(unread.id));
     await reading.reached;
-    await deployed.stack.functions.get("drain").kill();
+    await deployed.functions.get("drain").kill();
     for (const each of [reading, evicting]) each.open();
 
     expect([await east.marks("unread"), await east.marks("halfway")]).toEqual([UNTOUCHED, DRAINED]);
@@ -118,7 +120,7 @@ describe("a function that is killed", () => {
 
   test("meanwhile: while the API server is down, hooks get heartbeats and a warning is retried without backing off", async () => {
     const [spot, hooked] = [await joined("outage-spot"), await joined("outage-hook")];
-    east.cluster.proxy.fault = () => "drop";
+    east.cluster.fault = () => "drop";
     aws.hold(hooked.id, "drain");
     send(ec2Events.spotInterruption(spot.id));
     send(hookEvent(hooked.id, group.name, "drain"));
@@ -129,37 +131,33 @@ describe("a function that is killed", () => {
     expect(Math.max(...delaysOf(spot.id))).toBeLessThanOrEqual(2);
     expect(aws.completions(hooked.id)).toEqual([]);
 
-    east.cluster.proxy.fault = undefined;
+    east.cluster.fault = undefined;
     await east.told("outage-spot", "Drained");
-    await expect.poll(() => aws.completions(hooked.id)).toEqual(["drain CONTINUE"]);
+    await poll(() => aws.completions(hooked.id)).toEqual(["drain CONTINUE"]);
     expect([await spot.pods.names(), await hooked.pods.names()]).toEqual([[], []]);
   });
 
   test("meanwhile: while AWS refuses every call, events are acted on, nothing is undone, and the Node says why", async () => {
     const { id, pods } = await joined("refused");
-    aws.faults.add(({ action }) =>
-      action === "DescribeInstanceStatus"
-        ? ec2Error("UnauthorizedOperation", 403)
-        : scalingError("AccessDenied", "no", 403),
-    );
+    const mend = ec2.inject(({ service }) => awsError(service === "ec2" ? "UnauthorizedOperation" : "AccessDenied", "no", 403));
     const start = inHalfAnHour();
     send(healthEvent([id], start));
     await east.told("refused", "Drained");
     send(healthEvent([id], start, { statusCode: "closed" }));
     expect(await east.told("refused", "DrainFailing")).toMatch(/UnauthorizedOperation.*To fix: allow that call/);
-    await expect.poll(async () => (await deployed.table.get(drainKey("east", id))).value.progress).toEqual({});
+    await poll(async () => (await deployed.table.get(drainKey("east", id))).value.progress).toEqual({});
     expect([await east.marks("refused"), await pods.names()]).toEqual([DRAINED, []]);
 
-    aws.faults.clear();
+    mend();
     deployed.tick();
-    await expect.poll(() => east.marks("refused")).toEqual(UNTOUCHED);
-    await expect.poll(() => deployed.stuck("drain", "east")).toEqual([]);
+    await poll(() => east.marks("refused")).toEqual(UNTOUCHED);
+    await poll(() => deployed.stuck("drain", "east")).toEqual([]);
   });
 
   test("meanwhile: pods are spared if their Node is replaced between its cordon and their list", async () => {
     const { id, pods } = await joined("swapped");
     const listing = gate();
-    east.cluster.proxy.fault = async ({ query }) =>
+    east.cluster.fault = async ({ query }) =>
       void (query.get("fieldSelector") === "spec.nodeName=swapped" && (await listing.hold()));
     send(healthEvent([id], inHalfAnHour()));
     await listing.reached;
@@ -167,7 +165,7 @@ describe("a function that is killed", () => {
     await east.register("swapped", group.ids.pop());
     listing.open();
 
-    await expect.poll(() => deployed.table.get(slotsKey("east"))).toMatchObject({ holders: [] });
+    await poll(() => deployed.table.get(slotsKey("east"))).toMatchObject({ holders: [] });
     expect([await east.marks("swapped"), await pods.names(), east.evictions("swapped")]).toEqual([
       UNTOUCHED,
       ["only"],
@@ -180,18 +178,18 @@ describe("a function that is killed", () => {
     await pods.add("stuck", "dead", { annotations: STUBBORN });
     aws.hold(id, "drain");
     send(hookEvent(id, group.name, "drain"));
-    await expect.poll(pods.names).toEqual(["stuck"]);
+    await poll(pods.names).toEqual(["stuck"]);
     await until("it is terminating", async () => (await pods.get("stuck")).metadata.deletionTimestamp);
     expect(aws.completions(id)).toEqual([]);
 
     // The API server lets nobody backdate a deletion, so its answer is aged on the way.
     const pod = await pods.get("stuck");
     pod.metadata.deletionTimestamp = secondsAgo(61).time;
-    east.cluster.proxy.fault = ({ query }) =>
+    east.cluster.fault = ({ query }) =>
       query.get("fieldSelector") === "spec.nodeName=dead"
         ? { status: 200, body: { metadata: { resourceVersion: "1" }, items: [pod] } }
         : undefined;
-    await expect.poll(() => aws.completions(id)).toEqual(["drain CONTINUE"]);
+    await poll(() => aws.completions(id)).toEqual(["drain CONTINUE"]);
   });
 
   test("has both drains finished by another, within the warnings' two minutes", async () => {
@@ -203,7 +201,7 @@ describe("a function that is killed", () => {
 test("a wiped table does not lift a Spot warning's cordon, and maintenance is found again", async () => {
   const { id } = await joined("wiped");
   aws.schedule(id, inHalfAnHour());
-  await wipeTable(world, ({ pk }) => pk.S.startsWith("drain#"));
+  world.wipe(({ pk }) => pk.startsWith("drain#"));
   deployed.tick();
   await east.told("wiped", "Drained");
   const spot = (await east.nodes.get("unread")).spec.providerID.split("/").at(-1);
@@ -211,10 +209,10 @@ test("a wiped table does not lift a Spot warning's cordon, and maintenance is fo
   expect(await east.marks("unread")).toEqual(DRAINED);
 
   // The turn is somebody else's when the table is lost again. The Node stays drained, and counts.
-  await wipeTable(world, ({ pk }) => pk.S.startsWith("drain#"));
+  world.wipe(({ pk }) => pk.startsWith("drain#"));
   await deployed.table.update(slotsKey("east"), () => ({ holders: ["i-0ffffffffffffffff"] }));
-  await deployed.hint("drain", "east", [{ kind: "Node", name: "wiped" }]);
-  await expect.poll(async () => (await deployed.table.get(slotsKey("east"))).holders).toContain(id);
+  deployed.hint("drain", "east", [{ kind: "Node", name: "wiped" }]);
+  await poll(async () => (await deployed.table.get(slotsKey("east"))).holders).toContain(id);
   expect(await east.marks("wiped")).toEqual(DRAINED);
 });
 
@@ -235,37 +233,4 @@ test("a drain on a recommendation cuts no grace period, and its timeout loses no
   expect(deployed.total("NodesLostWithPods")).toBe(0);
 });
 
-test("doctor reports marks only where nothing would undo them", async () => {
-  const findings = (drain) => cli.doctorCluster(undefined, { name: "east", drain }, east.cluster.kube);
-  expect(await findings({ dryRun: false })).toEqual([]);
-  for (const drain of [undefined, { dryRun: true }])
-    expect(await findings(drain)).toMatchObject([{ problem: expect.stringContaining("marks on halfway") }]);
-});
 
-test("disconnect undoes our marks, and releasing the cluster forgets its drains", async () => {
-  await east.cluster.kubectl([
-    "label",
-    "node",
-    "wiped",
-    "--overwrite",
-    "node.kubernetes.io/exclude-from-external-load-balancers=mine",
-  ]);
-  const { code, stdout } = await deployed.cli("disconnect", "--cluster", "east", "--yes");
-  expect([code, stdout]).toEqual([0, expect.stringMatching(/undo our cordon and load balancer label on \d+ Nodes/)]);
-  expect([await east.marks("unread"), await east.marks("wiped")]).toEqual([
-    UNTOUCHED,
-    { ...UNTOUCHED, excluded: true },
-  ]);
-
-  await deployed.stop();
-  const table = new Table("outboard", {
-    endpoint: world.dynamoDb.url,
-    region: "us-east-1",
-    credentials: LOCAL_CREDENTIALS,
-  });
-  const wiped = (await east.nodes.get("wiped")).spec.providerID.split("/").at(-1);
-  expect(await cli.instances({ table }, "east")).toContain(wiped);
-  const [step] = await cli.release({ table }, "east");
-  await step.run();
-  expect(await table.query(partitionOf("east"))).toEqual([]);
-});

@@ -1,13 +1,18 @@
 // No cluster holds up another: not in a controller's invocations, and not in the watcher.
+import { readStatus } from "../../cli/status.ts";
+import { checkDeployment } from "../../cli/doctor/deployment.ts";
+import { awsError } from "../../infra/testing/simulation/index.ts";
+import { mentions } from "../support/simulated-ec2.ts";
+import { clock } from "../../shared/time.ts";
 import { afterEach, beforeAll, expect, test } from "vitest";
 import { PODS } from "../../functions/balancer/api.ts";
 import { gate, until } from "../../infra/testing/index.ts";
 import { leaseKey, readLeases } from "../../shared/fleet/lease.ts";
 import { priority, Shop } from "../support/balancer.ts";
 import { addNode, cidrsOf, converged, join, names } from "../support/ipam.ts";
-import { useWorld } from "../support/use-world.ts";
+import { poll, useSimulation } from "../support/use-simulation.ts";
 
-const world = useWorld(["east", "west"], { shared: true });
+const world = useSimulation(["east", "west"], { shared: true });
 let [deployed, east, west] = [];
 
 function deploy(shards) {
@@ -21,22 +26,20 @@ function deploy(shards) {
   });
 }
 
-beforeAll(async () => {
+beforeAll(() => world.run(async () => {
   ({ east, west } = world.clusters);
   deployed = await deploy(2);
   await Promise.all([join(east, "first"), join(west, "first")]);
-});
+}));
 
 afterEach(() => {
-  [east.proxy.fault, west.proxy.fault, deployed.intercept] = [];
+  [east.fault, west.fault, deployed.intercept] = [];
 });
 
 test("a cluster whose patches hang keeps only its share of the invocations, and loses no Node", async () => {
-  // On busy cores the poller puts off a cold start, and the hints that gather meanwhile would share one invocation.
-  await Promise.all(Array.from({ length: 6 }, () => deployed.stack.invoke("pod-cidrs", { Records: [] })));
   const { promise: answered, resolve: answer } = Promise.withResolvers();
   const hung = new Set();
-  west.proxy.fault = async ({ method, path }) => {
+  west.fault = async ({ method, path }) => {
     if (method !== "PATCH") return;
     hung.add(path);
     await answered;
@@ -51,16 +54,16 @@ test("a cluster whose patches hang keeps only its share of the invocations, and 
   await join(east, "unhindered");
   // Had it waited for an invocation to come free, that one's patch would have timed out first.
   expect(deployed.logs.filter(({ error }) => /no answer/.test(error))).toEqual([]);
-  await expect.poll(yields).toBeGreaterThan(0);
+  await poll(yields).toBeGreaterThan(0);
 
   answer();
   expect(await converged(deployed.table, "prod", [east, west])).toBe(12);
-  await expect.poll(() => deployed.stuck("podCidrs", "west")).toEqual([]);
+  await poll(() => deployed.stuck("podCidrs", "west")).toEqual([]);
 });
 
 test("only the pods that some Balancer selects are read, and none without one", async () => {
-  const podRequests = () => east.proxy.calls.filter(({ path, query }) => path.endsWith("/pods") && query.has("watch"));
-  expect(east.proxy.calls.filter(({ path }) => /\/(pods|replicasets)$/.test(path))).toEqual([]);
+  const podRequests = () => east.calls.filter(({ path, query }) => path.endsWith("/pods") && query.has("watch"));
+  expect(east.calls.filter(({ path }) => /\/(pods|replicasets)$/.test(path))).toEqual([]);
   const asked = () =>
     podRequests()
       .map(({ path, query }) => `${path} ${query.get("labelSelector")}`)
@@ -69,43 +72,44 @@ test("only the pods that some Balancer selects are read, and none without one", 
   const [shop, other] = await Promise.all(["shop", "other"].map((namespace) => Shop.open(east, namespace, "a", "b")));
   // A pod that comes between the Balancer's reconcile and the list of its pods is found by the sweep that follows.
   const listing = gate();
-  east.proxy.fault = async ({ path, query }) =>
+  east.fault = async ({ path, query }) =>
     void (path.endsWith("/pods") && query.get("labelSelector") === "app in (web)" && (await listing.hold()));
   await shop.balancer({ policy: priority("a", "b") });
   await listing.reached;
-  await expect.poll(() => shop.status()).toMatchObject({ replicas: 0 });
+  await poll(() => shop.status()).toMatchObject({ replicas: 0 });
   await deployed.idle();
   await shop.pod("early", { app: "web", part: "a" });
   listing.open();
-  await expect.poll(() => shop.status()).toMatchObject({ replicas: 1 });
-  await expect.poll(asked).toBe("/api/v1/namespaces/shop/pods app in (web)");
+  await poll(() => shop.status()).toMatchObject({ replicas: 1 });
+  await poll(asked).toBe("/api/v1/namespaces/shop/pods app in (web)");
 
   await other.balancer({ selector: { matchLabels: { app: "api" } } });
-  await expect.poll(asked).toBe("/api/v1/pods app in (api,web)");
+  await poll(asked).toBe("/api/v1/pods app in (api,web)");
   await deployed.idle();
   await east.kube.delete(PODS, shop.ref("early"));
-  await expect.poll(() => shop.status()).toMatchObject({ replicas: 0 });
-  expect(east.proxy.calls.filter(({ path }) => path.endsWith("/replicasets"))).toEqual([]);
+  await poll(() => shop.status()).toMatchObject({ replicas: 0 });
+  expect(east.calls.filter(({ path }) => path.endsWith("/replicasets"))).toEqual([]);
 });
 
 test("a shard's crash leaves the other watching, and a change in their number loses nothing", async () => {
   expect((await readLeases(deployed.table)).map(({ clusters }) => Object.keys(clusters))).toEqual([["east"], ["west"]]);
-  await expect.poll(() => deployed.metric("ClustersWatched").at(-1)).toBe(2);
-  const watcher = deployed.stack.functions.get("watcher");
+  await poll(() => deployed.metric("ClustersWatched").at(-1)).toBe(2);
+  const watcher = deployed.functions.get("watcher");
   // The schedule must not start it again yet.
   deployed.intercept = (call, forward) =>
-    call.operation === "PutItem" && call.body.includes("lease#1") ? { status: 400, body: "{}" } : forward(call);
+    call.operation === "PutItem" && mentions(call, "lease#1") ? Promise.reject(awsError("ValidationException")) : forward(call);
   await watcher.kill();
   for (const shard of [0, 1]) await deployed.table.update(leaseKey(shard), (lease) => ({ ...lease, expiresAt: 0 }));
-  deployed.samples = [];
-  void deployed.stack.invoke("watcher", { shard: 0 });
+  deployed.telemetry.samples = [];
+  void deployed.functions.get("watcher").invoke({ shard: 0 });
   await addNode(west, "unwatched");
   await join(east, "watched");
   expect([await cidrsOf(west, "unwatched"), deployed.metric("ClustersWatched")]).toEqual([undefined, []]);
-  expect(await deployed.findings()).toContainEqual(expect.stringMatching(/^watcher/));
+  expect([...checkDeployment(await readStatus(deployed))]).toMatchObject([{ check: "watcher" }]);
+  deployed.intercept = undefined;
 
   deployed = await deploy(1);
-  await expect.poll(() => cidrsOf(west, "unwatched")).toHaveLength(1);
+  await poll(() => cidrsOf(west, "unwatched")).toHaveLength(1);
   expect((await readLeases(deployed.table)).map(({ clusters }) => Object.keys(clusters).sort())).toEqual([
     ["east", "west"],
   ]);
@@ -115,12 +119,13 @@ test("a pause that is lifted while an adopted cluster is down blocks nothing, an
   await deployed.idle();
   const member = async () => (await deployed.table.get({ pk: "networks", sk: "prod" })).members.west;
   const before = await until("west is adopted", async () => (await member()).state === "adopted" && member());
-  west.proxy.fault = () => "drop";
-  for (const command of ["pause", "resume"]) expect((await deployed.cli(command)).code).toBe(0);
+  west.fault = () => "drop";
+  await deployed.pause();
+  await deployed.resume();
   const swept = () => deployed.sweep().then(member);
-  await expect.poll(swept).toMatchObject({ state: "due", rechecking: true });
+  await poll(swept).toMatchObject({ state: "due", rechecking: true });
   await join(east, "meanwhile");
 
-  west.proxy.fault = undefined;
-  await expect.poll(member).toMatchObject({ state: "adopted", epoch: expect.not.stringMatching(before.epoch) });
+  west.fault = undefined;
+  await poll(member).toMatchObject({ state: "adopted", epoch: expect.not.stringMatching(before.epoch) });
 });

@@ -1,4 +1,7 @@
 // Each test holds one worker at a chosen call while the world moves on.
+import { awsError } from "../../infra/testing/simulation/index.ts";
+import { mentions } from "../support/simulated-ec2.ts";
+import { clock } from "../../shared/time.ts";
 import { expect, test } from "vitest";
 import { json } from "../../infra/local/call.ts";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
@@ -19,9 +22,9 @@ import {
   removeNode,
 } from "../support/ipam.ts";
 import { dumpTable, restoreTable, wipeTable } from "../support/table.ts";
-import { useWorld } from "../support/use-world.ts";
+import { poll, useSimulation } from "../support/use-simulation.ts";
 
-const world = useWorld(["east", "west"]);
+const world = useSimulation(["east", "west"]);
 
 async function deploy(range, clusters = ["east"]) {
   const deployed = await world.deploy({
@@ -42,13 +45,13 @@ const isListingNodes = ({ path, query }) => path === "/api/v1/nodes" && !query.h
 /** Starts a sweep, and holds it with a list of Nodes that has been read but not yet delivered. */
 async function sweepHeldAfterList(deployed, east) {
   const stall = gate();
-  east.proxy.fault = async (call) => {
+  east.fault = async (call) => {
     if (!isListingNodes(call)) return undefined;
     const body = await east.kube.request({ method: "GET", path: call.path });
     await stall.hold();
     return { status: 200, body };
   };
-  await deployed.hint("podCidrs", "east", [SWEEP]);
+  deployed.hint("podCidrs", "east", [SWEEP]);
   await stall.reached;
   return stall;
 }
@@ -71,7 +74,7 @@ test.each([
   };
   await addNode(east, "stalled");
   await stall.reached;
-  await wipeTable(world);
+  world.wipe();
   await addNode(east, "manual", { cidrs: ["10.0.1.0/24"] });
   await join(east, "new");
   stall.open();
@@ -84,28 +87,28 @@ test("adoption voids a patch that is in flight across a wipe", async () => {
   const deployed = await deploy("10.0.0.0/24", ["east", "west"]);
   const stall = gate();
   let held;
-  east.proxy.fault = async (call) => {
+  east.fault = async (call) => {
     if (isAssigning(call) && (await stall.hold())) held = call;
   };
   await addNode(east, "stalled");
   await stall.reached;
-  await wipeTable(world);
+  world.wipe();
   // East is adopted, but its Node is not served, so the only block goes to west.
   deployed.deliver = (event, send) => event.detail.cluster === "west" && send();
   deployed.intercept = (call, forward) =>
-    call.operation === "TransactWriteItems" && call.body.includes("claim#east")
-      ? json({ __type: "ValidationException" }, 400)
+    call.operation === "TransactWriteItems" && mentions(call, "claim#east")
+      ? Promise.reject(awsError("ValidationException"))
       : forward(call);
   expect(await join(west, "winner")).toEqual(["10.0.0.0/24"]);
   stall.open();
-  await expect.poll(() => held?.status).toBe(409);
+  await poll(() => held?.status).toBe(409);
   expect(await cidrsOf(east, "stalled")).toBeUndefined();
 });
 
 test("a request that fails does not make an adoption start again", async () => {
   const { east } = world.clusters;
   const failed = new Set();
-  east.proxy.fault = ({ method, path }) => {
+  east.fault = ({ method, path }) => {
     if (method !== "PATCH" || !path.startsWith("/api/v1/nodes/") || failed.has(path)) return undefined;
     failed.add(path);
     return kubeStatus(500, "InternalError");
@@ -123,11 +126,11 @@ test.each([
 ])("for a Node that has gone, %s costs only what it must", async (_, ageMs, patches) => {
   const { east } = world.clusters;
   const deployed = await deploy("10.0.0.0/16");
-  const [hint] = toHints("podCidrs", "east", [{ kind: "Node", name: "gone", uid: crypto.randomUUID(), version: "1" }]);
-  const attributes = { SentTimestamp: String(Date.now() - ageMs) };
+  const [hint] = toHints("podCidrs", "east", [{ kind: "Node", name: "gone", uid: "of-no-node", version: "1" }]);
+  const attributes = { SentTimestamp: String(clock.now() - ageMs) };
   const Records = [{ messageId: "1", body: JSON.stringify(envelope(HINT, hint)), attributes }];
-  await deployed.stack.invoke("pod-cidrs", { Records });
-  expect(east.proxy.calls.filter(isAssigning)).toHaveLength(patches);
+  await deployed.invoke("podCidrs", { Records });
+  expect(east.calls.filter(isAssigning)).toHaveLength(patches);
   expect(await converged(deployed.table, "prod", [east])).toBe(0);
 });
 
@@ -136,7 +139,7 @@ test("a patch for a deleted Node cannot land on its namesake", async () => {
   const deployed = await deploy("10.0.0.0/24");
   const stall = gate();
   let held;
-  east.proxy.fault = async (call) => {
+  east.fault = async (call) => {
     if (isAssigning(call) && (await stall.hold())) held = call;
   };
   await addNode(east, "twin");
@@ -145,7 +148,7 @@ test("a patch for a deleted Node cannot land on its namesake", async () => {
   expect(await join(east, "heir")).toEqual(["10.0.0.0/24"]);
   await addNode(east, "twin");
   stall.open();
-  await expect.poll(() => held?.status).toBeGreaterThanOrEqual(409);
+  await poll(() => held?.status).toBeGreaterThanOrEqual(409);
   await deployed.idle();
   expect(await cidrsOf(east, "twin")).toBeUndefined();
 });
@@ -166,13 +169,12 @@ test("adopting a Node whose block was freed and reused meanwhile leaves the bloc
   const deployed = await deploy("10.0.0.0/24");
   await join(east, "old");
   await deployed.idle();
-  await wipeTable(world);
+  world.wipe();
   const stall = await sweepHeldAfterList(deployed, east);
   await removeNode(east, "old");
   expect(await join(east, "heir")).toEqual(["10.0.0.0/24"]);
   stall.open();
-  await expect
-    .poll(() => deployed.logs)
+  await poll(() => deployed.logs)
     .toContainEqual(expect.objectContaining({ message: "recorded", object: "old" }));
   await deployed.sweep();
   expect(await assertConverged(deployed.table, "prod", [east])).toBe(1);
@@ -185,21 +187,21 @@ test.each(["claim", "bits"])(
     const { east } = world.clusters;
     const deployed = await deploy("10.0.0.0/16");
     await join(east, "a");
-    const before = await dumpTable(world);
+    const before = world.items();
     await join(east, "b");
     await deployed.idle();
-    const whole = await dumpTable(world);
-    const isHalf = ({ sk }) => sk.S.includes(`#${half}#`);
-    const inLedger = ({ pk }) => pk.S === "ipam#prod";
+    const whole = world.items();
+    const isHalf = ({ sk }) => sk.includes(`#${half}#`);
+    const inLedger = ({ pk }) => pk === "ipam#prod";
     const torn = [...whole.filter((item) => !isHalf(item)), ...before.filter(isHalf)].filter(inLedger);
     let served = 0;
     deployed.intercept = (call, forward) => {
-      const isSnapshot = call.input.KeyConditionExpression === "pk = :pk" && call.body.includes("ipam#prod");
-      return isSnapshot && ++served ? json({ Items: torn }) : forward(call);
+      const isSnapshot = call.input.KeyConditionExpression === "pk = :pk" && mentions(call, "ipam#prod");
+      return isSnapshot && ++served ? { Items: torn } : forward(call);
     };
     await deployed.sweep();
     expect(served).toBe(1);
-    expect((await dumpTable(world)).filter(inLedger)).toEqual(whole.filter(inLedger));
+    expect((world.items()).filter(inLedger)).toEqual(whole.filter(inLedger));
     expect(deployed.metric("BitmapItemsRepaired")).toEqual([]);
   },
 );
@@ -214,23 +216,23 @@ test.each([
   const deployed = await deploy("10.0.0.0/23");
   await join(east, "a");
   await deployed.idle();
-  await wipeTable(world, ({ sk }) => chosen(sk.S));
+  world.wipe(({ sk }) => chosen(sk));
   await addNode(east, "b");
   await deployed.sweep();
   await deployed.sweep();
   expect(await converged(deployed.table, "prod", [east])).toBe(2);
-  const epochs = (await dumpTable(world)).filter(({ pk }) => pk.S === "ipam#prod").map(({ sk }) => sk.S.split("#")[0]);
+  const epochs = (world.items()).filter(({ pk }) => pk === "ipam#prod").map(({ sk }) => sk.split("#")[0]);
   expect(new Set(epochs).size).toBe(1);
 });
 
 test("a table that disagrees with a marker's epoch is not trusted for any cluster", async () => {
   const { east, west } = world.clusters;
   const deployed = await deploy("10.0.0.0/22", ["east", "west"]);
-  const backup = await dumpTable(world);
-  await wipeTable(world);
+  const backup = world.items();
+  world.wipe();
   expect(await join(west, "w")).toEqual(["10.0.0.0/24"]);
   await deployed.idle();
-  await restoreTable(world, backup);
+  world.restore(backup);
   expect(await join(east, "e")).toEqual(["10.0.1.0/24"]);
   await converged(deployed.table, "prod", [east, west]);
 });
@@ -238,13 +240,13 @@ test("a table that disagrees with a marker's epoch is not trusted for any cluste
 test("a pending block that an adoption finds on another Node is replaced, and freed only once the Node has the new one", async () => {
   const { east } = world.clusters;
   const deployed = await deploy("10.0.0.0/16");
-  east.proxy.fault = (call) => (isAssigning(call) ? { status: 500 } : undefined);
+  east.fault = (call) => (isAssigning(call) ? { status: 500 } : undefined);
   await addNode(east, "pending");
   const claim = async () => (await readLedger(deployed.table, "prod")).claims.find(({ node }) => node === "pending");
-  await expect.poll(claim).toMatchObject({ cidrs: ["10.0.0.0/24"] });
+  await poll(claim).toMatchObject({ cidrs: ["10.0.0.0/24"] });
   await addNode(east, "foreign", { cidrs: ["10.0.0.0/24"] });
-  await expect.poll(claim).toMatchObject({ cidrs: ["10.0.1.0/24"], superseded: ["10.0.0.0/24"] });
-  east.proxy.fault = undefined;
+  await poll(claim).toMatchObject({ cidrs: ["10.0.1.0/24"], superseded: ["10.0.0.0/24"] });
+  east.fault = undefined;
   await deployed.sweep();
   expect(await converged(deployed.table, "prod", [east])).toBe(2);
 });
@@ -254,13 +256,12 @@ test("once another deployment takes the cluster over, the very next Node is left
   const deployed = await deploy("10.0.0.0/16");
   await join(east, "ours");
   await east.kube.patch(CONFIG_MAPS, MARKER, { data: { owner: "aws/123456789012/eu-west-1/other" } });
-  east.proxy.calls = [];
+  east.calls = [];
   const { metadata } = await addNode(east, "theirs");
-  await expect
-    .poll(() => deployed.hints.flatMap(({ keys }) => keys).some(({ uid }) => uid === metadata.uid))
+  await poll(() => deployed.hints.flatMap(({ keys }) => keys).some(({ uid }) => uid === metadata.uid))
     .toBe(true);
   await deployed.sweep();
-  expect(east.proxy.writes).toEqual([]);
+  expect(east.writes).toEqual([]);
   expect((await east.kube.get(NODES, { name: "theirs" })).spec.podCIDR).toBeUndefined();
   expect(deployed.metric("ClusterMismatched", { Cluster: "east" }).at(-1)).toBe(1);
 });

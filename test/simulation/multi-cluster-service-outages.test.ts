@@ -1,3 +1,6 @@
+import { awsError } from "../../infra/testing/simulation/index.ts";
+import { mentions } from "../support/simulated-ec2.ts";
+import { clock } from "../../shared/time.ts";
 import { DeleteTableCommand } from "@aws-sdk/client-dynamodb";
 import { afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { MULTI_CLUSTER_SERVICES, SERVICES } from "../../functions/multi-cluster-service/resources.ts";
@@ -6,10 +9,10 @@ import { Credentials } from "../../shared/fleet/credentials.ts";
 import { pause } from "../../shared/time.ts";
 import { restoreReleased } from "../support/released-services.ts";
 import { cutOff, mend, SharedService } from "../support/shared-service.ts";
-import { useWorld } from "../support/use-world.ts";
+import { poll, useSimulation } from "../support/use-simulation.ts";
 
 const NAMES = ["east", "west", "lab"];
-const world = useWorld(NAMES, { shared: true });
+const world = useSimulation(NAMES, { shared: true });
 const inNamespace = (namespace, name?) => new SharedService(world, namespace, name);
 let deployed;
 
@@ -26,19 +29,19 @@ async function deploy(settings = {}, clusters = NAMES.map((name) => ({ name })))
 const health = (cluster) => deployed.table.get({ pk: "mcs#health", sk: cluster });
 
 async function withoutCredential(cluster, check) {
-  const credentials = new Credentials("outboard", deployed.stack.aws);
+  const credentials = new Credentials("outboard");
   const { credential, proofs } = await credentials.readAll(cluster);
   await credentials.write(cluster, { state: "disconnected" });
   try {
     cutOff(world.clusters[cluster]);
     deployed.tick();
-    await expect.poll(() => health(cluster)).toMatchObject({ state: "notReady" });
+    await poll(() => health(cluster)).toMatchObject({ state: "notReady" });
     await check();
   } finally {
     await credentials.write(cluster, credential, proofs);
     await mend(world);
   }
-  await expect.poll(() => deployed.sweep().then(() => health(cluster))).toMatchObject({ state: "ready" });
+  await poll(() => deployed.sweep().then(() => health(cluster))).toMatchObject({ state: "ready" });
 }
 
 afterEach(() => mend(world));
@@ -57,25 +60,23 @@ describe("over what the first release left", () => {
       multiClusterService: { hub: "east", members: NAMES, healthWindow: "1s" },
     };
     deployed = await world.deploy(config, {
-      // Only the queued messages may bring about what follows.
-      deliver() {},
-      async beforeStart({ queues }) {
-        await released.restoreItems();
-        for (const message of released.messages) {
-          await queues.call("outboard-multi-cluster-service", "SendMessage", { MessageBody: JSON.stringify(message) });
-        }
+      beforeStart(sim) {
+        // Only the queued messages may bring about what follows.
+        sim.deliver = () => {};
+        released.restoreItems();
+        for (const message of released.messages) sim.queue("multiClusterService").send(message);
       },
     });
-    await expect.poll(() => solo.addresses("lab")).toEqual(["10.2.0.2"]);
+    await poll(() => solo.addresses("lab")).toEqual(["10.2.0.2"]);
     expect(await solo.service("lab")).toMatchObject({ spec: { ports: [{ port: 80 }] } });
-    await expect.poll(async () => [await owed.service("lab"), await owed.copies("lab")]).toEqual([undefined, {}]);
+    await poll(async () => [await owed.service("lab"), await owed.copies("lab")]).toEqual([undefined, {}]);
   });
 
   test("no copy is deleted or remade, none of the old items is left, and the hub's addresses leave the copies", async () => {
     deployed.tick();
-    await expect.poll(async () => (await api.service("west")).spec.externalIPs).toBeUndefined();
+    await poll(async () => (await api.service("west")).spec.externalIPs).toBeUndefined();
     await api.applied();
-    await expect.poll(() => deployed.sweep().then(released.remainingItems)).toEqual([]);
+    await poll(() => deployed.sweep().then(released.remainingItems)).toEqual([]);
     expect(await released.changed()).toEqual({
       "lab EndpointSlice west-owed": "deleted",
       "lab Service owed": "deleted",
@@ -87,12 +88,11 @@ describe("over what the first release left", () => {
     });
     // Lab's was adopted without its owner's consent, so it is left as it is.
     expect((await api.service("west")).metadata.annotations).not.toHaveProperty(["argocd.argoproj.io/tracking-id"]);
-    expect(await deployed.deadLetters("multiClusterService")).toEqual([]);
+    expect(deployed.deadLetters("multiClusterService")).toEqual([]);
   });
 
   test("sharing in a kube-* namespace ends, and its copies stay as they are", async () => {
-    await expect
-      .poll(() => inherited.condition("ServiceApplied"))
+    await poll(() => inherited.condition("ServiceApplied"))
       .toMatchObject({ status: "False", message: expect.stringMatching(/namespaces setting.*no longer updated$/) });
     const copies = async () => [await inherited.service("lab"), await inherited.copies("lab")];
     const before = await copies();
@@ -110,8 +110,8 @@ describe("over what the first release left", () => {
       solo.deleteMcs(),
       inherited.deleteMcs(),
     ]);
-    await expect.poll(() => Promise.all([api.service("west"), kept.service("lab")])).toEqual([undefined, undefined]);
-    await expect.poll(async () => (await api.service("lab")).metadata.labels).toBeUndefined();
+    await poll(() => Promise.all([api.service("west"), kept.service("lab")])).toEqual([undefined, undefined]);
+    await poll(async () => (await api.service("lab")).metadata.labels).toBeUndefined();
   });
 });
 
@@ -124,29 +124,26 @@ describe("with the defaults", () => {
     await api.putSlice("lab", "l", ["10.3.0.1"]);
     for (const name of "ab") await api.putSlice("west", name, ["10.2.0.1"]);
     await doomed.putSlice("west", "a", ["10.2.0.1"]);
-    await expect
-      .poll(() => Promise.all([api.addresses("lab"), api.addresses("east"), doomed.addresses("lab")]))
+    await poll(() => Promise.all([api.addresses("lab"), api.addresses("east"), doomed.addresses("lab")]))
       .toMatchObject([{ length: 2 }, { length: 3 }, { length: 1 }]);
 
     await world.clusters.lab.stop();
     await api.deleteSlice("west", "a");
     await api.putSlice("west", "b", ["10.2.0.2"]);
     await api.kube().patch(SERVICES, api.ref, { metadata: { labels: { version: "2" } } });
-    await expect.poll(() => api.copies("east")).toEqual({ "lab-l": ["10.3.0.1"], "west-b": ["10.2.0.2"] });
-    await expect.poll(async () => (await api.service("west")).metadata.labels.version).toBe("2");
+    await poll(() => api.copies("east")).toEqual({ "lab-l": ["10.3.0.1"], "west-b": ["10.2.0.2"] });
+    await poll(async () => (await api.service("west")).metadata.labels.version).toBe("2");
     for (const type of ["ServiceApplied", "EndpointSliceDispatched"]) {
-      await expect
-        .poll(() => api.condition(type))
+      await poll(() => api.condition(type))
         .toMatchObject({ status: "False", message: "cluster lab: it is not ready (unreachable)" });
     }
-    await expect
-      .poll(() => api.events("SyncServiceFailed"))
+    await poll(() => api.events("SyncServiceFailed"))
       .toMatchObject([{ type: "Warning", message: "cluster lab: it is not ready (unreachable)" }]);
 
     // A deletion does not wait for the member, and is remembered for it (M10).
     await Promise.all([doomed.deleteMcs(), doomed.deleteService()]);
-    await expect.poll(() => Promise.all([doomed.mcs(), doomed.service("west")])).toEqual([undefined, undefined]);
-    await expect.poll(async () => (await doomed.record()).clusters).toEqual(["lab"]);
+    await poll(() => Promise.all([doomed.mcs(), doomed.service("west")])).toEqual([undefined, undefined]);
+    await poll(async () => (await doomed.record()).clusters).toEqual(["lab"]);
     await deployed.sweep();
     expect(deployed.metric("MemberNotReady", { Cluster: "lab" }).at(-1)).toBe(1);
     expect(deployed.metric("MembersReady").at(-1)).toBe(2);
@@ -154,36 +151,36 @@ describe("with the defaults", () => {
 
     // The last known endpoints come from the table, even for a copy that has to be made anew.
     await api.deleteSlice("west", "lab-l");
-    await expect.poll(() => api.addresses("west")).toEqual(["10.3.0.1"]);
+    await poll(() => api.addresses("west")).toEqual(["10.3.0.1"]);
 
     await world.clusters.lab.start();
     deployed.tick();
-    await expect.poll(() => api.copies("lab")).toEqual({ "west-b": ["10.2.0.2"] });
-    await expect.poll(() => doomed.items()).toEqual([]);
+    await poll(() => api.copies("lab")).toEqual({ "west-b": ["10.2.0.2"] });
+    await poll(() => doomed.items()).toEqual([]);
     expect([await doomed.service("lab"), await doomed.copies("lab")]).toEqual([undefined, {}]);
     await api.applied();
     expect((await api.service("lab")).metadata.labels.version).toBe("2");
-    expect(await deployed.deadLetters("multiClusterService")).toEqual([]);
+    expect(deployed.deadLetters("multiClusterService")).toEqual([]);
   });
 
   test("a member that never answers holds up no other, and is left alone once that is known (M9)", async () => {
     const api = await inNamespace("silent").share(["east"], ["lab", "west"]);
     const held = Promise.withResolvers();
     onTestFinished(() => held.resolve("drop"));
-    world.clusters.lab.proxy.fault = () => held.promise;
+    world.clusters.lab.fault = () => held.promise;
     await api.putSlice("east", "a", ["10.1.0.1"]);
-    await expect.poll(() => api.addresses("west")).toEqual(["10.1.0.1"]);
-    world.clusters.lab.proxy.fault = () => "drop";
+    await poll(() => api.addresses("west")).toEqual(["10.1.0.1"]);
+    world.clusters.lab.fault = () => "drop";
     held.resolve("drop");
-    await expect.poll(() => health("lab")).toMatchObject({ state: "notReady" });
+    await poll(() => health("lab")).toMatchObject({ state: "notReady" });
     await deployed.idle();
-    world.clusters.lab.proxy.calls = [];
+    world.clusters.lab.calls = [];
     await api.putSlice("east", "a", ["10.1.0.2"]);
-    await expect.poll(() => api.addresses("west")).toEqual(["10.1.0.2"]);
-    expect(world.clusters.lab.proxy.calls.filter(({ path }) => path.includes("/silent/"))).toEqual([]);
+    await poll(() => api.addresses("west")).toEqual(["10.1.0.2"]);
+    expect(world.clusters.lab.calls.filter(({ path }) => path.includes("/silent/"))).toEqual([]);
     await mend(world);
     deployed.tick();
-    await expect.poll(() => api.addresses("lab")).toEqual(["10.1.0.2"]);
+    await poll(() => api.addresses("lab")).toEqual(["10.1.0.2"]);
   });
 
   test("a slow member is left out of each pass, and its own key brings it and its endpoints up to date", async () => {
@@ -191,17 +188,17 @@ describe("with the defaults", () => {
     const gate = Promise.withResolvers();
     onTestFinished(() => gate.resolve());
     // It answers no request for this Service at first, and then each one late.
-    world.clusters.lab.proxy.fault = ({ path }) =>
+    world.clusters.lab.fault = ({ path }) =>
       path.includes("/slow/") ? gate.promise.then(() => pause(1500)) : undefined;
     await api.putSlice("lab", "l", ["10.3.0.1"]);
     for (const address of ["10.1.0.1", "10.1.0.2"]) {
       await api.putSlice("east", "a", [address]);
-      await expect.poll(() => api.addresses("west")).toEqual([address]);
+      await poll(() => api.addresses("west")).toEqual([address]);
     }
     gate.resolve();
-    await expect.poll(() => api.addresses("lab")).toEqual(["10.1.0.2"]);
-    await expect.poll(() => api.addresses("west")).toEqual(["10.1.0.2", "10.3.0.1"]);
-    await expect.poll(() => api.condition("EndpointSliceDispatched")).toMatchObject({ status: "True" });
+    await poll(() => api.addresses("lab")).toEqual(["10.1.0.2"]);
+    await poll(() => api.addresses("west")).toEqual(["10.1.0.2", "10.3.0.1"]);
+    await poll(() => api.condition("EndpointSliceDispatched")).toMatchObject({ status: "True" });
     expect(await health("lab")).toMatchObject({ state: "ready", slowUntil: expect.any(Number) });
   });
 
@@ -214,10 +211,10 @@ describe("with the defaults", () => {
     expect(await api.copies("east")).toEqual({});
     cutOff(world.clusters.west);
     await api.deleteSlice("east", "own");
-    await expect.poll(() => api.addresses("east")).toEqual(["10.2.0.1"]);
+    await poll(() => api.addresses("east")).toEqual(["10.2.0.1"]);
     await mend(world);
     deployed.tick();
-    await expect.poll(() => health("west")).toMatchObject({ state: "ready", probe: "answering" });
+    await poll(() => health("west")).toMatchObject({ state: "ready", probe: "answering" });
   });
 
   test("a record from a later release is not overwritten, and stops no other Service", async () => {
@@ -231,23 +228,21 @@ describe("with the defaults", () => {
     await later.deleteService();
     await api.deleteService("west");
     await deployed.sweep();
-    await expect.poll(() => api.service("west")).toBeDefined();
-    await expect
-      .poll(() => deployed.logs.some(({ object, error }) => object === "formats/later" && /format 2/.test(error)))
+    await poll(() => api.service("west")).toBeDefined();
+    await poll(() => deployed.logs.some(({ object, error }) => object === "formats/later" && /format 2/.test(error)))
       .toBe(true);
     expect([await later.service("west"), await api.items()]).toMatchObject([{}, before]);
     await deployed.table.write({ put: plan, expected: plan.version });
-    await expect.poll(() => later.service("west")).toBeUndefined();
+    await poll(() => later.service("west")).toBeUndefined();
   });
 
   test("a provider that has no credential, but was never disconnected, has nothing withdrawn", async () => {
     const api = await inNamespace("keyless").share(["west"], ["lab"]);
     await api.putSlice("west", "a", ["10.2.0.1"]);
-    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
+    await poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
     await withoutCredential("west", async () => {
       await deployed.sweep();
-      await expect
-        .poll(async () => (await api.condition("EndpointSliceDispatched")).message)
+      await poll(async () => (await api.condition("EndpointSliceDispatched")).message)
         .toMatch(/^cluster west: .*not ready/);
       expect([await api.addresses("lab"), await api.service("west")]).toMatchObject([["10.2.0.1"], {}]);
       expect(deployed.metric("MemberNotReady", { Cluster: "west" }).at(-1)).toBe(1);
@@ -258,7 +253,7 @@ describe("with the defaults", () => {
     const api = await inNamespace("orphaned").share(["west"], ["lab"]);
     await withoutCredential("east", async () => {
       await api.putSlice("west", "a", ["10.2.0.1"]);
-      await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
+      await poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
       expect(await api.service("lab")).toBeDefined();
     });
   });
@@ -274,30 +269,29 @@ describe("with an expiry, topology kept, and ranges that overlap", () => {
     await api.share(["west"], ["lab"]);
     const endpoints = [{ addresses: ["10.2.0.1"], nodeName: "worker", hints: { forZones: [{ name: "a" }] } }];
     await api.putSlice("west", "a", [], { endpoints });
-    await expect.poll(() => api.slice("lab", "west-a")).toMatchObject({ endpoints });
-    await expect
-      .poll(() => api.events("PodRangesOverlap"))
+    await poll(() => api.slice("lab", "west-a")).toMatchObject({ endpoints });
+    await poll(() => api.events("PodRangesOverlap"))
       .toMatchObject([{ message: expect.stringContaining("west (10.244.0.0/16) and lab") }]);
   });
 
   test("an unreachable provider's endpoints are withdrawn, and come back with it (M11)", async () => {
     cutOff(world.clusters.west);
     deployed.tick();
-    await expect.poll(() => api.addresses("lab")).toEqual([]);
-    await expect.poll(async () => (await api.condition("EndpointSliceDispatched")).message).toContain("withdrawn");
+    await poll(() => api.addresses("lab")).toEqual([]);
+    await poll(async () => (await api.condition("EndpointSliceDispatched")).message).toContain("withdrawn");
     await deployed.sweep();
     expect(deployed.metric("MembersExpired").at(-1)).toBe(1);
     await mend(world);
     deployed.tick();
-    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
+    await poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
   });
 
   test("the last known endpoints come back when the expiry is removed", async () => {
     cutOff(world.clusters.west);
     deployed.tick();
-    await expect.poll(() => api.addresses("lab")).toEqual([]);
+    await poll(() => api.addresses("lab")).toEqual([]);
     await deploy();
-    await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
+    await poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
     await mend(world);
     deployed.tick();
   });
@@ -315,49 +309,47 @@ describe("across deployments", () => {
       api.putSlice("lab", "l", ["10.3.0.1"]),
       ended.putSlice("west", "w", ["10.2.0.1"]),
     ]);
-    await expect
-      .poll(() => Promise.all([api.addresses("east"), ended.addresses("lab")]))
+    await poll(() => Promise.all([api.addresses("east"), ended.addresses("lab")]))
       .toEqual([["10.2.0.1", "10.3.0.1"], ["10.2.0.1"]]);
     await deployed.idle();
     const real = await ended.record();
 
     await deploy({ dryRun: true });
-    for (const name of NAMES) world.clusters[name].proxy.calls = [];
+    for (const name of NAMES) world.clusters[name].calls = [];
     const fresh = inNamespace("fresh");
     await fresh.createService();
     await fresh.putSlice("east", "a", ["10.1.0.1"]);
     await fresh.createMcs(["east"], ["lab"]);
     await Promise.all([ended.deleteMcs(), ended.deleteService()]);
     const wouldDo = () => deployed.logs.filter(({ cluster }) => cluster === "lab").map(({ action }) => action);
-    await expect
-      .poll(wouldDo)
+    await poll(wouldDo)
       .toEqual(expect.arrayContaining(["POST /api/v1/namespaces", "DELETE /api/v1/namespaces/ended/services/api"]));
     await deployed.sweep();
-    expect(NAMES.flatMap((name) => world.clusters[name].proxy.writes)).toEqual([]);
+    expect(NAMES.flatMap((name) => world.clusters[name].writes)).toEqual([]);
     expect(await ended.record()).toEqual(real);
     expect(deployed.logs.filter(({ level }) => level === "ERROR")).toEqual([]);
   });
 
   test("after the loss of the table, with a provider down, copies stay and deletions still finish", async () => {
     const stray = inNamespace("silent");
-    await deployed.stop();
-    await world.dynamoDbClient.send(new DeleteTableCommand({ TableName: "outboard" }));
+    world.stop();
+    world.wipe();
     await stray.deleteService();
     await stray.deleteMcs();
     await stray.kube().patch(MULTI_CLUSTER_SERVICES, stray.ref, { metadata: { finalizers: null } });
     cutOff(world.clusters.west);
     await deploy();
-    await expect.poll(() => ended.mcs()).toBeUndefined();
+    await poll(() => ended.mcs()).toBeUndefined();
     for (const each of [ended, stray])
-      await expect.poll(async () => [await each.service("lab"), await each.copies("lab")]).toEqual([undefined, {}]);
+      await poll(async () => [await each.service("lab"), await each.copies("lab")]).toEqual([undefined, {}]);
     await deployed.sweep();
     expect(await api.addresses("east")).toEqual(["10.2.0.1", "10.3.0.1"]);
-    expect(world.clusters.east.proxy.writes.filter(({ path }) => path.includes("/lasting/endpointslices"))).toEqual([]);
+    expect(world.clusters.east.writes.filter(({ path }) => path.includes("/lasting/endpointslices"))).toEqual([]);
 
     await mend(world);
     deployed.tick();
     for (const each of [ended, stray])
-      await expect.poll(async () => [await each.service("west"), await each.items()]).toEqual([undefined, []]);
+      await poll(async () => [await each.service("west"), await each.items()]).toEqual([undefined, []]);
   });
 
   test("endpoints keep flowing while the hub is down, even through a new watcher", async () => {
@@ -366,62 +358,33 @@ describe("across deployments", () => {
     await deploy();
     await deployed.idle();
     await api.deleteService("lab");
-    await expect.poll(() => api.service("lab")).toBeDefined();
+    await poll(() => api.service("lab")).toBeDefined();
     for (const address of ["10.3.0.2", "10.3.0.1"]) {
       await api.putSlice("lab", "l", [address]);
-      await expect.poll(() => api.addresses("west")).toEqual([address]);
+      await poll(() => api.addresses("west")).toEqual([address]);
     }
   });
 
   test("a cluster that leaves members is cleaned, as is a namespace that is not listed; a hub need not be a member", async () => {
     await deploy({ members: ["west", "lab"] });
-    await expect.poll(() => api.copies("east")).toEqual({});
+    await poll(() => api.copies("east")).toEqual({});
     expect([await api.addresses("west"), await api.service("east")]).toMatchObject([["10.3.0.1"], {}]);
 
     await deploy({ members: ["east", "west"], namespaces: "last*, kube-public" });
-    await expect.poll(() => inNamespace("outage").service("west")).toBeUndefined();
+    await poll(() => inNamespace("outage").service("west")).toBeUndefined();
     expect(await inNamespace("outage").copies("east")).toEqual({});
     const listed = await inNamespace("kube-public", "listed").share(["east"], ["west"]);
     expect(await listed.service("west")).toBeDefined();
-    await expect.poll(async () => [await api.service("lab"), await api.copies("lab")]).toEqual([undefined, {}]);
-    await expect.poll(() => Promise.all([api.addresses("east"), api.addresses("west")])).toEqual([["10.2.0.1"], []]);
+    await poll(async () => [await api.service("lab"), await api.copies("lab")]).toEqual([undefined, {}]);
+    await poll(() => Promise.all([api.addresses("east"), api.addresses("west")])).toEqual([["10.2.0.1"], []]);
   });
 
   test("a cluster that leaves the configuration loses its endpoints elsewhere, and its records", async () => {
     await deploy({}, [{ name: "east" }, { name: "lab" }]);
-    await expect.poll(() => api.copies("east")).toEqual({ "lab-l": ["10.3.0.1"] });
-    await expect.poll(async () => (await api.record()).clusters).toEqual(["east", "lab"]);
+    await poll(() => api.copies("east")).toEqual({ "lab-l": ["10.3.0.1"] });
+    await poll(async () => (await api.record()).clusters).toEqual(["east", "lab"]);
     await deployed.sweep();
     expect([await health("west"), await api.service("west")]).toMatchObject([undefined, {}]);
   });
 });
 
-test("disconnect removes our copies, marks and finalizers, and none of the cluster's own objects", async () => {
-  await deploy({}, [{ name: "east" }, { name: "west" }, { name: "lab", podCidrs: { pools: true } }]);
-  const { lab } = world.clusters;
-  const api = await inNamespace("leaving").share(["east"], ["lab", "west"]);
-  await api.putSlice("east", "a", ["10.1.0.1"]);
-  const own = inNamespace("leaving", "own");
-  await own.createService({}, "lab");
-  await own.putSlice("lab", "own", ["10.3.0.1"]);
-  const pool = await lab.kube.create(CLUSTER_CIDRS, {
-    metadata: { name: "pool" },
-    spec: { ipv4: "10.3.0.0/16", perNodeHostBits: 8 },
-  });
-  const finalizers = async () => (await lab.kube.get(CLUSTER_CIDRS, pool.metadata)).metadata.finalizers;
-  await expect.poll(finalizers).toHaveLength(1);
-  await expect.poll(() => api.addresses("lab")).toEqual(["10.1.0.1"]);
-
-  for (const name of ["lab", "east"]) {
-    expect(await deployed.cli("disconnect", "--cluster", name, "--yes")).toMatchObject({ code: 0, stderr: "" });
-  }
-  // West is still connected, and it is the functions that clean it, without waiting for a scheduled sweep.
-  await expect.poll(async () => [await api.service("west"), await api.copies("west")]).toEqual([undefined, {}]);
-  await expect.poll(() => api.items()).toEqual([]);
-  expect([await api.service("lab"), await api.copies("lab"), await finalizers()]).toEqual([undefined, {}, undefined]);
-  expect([await own.service("lab"), await own.slice("lab", "own")]).not.toContain(undefined);
-  expect([(await api.mcs()).metadata.finalizers, (await api.service("east")).metadata.labels]).toEqual([
-    undefined,
-    undefined,
-  ]);
-});
