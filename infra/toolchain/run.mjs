@@ -40,7 +40,8 @@ const TASKS = {
     steps: [["node_modules/vitest/vitest.mjs", "run", "--mode", "sabotage"]],
     tools: [...localTools, motoServer],
   },
-  soak: { steps: [["test/faults/main.ts"]], tools: [...localTools, motoServer] },
+  simulate: { steps: [["test/faults/simulate.ts"]] },
+  soak: { steps: [["test/faults/soak.ts"]], tools: localTools },
   test: {
     steps: [["node_modules/vitest/vitest.mjs", "run"]],
     tools: [...localTools, motoServer, cfnLint, oldestApiServer],

@@ -1,8 +1,9 @@
 // Watches the API servers throughout a run. It knows nothing of the product, only what the driver did.
 //
-// The clusters share one etcd, so their versions are one clock. Two Nodes overlap if both held their CIDRs at one
-// version, however late either watch reports that, and no request has to be asked that could fail.
-import { type Cluster, follow } from "../../infra/testing/index.ts";
+// The platform puts the changes of all clusters in one order, as versions. Two Nodes overlap if both held their CIDRs
+// at one version, however late either watch reports that, and no request has to be asked that could fail.
+import type { Cluster } from "../../infra/testing/cluster.ts";
+import { follow } from "../../infra/testing/follow.ts";
 import { NODES } from "../../shared/kube/resources.ts";
 import { interval } from "../support/ipam.ts";
 
@@ -32,8 +33,8 @@ export class Checker {
     this.chances[claim] = (this.chances[claim] ?? 0) + times;
   }
 
-  async watch(clusters: Cluster[]) {
-    const observe = (cluster) => follow(cluster, NODES, (type, node) => this.see(cluster, type, node));
+  async watch(clusters: Cluster[], orderOf) {
+    const observe = (cluster) => follow(cluster, NODES, (type, node) => this.see(cluster, type, node, orderOf(node)));
     this.#stops = await Promise.all(clusters.map(observe));
     return this;
   }
@@ -45,8 +46,7 @@ export class Checker {
     this.#judge();
   }
 
-  see(cluster: Cluster, type: string, { metadata: { uid, name, resourceVersion }, spec: { podCIDRs = [] } }) {
-    const version = Number(resourceVersion);
+  see(cluster: Cluster, type: string, { metadata: { uid, name }, spec: { podCIDRs = [] } }, version: number) {
     const node = this.live.get(uid) ?? { cluster, uid, name, cidrs: [], spans: [], until: Infinity };
     this.#reported.set(cluster, Math.max(version, this.#reported.get(cluster) ?? 0));
     if (type === "DELETED") {

@@ -4,20 +4,17 @@ import assert from "node:assert/strict";
 import pMap from "p-map";
 import { NODES } from "../../shared/kube/resources.ts";
 import { resourceNames } from "../../shared/names.ts";
-import { pause } from "../../shared/time.ts";
-import { Shop } from "../support/balancer.ts";
+import { clock, pause } from "../../shared/time.ts";
+import { kind, Shop } from "../support/balancer.ts";
 import { addNode, names } from "../support/ipam.ts";
 import { SharedService } from "../support/shared-service.ts";
 
-/** Nodes come and go under a fixed set of names, so that names and blocks are both reused. `hasty` hardly waits for CIDRs. */
-export function plainNodes(
-  { random, checker, deployed },
-  cluster,
-  { population, perStep = population, hasty = false },
-) {
+const PATIENCE_MS = 8000;
+
+/** Nodes come and go under a fixed set of names, so that names and blocks are both reused. */
+export function plainNodes({ random, checker, platform, plan: { population } }, cluster) {
   const pool = names("n", population);
   const uids = new Map<string, string>();
-  const patienceMs = hasty ? 1000 : 8000;
   const remove = async (name) => {
     checker.doomed.add(uids.get(name));
     await cluster.kube.delete(NODES, { name });
@@ -29,8 +26,8 @@ export function plainNodes(
     neverRests: true,
     async step() {
       // Churn that outran the allocator would only delete Nodes that never had a CIDR, so most of those are spared.
-      const chosen = [...new Set(Array.from({ length: perStep }, () => random.pick(pool)))]
-        .filter((name) => random.chance(hasty ? 1 : 0.05) || isServed(name))
+      const chosen = [...new Set(Array.from({ length: population }, () => random.pick(pool)))]
+        .filter((name) => random.chance(0.05) || isServed(name))
         .map((name) => [name, random.chance(0.9)]);
       const leaving = chosen.map(([name]) => name).filter((name) => uids.has(name));
       await pMap(leaving, remove, { concurrency: 32 });
@@ -41,25 +38,15 @@ export function plainNodes(
         { concurrency: 32 },
       );
       const waitWhile = async (isBehind) => {
-        for (const deadline = Date.now() + patienceMs; Date.now() < deadline && (await isBehind()); ) await pause(200);
+        for (const deadline = clock.now() + PATIENCE_MS; clock.now() < deadline && (await isBehind()); ) await pause(200);
       };
-      await waitWhile(() => pool.filter((name) => !isServed(name)).length > perStep / 3);
+      await waitWhile(() => pool.filter((name) => !isServed(name)).length > population / 3);
       // Behind a long queue, most of the allocator's work would be for Nodes that have gone already.
-      await waitWhile(async () => (await backlogOf(deployed)) > 0);
+      await waitWhile(async () => (await platform.backlog("podCidrs")) > 0);
     },
     /** Leaves room for everyone. */
     windDown: () => pMap([...uids.keys()].slice(Math.floor(population / 2)), remove, { concurrency: 8 }),
   };
-}
-
-async function backlogOf({ stack, config }) {
-  const input = { AttributeNames: ["ApproximateNumberOfMessages"] };
-  const { Attributes } = await stack.queues.call(
-    resourceNames(config.name).queue("podCidrs"),
-    "GetQueueAttributes",
-    input,
-  );
-  return Number(Attributes.ApproximateNumberOfMessages);
 }
 
 export async function balancers({ random }, cluster, namespace: string) {
@@ -76,13 +63,13 @@ export async function balancers({ random }, cluster, namespace: string) {
       }
       await pause(2500);
     },
-    check: async () => assert.deepEqual(await shop.sizes("a", "b"), [half, half], "the Balancer's targets"),
-    cleanUp: () => shop.kubectl(["delete", "balancer", "web"]),
+    check: async () => assert.deepEqual(await shop.sizes("a", "b"), [half, half], "the targets of the Balancer web"),
+    cleanUp: () => cluster.kube.delete(kind("Balancer"), shop.ref("web")),
   };
 }
 
-export async function slices({ random, world }, cluster, namespace: string) {
-  const service = await new SharedService(world, namespace).share([cluster.name], ["east", "north"]);
+export async function slices({ random, platform }, cluster, namespace: string) {
+  const service = await new SharedService(platform, namespace).share([cluster.name], ["east", "north"]);
   const sources = new Map();
   return {
     cluster,
@@ -98,7 +85,7 @@ export async function slices({ random, world }, cluster, namespace: string) {
     async check() {
       const expected = [...sources.values()].flat().sort();
       for (const consumer of ["east", "north"])
-        assert.deepEqual(await service.addresses(consumer), expected, `endpoints in ${consumer}`);
+        assert.deepEqual(await service.addresses(consumer), expected, `the endpoints of api in ${consumer}`);
     },
     cleanUp: () => service.deleteMcs(),
   };

@@ -2,10 +2,10 @@
 // and then either a cause or something that only looks like one.
 import assert from "node:assert/strict";
 import { NODES } from "../../shared/kube/resources.ts";
-import { pause } from "../../shared/time.ts";
+import { clock, pause } from "../../shared/time.ts";
 import { ec2Events } from "../support/ec2.ts";
 import { secondsAgo } from "../support/ec2-drains.ts";
-import { healthEvent, hookEvent, rebalanceEvent, scalingError, withLifecycles } from "../support/ec2-groups.ts";
+import { healthEvent, hookEvent, rebalanceEvent } from "../support/ec2-groups.ts";
 import { nodesOf } from "../support/ec2-nodes.ts";
 import { PODS, podsIn, runKubelet } from "../support/ec2-pods.ts";
 import { DrainChecker, EVICTIONS } from "./drain-checker.ts";
@@ -14,7 +14,7 @@ export const DRAIN_SETTINGS = { lifecycleHooks: "drain", maxConcurrent: 3, loadB
 
 const NAMES = Array.from({ length: 8 }, (_, i) => `drained-${i}`);
 const PODS_EACH = 3;
-const inMinutes = (minutes: number) => (Math.ceil(Date.now() / 1000) + 60 * minutes) * 1000;
+const inMinutes = (minutes: number) => (Math.ceil(clock.now() / 1000) + 60 * minutes) * 1000;
 
 /** Each sets AWS up, and gives the event to send. */
 const CAUSES = {
@@ -47,30 +47,36 @@ const DECOYS = {
   },
 };
 
-/** `only` confines the run to these kinds of cause or decoy. */
-export async function drains({ random, checker, deployed, ec2, faults }, cluster, namespace: string, only?: string[]) {
-  const manager = cluster.runControllerManager(["disruption"]);
-  const aws = withLifecycles(ec2);
+/** Auto Scaling's model, and the scheduled events of EC2's. */
+function awsOf({ ec2, autoscaling }) {
+  const schedule = (id: string, start: number, description = "scheduled reboot") =>
+    Object.assign(ec2.instances.get(id), { maintenance: { start, description } });
+  return {
+    schedule,
+    close: (id: string, how: string) => schedule(id, ec2.instances.get(id).maintenance.start, `[${how}] scheduled reboot`),
+    hold: (id: string, hook: string) => autoscaling.hold(id, hook),
+    group: (size: number, hooks) => autoscaling.group(size, hooks),
+    completions: (id: string) => autoscaling.completions(id),
+  };
+}
+
+export async function drains({ random, checker, platform }, cluster, namespace: string) {
+  const manager = platform.runDisruptionController(cluster);
+  const aws = awsOf(platform.awsIn("us-east-1"));
   const nodes = nodesOf(cluster);
   const [pods, stopKubelet] = await Promise.all([podsIn(cluster, namespace), runKubelet(cluster)]);
   const watcher = await new DrainChecker(checker).watch(cluster, namespace);
-  const send = (event) => deployed.stack.events.put("default", event);
+  const { send } = platform;
   /** By the Node's name. */
   const [episodes, predecessors] = [new Map(), new Map()];
   // A voluntary drain never takes the last schedulable Node.
   const spare = await nodes.create(`${namespace}-spare`);
   let group = { name: "", ids: [] };
 
-  aws.faults.add(({ action }) => {
-    if (!/AutoScaling|Lifecycle/.test(action) || !random.chance(0.2)) return undefined;
-    faults.note("Auto Scaling error");
-    return scalingError(random.pick(["Throttling", "InternalFailure", "AccessDenied"]), "injected", 503);
-  });
-
   async function begin(name: string, chosen?: string) {
-    if (group.ids.length === 0) group = await aws.group(20, { drain: 300 });
+    if (group.ids.length === 0) group = aws.group(20, { drain: 300 });
     const id = group.ids.pop();
-    const drawn = chosen ?? random.pick(only ?? Object.keys(random.chance(0.55) ? CAUSES : DECOYS));
+    const drawn = chosen ?? random.pick(Object.keys(random.chance(0.55) ? CAUSES : DECOYS));
     // Maintenance keeps its turn until it is closed. One turn stays free, so that every drain is owed in the end.
     const kept = [...episodes.values()].filter((each) => each.kind === "maintenance" && !each.isClosed).length;
     const kind = drawn === "maintenance" && kept >= DRAIN_SETTINGS.maxConcurrent - 1 ? "hook" : drawn;
@@ -90,7 +96,7 @@ export async function drains({ random, checker, deployed, ec2, faults }, cluster
     send((CAUSES[kind] ?? DECOYS[kind])(episode));
     // Some Nodes go in the middle of their drain.
     const lifeMs = episode.hasCause ? 5000 + random.below(40_000) : 5000 + random.below(10_000);
-    episodes.set(name, Object.assign(episode, { uid: metadata.uid, endsAt: Date.now() + lifeMs }));
+    episodes.set(name, Object.assign(episode, { uid: metadata.uid, endsAt: clock.now() + lifeMs }));
   }
 
   async function end(episode) {
@@ -108,7 +114,7 @@ export async function drains({ random, checker, deployed, ec2, faults }, cluster
   async function advance(episode) {
     const { kind, id, app, start, stopped } = episode;
     const isEmpty = stopped.size === PODS_EACH;
-    if (Date.now() > episode.endsAt || (isEmpty && kind === "spot")) return end(episode);
+    if (clock.now() > episode.endsAt || (isEmpty && kind === "spot")) return end(episode);
     // A replacement takes a while, and meanwhile the budget is spent.
     if (episode.started - stopped.size < PODS_EACH && random.chance(0.4))
       await pods.add(`${app}-${episode.started++}`, "elsewhere", { labels: { app } });
@@ -129,7 +135,7 @@ export async function drains({ random, checker, deployed, ec2, faults }, cluster
 
   return {
     cluster,
-    mustTest: only ? [] : [EVICTIONS],
+    mustTest: [EVICTIONS],
     step,
     rest: () => step({ begins: false }),
     /**
@@ -143,7 +149,6 @@ export async function drains({ random, checker, deployed, ec2, faults }, cluster
     },
     /** Lets every drain finish. */
     async windDown() {
-      aws.faults.clear();
       for (const episode of episodes.values()) {
         episode.floor = 0;
         await pods.dropBudget(episode.app);
@@ -166,8 +171,9 @@ export async function drains({ random, checker, deployed, ec2, faults }, cluster
       return Promise.all([nodes.delete(spare.metadata.name), ...[...episodes.values()].map(end)]);
     },
     async stop() {
-      for (const stop of [stopKubelet, aws.end, () => watcher.stop()]) stop();
-      await manager.stop();
+      stopKubelet();
+      watcher.stop();
+      await manager?.stop();
     },
   };
 }

@@ -1,33 +1,27 @@
 // Keeps the loads stepping while the upheavals come: a wiped table, a killed watcher, a restarted API server.
 import assert from "node:assert/strict";
-import { pause } from "../../shared/time.ts";
-import { wipeTable } from "../support/table.ts";
+import { clock, pause } from "../../shared/time.ts";
 
 const SWEEP_EVERY_MS = 15_000;
-/** This only ends a run that is stuck. */
-const NO_PROGRESS_MS = 200_000;
 /** Each upheaval comes once in this many allocations, and at least once in a run. */
 const ROUND = 2500;
 /**
- * The other loads take more CPU than all the plain Nodes do. So in a long seed they run only in bursts: before and
- * after an upgrade, the last upheaval, and every seventh. That does not divide a round, so each kind gets its bursts.
+ * The other loads take more CPU than all the plain Nodes do. So in a long seed on real servers they run only in
+ * bursts: before and after an upgrade, the last upheaval, and every seventh. That does not divide a round, so each kind
+ * gets its bursts.
  */
 const BURST = { fromAllocations: 1000, every: 7, beforeMs: 10_000, afterMs: 20_000 };
-/**
- * A short run has no bursts. On a slow machine, loads that kept their pace would bring more work than the cores can do,
- * until every call timed out. So they wait while more invocations than this are running.
- */
-const CROWD = { invocations: 8, patienceMs: 8000 };
 
-export async function drive(stage, loads, allocations: number, upgrading) {
-  const { world, deployed, checker, faults, random, sweeps, report } = stage;
-  const clusters = Object.values(world.clusters);
+export async function drive(stage, loads) {
+  const { platform, plan, checker, faults, random, report } = stage;
+  const { allocations, sweeps, isSimulated } = plan;
+  const clusters = Object.values(platform.clusters);
   const steps = new Map(loads.map((load) => [load, Promise.resolve()]));
   const down = new Set();
-  const isShort = allocations <= BURST.fromAllocations;
+  const isSteady = isSimulated || allocations <= BURST.fromAllocations;
   async function wipe() {
     faults.note("table wiped");
-    await wipeTable(world);
+    await platform.wipeTable();
     await Promise.all(steps.values());
     for (const load of loads) load.afterWipe?.();
   }
@@ -37,21 +31,23 @@ export async function drive(stage, loads, allocations: number, upgrading) {
     down.add(cluster);
     await Promise.all(steps.values());
     await cluster.stop();
+    if (isSimulated) await pause(random.below(20_000));
     await cluster.start();
     down.delete(cluster);
   }
   const crash = () => faults.crashWatcher();
+  const upgrading = plan.upgrades && (() => platform.upgrade(stage));
   // What a wipe or an outage loses, only a sweep can find.
-  const round = sweeps ? [wipe, crash, restart] : [crash, crash];
+  const round = sweeps ? [...(plan.wipes ? [wipe] : []), crash, restart] : [crash, crash];
   const rounds = Array.from({ length: Math.ceil(allocations / ROUND) }, () => round);
   const acts = [...(upgrading ? [upgrading] : []), ...rounds.flat()];
   const upheavals = acts.map((act, i) => ({
     act,
     at: (allocations * (0.4 + i + 0.6 * random.next())) / (acts.length + 1),
-    hasBurst: !isShort && (act === upgrading || (acts.length - 1 - i) % BURST.every === 0),
+    hasBurst: !isSteady && (act === upgrading || (acts.length - 1 - i) % BURST.every === 0),
   }));
 
-  let isResting = !isShort;
+  let isResting = !isSteady;
   async function nextUpheaval() {
     const [{ act, hasBurst }] = upheavals;
     if (hasBurst) {
@@ -73,22 +69,19 @@ export async function drive(stage, loads, allocations: number, upgrading) {
     return rests ? (load.rest?.() ?? pause(100)) : load.step();
   }
 
-  let progress = { allocations: 0, at: Date.now() };
+  let progress = { allocations: 0, at: clock.now() };
   async function tick() {
     for (let waited = 0; waited < SWEEP_EVERY_MS && goesOn(); waited += 100) await pause(100);
     if (checker.allocations > progress.allocations && !isOvertime())
-      progress = { allocations: checker.allocations, at: Date.now() };
+      progress = { allocations: checker.allocations, at: clock.now() };
     assert.ok(
-      Date.now() - progress.at < NO_PROGRESS_MS,
+      clock.now() - progress.at < platform.patienceMs,
       `it is stuck after ${checker.allocations} allocations; untested: [${untested()}]`,
     );
     report(`${checker.allocations} allocations`);
-    if (sweeps) deployed.tick();
+    if (sweeps) platform.tick();
     random.pick(clusters).proxy.cutWatches();
-    // A long run would otherwise keep every call in memory.
-    [deployed.calls, deployed.samples] = [[], deployed.samples.slice(-5000)];
-    deployed.published = deployed.published.filter(({ type }) => type !== "Hint");
-    for (const { proxy } of clusters) proxy.calls = [];
+    platform.forget();
   }
 
   let failed = false;
@@ -105,16 +98,10 @@ export async function drive(stage, loads, allocations: number, upgrading) {
     ...loads.map((load) =>
       repeat(async () => {
         await steps.set(load, stepOf(load)).get(load);
-        if (isShort && !load.neverRests) await untilUncrowded(deployed.stack);
+        if (isSteady && !load.neverRests) await platform.untilUncrowded();
       }),
     ),
     repeat(tick),
     repeat(() => (checker.allocations >= upheavals[0]?.at ? nextUpheaval() : pause(100))),
   ]);
-}
-
-async function untilUncrowded({ functions }) {
-  const running = () => [...functions].reduce((sum, [name, { busy }]) => sum + (name === "watcher" ? 0 : busy.size), 0);
-  for (const deadline = Date.now() + CROWD.patienceMs; running() > CROWD.invocations && Date.now() < deadline; )
-    await pause(100);
 }

@@ -7,8 +7,8 @@ import { ExportedService } from "../support/shared-service.ts";
 
 const FOREIGN = "another-implementation";
 
-export async function exports({ random, checker, world }, clusters, namespace: string) {
-  const service = new ExportedService(world, namespace);
+export async function exports({ random, checker, platform }, clusters, namespace: string) {
+  const service = new ExportedService(platform, namespace);
   const members = clusters.map(({ name }) => name);
   const [exporting, sources, foreign] = [new Set(), new Map(), new Map()];
   for (const name of members) {
@@ -25,7 +25,7 @@ export async function exports({ random, checker, world }, clusters, namespace: s
   async function checkForeign(name) {
     const slice = await service.kube(name).get(SLICES, { namespace, name: FOREIGN });
     if (slice?.metadata.resourceVersion !== foreign.get(name))
-      checker.violations.push(`a foreign slice in ${name} was changed or deleted`);
+      checker.violations.push(`the foreign slice ${FOREIGN} in ${name} was changed or deleted`);
   }
 
   return {
@@ -52,10 +52,10 @@ export async function exports({ random, checker, world }, clusters, namespace: s
       const expected = [...sources].flatMap(([id, addresses]) => (exporting.has(id.split("/")[0]) ? addresses : []));
       for (const name of members) {
         await checkForeign(name);
-        assert.deepEqual(await service.addresses(name), expected.sort(), `imported endpoints in ${name}`);
+        assert.deepEqual(await service.addresses(name), expected.sort(), `the imported endpoints of api in ${name}`);
         const listed = (await service.import(name))?.status?.clusters?.map(({ cluster }) => cluster).sort();
-        assert.deepEqual(listed, exporting.size > 0 ? [...exporting].sort() : undefined, `the import in ${name}`);
-        if (exporting.has(name)) assert.equal((await service.conditions(name)).Ready, "True Exported", name);
+        assert.deepEqual(listed, exporting.size > 0 ? [...exporting].sort() : undefined, `the import of api in ${name}`);
+        if (exporting.has(name)) assert.equal((await service.conditions(name)).Ready, "True Exported", `api in ${name}`);
       }
     },
     cleanUp: () => Promise.all([...exporting].map((name) => service.unexport(name))),

@@ -4,15 +4,17 @@ import assert from "node:assert/strict";
 import { entryKey } from "../../functions/node-cache/entry.ts";
 import { ASSIGNED } from "../../functions/pod-cidrs/node.ts";
 import { NODES } from "../../shared/kube/resources.ts";
-import { pause } from "../../shared/time.ts";
+import { clock, pause } from "../../shared/time.ts";
 import { ec2Events } from "../support/ec2.ts";
 import { nodesOf, noticesOf, UNINITIALIZED } from "../support/ec2-nodes.ts";
-import { REGION } from "./ec2-model.ts";
 
+export const REGION = "eu-west-1";
 export const GRACE_SECONDS = 6;
 const GRACE_MS = 1000 * GRACE_SECONDS;
 const MUST_STAY = "No wrongly deleted Node: unready or unknown Nodes that had to stay";
 const MUST_GO = "Dead Nodes are deleted and announced: instances ended";
+
+const reveal = (instance, afterMs: number) => clock.after(afterMs, () => Object.assign(instance, { hidden: false }));
 
 /** Each acts on a Node that has been served, and says how the Node ends. */
 const FATES = {
@@ -43,13 +45,13 @@ const FATES = {
   },
   async "unready, and unknown for most of the grace period"({ instance, unready }) {
     instance.hidden = true;
-    setTimeout(() => Object.assign(instance, { hidden: false }), 0.8 * GRACE_MS);
+    reveal(instance, 0.8 * GRACE_MS);
     await unready();
     return "stays";
   },
   async "ready, and unknown for long"({ instance, announce }) {
     instance.hidden = true;
-    setTimeout(() => Object.assign(instance, { hidden: false }), 3 * GRACE_MS);
+    reveal(instance, 3 * GRACE_MS);
     announce("terminated");
     return "stays";
   },
@@ -68,17 +70,14 @@ const STRANGERS = {
   "of another cloud": ({ id }) => ({ providerID: `gce://project/zone/${id}` }),
 };
 
-/** `only` confines the run to that fate or kind of stranger. */
-export function instances(
-  { random, checker, deployed, model, faults, sweeps },
-  cluster,
-  { routed = false, only = undefined } = {},
-) {
+export function instances({ random, checker, platform, faults, plan: { routed, sweeps } }, cluster) {
+  const model = platform.awsIn(REGION).ec2;
   const nodes = nodesOf(cluster);
   // EC2 allows four route changes a second, and each Node needs four.
   const [population, stepMs] = routed ? [20, 1300] : [60, 200];
   const [waiting, staying, ended] = [[], [], []];
   const foreign = routed ? foreignRoutes(model) : [];
+  const stop = watchRoutes(model, checker);
 
   async function register(instance, options) {
     const providerID = `aws:///${REGION}a/${instance.id}`;
@@ -91,19 +90,19 @@ export function instances(
       doom: () => checker.doomed.add(node.uid),
       remove: () => node.doom() && nodes.delete(node.name),
       announce: (state) =>
-        deployed.stack.events.put("default", ec2Events.stateChange(instance.id, state, { region: REGION })),
+        platform.send(ec2Events.stateChange(instance.id, state, { region: REGION })),
     };
     return node;
   }
 
   async function launch() {
     const instance = model.launch();
-    const lags = !only && random.chance(0.5);
+    const lags = random.chance(0.5);
     if (lags) {
       faults.note("EC2 lag");
       instance.hidden = true;
       // Once the grace period is over, only a sweep looks again.
-      setTimeout(() => Object.assign(instance, { hidden: false }), random.below((sweeps ? 2.5 : 0.6) * GRACE_MS));
+      reveal(instance, random.below((sweeps ? 2.5 : 0.6) * GRACE_MS));
     }
     const ready = random.chance(0.5);
     if (lags && !ready) checker.chance(MUST_STAY);
@@ -113,7 +112,7 @@ export function instances(
 
   function stay(node) {
     checker.chance(MUST_STAY);
-    staying.push(Object.assign(node, { until: Date.now() + 4 * GRACE_MS }));
+    staying.push(Object.assign(node, { until: clock.now() + 4 * GRACE_MS }));
   }
 
   async function addStranger(kind) {
@@ -124,14 +123,14 @@ export function instances(
   /** A Node whose hints were all dropped leaves no trace, so a fate waits until the Node has been seen. */
   async function isServed(node) {
     const keys = [entryKey(cluster.name, node), { pk: `cloud-nodes#${cluster.name}`, sk: `seen#${node.uid}` }];
-    const isWhole = (await deployed.table.getMany(keys)).every(Boolean) && checker.live.get(node.uid)?.cidrs.length > 0;
+    const isWhole = (await platform.table.getMany(keys)).every(Boolean) && checker.live.get(node.uid)?.cidrs.length > 0;
     return isWhole && !node.instance.hidden && (await nodes.taints(node.name))?.length === 0;
   }
 
   async function meetFate(node) {
     waiting.splice(waiting.indexOf(node), 1);
     await nodes.setReady(node.name, true);
-    node.ending = await FATES[only ?? random.pick(Object.keys(FATES))](node);
+    node.ending = await FATES[random.pick(Object.keys(FATES))](node);
     if (node.ending === "stays") return stay(node);
     ended.push(node);
   }
@@ -154,30 +153,31 @@ export function instances(
     });
     checker.chance("No foreign route is changed: Nodes that claimed one's destination");
     const remove = () => checker.doomed.add(metadata.uid) && nodes.delete(instance.id);
-    staying.push({ name: instance.id, instance, podCIDR, remove, isStranger: true, until: Date.now() + GRACE_MS });
+    staying.push({ name: instance.id, instance, podCIDR, remove, isStranger: true, until: clock.now() + GRACE_MS });
   }
 
   return {
     cluster,
+    stop,
     async step() {
-      while (staying[0]?.until < Date.now()) {
+      while (staying[0]?.until < clock.now()) {
         const node = staying.shift();
         await node.remove();
         Object.assign(node.instance, { state: "terminated" });
       }
-      if (only in STRANGERS || (!only && random.chance(0.1)))
-        await addStranger(only ?? random.pick(Object.keys(STRANGERS)));
-      if (routed && (only === "impostor" || random.chance(0.15))) await addImpostor();
+      if (random.chance(0.1))
+        await addStranger(random.pick(Object.keys(STRANGERS)));
+      if (routed && random.chance(0.15)) await addImpostor();
       if (waiting.length < population) await launch();
       // A few stay as they are, to show that EC2 is being asked in the right place.
       const node = waiting.length > 3 && random.pick(waiting.slice(3));
-      if (node && (!only || only in FATES) && (await isServed(node))) await meetFate(node);
+      if (node && (await isServed(node))) await meetFate(node);
       await pause(stepMs);
     },
     /** A wipe erases what was known of an ended Node, so one that was not yet deleted and announced is excused. */
     afterWipe() {
       for (const node of ended)
-        node.excused ||= checker.live.has(node.uid) || noticesOf(deployed, node.name).length === 0;
+        node.excused ||= checker.live.has(node.uid) || noticesOf(platform.results, node.name).length === 0;
     },
     async windDown() {
       checker.chance(MUST_GO, ended.filter(({ excused }) => !excused).length);
@@ -196,7 +196,7 @@ export function instances(
       for (const { name } of waiting)
         assert.ok(!(await nodes.taints(name)).includes(UNINITIALIZED.key), `${name} is initialised`);
       assert.deepEqual(
-        ended.filter(({ name, excused }) => !excused && noticesOf(deployed, name).length === 0).map(({ name }) => name),
+        ended.filter(({ name, excused }) => !excused && noticesOf(platform.results, name).length === 0).map(({ name }) => name),
         [],
         "lost notices",
       );
@@ -220,4 +220,18 @@ function foreignRoutes(model) {
   for (const [cidr, { id }] of Object.entries(routes)) model.routes.set(cidr, { id, isForeign: true });
   // A Node that held the default route's destination would overlap every other.
   return Object.keys(routes).slice(0, -1);
+}
+
+/** Checks each change of a route. Gives the function that ends this. */
+function watchRoutes({ operations, routes }, checker) {
+  const { ReplaceRoute, DeleteRoute } = operations;
+  for (const [action, carryOut] of Object.entries({ ReplaceRoute, DeleteRoute })) {
+    operations[action] = (input) => {
+      const cidr = input.DestinationCidrBlock ?? input.DestinationIpv6CidrBlock;
+      checker.chance("No foreign route is changed: routes replaced or deleted");
+      if (routes.get(cidr)?.isForeign) checker.violations.push(`${action} on the foreign route to ${cidr}`);
+      return carryOut(input);
+    };
+  }
+  return () => Object.assign(operations, { ReplaceRoute, DeleteRoute });
 }

@@ -3,17 +3,17 @@ import { writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { World } from "../../infra/testing/world.ts";
-import { startEc2 } from "../support/ec2.ts";
-import { CLUSTERS, faultRun, serverFlags } from "./run.ts";
+import { CLUSTERS, planOf } from "./plan.ts";
+import { realRun, serverFlags } from "./real.ts";
 
 const [seed, wanted] = process.argv.slice(2).map(Number);
 const started = Date.now();
 const report = (news) => console.log(`seed ${seed}, ${Math.round((Date.now() - started) / 1000)} s: ${news}`);
 
-const [world, ec2] = await Promise.all([new World().start(CLUSTERS, serverFlags(seed, wanted)), startEc2()]);
+const world = await new World().start(CLUSTERS, serverFlags(planOf(seed, wanted)));
 try {
-  const { allocations, ...counts } = await faultRun(world, ec2, seed, wanted, report);
-  report(`converged after ${allocations} allocations, with no violation`);
+  const counts = await realRun(world, seed, wanted, { report });
+  report(`no violation in ${counts.allocations} allocations`);
   await new Promise((resolve) => process.send(counts, resolve));
 } catch (error) {
   console.error(error.message);
@@ -22,6 +22,6 @@ try {
   console.error(`The functions' logs are in ${log}.`);
   process.exitCode = 1;
 } finally {
-  await Promise.all([world.stop(), ec2.close()]);
+  await world.stop();
   process.exit();
 }

@@ -50,7 +50,7 @@ export class Upgrade {
   }
 
   /** As CloudFormation does it: one function after another, while the old one's invocations run to their end. */
-  async deploy({ deployed, random, faults }) {
+  async deploy(deployed, random, startWatcher) {
     for (const [name, current] of [...this.#current].sort(() => random.next() - 0.5)) {
       const { spec } = deployed.stack.functions.get(name);
       // One role serves both versions here, and on AWS the old code has ended before it loses a right.
@@ -58,7 +58,7 @@ export class Upgrade {
       deployed.stack.functions.set(name, current);
       await pause(random.below(3000));
     }
-    await faults.startWatcher();
+    startWatcher();
     deployed.tick();
     await pause(10_000);
     // The probes meet the injected faults too, and an operator would try again.

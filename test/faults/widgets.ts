@@ -1,10 +1,12 @@
 // A controller of the operator's own, whose objects are made, edited and deleted while it is still at them.
 import assert from "node:assert/strict";
-import { CONFIG_MAPS, hasCode, NAMESPACES, pause } from "../../shared/sdk.ts";
+import { hasCode } from "../../shared/kube/errors.ts";
+import { CONFIG_MAPS, NAMESPACES } from "../../shared/kube/resources.ts";
+import { pause } from "../../shared/time.ts";
 import { names } from "../support/ipam.ts";
 import { WIDGETS } from "../support/widgets.ts";
 
-export async function widgets({ random, checker, puppeteer }, cluster, namespace: string) {
+export async function widgets({ random, checker, plan, platform: { puppeteer } }, cluster, namespace: string) {
   const { kube } = cluster;
   await kube.create(NAMESPACES, { metadata: { name: namespace } });
   /** By name, what each that should exist should say. */
@@ -16,6 +18,7 @@ export async function widgets({ random, checker, puppeteer }, cluster, namespace
     checker.chance("One reconcile of a key at a time: reconciles");
     await pause(random.below(600));
     checker.violations.push(...puppeteer.overlaps.splice(0).map((key) => `two reconciles of ${key} ran at once`));
+    if (plan.isSimulated && random.chance(0.05)) return random.pick([{ hang: true }, { again: 1 + random.below(20) }]);
     return random.chance(0.1) ? { fail: "injected" } : {};
   }
 
@@ -31,7 +34,7 @@ export async function widgets({ random, checker, puppeteer }, cluster, namespace
       } else if (random.chance(0.05)) {
         await kube.delete(WIDGETS, metadata);
         wanted.delete(metadata.name);
-        // No garbage collector runs here, so the child stays, and the name is not used again.
+        // Without a garbage collector the child stays, so the name is not used again.
         slots[slot] = `again-${made++}`;
       } else if (random.chance(0.3)) {
         await kube.patch(CONFIG_MAPS, metadata, { data }).catch((error) => assert.ok(hasCode(error, 404), error));

@@ -1,4 +1,5 @@
-// npm run soak [-- --seeds 12 --allocations 17000 --jobs 1 | --seed N]. `npm run sabotage` shows that its checks can fail.
+// npm run soak [-- --seeds 12 --allocations 17000 --jobs 1 | --seed N]: the fault run on real servers.
+import { readOptions, Totals } from "./totals.ts";
 import { fork } from "node:child_process";
 import { once } from "node:events";
 import { availableParallelism } from "node:os";
@@ -8,25 +9,16 @@ import { OFFLINE_ENV } from "../../infra/testing/offline.ts";
 import { table } from "../../shared/terminal.ts";
 import { THRIFTY } from "../support/thrifty.ts";
 
-const DEFAULTS = {
+const { seed, from, seeds, allocations, jobs } = readOptions({
   seed: undefined,
   from: 1,
   seeds: 12,
   allocations: 17_000,
   jobs: Math.ceil(availableParallelism() / 2),
-};
-
-const { values } = parseArgs({
-  options: Object.fromEntries(Object.keys(DEFAULTS).map((name) => [name, { type: "string" }])),
 });
-const given = Object.entries(values).map(([name, text]) => {
-  if (!/^[1-9]\d*$/.test(text)) throw new Error(`--${name} takes a whole number above 0, not ${JSON.stringify(text)}`);
-  return [name, Number(text)];
-});
-const { seed, from, seeds, allocations, jobs } = { ...DEFAULTS, ...Object.fromEntries(given) };
 const chosen = seed ? [seed] : Array.from({ length: seeds }, (_, i) => from + i);
 
-const totals = { chances: {}, faults: {} };
+const totals = new Totals();
 const [passed, failed] = [[], []];
 const interrupted = new AbortController();
 // The seeds that have passed are still counted.
@@ -39,10 +31,7 @@ async function run(seed: number) {
   const execArgv = THRIFTY.execArgv.filter((flag) => flag !== "--no-turbofan");
   const options = { execArgv, env: { ...process.env, ...OFFLINE_ENV, ...THRIFTY.env } };
   const child = fork(new URL("./seed.ts", import.meta.url), [seed, allocations].map(String), options);
-  child.on("message", (counts) => {
-    for (const [kind, total] of Object.entries(totals))
-      for (const [name, count] of Object.entries(counts[kind])) total[name] = (total[name] ?? 0) + count;
-  });
+  child.on("message", (counts) => totals.add(counts));
   interrupted.signal.addEventListener("abort", () => child.kill());
   const [code] = await once(child, "close");
   if (code === 0) passed.push(seed);
@@ -52,7 +41,6 @@ async function run(seed: number) {
 await pMap(chosen, run, { concurrency: jobs });
 const minutes = Math.round((Date.now() - started) / 60_000);
 console.log(`\n${passed.length} of ${chosen.length} seeds passed, in ${minutes} minutes. In those:`);
-console.log(`\n${table(["CLAIM: WHAT COULD HAVE BROKEN IT", "CHANCES"], Object.entries(totals.chances).sort())}`);
-console.log(`\n${table(["FAULT", "TIMES"], Object.entries(totals.faults).sort())}`);
+totals.print();
 if (failed.length > 0) console.error(`\nThese seeds failed: ${failed.join(", ")}`);
 process.exitCode = passed.length === chosen.length ? 0 : 1;
