@@ -520,6 +520,8 @@ describe.each([
       for (const [labelSelector, names] of Object.entries(byLabel)) expect(await select({ labelSelector })).toBe(names);
       const byField = { "spec.nodeName=": "c", "status.phase!=Failed,metadata.name!=a": "c", "metadata.name==a": "a" };
       for (const [fieldSelector, names] of Object.entries(byField)) expect(await select({ fieldSelector })).toBe(names);
+      await kube.patch(PODS, at("a"), { status: { podIP: "10.0.0.1" } }, { subresource: "status" });
+      expect(await select({ fieldSelector: "status.podIP=10.0.0.1" })).toBe("a");
       expect(await select({ namespace: undefined, fieldSelector: `spec.nodeName=${namespace}` })).toBe("b");
       expect(await refusal(select({ labelSelector: "a in b" }))).toBe("400 BadRequest");
       for (const name of ["a", "b"]) await make(EVENTS, name, { involvedObject: { kind: "Pod", ...at(name) } });

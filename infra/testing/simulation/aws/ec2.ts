@@ -1,4 +1,6 @@
 // EC2 in one account and region: instances, their scheduled events, and one route table.
+import { OFFLINE_ENV } from "../../offline.ts";
+import { digest } from "../../../../shared/ids.ts";
 import type * as sdk from "@aws-sdk/client-ec2";
 import { awsError, notModelled } from "./call.ts";
 
@@ -40,15 +42,18 @@ export class Ec2 {
   /** By destination: the instance that it leads to, and whether someone else made the route. */
   readonly routes = new Map<string, { id: string; isForeign?: boolean }>();
   readonly #region: string;
+  /** Keeps the ids of two regions apart. */
+  readonly #prefix: string;
 
   constructor(region: string) {
     this.#region = region;
+    this.#prefix = region === OFFLINE_ENV.AWS_REGION ? "0000" : digest(region, 4);
   }
 
   launch(fields: Partial<Instance> = {}): Instance & { providerId: string; name: string } {
     const n = this.instances.size + 1;
     const instance: Instance = {
-      ...{ id: `i-e${n.toString(16).padStart(16, "0")}`, ip: `172.${16 + (n >> 16)}.${(n >> 8) & 255}.${n & 255}` },
+      ...{ id: `i-e${this.#prefix}${n.toString(16).padStart(12, "0")}`, ip: `172.${16 + (n >> 16)}.${(n >> 8) & 255}.${n & 255}` },
       ...{ zone: `${this.#region}a`, type: "m5.large", state: "running", hidden: false, check: true, tags: {} },
       ...fields,
     };

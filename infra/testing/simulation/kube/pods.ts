@@ -13,7 +13,7 @@ export const PODS = defineKind("v1", "Pod", "pods", {
   blank: { spec: {}, status: {} },
   status: { initial: { phase: "Pending" } },
   generationOf: ({ spec }) => spec,
-  selectable: ["spec.nodeName", "status.phase"],
+  selectable: ["spec.nodeName", "status.phase", "status.podIP"],
   returnsDeleted: true,
   fields: { spec: POD_SPEC, status: struct({ conditions: keyedBy(["type"]) }) },
   defaults(pod) {
