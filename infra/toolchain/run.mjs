@@ -38,7 +38,6 @@ const TASKS = {
   packets: { steps: [["test/packets/main.ts"]], tools: localTools },
   sabotage: {
     steps: [["node_modules/vitest/vitest.mjs", "run", "--mode", "sabotage"]],
-    tools: [...localTools, motoServer],
   },
   simulate: { steps: [["test/faults/simulate.ts"]] },
   soak: { steps: [["test/faults/soak.ts"]], tools: localTools },

@@ -2,6 +2,7 @@
 //
 // The platform puts the changes of all clusters in one order, as versions. Two Nodes overlap if both held their CIDRs
 // at one version, however late either watch reports that, and no request has to be asked that could fail.
+import { getOrCreate } from "../../shared/collections.ts";
 import type { Cluster } from "../../infra/testing/cluster.ts";
 import { follow } from "../../infra/testing/follow.ts";
 import { NODES } from "../../shared/kube/resources.ts";
@@ -9,6 +10,8 @@ import { interval } from "../support/ipam.ts";
 
 /** A watch lags by far fewer deletions than this. */
 const REMEMBERED = 3000;
+const BUCKET = { ipv4: 2n ** 10n, ipv6: 2n ** 66n };
+const [IPV6_FROM] = interval("::/0");
 
 export class Checker {
   violations: string[] = [];
@@ -18,7 +21,9 @@ export class Checker {
   readonly doomed = new Set<string>();
   /** Every Node that is known to exist, by UID. */
   readonly live = new Map();
-  #gone = [];
+  /** By bucket of addresses, the Nodes that hold some of it, or lately did. */
+  readonly #holders = new Map();
+  #deletions = 0;
   /** Nodes with overlapping CIDRs, of which the first may yet turn out to have gone in time. */
   #suspects = [];
   /** For each cluster, the version up to which its watch has reported. */
@@ -53,7 +58,7 @@ export class Checker {
       if (!this.doomed.has(uid)) this.violations.push(`Node ${cluster.name}/${name} was wrongly deleted`);
       node.until = version;
       this.live.delete(uid);
-      if (this.#gone.push(node) > 2 * REMEMBERED) this.#gone.splice(0, REMEMBERED);
+      node.deletion = ++this.#deletions;
     } else {
       this.live.set(uid, node);
       if (podCIDRs.length > 0 && node.cidrs.length === 0)
@@ -64,12 +69,20 @@ export class Checker {
 
   #allocated(node) {
     this.chance("No overlapping CIDRs: allocations");
-    for (const others of [this.live.values(), this.#gone]) {
-      for (const other of others) {
-        if (other === node || other.until < node.since) continue;
-        const meets = other.spans.some(([start, end]) => node.spans.some((span) => start < span[1] && span[0] < end));
-        if (meets) this.#suspects.push([other, node].sort((a, b) => a.since - b.since));
-      }
+    const lists = node.spans.flatMap(([start, end]) => {
+      const size = start < IPV6_FROM ? BUCKET.ipv4 : BUCKET.ipv6;
+      const [first, last] = [start / size, (end - 1n) / size];
+      const ids = Array.from({ length: Number(last - first) + 1 }, (_, i) => `${size} ${first + BigInt(i)}`);
+      return ids.map((id) => getOrCreate(this.#holders, id, () => []));
+    });
+    for (const other of new Set(lists.flat())) {
+      if (other.until < node.since) continue;
+      const meets = other.spans.some(([start, end]) => node.spans.some((span) => start < span[1] && span[0] < end));
+      if (meets) this.#suspects.push([other, node].sort((a, b) => a.since - b.since));
+    }
+    for (const list of lists) {
+      while (list[0]?.deletion < this.#deletions - REMEMBERED) list.shift();
+      list.push(node);
     }
   }
 

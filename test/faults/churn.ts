@@ -12,7 +12,8 @@ import { SharedService } from "../support/shared-service.ts";
 const PATIENCE_MS = 8000;
 
 /** Nodes come and go under a fixed set of names, so that names and blocks are both reused. */
-export function plainNodes({ random, checker, platform, plan: { population } }, cluster) {
+export function plainNodes({ random, checker, platform, plan }, cluster) {
+  const { population } = plan;
   const pool = names("n", population);
   const uids = new Map<string, string>();
   const remove = async (name) => {
@@ -43,6 +44,7 @@ export function plainNodes({ random, checker, platform, plan: { population } }, 
       await waitWhile(() => pool.filter((name) => !isServed(name)).length > population / 3);
       // Behind a long queue, most of the allocator's work would be for Nodes that have gone already.
       await waitWhile(async () => (await platform.backlog("podCidrs")) > 0);
+      await pause(plan.restMs);
     },
     /** Leaves room for everyone. */
     windDown: () => pMap([...uids.keys()].slice(Math.floor(population / 2)), remove, { concurrency: 8 }),

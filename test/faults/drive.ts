@@ -6,11 +6,12 @@ const SWEEP_EVERY_MS = 15_000;
 /** Each upheaval comes once in this many allocations, and at least once in a run. */
 const ROUND = 2500;
 /**
- * The other loads take more CPU than all the plain Nodes do. So in a long seed on real servers they run only in
+ * The other loads take more CPU than all the plain Nodes do. So in a long seed they run only in
  * bursts: before and after an upgrade, the last upheaval, and every seventh. That does not divide a round, so each kind
  * gets its bursts.
  */
-const BURST = { fromAllocations: 1000, every: 7, beforeMs: 10_000, afterMs: 20_000 };
+export const STEADY_UP_TO = 1000;
+const BURST = { every: 7, beforeMs: 10_000, afterMs: 20_000 };
 
 export async function drive(stage, loads) {
   const { platform, plan, checker, faults, random, report } = stage;
@@ -18,7 +19,7 @@ export async function drive(stage, loads) {
   const clusters = Object.values(platform.clusters);
   const steps = new Map(loads.map((load) => [load, Promise.resolve()]));
   const down = new Set();
-  const isSteady = isSimulated || allocations <= BURST.fromAllocations;
+  const isSteady = allocations <= STEADY_UP_TO;
   async function wipe() {
     faults.note("table wiped");
     await platform.wipeTable();

@@ -80,7 +80,7 @@ export class Faults {
   }
 
   #strikes(name: string, share: number, call) {
-    if (!this.#random.chance(share)) return false;
+    if (!this.#random.chance(this.#plan.shares[name] ?? share)) return false;
     this.note(name, call);
     return true;
   }

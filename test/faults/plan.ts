@@ -19,6 +19,8 @@ export function planOf(seed: number, allocations: number) {
     prefix,
     /** With the other loads' Nodes, these are a few more than that prefix has room for. */
     population: Math.min(2 ** (24 - prefix) - 66, Math.ceil(allocations / 4)),
+    /** Between two steps of the plain Nodes. */
+    restMs: 0,
     routed: seed % 2 === 1,
     /** The others lose no hint, and have to converge without any sweep. */
     sweeps: seed % 3 !== 0,
@@ -29,6 +31,10 @@ export function planOf(seed: number, allocations: number) {
     /** On real servers it starts on the released version. The simulation deploys another number of shards. */
     upgrades: seed % 6 === 2,
     shards: 1 + ((seed % 7) % 3),
+    /** The names of the loads that run, if not all do. */
+    loads: undefined,
+    /** By fault: the share of calls that it strikes, in place of the usual one. */
+    shares: {},
     /** The simulation adds the faults that would cost minutes on real servers, or that they cannot have. */
     isSimulated: false,
   };

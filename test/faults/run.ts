@@ -72,20 +72,23 @@ export async function faultRun(platform: Platform, plan: Plan, report = (_) => {
 
 async function loadsOf(stage, plan: Plan, clusters, round: string) {
   const [east, west, north] = clusters;
-  const released = [
-    plainNodes(stage("west"), west),
-    plainNodes(stage("north"), north),
-    instances(stage("ec2"), east),
-    await balancers(stage("balancer"), east, `balancer-${round}`),
-    await slices(stage("slices"), west, `slices-${round}`),
-  ];
-  if (plan.upgrades && !plan.isSimulated) return released;
-  return [
+  const released = {
+    west: (own) => plainNodes(own, west),
+    north: (own) => plainNodes(own, north),
+    ec2: (own) => instances(own, east),
+    balancer: (own) => balancers(own, east, `balancer-${round}`),
+    slices: (own) => slices(own, west, `slices-${round}`),
+  };
+  const all = {
     ...released,
-    await widgets(stage("widgets"), north, `widgets-${round}`),
-    await exports(stage("exports"), clusters, `exports-${round}`),
-    await drains(stage("drains"), west, `drains-${round}`),
-  ];
+    widgets: (own) => widgets(own, north, `widgets-${round}`),
+    exports: (own) => exports(own, clusters, `exports-${round}`),
+    drains: (own) => drains(own, west, `drains-${round}`),
+  };
+  const loads = [];
+  for (const name of plan.loads ?? Object.keys(plan.upgrades && !plan.isSimulated ? released : all))
+    loads.push(await all[name](stage(name)));
+  return loads;
 }
 
 function problemsOf({ problems, logs }) {

@@ -1,9 +1,9 @@
-// npm run simulate -- [--seed 1] [--seeds 1] [--allocations 2000] [--days N]
+// npm run simulate -- [--seed 1] [--seeds 1] [--allocations 300] [--days N]
 import { hash } from "node:crypto";
 import { simulatedRun } from "./simulated.ts";
 import { readOptions, Totals } from "./totals.ts";
 
-const { seed: first, seeds, allocations, days } = readOptions({ seed: 1, seeds: 1, allocations: 2000, days: undefined });
+const { seed: first, seeds, allocations, days } = readOptions({ seed: 1, seeds: 1, allocations: 300, days: undefined });
 const [totals, traces, failed] = [new Totals(), [], []];
 
 for (let seed = first; seed < first + seeds; seed++) {

@@ -1,4 +1,5 @@
 // The fault run's simulated platform. real.ts has the other, and says what each member is for.
+import { STEADY_UP_TO } from "./drive.ts";
 import { type Cut, type Simulation, simulate } from "../../infra/testing/simulation/index.ts";
 import { clock, pause } from "../../shared/time.ts";
 import { SIMULATED_PUPPETEER, simulatePuppeteer } from "../support/widgets.ts";
@@ -15,7 +16,10 @@ export interface Options extends Partial<Plan> {
 
 /** Rejects with the seed, what went wrong, and the history of the objects which that names. */
 export async function simulatedRun(seed: number, allocations: number, { days, cuts, ...changes }: Options = {}) {
-  const plan = { ...planOf(seed, Math.ceil(allocations / (days ?? 1))), isSimulated: true, ...changes };
+  const each = Math.ceil(allocations / (days ?? 1));
+  // The allocator would be through a short seed before the other loads had taken more than a few steps.
+  const slowed = each <= STEADY_UP_TO ? { population: Math.ceil(each / 8), restMs: 4000 } : {};
+  const plan = { ...planOf(seed, each), isSimulated: true, ...slowed, ...changes };
   const config = configOf(plan, SIMULATED_PUPPETEER);
   const sim = await simulate({ seed, config, controllers: config.controllers, cuts, settle: false });
   const history = new History(sim);

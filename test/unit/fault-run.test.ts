@@ -2,8 +2,7 @@ import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { packagePath } from "../../infra/root.ts";
 import { Checker } from "../faults/checker.ts";
-import { Ec2Model } from "../faults/ec2-model.ts";
-import { CUTS } from "../faults/sabotage.ts";
+import { CUTS } from "../faults/cuts.ts";
 
 test.each(Object.entries(CUTS))("npm run sabotage can still cut %s out of the source", (_, cuts) => {
   for (const [file, text] of cuts) expect(readFileSync(packagePath(file), "utf8").split(text), file).toHaveLength(2);
@@ -11,25 +10,20 @@ test.each(Object.entries(CUTS))("npm run sabotage can still cut %s out of the so
 
 test("the checker goes by versions, and so is not misled by a watch that lags", () => {
   const [west, north] = [{ name: "west" }, { name: "north" }];
-  const node = (uid, resourceVersion) => ({
-    metadata: { uid, name: uid, resourceVersion },
+  const node = (uid) => ({
+    metadata: { uid, name: uid },
     spec: { podCIDRs: ["10.0.0.0/24"] },
   });
   const verdict = (deletedAt, lagging) => {
     const checker = new Checker();
     checker.doomed.add("a");
-    checker.see(west, "ADDED", node("a", 1));
+    checker.see(west, "ADDED", node("a"), 1);
     const events = [
-      [west, "DELETED", node("a", deletedAt)],
-      [north, "ADDED", node("b", 5)],
+      [west, "DELETED", node("a"), deletedAt],
+      [north, "ADDED", node("b"), 5],
     ];
     for (const event of lagging === west ? events.toReversed() : events) checker.see(...event);
     return checker.violations.length;
   };
   expect([verdict(4, west), verdict(4, north), verdict(6, west), verdict(6, north)]).toEqual([0, 0, 1, 1]);
-});
-
-test("the model of EC2 gives no two instances the same id, however long a seed runs", () => {
-  const model = new Ec2Model(new Checker());
-  expect(new Set(Array.from({ length: 5000 }, () => model.launch().id)).size).toBe(5000);
 });

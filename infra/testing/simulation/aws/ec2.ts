@@ -5,6 +5,8 @@ import type * as sdk from "@aws-sdk/client-ec2";
 import { awsError, notModelled } from "./call.ts";
 
 export const ROUTE_TABLE = "rtb-0123456789abcdef0";
+const VPC = "vpc-12345678";
+const TABLE_FILTERS: Record<string, string> = { "route-table-id": ROUTE_TABLE, "vpc-id": VPC };
 
 /** A test changes these fields as it likes. No change sends an event. */
 export interface Instance {
@@ -87,9 +89,9 @@ export class Ec2 {
     DescribeInstanceTopology: () => ({ Instances: [] }),
 
     DescribeRouteTables: ({ Filters: [filter] = [] }: sdk.DescribeRouteTablesRequest) => {
-      if (filter?.Name !== "route-table-id") notModelled(`route tables by ${filter?.Name}`);
+      const wanted = TABLE_FILTERS[filter?.Name ?? ""] ?? notModelled(`route tables by ${filter?.Name}`);
       const Routes = [...this.routes].map(([cidr, { id }]) => describeRoute(cidr, id, this.instances.get(id)?.state));
-      return { RouteTables: filter.Values?.includes(ROUTE_TABLE) ? [{ RouteTableId: ROUTE_TABLE, Routes }] : [] };
+      return { RouteTables: filter?.Values?.includes(wanted) ? [{ RouteTableId: ROUTE_TABLE, Routes }] : [] };
     },
 
     CreateRoute: (input: sdk.CreateRouteRequest) => {
@@ -146,7 +148,7 @@ function describe(instance: Instance): sdk.Instance {
   const address = { PrivateIpAddress: ip, PrivateDnsName: nameOf(instance) };
   const attached = { NetworkInterfaceId: interfaceOf(id), Status: "in-use", Attachment: { DeviceIndex: 0 } } as const;
   return {
-    ...{ InstanceId: id, InstanceType: type as sdk._InstanceType, State: { Name: state }, VpcId: "vpc-12345678" },
+    ...{ InstanceId: id, InstanceType: type as sdk._InstanceType, State: { Name: state }, VpcId: VPC },
     ...{ SourceDestCheck: check, Placement: { AvailabilityZone: zone }, ...(state !== "terminated" && address) },
     Tags: Object.entries(tags).map(([Key, Value]) => ({ Key, Value })),
     NetworkInterfaces: state === "terminated" ? [] : [{ ...attached, PrivateIpAddresses: [address] }],
