@@ -2,9 +2,10 @@
 //
 // The platform puts the changes of all clusters in one order, as versions. Two Nodes overlap if both held their CIDRs
 // at one version, however late either watch reports that, and no request has to be asked that could fail.
-import { getOrCreate } from "../../shared/collections.ts";
+
 import type { Cluster } from "../../infra/testing/cluster.ts";
 import { follow } from "../../infra/testing/follow.ts";
+import { getOrCreate } from "../../shared/collections.ts";
 import { NODES } from "../../shared/kube/resources.ts";
 import { interval } from "../support/ipam.ts";
 

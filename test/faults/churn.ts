@@ -3,7 +3,6 @@
 import assert from "node:assert/strict";
 import pMap from "p-map";
 import { NODES } from "../../shared/kube/resources.ts";
-import { resourceNames } from "../../shared/names.ts";
 import { clock, pause } from "../../shared/time.ts";
 import { kind, Shop } from "../support/balancer.ts";
 import { addNode, names } from "../support/ipam.ts";
@@ -39,7 +38,8 @@ export function plainNodes({ random, checker, platform, plan }, cluster) {
         { concurrency: 32 },
       );
       const waitWhile = async (isBehind) => {
-        for (const deadline = clock.now() + PATIENCE_MS; clock.now() < deadline && (await isBehind()); ) await pause(200);
+        for (const deadline = clock.now() + PATIENCE_MS; clock.now() < deadline && (await isBehind()); )
+          await pause(200);
       };
       await waitWhile(() => pool.filter((name) => !isServed(name)).length > population / 3);
       // Behind a long queue, most of the allocator's work would be for Nodes that have gone already.

@@ -53,7 +53,8 @@ function awsOf({ ec2, autoscaling }) {
     Object.assign(ec2.instances.get(id), { maintenance: { start, description } });
   return {
     schedule,
-    close: (id: string, how: string) => schedule(id, ec2.instances.get(id).maintenance.start, `[${how}] scheduled reboot`),
+    close: (id: string, how: string) =>
+      schedule(id, ec2.instances.get(id).maintenance.start, `[${how}] scheduled reboot`),
     hold: (id: string, hook: string) => autoscaling.hold(id, hook),
     group: (size: number, hooks) => autoscaling.group(size, hooks),
     completions: (id: string) => autoscaling.completions(id),

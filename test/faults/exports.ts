@@ -54,8 +54,13 @@ export async function exports({ random, checker, platform }, clusters, namespace
         await checkForeign(name);
         assert.deepEqual(await service.addresses(name), expected.sort(), `the imported endpoints of api in ${name}`);
         const listed = (await service.import(name))?.status?.clusters?.map(({ cluster }) => cluster).sort();
-        assert.deepEqual(listed, exporting.size > 0 ? [...exporting].sort() : undefined, `the import of api in ${name}`);
-        if (exporting.has(name)) assert.equal((await service.conditions(name)).Ready, "True Exported", `api in ${name}`);
+        assert.deepEqual(
+          listed,
+          exporting.size > 0 ? [...exporting].sort() : undefined,
+          `the import of api in ${name}`,
+        );
+        if (exporting.has(name))
+          assert.equal((await service.conditions(name)).Ready, "True Exported", `api in ${name}`);
       }
     },
     cleanUp: () => Promise.all([...exporting].map((name) => service.unexport(name))),

@@ -29,7 +29,8 @@ export class History {
         const { name, uid } = object.metadata;
         if (plural === "events") return;
         if (type === "ADDED" && plural !== "namespaces") this.#names.set(name, name).set(uid, name);
-        const what = () => (type === "MODIFIED" ? changesOf(before, object) : `${uid} ${JSON.stringify(object.spec ?? "")}`);
+        const what = () =>
+          type === "MODIFIED" ? changesOf(before, object) : `${uid} ${JSON.stringify(object.spec ?? "")}`;
         this.#add(name, () => `${cluster.name}: ${user} ${type} ${plural}/${name} ${what()}`);
       });
     }

@@ -89,8 +89,7 @@ export function instances({ random, checker, platform, faults, plan: { routed, s
       unready: () => nodes.setReady(node.name, false),
       doom: () => checker.doomed.add(node.uid),
       remove: () => node.doom() && nodes.delete(node.name),
-      announce: (state) =>
-        platform.send(ec2Events.stateChange(instance.id, state, { region: REGION })),
+      announce: (state) => platform.send(ec2Events.stateChange(instance.id, state, { region: REGION })),
     };
     return node;
   }
@@ -165,8 +164,7 @@ export function instances({ random, checker, platform, faults, plan: { routed, s
         await node.remove();
         Object.assign(node.instance, { state: "terminated" });
       }
-      if (random.chance(0.1))
-        await addStranger(random.pick(Object.keys(STRANGERS)));
+      if (random.chance(0.1)) await addStranger(random.pick(Object.keys(STRANGERS)));
       if (routed && random.chance(0.15)) await addImpostor();
       if (waiting.length < population) await launch();
       // A few stay as they are, to show that EC2 is being asked in the right place.
@@ -196,7 +194,9 @@ export function instances({ random, checker, platform, faults, plan: { routed, s
       for (const { name } of waiting)
         assert.ok(!(await nodes.taints(name)).includes(UNINITIALIZED.key), `${name} is initialised`);
       assert.deepEqual(
-        ended.filter(({ name, excused }) => !excused && noticesOf(platform.results, name).length === 0).map(({ name }) => name),
+        ended
+          .filter(({ name, excused }) => !excused && noticesOf(platform.results, name).length === 0)
+          .map(({ name }) => name),
         [],
         "lost notices",
       );

@@ -28,7 +28,12 @@ export function serverFlags({ sweeps }: Plan) {
 }
 
 /** The seed fixes every choice, but not the interleaving, so a failure may take a few tries to repeat. */
-export async function realRun(world: World, seed: number, allocations: number, { report = undefined, ...changes } = {}) {
+export async function realRun(
+  world: World,
+  seed: number,
+  allocations: number,
+  { report = undefined, ...changes } = {},
+) {
   const plan = { ...planOf(seed, allocations), ...changes };
   const [puppeteer, upgrade] = [await startPuppeteer(), new Upgrade()];
   try {
@@ -101,7 +106,8 @@ async function deploy(world: World, plan: Plan, puppeteer, upgrade: Upgrade) {
       return Number((await queues.call(queue, "GetQueueAttributes", { AttributeNames: [name] })).Attributes[name]);
     },
     async untilUncrowded() {
-      const running = () => [...functions].reduce((sum, [name, { busy }]) => sum + (name === "watcher" ? 0 : busy.size), 0);
+      const running = () =>
+        [...functions].reduce((sum, [name, { busy }]) => sum + (name === "watcher" ? 0 : busy.size), 0);
       for (let waited = 0; running() > CROWD.invocations && waited < CROWD.patienceMs; waited += 100) await pause(100);
     },
     /** A long run would otherwise keep every call in memory. */

@@ -12,7 +12,10 @@ const CASES = {
   "the write condition": [/overlaps/, CHURN],
   "the patch's fence": [/overlaps/, { ...CHURN, population: 8, shares: { "Kubernetes write landed late": 0.3 } }],
   "the adoption gate": [/overlaps/, CHURN],
-  "the wake-up after a release": [/Nodes without a CIDR/, { ...CHURN, sweeps: false, prefix: 20, tight: true, population: 16, allocations: 60 }],
+  "the wake-up after a release": [
+    /Nodes without a CIDR/,
+    { ...CHURN, sweeps: false, prefix: 20, tight: true, population: 16, allocations: 60 },
+  ],
   "the grace period": [/wrongly deleted/, { loads: ["west", "ec2"], routed: false }],
   "the proof that the instance was ever here": [/wrongly deleted/, { loads: ["west", "ec2"], routed: false }],
   "the check of a route's range": [/foreign route/, { loads: ["west", "ec2"], routed: true }],
@@ -26,6 +29,9 @@ test.each(Object.entries(CASES))("without %s, a fault run fails", async (safegua
   const plan = { sweeps: true, pool: false, tight: false, upgrades: false, shards: 1, ...changes };
   let failure;
   for (let seed = 1; seed <= SEEDS && !failure; seed++)
-    failure = await simulatedRun(seed, 500, { ...plan, cuts: CUTS[safeguard] }).then(() => undefined, ({ cause }) => cause);
+    failure = await simulatedRun(seed, 500, { ...plan, cuts: CUTS[safeguard] }).then(
+      () => undefined,
+      ({ cause }) => cause,
+    );
   expect(failure?.message).toMatch(report);
 });

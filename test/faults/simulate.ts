@@ -12,7 +12,9 @@ for (let seed = first; seed < first + seeds; seed++) {
     totals.add(result);
     traces.push(result.trace);
     const minutes = Math.round(result.virtualMs / 60_000);
-    console.log(`seed ${seed} passed: ${result.allocations} allocations in ${minutes} virtual minutes, ${result.trace}`);
+    console.log(
+      `seed ${seed} passed: ${result.allocations} allocations in ${minutes} virtual minutes, ${result.trace}`,
+    );
   } catch (error) {
     console.log(`${error.trace ? error.message : error.stack}\n`);
     traces.push(error.trace);

@@ -1,8 +1,9 @@
 // The fault run's simulated platform. real.ts has the other, and says what each member is for.
-import { STEADY_UP_TO } from "./drive.ts";
+
 import { type Cut, type Simulation, simulate } from "../../infra/testing/simulation/index.ts";
 import { clock, pause } from "../../shared/time.ts";
 import { SIMULATED_PUPPETEER, simulatePuppeteer } from "../support/widgets.ts";
+import { STEADY_UP_TO } from "./drive.ts";
 import { History } from "./history.ts";
 import { configOf, type Plan, planOf } from "./plan.ts";
 import { faultRun } from "./run.ts";

@@ -1,13 +1,12 @@
 // npm run soak [-- --seeds 12 --allocations 17000 --jobs 1 | --seed N]: the fault run on real servers.
-import { readOptions, Totals } from "./totals.ts";
+
 import { fork } from "node:child_process";
 import { once } from "node:events";
 import { availableParallelism } from "node:os";
-import { parseArgs } from "node:util";
 import pMap from "p-map";
 import { OFFLINE_ENV } from "../../infra/testing/offline.ts";
-import { table } from "../../shared/terminal.ts";
 import { THRIFTY } from "../support/thrifty.ts";
+import { readOptions, Totals } from "./totals.ts";
 
 const { seed, from, seeds, allocations, jobs } = readOptions({
   seed: undefined,

@@ -35,7 +35,9 @@ async function clearAway(sim: Simulation) {
     for (const { metadata } of await kube.list(NAMESPACES))
       if (/-\d+$/.test(metadata.name)) await kube.delete(NAMESPACES, metadata);
   }
-  for (const instance of ["us-east-1", "eu-west-1"].flatMap((region) => [...sim.aws.in({ region }).ec2.instances.values()]))
+  for (const instance of ["us-east-1", "eu-west-1"].flatMap((region) => [
+    ...sim.aws.in({ region }).ec2.instances.values(),
+  ]))
     instance.state = "terminated";
 }
 

@@ -1,7 +1,8 @@
 // EC2 in one account and region: instances, their scheduled events, and one route table.
-import { OFFLINE_ENV } from "../../offline.ts";
-import { digest } from "../../../../shared/ids.ts";
+
 import type * as sdk from "@aws-sdk/client-ec2";
+import { digest } from "../../../../shared/ids.ts";
+import { OFFLINE_ENV } from "../../offline.ts";
 import { awsError, notModelled } from "./call.ts";
 
 export const ROUTE_TABLE = "rtb-0123456789abcdef0";
@@ -55,7 +56,10 @@ export class Ec2 {
   launch(fields: Partial<Instance> = {}): Instance & { providerId: string; name: string } {
     const n = this.instances.size + 1;
     const instance: Instance = {
-      ...{ id: `i-e${this.#prefix}${n.toString(16).padStart(12, "0")}`, ip: `172.${16 + (n >> 16)}.${(n >> 8) & 255}.${n & 255}` },
+      ...{
+        id: `i-e${this.#prefix}${n.toString(16).padStart(12, "0")}`,
+        ip: `172.${16 + (n >> 16)}.${(n >> 8) & 255}.${n & 255}`,
+      },
       ...{ zone: `${this.#region}a`, type: "m5.large", state: "running", hidden: false, check: true, tags: {} },
       ...fields,
     };
