@@ -155,19 +155,6 @@ describe("changes and cleanup", () => {
 
 
 
-  /** Fails the first such write to lab, and gives a function that makes it land after all. */
-  function holdBack(method) {
-    const held = Promise.withResolvers();
-    world.clusters.lab.proxy.fault = (call, send) => {
-      if (call.method !== method || !call.path.includes("/endpointslices")) return undefined;
-      held.resolve(send);
-      return kubeStatus(500, "Timeout");
-    };
-    return held.promise;
-  }
-
-
-
 });
 
 

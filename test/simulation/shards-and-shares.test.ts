@@ -7,7 +7,7 @@ import { clock } from "../../shared/time.ts";
 import { afterEach, beforeAll, expect, test } from "vitest";
 import { PODS } from "../../functions/balancer/api.ts";
 import { gate, until } from "../../infra/testing/index.ts";
-import { leaseKey, readLeases } from "../../shared/fleet/lease.ts";
+import { leaseKey, readLeases, summarize } from "../../shared/fleet/lease.ts";
 import { priority, Shop } from "../support/balancer.ts";
 import { addNode, cidrsOf, converged, join, names } from "../support/ipam.ts";
 import { poll, useSimulation } from "../support/use-simulation.ts";
@@ -105,7 +105,7 @@ test("a shard's crash leaves the other watching, and a change in their number lo
   await addNode(west, "unwatched");
   await join(east, "watched");
   expect([await cidrsOf(west, "unwatched"), deployed.metric("ClustersWatched")]).toEqual([undefined, []]);
-  expect([...checkDeployment(await readStatus(deployed))]).toMatchObject([{ check: "watcher" }]);
+  expect(summarize(await readLeases(deployed.table)).silent).toHaveLength(1);
   deployed.intercept = undefined;
 
   deployed = await deploy(1);

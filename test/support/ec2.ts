@@ -1,6 +1,5 @@
 // EC2 and STS for tests: moto, behind a loopback proxy that counts calls and injects faults.
-import { randomId } from "../../shared/ids.ts";
-import { clock } from "../../shared/time.ts";
+
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:http";
@@ -16,6 +15,8 @@ import { AssumeRoleCommand, STSClient } from "@aws-sdk/client-sts";
 import { request } from "undici";
 import { MOTO_ACCOUNT, startMoto } from "../../infra/testing/moto.ts";
 import { AUTO_SCALING_TERMINATION, SPOT_INTERRUPTION, STATE_CHANGE } from "../../shared/ec2/events.ts";
+import { randomId } from "../../shared/ids.ts";
+import { clock } from "../../shared/time.ts";
 
 const REGION = "us-east-1";
 const credentials = { accessKeyId: "local", secretAccessKey: "local" };

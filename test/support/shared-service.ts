@@ -4,7 +4,7 @@ import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "../../functions/multi-
 import { SERVICE_EXPORTS, SERVICE_IMPORTS } from "../../functions/service-exports/resources.ts";
 import type { Cluster } from "../../infra/testing/cluster.ts";
 import type { Deployed } from "../../infra/testing/deployed.ts";
-import { follow } from "./follow.ts";
+import { follow } from "../../infra/testing/follow.ts";
 import { itemsOf } from "./table.ts";
 import { until } from "../../infra/testing/wait.ts";
 import type { World } from "../../infra/testing/world.ts";

@@ -1,7 +1,7 @@
 // One cluster: its API server, who may use it, and the hook for faults in front of it.
 import { KubeClient } from "../../../shared/kube/client.ts";
 import { KubeError } from "../../../shared/kube/errors.ts";
-import { EVENTS, type KubeObject, type Resource } from "../../../shared/kube/resources.ts";
+import { EVENTS, type Resource } from "../../../shared/kube/resources.ts";
 import type { KubeRequest } from "../../../shared/kube/transport.ts";
 import { kubeStatus } from "../api-proxy.ts";
 import type { Environment } from "./environment.ts";
@@ -96,13 +96,10 @@ export class SimulatedCluster {
     return this.kube.list(EVENTS, { fieldSelector: `involvedObject.name=${name}` });
   }
 
-  /** Calls back for each object, and then a moment after each change. Gives the function that stops this. */
-  async follow<T>(resource: Resource<T>, onEvent: (type: string, object: KubeObject<T>) => void) {
-    const stop = this.server.observe((type, plural, object) => {
-      if (plural === resource.plural) this.#scheduler.after(5, () => onEvent(type, object as KubeObject<T>));
-    });
+  /** For `follow` of the test kit. It calls back within each write, so the changes of all clusters come in order. */
+  async follow(resource: Resource<unknown>, onEvent: (type: string, object: unknown) => void): Promise<() => void> {
     for (const object of await this.kube.list(resource)) onEvent("ADDED", object);
-    return stop;
+    return this.server.observe((type, plural, object) => plural === resource.plural && onEvent(type, object));
   }
 
   cutWatches(): void {

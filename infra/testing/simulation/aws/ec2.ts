@@ -1,8 +1,11 @@
 // EC2 in one account and region: instances, their scheduled events, and route tables.
 import type * as sdk from "@aws-sdk/client-ec2";
+import { digest } from "../../../../shared/ids.ts";
+import { OFFLINE_ENV } from "../../offline.ts";
 import { awsError, notModelled } from "./call.ts";
 
 export const ROUTE_TABLE = "rtb-0123456789abcdef0";
+const VPC = "vpc-12345678";
 const LOCAL_ROUTE: sdk.Route = { DestinationCidrBlock: "172.31.0.0/16", GatewayId: "local", State: "active" };
 
 /** A test changes these fields as it likes. No change sends an event. */
@@ -96,7 +99,7 @@ export class Ec2 {
     DescribeRouteTables: ({ Filters: [{ Name = "", Values = [] } = {}] = [] }: sdk.DescribeRouteTablesRequest) => {
       const valuesOf = (id: string, tags: Instance["tags"]) => {
         if (Name.startsWith("tag:")) return [tags[Name.slice(4)] ?? ""];
-        return { "route-table-id": [id], "tag-key": Object.keys(tags) }[Name] ?? notModelled(`route tables by ${Name}`);
+        return { "route-table-id": [id], "vpc-id": [VPC], "tag-key": Object.keys(tags) }[Name] ?? notModelled(`route tables by ${Name}`);
       };
       const chosen = [...this.tables].filter(([id, { tags }]) => valuesOf(id, tags).some((each) => Values.includes(each)));
       const RouteTables = chosen.map(([RouteTableId, { routes, tags }]) => {
@@ -167,7 +170,7 @@ function describe(instance: Instance): sdk.Instance {
   const address = { PrivateIpAddress: ip, PrivateDnsName: nameOf(instance) };
   const attached = { NetworkInterfaceId: interfaceOf(id), Status: "in-use", Attachment: { DeviceIndex: 0 } } as const;
   return {
-    ...{ InstanceId: id, InstanceType: type as sdk._InstanceType, State: { Name: state }, VpcId: "vpc-12345678" },
+    ...{ InstanceId: id, InstanceType: type as sdk._InstanceType, State: { Name: state }, VpcId: VPC },
     ...{ SourceDestCheck: check, Placement: { AvailabilityZone: zone }, ...(state !== "terminated" && address) },
     Tags: tagList(tags),
     NetworkInterfaces: state === "terminated" ? [] : [{ ...attached, PrivateIpAddresses: [address], Ipv6Addresses }],
