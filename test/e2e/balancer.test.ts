@@ -159,79 +159,79 @@ describe.concurrent("placement", () => {
   });
 });
 
-  test("the CRD refuses what can never work", async () => {
-    const shop = await open("refused", "a", "b");
-    const sameWorkload = { name: "b", scaleTargetRef: { ...target("a").scaleTargetRef, apiVersion: "apps/v1beta1" } };
-    for (const [spec, message] of [
-      [{ replicas: -1 }, "spec.replicas"],
-      [{ targets: [target("a")] }, "at least 2 items"],
-      [{ targets: [target("a"), { ...target("b"), name: "a" }] }, "a name of its own"],
-      [{ targets: [target("a"), sameWorkload] }, "must not be the same workload"],
-      [{ targets: [target("a"), target("b", "Deployment", { minReplicas: 5, maxReplicas: 2 })] }, "must not exceed"],
-      [{ targets: [target("a"), target("b/status")] }, "scaleTargetRef.name"],
-      [{ policy: priority("a", "a") }, "listed only once"],
-      [{ policy: proportional({ a: 1, b: -1 }) }, "targetProportions.b"],
-      [{ policy: { policyName: "Priority" } }, "Unsupported value"],
-      [{ policy: { ...priority("a", "b"), policyName: "proportional" } }, "needs proportions"],
-      [{ policy: { policyName: "priority" } }, "needs priorities"],
-      [{ selector: { matchExpressions: [{ key: "app", operator: "In" }] } }, "need values"],
-    ]) {
-      await expect(shop.balancer(spec)).rejects.toThrow(message);
-    }
-  });
+test("the CRD refuses what can never work", async () => {
+  const shop = await open("refused", "a", "b");
+  const sameWorkload = { name: "b", scaleTargetRef: { ...target("a").scaleTargetRef, apiVersion: "apps/v1beta1" } };
+  for (const [spec, message] of [
+    [{ replicas: -1 }, "spec.replicas"],
+    [{ targets: [target("a")] }, "at least 2 items"],
+    [{ targets: [target("a"), { ...target("b"), name: "a" }] }, "a name of its own"],
+    [{ targets: [target("a"), sameWorkload] }, "must not be the same workload"],
+    [{ targets: [target("a"), target("b", "Deployment", { minReplicas: 5, maxReplicas: 2 })] }, "must not exceed"],
+    [{ targets: [target("a"), target("b/status")] }, "scaleTargetRef.name"],
+    [{ policy: priority("a", "a") }, "listed only once"],
+    [{ policy: proportional({ a: 1, b: -1 }) }, "targetProportions.b"],
+    [{ policy: { policyName: "Priority" } }, "Unsupported value"],
+    [{ policy: { ...priority("a", "b"), policyName: "proportional" } }, "needs proportions"],
+    [{ policy: { policyName: "priority" } }, "needs priorities"],
+    [{ selector: { matchExpressions: [{ key: "app", operator: "In" }] } }, "need values"],
+  ]) {
+    await expect(shop.balancer(spec)).rejects.toThrow(message);
+  }
+});
 
-  test("a Balancer stored under a laxer CRD still gets a status that names its mistake", async () => {
-    const shop = await open("legacy", "a", "b");
-    const name = "balancers.balancer.x-k8s.io";
-    const path = "/spec/versions/0/schema/openAPIV3Schema/properties/spec";
-    const setSchema = (value) =>
-      shop.kubectl(["patch", "crd", name, "--type=json", "-p", JSON.stringify([{ op: "replace", path, value }])]);
-    const crd = JSON.parse(await shop.kubectl(["get", "crd", name, "-o", "json"]));
-    const spec = { targets: [target("a", "Deployment", { minReplicas: 5, maxReplicas: 2 }), target("b")] };
-    const accepts = (name) =>
-      shop.balancer(spec, { name }).then(
-        () => true,
-        () => false,
-      );
-    deployed.deliver = (event, send) => event["detail-type"] !== "Hint" && send();
-    await setSchema({ type: "object", "x-kubernetes-preserve-unknown-fields": true });
-    await expect.poll(() => accepts("web")).toBe(true);
-    await setSchema(crd.spec.versions[0].schema.openAPIV3Schema.properties.spec);
-    let probes = 0;
-    await expect.poll(() => accepts(`probe-${probes++}`)).toBe(false);
+test("a Balancer stored under a laxer CRD still gets a status that names its mistake", async () => {
+  const shop = await open("legacy", "a", "b");
+  const name = "balancers.balancer.x-k8s.io";
+  const path = "/spec/versions/0/schema/openAPIV3Schema/properties/spec";
+  const setSchema = (value) =>
+    shop.kubectl(["patch", "crd", name, "--type=json", "-p", JSON.stringify([{ op: "replace", path, value }])]);
+  const crd = JSON.parse(await shop.kubectl(["get", "crd", name, "-o", "json"]));
+  const spec = { targets: [target("a", "Deployment", { minReplicas: 5, maxReplicas: 2 }), target("b")] };
+  const accepts = (name) =>
+    shop.balancer(spec, { name }).then(
+      () => true,
+      () => false,
+    );
+  deployed.deliver = (event, send) => event["detail-type"] !== "Hint" && send();
+  await setSchema({ type: "object", "x-kubernetes-preserve-unknown-fields": true });
+  await expect.poll(() => accepts("web")).toBe(true);
+  await setSchema(crd.spec.versions[0].schema.openAPIV3Schema.properties.spec);
+  let probes = 0;
+  await expect.poll(() => accepts(`probe-${probes++}`)).toBe(false);
 
-    expect(await shop.status()).toBeUndefined();
-    deployed.tick();
-    const message = 'ApplyingBalancerPolicy: target "a" has minReplicas 5, above its maxReplicas 2';
-    await expect.poll(() => shop.condition()).toMatchObject({ message });
-  });
+  expect(await shop.status()).toBeUndefined();
+  deployed.tick();
+  const message = 'ApplyingBalancerPolicy: target "a" has minReplicas 5, above its maxReplicas 2';
+  await expect.poll(() => shop.condition()).toMatchObject({ message });
+});
 
 test("none of that needed a right that the role lacks", () => {
   expect(world.clusters.east.proxy.calls.filter(({ status }) => status === 403)).toEqual([]);
 });
 
-  test("a dry run stores nothing, and the narrow role reaches only the watched kinds", async () => {
-    deployed = await world.deploy({ clusters: [{ name: "east", balancer: { dryRun: true, scaleAnyKind: false } }] });
-    const shop = await open("dry", "a", "b");
-    await shop.workload("b", "ReplicationController");
-    await shop.balancer({ replicas: undefined });
-    await shop.balancer(
-      { targets: [target("c", "ReplicationController"), target("b", "ReplicationController")] },
-      { name: "x-old" },
-    );
-    const rehearsed = () =>
-      shop.cluster.proxy.calls.filter(({ method, path }) => method === "PUT" && path.includes("/dry/"));
-    const accepted = () =>
-      rehearsed().flatMap(({ path, status }) => (status === 200 ? path.split("/").slice(-2).join("/") : []));
-    await expect.poll(accepted).toEqual(expect.arrayContaining(["web/scale", "a/scale", "web/status", "x-old/status"]));
-    await deployed.idle();
-    expect(rehearsed().find(({ path }) => path.includes("x-old")).body).toMatch(/ScaleSubresourcePolling.*403/);
-    const stored = await shop.cluster.kube.get(BALANCERS, shop.ref("web"));
-    expect([stored.spec.replicas, stored.status, await shop.size("a"), await shop.events("x-old")]).toEqual([
-      undefined,
-      undefined,
-      0,
-      [],
-    ]);
-    expect(deployed.metric("BalancerTargetsScaled")).toEqual([]);
-  });
+test("a dry run stores nothing, and the narrow role reaches only the watched kinds", async () => {
+  deployed = await world.deploy({ clusters: [{ name: "east", balancer: { dryRun: true, scaleAnyKind: false } }] });
+  const shop = await open("dry", "a", "b");
+  await shop.workload("b", "ReplicationController");
+  await shop.balancer({ replicas: undefined });
+  await shop.balancer(
+    { targets: [target("c", "ReplicationController"), target("b", "ReplicationController")] },
+    { name: "x-old" },
+  );
+  const rehearsed = () =>
+    shop.cluster.proxy.calls.filter(({ method, path }) => method === "PUT" && path.includes("/dry/"));
+  const accepted = () =>
+    rehearsed().flatMap(({ path, status }) => (status === 200 ? path.split("/").slice(-2).join("/") : []));
+  await expect.poll(accepted).toEqual(expect.arrayContaining(["web/scale", "a/scale", "web/status", "x-old/status"]));
+  await deployed.idle();
+  expect(rehearsed().find(({ path }) => path.includes("x-old")).body).toMatch(/ScaleSubresourcePolling.*403/);
+  const stored = await shop.cluster.kube.get(BALANCERS, shop.ref("web"));
+  expect([stored.spec.replicas, stored.status, await shop.size("a"), await shop.events("x-old")]).toEqual([
+    undefined,
+    undefined,
+    0,
+    [],
+  ]);
+  expect(deployed.metric("BalancerTargetsScaled")).toEqual([]);
+});

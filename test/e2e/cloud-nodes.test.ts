@@ -1,10 +1,8 @@
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
-import { gate, until } from "../../infra/testing/wait.ts";
-import { envelope, toHints } from "../../shared/engine/hint.ts";
-import { timestamp } from "../../shared/time.ts";
+import { until } from "../../infra/testing/wait.ts";
 import { ec2Error, ec2Events, startEc2, throttled } from "../support/ec2.ts";
-import { nodesOf, SHUTDOWN, UNINITIALIZED } from "../support/ec2-nodes.ts";
+import { nodesOf, UNINITIALIZED } from "../support/ec2-nodes.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const world = useWorld(["east", "west"], { shared: true });
@@ -82,7 +80,6 @@ describe("initialisation", () => {
     expect(deployed.metric("NodeInitialisationTime")).toHaveLength(1);
   });
 
-
   test("a Node named after its instance id is found, and a GPU instance waits for its topology", async () => {
     const [{ id }] = await ec2.launch({ type: "p4d.24xlarge" });
     const name = `${id}.ec2.internal`;
@@ -100,13 +97,9 @@ describe("initialisation", () => {
       "topology.k8s.aws/network-node-layer-3": "nn-3",
     });
   });
-
-
 });
 
-
 describe("lifecycle", () => {
-
   test("a terminated instance costs its Node only once that is unready, and a failed delete is reported", async () => {
     const { id, uid } = await joined("ending");
     await ec2.terminate(id);
@@ -134,9 +127,6 @@ describe("lifecycle", () => {
     await expect.poll(() => deployed.stuck("cloudNodes", "east")).toEqual([]);
   });
 
-
-
-
   test("an event forwarded from another account and region finds its Node", async () => {
     const [{ id, providerId }] = await westEc2.launch();
     await west.create("abroad", { providerID: providerId, taints, ready: false });
@@ -148,12 +138,11 @@ describe("lifecycle", () => {
   });
 });
 
-
-
-
 test("EC2's throttling is counted, and only delays a Node", async () => {
   let refusals = 2;
-  onTestFinished(ec2.inject(({ action }) => (action === "DescribeInstances" && refusals-- > 0 ? throttled() : undefined)));
+  onTestFinished(
+    ec2.inject(({ action }) => (action === "DescribeInstances" && refusals-- > 0 ? throttled() : undefined)),
+  );
   await joined("throttled");
   await expect.poll(() => deployed.metric("ApiThrottles", { Api: "EC2" })).not.toEqual([]);
 });

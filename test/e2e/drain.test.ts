@@ -1,23 +1,18 @@
-import { Table } from "../../shared/aws/table.ts";
 import { writeFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import cli from "../../functions/drain/cli.ts";
 import { partitionOf } from "../../functions/drain/store.ts";
-import { CLAIMS, VOLUMES } from "../../functions/drain/volumes.ts";
 import { LOCAL_CREDENTIALS } from "../../infra/local/call.ts";
 import { packagePath } from "../../infra/root.ts";
 import { runCli } from "../../infra/testing/deployed.ts";
 import { until } from "../../infra/testing/wait.ts";
-import { NODES } from "../../shared/kube/resources.ts";
-import { timestamp } from "../../shared/time.ts";
+import { Table } from "../../shared/aws/table.ts";
 import { ec2Events, startEc2 } from "../support/ec2.ts";
-import { DRAINED, drainsIn, secondsAgo, UNTOUCHED } from "../support/ec2-drains.ts";
-import { healthEvent, hookEvent, launchEvent, rebalanceEvent, withLifecycles } from "../support/ec2-groups.ts";
-import { UNINITIALIZED } from "../support/ec2-nodes.ts";
-import { EXCLUDED, podsIn, runKubelet, STUBBORN } from "../support/ec2-pods.ts";
-import { isFrom } from "../support/identity.ts";
+import { DRAINED, drainsIn, UNTOUCHED } from "../support/ec2-drains.ts";
+import { healthEvent, hookEvent, withLifecycles } from "../support/ec2-groups.ts";
+import { EXCLUDED, podsIn, runKubelet } from "../support/ec2-pods.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const world = useWorld(["east", "west"], { shared: true });
@@ -63,7 +58,6 @@ async function joined(name, options = {}) {
   const { id } = spare.pop();
   return { id, pods: await east.join(name, id, options) };
 }
-
 
 describe.concurrent("draining", () => {
   test("a Spot warning takes the Node out of load balancers, cordons it, and then evicts what has to go", async ({
@@ -121,9 +115,6 @@ describe.concurrent("draining", () => {
     expect(deployed.total("ApiThrottles")).toBe(0);
   });
 
-
-
-
   test("our hook gets heartbeats and is completed once the pods are gone; another's is never touched", async ({
     expect,
   }) => {
@@ -146,10 +137,6 @@ describe.concurrent("draining", () => {
     const signers = calls.map(({ accessKey, region }) => `${accessKey !== LOCAL_CREDENTIALS.accessKeyId} ${region}`);
     expect(new Set(signers)).toEqual(new Set(["true eu-west-1"]));
   });
-
-
-
-
 
   test("undoing leaves a cordon and a label that were there before, or that someone has set since", async ({
     expect,
@@ -174,15 +161,6 @@ describe.concurrent("draining", () => {
     expect(await east.marks("before")).toEqual({ ...DRAINED, annotated: false });
     expect(await east.marks("since")).toEqual({ ...UNTOUCHED, cordoned: true });
   });
-
-
-
-
-
-
-
-
-
 
   test("outboard event hands a sample to the deployment, and on AWS asks first", async ({ expect }) => {
     const { id } = await joined("drill");
@@ -210,9 +188,7 @@ describe.concurrent("draining", () => {
   });
 });
 
-
 describe("the sweep", () => {
-
   test("finds both kinds of hook, maintenance, its cancellation and a Node whose events and hints were all lost", async ({
     expect,
     onTestFinished,
@@ -266,10 +242,7 @@ test("disconnect undoes our marks, and releasing the cluster forgets its drains"
   ]);
   const { code, stdout } = await deployed.cli("disconnect", "--cluster", "east", "--yes");
   expect([code, stdout]).toEqual([0, expect.stringMatching(/undo our cordon and load balancer label on \d+ Nodes/)]);
-  expect([await east.marks("spot"), await east.marks("budget")]).toEqual([
-    UNTOUCHED,
-    { ...UNTOUCHED, excluded: true },
-  ]);
+  expect([await east.marks("spot"), await east.marks("budget")]).toEqual([UNTOUCHED, { ...UNTOUCHED, excluded: true }]);
 
   await deployed.stop();
   const table = new Table("outboard", {

@@ -1,19 +1,9 @@
-import { CLUSTER_CIDRS } from "../../functions/pod-cidrs/pools.ts";
-import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
-import { afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { afterEach, beforeAll, describe, expect, test } from "vitest";
 import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "../../functions/multi-cluster-service/resources.ts";
-import { kubeStatus } from "../../infra/testing/api-proxy.ts";
-import { NAMESPACES, NODES } from "../../shared/kube/resources.ts";
-import {
-  DISPATCHER,
-  endpointsAt,
-  mend,
-  PODS,
-  SharedService,
-  unnoticed,
-  workOfSweep,
-} from "../support/shared-service.ts";
+import { CLUSTER_CIDRS } from "../../functions/pod-cidrs/pools.ts";
+import { NAMESPACES } from "../../shared/kube/resources.ts";
+import { DISPATCHER, mend, PODS, SharedService, unnoticed, workOfSweep } from "../support/shared-service.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const NAMES = ["east", "west", "lab"];
@@ -128,8 +118,6 @@ describe("the documented example, with slices from kube-controller-manager", () 
 });
 
 describe("changes and cleanup", () => {
-
-
   test("without the hub's Service the copies go, but slices are still copied", async () => {
     const api = await inNamespace("missing").share(["west"], ["lab"], SELECTING);
     await api.runPod("west", "one", "10.2.0.1");
@@ -152,11 +140,7 @@ describe("changes and cleanup", () => {
     await api.createService(SELECTING);
     await expect.poll(() => api.addresses("lab")).toEqual(["10.2.0.1", "10.2.0.8"]);
   });
-
-
-
 });
-
 
 describe("Service copies", () => {
   test("a copy follows the hub, keeps what the member added, and is restored", async () => {
@@ -211,8 +195,6 @@ describe("Service copies", () => {
       .toMatchObject({ spec: { type: "ClusterIP", clusterIP: spec.clusterIP } });
   });
 
-
-
   test("with its owner's consent it is taken over with an Event, and never deleted (M8)", async () => {
     const api = inNamespace("takeover");
     const own = await api.createService({ metadata: { labels: { mine: "1" } }, spec: { ports: [{ port: 1 }] } }, "lab");
@@ -233,8 +215,6 @@ describe("Service copies", () => {
     expect(await api.service("west")).toBeUndefined();
   });
 
-
-
   test("the API server's own Service is not shared", async () => {
     const api = inNamespace("default", "kubernetes");
     await api.createMcs([], []);
@@ -248,9 +228,6 @@ describe("Service copies", () => {
 });
 
 describe("the spec", () => {
-
-
-
   test.each([
     [{ types: ["CrossCluster", "LoadBalancer"] }, "not both"],
     [{ types: ["Other"] }, "Unsupported value"],
@@ -284,11 +261,7 @@ describe("the spec", () => {
   });
 });
 
-
-
-
 describe("a good guest in the members", () => {
-
   test("the hub's addresses and other tools' marks stay there, and a member keeps its own", async () => {
     const marks = {
       labels: { team: "shop", "app.kubernetes.io/instance": "shop", "kustomize.toolkit.fluxcd.io/name": "shop" },
@@ -319,10 +292,6 @@ describe("a good guest in the members", () => {
     await expect.poll(async () => (await api.service("lab")).metadata.labels.team).toBe("web");
     expect(await api.service("lab")).toMatchObject(own);
   });
-
-
-
-
 
   test("with trafficDistribution every remote endpoint has a hint, for no zone or node of the consumer's", async () => {
     const api = await inNamespace("zones").share(["west"], ["lab"], { spec: { trafficDistribution: "PreferClose" } });

@@ -1,9 +1,6 @@
 import { createHmac } from "node:crypto";
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { entriesOf, entryKey } from "../../functions/node-cache/entry.ts";
-import { refusal } from "../../infra/local/call.ts";
-import { kubeStatus } from "../../infra/testing/api-proxy.ts";
-import { gate } from "../../infra/testing/wait.ts";
 import { resource, SECRETS } from "../../shared/kube/resources.ts";
 import { ec2Events, startEc2 } from "../support/ec2.ts";
 import { nodesOf, noticesOf, SHUTDOWN, startReceiver, UNINITIALIZED } from "../support/ec2-nodes.ts";
@@ -89,14 +86,19 @@ describe("the cache", () => {
     await list("steady", null);
     await deployed.sweep();
     const own = deployed.calls.slice(calls).filter(({ caller }) => caller === "node-cache");
-    expect(own.map(({ operation }) => operation).filter((name) => /Put|Delete|Write/.test(name))).toEqual([]);
+    // Each sweep takes a lease, and gives it back.
+    expect(
+      own
+        .filter(({ body }) => !body.includes("~lease#"))
+        .map(({ operation }) => operation)
+        .filter((name) => /Put|Delete|Write/.test(name)),
+    ).toEqual([]);
 
     const json = await deployed.cli("nodes", "--cluster", "east", "--json");
     expect(JSON.parse(json.stdout)).toMatchObject([
       { node: "steady", instanceId: id, ip, dynakube: "monitor", marked: null },
     ]);
   });
-
 });
 
 describe("notices", () => {
@@ -122,16 +124,6 @@ describe("notices", () => {
     await deployed.sweep();
     expect(new Set(noticesOf(deployed, "cordoned").map((each) => each.id)).size).toBe(2);
   });
-
-
-
-
-
-
-
-
-
-
 });
 
 describe("Dynatrace", () => {
@@ -167,12 +159,10 @@ describe("Dynatrace", () => {
       attachRules: { entityIds: ["HOST-watched"] },
     });
   });
-
 });
 
 describe("with the other controllers", () => {
   beforeEach(async () => expect(await world.reset()).toEqual({ problems: [], forbidden: [] }));
-
 
   test("a Node joins, stops and is terminated: its CIDR is freed and one notice is sent", async () => {
     // Room for one Node only, so that the next can get a block only if this one's is freed.

@@ -3,25 +3,10 @@ import { CreateTagsCommand } from "@aws-sdk/client-ec2";
 import pMap from "p-map";
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
 import { parse } from "yaml";
-import { CLUSTER_CIDRS, POOL_FINALIZER } from "../../functions/pod-cidrs/pools.ts";
-import { kubeStatus } from "../../infra/testing/api-proxy.ts";
-import { follow } from "../../infra/testing/follow.ts";
-import { gate, until } from "../../infra/testing/wait.ts";
-import { remove } from "../../shared/aws/item.ts";
-import { NODES } from "../../shared/kube/resources.ts";
-import { ec2Error, startEc2 } from "../support/ec2.ts";
-import {
-  addNode,
-  cidrsOf,
-  converged,
-  interval,
-  join,
-  overlapping,
-  readLedger,
-  reasonsOf,
-  removeNode,
-} from "../support/ipam.ts";
-import { seeded } from "../support/random.ts";
+import { CLUSTER_CIDRS } from "../../functions/pod-cidrs/pools.ts";
+import { until } from "../../infra/testing/wait.ts";
+import { startEc2 } from "../support/ec2.ts";
+import { addNode, cidrsOf, converged, join, reasonsOf, removeNode } from "../support/ipam.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const world = useWorld(["east", "west"], { shared: true });
@@ -81,11 +66,6 @@ describe("pools", () => {
     expect([deployed.metric("RangeUsage", { Range: "@east 10.244.0.0/23" }), alarming()]).toEqual([[100], []]);
   });
 
-
-
-
-
-
   test("the CRD refuses malformed and changed pools, and one that it cannot judge gets an Event and harms no other", async () => {
     await expect(addPool("bad", {})).rejects.toThrow("give ipv4, ipv6 or both");
     await expect(addPool("bad", { ipv4: "fd00::/64" })).rejects.toThrow("must be an IPv4 CIDR");
@@ -102,8 +82,6 @@ describe("pools", () => {
     await addPool("good", { ipv4: "10.96.0.0/15" });
     expect(await join(east, "served")).toEqual(["10.97.0.0/24"]);
   });
-
-
 });
 
 describe("sizes from the cloud", () => {
@@ -128,6 +106,4 @@ describe("sizes from the cloud", () => {
     await removeNode(west, "small");
     expect(await converged(deployed.table, "@west", [west])).toBe(4);
   });
-
-
 });

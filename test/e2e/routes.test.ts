@@ -1,16 +1,14 @@
 import { readFileSync } from "node:fs";
 import * as sdk from "@aws-sdk/client-ec2";
-import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { afterAll, beforeAll, expect, test } from "vitest";
 import { parse } from "yaml";
 import { ASSIGNED } from "../../functions/pod-cidrs/node.ts";
-import { recordsOfCluster, routeKey } from "../../functions/routes/records.ts";
+import { recordsOfCluster } from "../../functions/routes/records.ts";
 import { runCli } from "../../infra/testing/deployed.ts";
-import { gate, until } from "../../infra/testing/wait.ts";
-import { put } from "../../shared/aws/item.ts";
+import { until } from "../../infra/testing/wait.ts";
 import { NODES } from "../../shared/kube/resources.ts";
-import { timestamp } from "../../shared/time.ts";
-import { ec2Error, startEc2, throttled } from "../support/ec2.ts";
-import { addNode, cidrsOf, readLedger, removeNode } from "../support/ipam.ts";
+import { startEc2 } from "../support/ec2.ts";
+import { addNode, cidrsOf, removeNode } from "../support/ipam.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const world = useWorld(["east", "west", "south"], { shared: true });
@@ -127,15 +125,6 @@ test("routes of both families appear in three tables and follow churn, and other
   expect(stdout).toMatch(new RegExp(`10.244.201.0/24 +south +legacy +${legacy.id} +${shared}`));
 });
 
-
-
-
-
-
-
-
-
-
 test("an instance with several interfaces is routed through its primary one", async () => {
   const instance = spare.pop();
   const { SubnetId } = (await send("DescribeNetworkInterfaces", { NetworkInterfaceIds: [instance.interfaceId] }))
@@ -148,10 +137,6 @@ test("an instance with several interfaces is routed through its primary one", as
   await removeNode(west, "two-legged");
   await expect.poll(() => routes(cidrs[0])).toEqual([]);
 });
-
-
-
-
 
 test("a dry run changes nothing, a missing table takes no Node out of service, and a destroyed cluster can be cleared", async () => {
   await deployed.idle();

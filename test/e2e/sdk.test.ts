@@ -1,12 +1,10 @@
 // What the runtime promises to a controller of the operator's own.
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
-import { gate, kubeStatus, until } from "../../infra/testing/index.ts";
-import { envelope, HINT, toHints } from "../../shared/engine/hint.ts";
+import { gate, until } from "../../infra/testing/index.ts";
 import { Credentials } from "../../shared/fleet/credentials.ts";
 import { KubeClient } from "../../shared/kube/client.ts";
 import { Transport } from "../../shared/kube/transport.ts";
-import { SWEEP } from "../../shared/sdk/key.ts";
-import { CONFIG_MAPS, NAMESPACES, pause, resource, SECRETS } from "../../shared/sdk.ts";
+import { CONFIG_MAPS, pause, resource } from "../../shared/sdk.ts";
 import { useWorld } from "../support/use-world.ts";
 import { startPuppeteer, WIDGETS, WIDGETS_FILE } from "../support/widgets.ts";
 
@@ -49,9 +47,7 @@ const requeues = (name) =>
     .map(({ MessageBody, DelaySeconds }) => ({ ...JSON.parse(MessageBody).detail, MessageBody, DelaySeconds }))
     .filter(({ keys }) => keys.some((key) => key.name === name && key.retry));
 
-
 describe("outcomes and status", () => {
-
   test("a terminal error is not retried, and shows in the status, an Event and doctor until it is over", async () => {
     puppeteer.orders.set("hopeless", () => ({ terminal: "it cannot work" }));
     await create("hopeless");
@@ -69,7 +65,6 @@ describe("outcomes and status", () => {
     await edit("hopeless", { mended: true });
     await expect.poll(() => deployed.stuck("widgets", "east")).not.toContain("hopeless");
   });
-
 });
 
 describe("children", () => {
@@ -103,10 +98,7 @@ describe("children", () => {
     for (const name of ["taken", "raced-for"]) await east.kube.delete(CONFIG_MAPS, ref(name));
     await expect.poll(() => Promise.all(["taken", "raced-for"].map(data))).toEqual([{ owner: "us" }, { owner: "us" }]);
   });
-
-
 });
-
 
 test("it gets its AWS events, its state, its commands and its part in status and doctor", async () => {
   for (const door of ["back", "front-left"]) deployed.awsEvent("com.example.bell", "Rung", { door });
@@ -169,7 +161,6 @@ describe("confinement", () => {
     );
   });
 });
-
 
 test("a dry run and a pause write nothing, and disconnect lifts the finalizers", async () => {
   const { west } = world.clusters;

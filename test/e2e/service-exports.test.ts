@@ -1,7 +1,6 @@
-import { FOREIGN_CRDS } from "../support/foreign-crds.ts";
 import { readFileSync } from "node:fs";
-import { afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { SERVICES, SLICES } from "../../functions/multi-cluster-service/resources.ts";
+import { beforeAll, describe, expect, test } from "vitest";
+import { SLICES } from "../../functions/multi-cluster-service/resources.ts";
 import { checkCoreDns } from "../../functions/service-exports/coredns.ts";
 import { SERVICE_EXPORTS, SERVICE_IMPORTS } from "../../functions/service-exports/resources.ts";
 import { CRDS } from "../../infra/cluster/manifests.ts";
@@ -9,16 +8,8 @@ import { kubeStatus } from "../../infra/testing/api-proxy.ts";
 import { KubeClient } from "../../shared/kube/client.ts";
 import { hasCode, KubeError } from "../../shared/kube/errors.ts";
 import { CONFIG_MAPS, NAMESPACES } from "../../shared/kube/resources.ts";
-import {
-  cutOff,
-  ExportedService,
-  mend,
-  PODS,
-  SharedService,
-  unnoticed,
-  workOfSweep,
-} from "../support/shared-service.ts";
-import { wipeTable } from "../support/table.ts";
+import { FOREIGN_CRDS } from "../support/foreign-crds.ts";
+import { ExportedService, PODS, SharedService, workOfSweep } from "../support/shared-service.ts";
 import { useWorld } from "../support/use-world.ts";
 
 /** East has both IP families, six has only IPv6, and lab has CRDs that someone else installed. */
@@ -36,9 +27,12 @@ beforeAll(async () => {
   await world.clusters.lab.kubectl(["create", "-f", "-"], JSON.stringify(list));
   world.clusters.west.runControllerManager(["endpointslice-controller"]);
   const clusters = NAMES.map((name) => ({ name }));
-deployed = await world.deploy({ clusters, serviceExports: { members: NAMES }, multiClusterService: { hub: "east", members: NAMES } });
+  deployed = await world.deploy({
+    clusters,
+    serviceExports: { members: NAMES },
+    multiClusterService: { hub: "east", members: NAMES },
+  });
 });
-
 
 const specOf = async (api, cluster) => (await api.import(cluster))?.spec;
 const nothingIn = async (api, cluster) => [
@@ -193,8 +187,6 @@ describe("the documented example, with slices from kube-controller-manager", () 
   });
 });
 
-
-
 describe("IP families", () => {
   const addresses = async (api, cluster) => {
     const { ipFamilies, ips } = (await specOf(api, cluster)) ?? {};
@@ -234,8 +226,6 @@ describe("IP families", () => {
     ]);
   });
 });
-
-
 
 test("a settled system writes nothing, and its sweep finds no work", async () => {
   expect(await workOfSweep(world)).toEqual([]);
@@ -281,46 +271,46 @@ test("doctor says whether the Corefile is safe to change or was changed too earl
   ]);
 });
 
-    test("a MultiClusterService's copy has the member's own IP family, unless the user chose one", async () => {
-      const karmada = new SharedService(world, "both");
-await karmada.putSlice("east", "a", ["10.1.0.1"]);
-await karmada.share(["east"], ["six"]);
-      expect((await karmada.service("east")).spec.ipFamilies).toEqual(["IPv4"]);
-      expect((await karmada.service("six")).spec.ipFamilies).toEqual(["IPv6"]);
-      await expect
-        .poll(() => karmada.events("AddressFamilyMismatch"))
-        .toContainEqual(
-          expect.objectContaining({ involvedObject: expect.objectContaining({ kind: "MultiClusterService" }) }),
-        );
-      const chosen = await new SharedService(world, "both", "chosen").share(["east"], ["six"], {
-        spec: { ipFamilyPolicy: "PreferDualStack" },
-      });
-      expect((await chosen.service("six")).spec).toMatchObject({
-        ipFamilyPolicy: "PreferDualStack",
-        ipFamilies: ["IPv6"],
-      });
-      const pinned = new SharedService(world, "both", "pinned");
-      await pinned.createService({ spec: { ipFamilies: ["IPv4"] } });
-      await pinned.createMcs(["east"], ["six"]);
-      await expect
-        .poll(async () => (await pinned.condition("ServiceApplied"))?.message)
-        .toMatch(/^cluster six: .*422.*IPv4/);
-      await pinned.deleteMcs();
-    });
+test("a MultiClusterService's copy has the member's own IP family, unless the user chose one", async () => {
+  const karmada = new SharedService(world, "both");
+  await karmada.putSlice("east", "a", ["10.1.0.1"]);
+  await karmada.share(["east"], ["six"]);
+  expect((await karmada.service("east")).spec.ipFamilies).toEqual(["IPv4"]);
+  expect((await karmada.service("six")).spec.ipFamilies).toEqual(["IPv6"]);
+  await expect
+    .poll(() => karmada.events("AddressFamilyMismatch"))
+    .toContainEqual(
+      expect.objectContaining({ involvedObject: expect.objectContaining({ kind: "MultiClusterService" }) }),
+    );
+  const chosen = await new SharedService(world, "both", "chosen").share(["east"], ["six"], {
+    spec: { ipFamilyPolicy: "PreferDualStack" },
+  });
+  expect((await chosen.service("six")).spec).toMatchObject({
+    ipFamilyPolicy: "PreferDualStack",
+    ipFamilies: ["IPv6"],
+  });
+  const pinned = new SharedService(world, "both", "pinned");
+  await pinned.createService({ spec: { ipFamilies: ["IPv4"] } });
+  await pinned.createMcs(["east"], ["six"]);
+  await expect
+    .poll(async () => (await pinned.condition("ServiceApplied"))?.message)
+    .toMatch(/^cluster six: .*422.*IPv4/);
+  await pinned.deleteMcs();
+});
 
-    test("disconnect removes what we made there, and the cluster's exports from the others", async () => {
-const api = inNamespace("leaving");
-await api.createNamespace("east");
-await api.putSlice("lab", "l", ["10.3.0.1"]);
-await api.exportFrom("lab");
-await inNamespace("taken").create("lab", SERVICE_IMPORTS, { spec: { type: "Headless", ports: [] } });
-await expect.poll(() => api.addresses("east")).toEqual(["10.3.0.1"]);
-expect(await deployed.cli("disconnect", "--cluster", "lab", "--yes")).toMatchObject({ code: 0, stderr: "" });
-      expect([await nothingIn(api, "lab"), await api.conditions("lab")]).toEqual([NOTHING, {}]);
-      expect([
-        await api.service("lab"),
-        await api.slice("lab", "l"),
-        await inNamespace("taken").import("lab"),
-      ]).not.toContain(undefined);
-      await expect.poll(() => nothingIn(api, "east")).toEqual(NOTHING);
-    });
+test("disconnect removes what we made there, and the cluster's exports from the others", async () => {
+  const api = inNamespace("leaving");
+  await api.createNamespace("east");
+  await api.putSlice("lab", "l", ["10.3.0.1"]);
+  await api.exportFrom("lab");
+  await inNamespace("taken").create("lab", SERVICE_IMPORTS, { spec: { type: "Headless", ports: [] } });
+  await expect.poll(() => api.addresses("east")).toEqual(["10.3.0.1"]);
+  expect(await deployed.cli("disconnect", "--cluster", "lab", "--yes")).toMatchObject({ code: 0, stderr: "" });
+  expect([await nothingIn(api, "lab"), await api.conditions("lab")]).toEqual([NOTHING, {}]);
+  expect([
+    await api.service("lab"),
+    await api.slice("lab", "l"),
+    await inNamespace("taken").import("lab"),
+  ]).not.toContain(undefined);
+  await expect.poll(() => nothingIn(api, "east")).toEqual(NOTHING);
+});

@@ -1,13 +1,6 @@
-import pMap from "p-map";
-import { beforeAll, beforeEach, expect, test } from "vitest";
-import { install } from "../../infra/cluster/install.ts";
-import { installationOf } from "../../infra/cluster/manifests.ts";
-import { json } from "../../infra/local/call.ts";
-import { LocalFunction } from "../../infra/local/function.ts";
-import { kubeStatus } from "../../infra/testing/api-proxy.ts";
+import { beforeAll, expect, test } from "vitest";
 import { LEASE_KEY } from "../../shared/fleet/lease.ts";
-import { NODES } from "../../shared/kube/resources.ts";
-import { addNode, addNodes, cidrsOf, converged, join, names, removeNode } from "../support/ipam.ts";
+import { addNode, addNodes, cidrsOf, converged, join, names } from "../support/ipam.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const world = useWorld(["east"], { shared: true });
@@ -32,7 +25,6 @@ test("a missing CRD holds up no other kind", async () => {
     .toEqual({ state: "degraded", reason: "Balancer is not installed" });
   await join(east, "beside-missing-crd");
 });
-
 
 test("watching resumes after the API server restarts", async () => {
   await east.stop();

@@ -1,7 +1,3 @@
-// Mistakes, races and faults. No controller manager runs, so only the tests and the Balancer change anything.
-import { awsError } from "../../infra/testing/simulation/index.ts";
-import { mentions } from "../support/simulated-ec2.ts";
-import { clock } from "../../shared/time.ts";
 import pMap from "p-map";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { BALANCERS, PODS } from "../../functions/balancer/api.ts";
@@ -118,7 +114,6 @@ describe("at rest", () => {
 });
 
 describe("mistakes", () => {
-
   test("a million replicas go to 128 targets", async () => {
     const names = Array.from({ length: 128 }, (_, i) => `t${i}`);
     const shop = await Shop.open(world.clusters.east, "wide", ...names);
@@ -180,15 +175,14 @@ describe("mistakes", () => {
         replicas: 0,
         selector: spec.selector ? "<error>" : "app=web",
       });
-      await poll(() => shop.events("broken"))
-        .toMatchObject([
-          {
-            type: "Warning",
-            reason: "UnableToBalance",
-            message: expect.stringContaining(`${message}. To fix: `),
-            source: { component: "balancer-controller" },
-          },
-        ]);
+      await poll(() => shop.events("broken")).toMatchObject([
+        {
+          type: "Warning",
+          reason: "UnableToBalance",
+          message: expect.stringContaining(`${message}. To fix: `),
+          source: { component: "balancer-controller" },
+        },
+      ]);
       expect(await shop.sizes("a", "b")).toEqual([0, 0]);
 
       await shop.balancer();
@@ -237,11 +231,10 @@ describe("mistakes", () => {
     await shop.workload("b", "Deployment", { app: "web" });
     await shop.pod("shared", { app: "web", part: "a" }, { finalizers: ["example.com/hold"] });
     await shop.balancer({ selector: {} }, { annotations: { "outboard.dev/fallback-on-unready": "yes" } });
-    await poll(() => shop.condition("Misconfigured"))
-      .toMatchObject({
-        reason: "OverlappingTargets",
-        message: expect.stringMatching(/"a" and "b" select the same pods.*selector is empty.*not "yes"/),
-      });
+    await poll(() => shop.condition("Misconfigured")).toMatchObject({
+      reason: "OverlappingTargets",
+      message: expect.stringMatching(/"a" and "b" select the same pods.*selector is empty.*not "yes"/),
+    });
     expect([await shop.sizes("a", "b"), await shop.status()]).toMatchObject([
       [1, 1],
       { selector: "<none>", replicas: 2 },
@@ -252,11 +245,10 @@ describe("mistakes", () => {
     await shop.cluster.kube.delete(PODS, shop.ref("shared"));
     const fixed = { metadata: { annotations: null }, spec: { selector: { matchLabels: { app: "web" } } } };
     await shop.cluster.kube.patch(BALANCERS, shop.ref("web"), fixed);
-    await poll(() => shop.status())
-      .toMatchObject({
-        replicas: 0,
-        conditions: [{ type: "Balancing" }, { type: "ReplicasPlaced" }, { type: "Ready" }],
-      });
+    await poll(() => shop.status()).toMatchObject({
+      replicas: 0,
+      conditions: [{ type: "Balancing" }, { type: "ReplicasPlaced" }, { type: "Ready" }],
+    });
   });
 
   test("the older of two Balancers scales their target, and the younger takes over when it goes", async () => {
@@ -400,8 +392,10 @@ describe("writes", () => {
       path.endsWith("/web/status") && refusals-- > 0 ? kubeStatus(500, "InternalError") : undefined,
     );
     await shop.edit({ replicas: 4 });
-    await poll(() => shop.condition())
-      .toMatchObject({ observedGeneration: 2, lastTransitionTime: theirs.lastTransitionTime });
+    await poll(() => shop.condition()).toMatchObject({
+      observedGeneration: 2,
+      lastTransitionTime: theirs.lastTransitionTime,
+    });
     expect(await shop.condition("Audited")).toEqual(theirs);
     await poll(() => shop.events()).toMatchObject([{ reason: "StatusNotUpdated" }]);
   });
@@ -430,10 +424,10 @@ describe("operating", () => {
       { type: "FallingBack", status: "True" },
       { type: "Ready" },
     ]);
-    await poll(async () => (await shop.events()).map(({ reason }) => reason).sort())
-      .toEqual(["FallbackStarted", "Overflow"]);
+    await poll(async () => (await shop.events()).map(({ reason }) => reason).sort()).toEqual([
+      "FallbackStarted",
+      "Overflow",
+    ]);
     expect(deployed.deadLetters("balancer")).toEqual([]);
   });
-
-
 });

@@ -1,14 +1,11 @@
-import { ec2Of, throttled } from "../support/simulated-ec2.ts";
+import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { awsError } from "../../infra/testing/simulation/index.ts";
-import { mentions } from "../support/simulated-ec2.ts";
-import { clock } from "../../shared/time.ts";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { kubeStatus } from "../../infra/testing/api-proxy.ts";
 import { gate, until } from "../../infra/testing/wait.ts";
 import { envelope, toHints } from "../../shared/engine/hint.ts";
-import { timestamp } from "../../shared/time.ts";
-import { ec2Error, ec2Events, startEc2 } from "../support/ec2.ts";
+import { clock, timestamp } from "../../shared/time.ts";
+import { ec2Events } from "../support/ec2.ts";
 import { nodesOf, SHUTDOWN, UNINITIALIZED } from "../support/ec2-nodes.ts";
+import { ec2Of, mentions, throttled } from "../support/simulated-ec2.ts";
 import { poll, useSimulation } from "../support/use-simulation.ts";
 
 const world = useSimulation(["east", "west"], { shared: true });
@@ -55,7 +52,6 @@ async function joined(name, options = {}) {
 }
 
 describe("initialisation", () => {
-
   test("a Node is matched by its host name under any domain, or by its address, within the cluster's tag", async () => {
     const launch = (ip, cluster = "prod") => ec2.launch({ cluster, ip })[0];
     launch("10.1.2.3", "another");
@@ -75,10 +71,11 @@ describe("initialisation", () => {
   test("a Node named after its instance id is found, and a GPU instance waits for its topology", async () => {
     const [{ id }] = ec2.launch({ type: "p4d.24xlarge", topology: ["nn-1", "nn-2", "nn-3"] });
     const name = `${id}.ec2.internal`;
-    const mend = ec2.inject(({ operation }) => (operation === "DescribeInstanceTopology" ? awsError("Blocked") : undefined));
+    const mend = ec2.inject(({ operation }) =>
+      operation === "DescribeInstanceTopology" ? awsError("Blocked") : undefined,
+    );
     await east.create(name, { taints });
-    await poll(() => events(name))
-      .toEqual([expect.stringMatching(/^Warning .*DescribeInstanceTopology failed/)]);
+    await poll(() => events(name)).toEqual([expect.stringMatching(/^Warning .*DescribeInstanceTopology failed/)]);
     expect(await east.taints(name)).toEqual([UNINITIALIZED.key]);
     mend();
     await poll(() => east.taints(name)).toEqual([]);
@@ -145,11 +142,7 @@ describe("staying true", () => {
       "sim1-az1",
     ]);
 
-    const [writes, lookups, samples] = [
-      cluster.writes.length,
-      ec2.count("DescribeInstances"),
-      deployed.samples.length,
-    ];
+    const [writes, lookups, samples] = [cluster.writes.length, ec2.count("DescribeInstances"), deployed.samples.length];
     await deployed.sweep();
     expect(cluster.writes.slice(writes)).toEqual([]);
     expect(ec2.count("DescribeInstances")).toBe(lookups + 1);
@@ -187,7 +180,6 @@ describe("lifecycle", () => {
     await poll(() => east.taints("napping")).toEqual([]);
     expect(lookupsOf(id)).toHaveLength(lookups);
   });
-
 
   test("a Node that takes over the name while the delete is under way survives", async () => {
     const { id } = await joined("reborn");
@@ -236,7 +228,6 @@ describe("lifecycle", () => {
     await deployed.sweep();
     for (const { id } of astray) expect(await west.get(id)).toBeUndefined();
   });
-
 });
 
 test("a zone that is out holds up no Node of another, and costs none of its own", async () => {

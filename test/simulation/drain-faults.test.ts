@@ -1,26 +1,13 @@
-import { lifecyclesOf } from "../support/simulated-ec2.ts";
-import { ec2Of, throttled } from "../support/simulated-ec2.ts";
+import { afterEach, beforeAll, describe, expect, test } from "vitest";
+import { drainKey, slotsKey } from "../../functions/drain/store.ts";
 import { awsError } from "../../infra/testing/simulation/index.ts";
-import { mentions } from "../support/simulated-ec2.ts";
-import { clock } from "../../shared/time.ts";
-import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
-import cli from "../../functions/drain/cli.ts";
-import { drainKey, partitionOf, slotsKey } from "../../functions/drain/store.ts";
-import { LOCAL_CREDENTIALS, refusal } from "../../infra/local/call.ts";
 import { gate, until } from "../../infra/testing/wait.ts";
-import { Table } from "../../shared/aws/table.ts";
-import { ec2Error, ec2Events, startEc2 } from "../support/ec2.ts";
+import { clock } from "../../shared/time.ts";
+import { ec2Events } from "../support/ec2.ts";
 import { DRAINED, drainsIn, secondsAgo, UNTOUCHED } from "../support/ec2-drains.ts";
-import {
-  healthEvent,
-  hookEvent,
-  launchEvent,
-  rebalanceEvent,
-  scalingError,
-  withLifecycles,
-} from "../support/ec2-groups.ts";
+import { healthEvent, hookEvent, launchEvent, rebalanceEvent } from "../support/ec2-groups.ts";
 import { runKubelet, STUBBORN } from "../support/ec2-pods.ts";
-import { wipeTable } from "../support/table.ts";
+import { ec2Of, lifecyclesOf, mentions } from "../support/simulated-ec2.ts";
 import { poll, useSimulation } from "../support/use-simulation.ts";
 
 const world = useSimulation(["east"], { shared: true });
@@ -71,14 +58,13 @@ test("a dry run logs each step and takes none, and leaving it picks the hook up"
   send(ec2Events.spotInterruption(id));
   send(hookEvent(id, group.name, "drain"));
   const logged = () => new Set(deployed.logs.flatMap(({ action }) => action ?? []));
-  await poll(logged)
-    .toEqual(
-      new Set([
-        "PATCH /api/v1/nodes/rehearsed",
-        "POST /api/v1/namespaces/rehearsed/pods/only/eviction",
-        "complete a lifecycle hook",
-      ]),
-    );
+  await poll(logged).toEqual(
+    new Set([
+      "PATCH /api/v1/nodes/rehearsed",
+      "POST /api/v1/namespaces/rehearsed/pods/only/eviction",
+      "complete a lifecycle hook",
+    ]),
+  );
   await deployed.idle();
   expect([await east.marks("rehearsed"), await pods.names()]).toEqual([UNTOUCHED, ["only"]]);
   expect([east.cluster.writes, aws.heartbeats(id), aws.completions(id)]).toEqual([[], [], []]);
@@ -139,7 +125,9 @@ describe("a function that is killed", () => {
 
   test("meanwhile: while AWS refuses every call, events are acted on, nothing is undone, and the Node says why", async () => {
     const { id, pods } = await joined("refused");
-    const mend = ec2.inject(({ service }) => awsError(service === "ec2" ? "UnauthorizedOperation" : "AccessDenied", "no", 403));
+    const mend = ec2.inject(({ service }) =>
+      awsError(service === "ec2" ? "UnauthorizedOperation" : "AccessDenied", "no", 403),
+    );
     const start = inHalfAnHour();
     send(healthEvent([id], start));
     await east.told("refused", "Drained");
@@ -232,5 +220,3 @@ test("a drain on a recommendation cuts no grace period, and its timeout loses no
   await deployed.idle();
   expect(deployed.total("NodesLostWithPods")).toBe(0);
 });
-
-

@@ -1,26 +1,15 @@
-import { lifecyclesOf } from "../support/simulated-ec2.ts";
-import { ec2Of, throttled } from "../support/simulated-ec2.ts";
-import { awsError } from "../../infra/testing/simulation/index.ts";
-import { mentions } from "../support/simulated-ec2.ts";
-import { clock } from "../../shared/time.ts";
-import { writeFileSync } from "node:fs";
-import { readFile } from "node:fs/promises";
-import { join } from "node:path";
-import { afterAll, beforeAll, describe, test, vi , expect} from "vitest";
+import { beforeAll, describe, expect, test } from "vitest";
 import { drainKey, slotsKey } from "../../functions/drain/store.ts";
 import { CLAIMS, VOLUMES } from "../../functions/drain/volumes.ts";
-import { LOCAL_CREDENTIALS } from "../../infra/local/call.ts";
-import { packagePath } from "../../infra/root.ts";
-import { runCli } from "../../infra/testing/deployed.ts";
 import { until } from "../../infra/testing/wait.ts";
 import { NODES } from "../../shared/kube/resources.ts";
-import { timestamp } from "../../shared/time.ts";
-import { ec2Events, startEc2 } from "../support/ec2.ts";
+import { clock, timestamp } from "../../shared/time.ts";
+import { ec2Events } from "../support/ec2.ts";
 import { DRAINED, drainsIn, secondsAgo, UNTOUCHED } from "../support/ec2-drains.ts";
-import { healthEvent, hookEvent, launchEvent, rebalanceEvent, withLifecycles } from "../support/ec2-groups.ts";
+import { healthEvent, hookEvent, launchEvent, rebalanceEvent } from "../support/ec2-groups.ts";
 import { UNINITIALIZED } from "../support/ec2-nodes.ts";
-import { EXCLUDED, podsIn, runKubelet, STUBBORN } from "../support/ec2-pods.ts";
-import { isFrom } from "../support/identity.ts";
+import { podsIn, runKubelet, STUBBORN } from "../support/ec2-pods.ts";
+import { ec2Of, lifecyclesOf, mentions } from "../support/simulated-ec2.ts";
 import { poll, useSimulation } from "../support/use-simulation.ts";
 
 const world = useSimulation(["east", "west"], { shared: true });
@@ -123,7 +112,7 @@ describe("what is not ours", () => {
     await deployed.idle();
 
     expect([await east.marks("late"), await east.events("late")]).toEqual([UNTOUCHED, []]);
-    expect((deployed.deadLetters("drain")).map((body) => JSON.parse(body).id)).toEqual([malformed.id]);
+    expect(deployed.deadLetters("drain").map((body) => JSON.parse(body).id)).toEqual([malformed.id]);
     expect(await deployed.table.get(drainKey("east", id))).toBeUndefined();
   });
 });
@@ -232,7 +221,9 @@ describe("draining", () => {
     await west.told("hooked", "LifecycleHookCompleted");
     expect([await pods.names(), westAws.completions(id)]).toEqual([[], ["drain CONTINUE"]]);
     const calls = ec2.calls.filter((call) => mentions(call, id));
-    expect(new Set(calls.map(({ roleArn, region }) => `${roleArn} ${region}`))).toEqual(new Set([`${WEST.roleArn} eu-west-1`]));
+    expect(new Set(calls.map(({ roleArn, region }) => `${roleArn} ${region}`))).toEqual(
+      new Set([`${WEST.roleArn} eu-west-1`]),
+    );
   });
 
   test("our hook is completed when the drain times out", async () => {
@@ -290,7 +281,6 @@ describe("draining", () => {
     expect(await east.marks("soon")).toEqual(UNTOUCHED);
     await poll(() => deployed.table.get(drainKey("east", soon.id))).toBeUndefined();
   });
-
 
   test("a lifted cordon is put back and its new pods evicted, until the Node is annotated unmanaged", async () => {
     const { id, pods } = await joined("lifted");
@@ -360,7 +350,9 @@ describe("draining", () => {
   test("critical pods are evicted once the others have gone", async () => {
     const { id, pods } = await joined("waves");
     for (const kind of ["node", "cluster"])
-      await pods.add(kind, "waves", { spec: { priorityClassName: `system-${kind}-critical`, priority: kind === "node" ? 2000001000 : 2000000000 } });
+      await pods.add(kind, "waves", {
+        spec: { priorityClassName: `system-${kind}-critical`, priority: kind === "node" ? 2000001000 : 2000000000 },
+      });
     await pods.add("app", "waves", web);
     await pods.budget("web", web.labels, 1);
     send(healthEvent([id], inMinutes(30)));
@@ -402,7 +394,10 @@ describe("draining", () => {
     send(hookEvent(id, group, "drain"));
     await east.told("refreshed", "LifecycleHookCompleted");
     const { metadata } = await east.nodes.get("refreshed");
-    await until("the Node is from an earlier second", () => clock.now() > Date.parse(metadata.creationTimestamp) + 2000);
+    await until(
+      "the Node is from an earlier second",
+      () => clock.now() > Date.parse(metadata.creationTimestamp) + 2000,
+    );
 
     aws.enter(id, "Pending", "join");
     send(launchEvent(id, group, "join"));
@@ -460,7 +455,6 @@ describe("draining", () => {
     expect(await east.marks("reborn")).toEqual(UNTOUCHED);
     expect(await pods.names()).toEqual(["new", "old"]);
   });
-
 });
 
 describe("turns", () => {
@@ -624,7 +618,9 @@ describe("the sweep", () => {
     await poll(() => deployed.stuck("drain", "east")).toEqual(["ip-10-0-0-1.ec2.internal"]);
   });
 
-  test("finds both kinds of hook, maintenance, its cancellation and a Node whose events and hints were all lost", async ({ onTestFinished }) => {
+  test("finds both kinds of hook, maintenance, its cancellation and a Node whose events and hints were all lost", async ({
+    onTestFinished,
+  }) => {
     deployed.deliver = (event, deliver) => event["detail-type"] === "Tick" && deliver();
     onTestFinished(() => {
       deployed.deliver = undefined;
@@ -651,8 +647,6 @@ describe("the sweep", () => {
     await east.told("unheard-maintenance", "DrainUndone");
     await poll(() => aws.completions(ids[2])).toEqual(["join CONTINUE"]);
     expect([await east.marks("unheard-hook"), await east.marks("unheard-maintenance")]).toEqual([DRAINED, UNTOUCHED]);
-    expect([east, west].flatMap(({ cluster }) => cluster.calls).filter(({ status }) => status === 403)).toEqual(
-      [],
-    );
+    expect([east, west].flatMap(({ cluster }) => cluster.calls).filter(({ status }) => status === 403)).toEqual([]);
   });
 });

@@ -1,17 +1,14 @@
 // What the runtime promises to a controller of the operator's own.
-import { leaseIdOf } from "../../shared/engine/leases.ts";
+
 import { fileURLToPath } from "node:url";
-import { awsError } from "../../infra/testing/simulation/index.ts";
-import { mentions } from "../support/simulated-ec2.ts";
-import { clock } from "../../shared/time.ts";
-import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
+import { afterEach, beforeAll, describe, expect, test } from "vitest";
 import { gate, kubeStatus, until } from "../../infra/testing/index.ts";
 import { envelope, HINT, toHints } from "../../shared/engine/hint.ts";
-import { Credentials } from "../../shared/fleet/credentials.ts";
-import { KubeClient } from "../../shared/kube/client.ts";
-import { Transport } from "../../shared/kube/transport.ts";
+import { leaseIdOf } from "../../shared/engine/leases.ts";
 import { SWEEP } from "../../shared/sdk/key.ts";
-import { CONFIG_MAPS, NAMESPACES, pause, resource, SECRETS } from "../../shared/sdk.ts";
+import { CONFIG_MAPS, NAMESPACES, SECRETS } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
+import { mentions } from "../support/simulated-ec2.ts";
 import { poll, useSimulation } from "../support/use-simulation.ts";
 import { simulatePuppeteer, WIDGETS, WIDGETS_FILE } from "../support/widgets.ts";
 
@@ -114,7 +111,9 @@ describe("one at a time", () => {
     deployed.tick();
     await sweep.reached;
     await edit("swept", { data: { n: "new" } });
-    await until("the hint has been put off", async () => (await deployed.table.query("keys#widgets#east")).some(({ sk, rerun }) => rerun && sk.includes("swept")));
+    await until("the hint has been put off", async () =>
+      (await deployed.table.query("keys#widgets#east")).some(({ sk, rerun }) => rerun && sk.includes("swept")),
+    );
     sweep.open();
     await poll(() => data("swept")).toEqual({ n: "new" });
   });
@@ -156,8 +155,11 @@ describe("outcomes and status", () => {
   test("a stuck key has one chain of retries, however often it is swept and hinted", async () => {
     puppeteer.orders.set("stuck", () => ({ fail: "the policy says no" }));
     await create("stuck");
-    await poll(() => ready("stuck"))
-      .toMatchObject({ status: "False", reason: "ReconcileFailed", message: "the policy says no" });
+    await poll(() => ready("stuck")).toMatchObject({
+      status: "False",
+      reason: "ReconcileFailed",
+      message: "the policy says no",
+    });
     for (let i = 0; i < 20; i++) {
       const before = puppeteer.callsFor("stuck").length;
       await (i % 4 === 0 ? deployed.tick() : hint("stuck"));
@@ -173,10 +175,10 @@ describe("outcomes and status", () => {
     puppeteer.orders.clear();
     await hint("stuck");
     await settled("stuck");
-    await poll(async () => (await deployed.table.query("keys#widgets#east")).filter(({ sk }) => sk.includes("stuck")))
-      .toEqual([]);
+    await poll(async () =>
+      (await deployed.table.query("keys#widgets#east")).filter(({ sk }) => sk.includes("stuck")),
+    ).toEqual([]);
   });
-
 
   test("a delay beyond SQS's goes round the queue, and reconciles only when it is due", async () => {
     puppeteer.orders.set("patient", () => ({ again: 7200 }));
@@ -196,8 +198,6 @@ describe("outcomes and status", () => {
 });
 
 describe("children", () => {
-
-
   test("a child in another namespace gets no owner reference, which would have it collected", async () => {
     await east.kube.create(NAMESPACES, { metadata: { name: "elsewhere" } });
     await create("afar", { data: { a: "1" }, namespace: "elsewhere" });
@@ -247,8 +247,6 @@ test("clusters whose sweeps arrive together get an invocation each", async () =>
   await poll(() => puppeteer.calls.some(({ cluster }) => cluster === "west")).toBe(true);
 });
 
-
-
 test("a finalizer is stored before the first reconcile, survives a restart, and goes only once finalize succeeds", async () => {
   east.fault = ({ body }) => (body.includes(FINALIZER) ? kubeStatus(500, "InternalError") : undefined);
   await create("guarded");
@@ -267,4 +265,3 @@ test("a finalizer is stored before the first reconcile, survives a restart, and 
   puppeteer.orders.clear();
   await poll(() => east.kube.get(WIDGETS, ref("guarded"))).toBeUndefined();
 });
-

@@ -1,14 +1,8 @@
-import { awsError } from "../../infra/testing/simulation/index.ts";
-import { mentions } from "../support/simulated-ec2.ts";
-import { clock } from "../../shared/time.ts";
-import { PutItemCommand } from "@aws-sdk/client-dynamodb";
 import { beforeAll, beforeEach, expect, test } from "vitest";
-import { json } from "../../infra/local/call.ts";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
 import { envelope } from "../../shared/engine/hint.ts";
 import { MAX_ATTEMPTS } from "../../shared/engine/retry.ts";
 import { addNode, cidrsOf, join, readLedger } from "../support/ipam.ts";
-import { dumpTable, wipeTable } from "../support/table.ts";
 import { poll, useSimulation } from "../support/use-simulation.ts";
 
 const world = useSimulation(["east", "west"], { shared: true });
@@ -38,15 +32,17 @@ const requeued = () =>
     service === "sqs" ? input.Entries.map((each) => JSON.parse(each.MessageBody).detail) : [],
   );
 
-beforeAll(() => world.run(async () => {
-  ({ east, west } = world.clusters);
-  deployed = await world.deploy({
-    clusters: ["east", "west"].map((name) => ({ name, podCidrs: { clusterCidrs: "10.0.0.0/16" } })),
-  });
-  await Promise.all([join(east, "first"), join(west, "first")]);
-  await deployed.idle();
-  deployed.deliver = (event, send) => event["detail-type"] === "Tick" && send();
-}));
+beforeAll(() =>
+  world.run(async () => {
+    ({ east, west } = world.clusters);
+    deployed = await world.deploy({
+      clusters: ["east", "west"].map((name) => ({ name, podCidrs: { clusterCidrs: "10.0.0.0/16" } })),
+    });
+    await Promise.all([join(east, "first"), join(west, "first")]);
+    await deployed.idle();
+    deployed.deliver = (event, send) => event["detail-type"] === "Tick" && send();
+  }),
+);
 
 beforeEach(() => {
   [east.fault, west.fault, deployed.intercept] = [];
@@ -58,7 +54,7 @@ test("a malformed message, or one of an unknown format, is dead-lettered alone a
   const bad = ["not JSON", "{}", hint("east", ["x"], { format: 2 }), hint("east", [], { keys: "all" })];
   expect(await batch(...bad, hint("east", ["beside-junk"]), hint("unknown", ["x"]))).toEqual([]);
   expect(await cidrsOf(east, "beside-junk")).toHaveLength(1);
-  expect((deployed.deadLetters("podCidrs")).sort()).toEqual(bad.sort());
+  expect(deployed.deadLetters("podCidrs").sort()).toEqual(bad.sort());
   expect(deployed.total("DeadLettered", { Controller: "podCidrs" })).toBe(4);
 });
 

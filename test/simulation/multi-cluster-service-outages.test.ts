@@ -1,10 +1,5 @@
-import { awsError } from "../../infra/testing/simulation/index.ts";
-import { mentions } from "../support/simulated-ec2.ts";
-import { clock } from "../../shared/time.ts";
-import { DeleteTableCommand } from "@aws-sdk/client-dynamodb";
 import { afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { MULTI_CLUSTER_SERVICES, SERVICES } from "../../functions/multi-cluster-service/resources.ts";
-import { CLUSTER_CIDRS } from "../../functions/pod-cidrs/pools.ts";
 import { Credentials } from "../../shared/fleet/credentials.ts";
 import { pause } from "../../shared/time.ts";
 import { restoreReleased } from "../support/released-services.ts";
@@ -92,8 +87,10 @@ describe("over what the first release left", () => {
   });
 
   test("sharing in a kube-* namespace ends, and its copies stay as they are", async () => {
-    await poll(() => inherited.condition("ServiceApplied"))
-      .toMatchObject({ status: "False", message: expect.stringMatching(/namespaces setting.*no longer updated$/) });
+    await poll(() => inherited.condition("ServiceApplied")).toMatchObject({
+      status: "False",
+      message: expect.stringMatching(/namespaces setting.*no longer updated$/),
+    });
     const copies = async () => [await inherited.service("lab"), await inherited.copies("lab")];
     const before = await copies();
     expect(before[0]).toBeDefined();
@@ -124,8 +121,9 @@ describe("with the defaults", () => {
     await api.putSlice("lab", "l", ["10.3.0.1"]);
     for (const name of "ab") await api.putSlice("west", name, ["10.2.0.1"]);
     await doomed.putSlice("west", "a", ["10.2.0.1"]);
-    await poll(() => Promise.all([api.addresses("lab"), api.addresses("east"), doomed.addresses("lab")]))
-      .toMatchObject([{ length: 2 }, { length: 3 }, { length: 1 }]);
+    await poll(() => Promise.all([api.addresses("lab"), api.addresses("east"), doomed.addresses("lab")])).toMatchObject(
+      [{ length: 2 }, { length: 3 }, { length: 1 }],
+    );
 
     await world.clusters.lab.stop();
     await api.deleteSlice("west", "a");
@@ -134,11 +132,14 @@ describe("with the defaults", () => {
     await poll(() => api.copies("east")).toEqual({ "lab-l": ["10.3.0.1"], "west-b": ["10.2.0.2"] });
     await poll(async () => (await api.service("west")).metadata.labels.version).toBe("2");
     for (const type of ["ServiceApplied", "EndpointSliceDispatched"]) {
-      await poll(() => api.condition(type))
-        .toMatchObject({ status: "False", message: "cluster lab: it is not ready (unreachable)" });
+      await poll(() => api.condition(type)).toMatchObject({
+        status: "False",
+        message: "cluster lab: it is not ready (unreachable)",
+      });
     }
-    await poll(() => api.events("SyncServiceFailed"))
-      .toMatchObject([{ type: "Warning", message: "cluster lab: it is not ready (unreachable)" }]);
+    await poll(() => api.events("SyncServiceFailed")).toMatchObject([
+      { type: "Warning", message: "cluster lab: it is not ready (unreachable)" },
+    ]);
 
     // A deletion does not wait for the member, and is remembered for it (M10).
     await Promise.all([doomed.deleteMcs(), doomed.deleteService()]);
@@ -229,8 +230,9 @@ describe("with the defaults", () => {
     await api.deleteService("west");
     await deployed.sweep();
     await poll(() => api.service("west")).toBeDefined();
-    await poll(() => deployed.logs.some(({ object, error }) => object === "formats/later" && /format 2/.test(error)))
-      .toBe(true);
+    await poll(() =>
+      deployed.logs.some(({ object, error }) => object === "formats/later" && /format 2/.test(error)),
+    ).toBe(true);
     expect([await later.service("west"), await api.items()]).toMatchObject([{}, before]);
     await deployed.table.write({ put: plan, expected: plan.version });
     await poll(() => later.service("west")).toBeUndefined();
@@ -242,8 +244,9 @@ describe("with the defaults", () => {
     await poll(() => api.addresses("lab")).toEqual(["10.2.0.1"]);
     await withoutCredential("west", async () => {
       await deployed.sweep();
-      await poll(async () => (await api.condition("EndpointSliceDispatched")).message)
-        .toMatch(/^cluster west: .*not ready/);
+      await poll(async () => (await api.condition("EndpointSliceDispatched")).message).toMatch(
+        /^cluster west: .*not ready/,
+      );
       expect([await api.addresses("lab"), await api.service("west")]).toMatchObject([["10.2.0.1"], {}]);
       expect(deployed.metric("MemberNotReady", { Cluster: "west" }).at(-1)).toBe(1);
     });
@@ -270,8 +273,9 @@ describe("with an expiry, topology kept, and ranges that overlap", () => {
     const endpoints = [{ addresses: ["10.2.0.1"], nodeName: "worker", hints: { forZones: [{ name: "a" }] } }];
     await api.putSlice("west", "a", [], { endpoints });
     await poll(() => api.slice("lab", "west-a")).toMatchObject({ endpoints });
-    await poll(() => api.events("PodRangesOverlap"))
-      .toMatchObject([{ message: expect.stringContaining("west (10.244.0.0/16) and lab") }]);
+    await poll(() => api.events("PodRangesOverlap")).toMatchObject([
+      { message: expect.stringContaining("west (10.244.0.0/16) and lab") },
+    ]);
   });
 
   test("an unreachable provider's endpoints are withdrawn, and come back with it (M11)", async () => {
@@ -309,8 +313,10 @@ describe("across deployments", () => {
       api.putSlice("lab", "l", ["10.3.0.1"]),
       ended.putSlice("west", "w", ["10.2.0.1"]),
     ]);
-    await poll(() => Promise.all([api.addresses("east"), ended.addresses("lab")]))
-      .toEqual([["10.2.0.1", "10.3.0.1"], ["10.2.0.1"]]);
+    await poll(() => Promise.all([api.addresses("east"), ended.addresses("lab")])).toEqual([
+      ["10.2.0.1", "10.3.0.1"],
+      ["10.2.0.1"],
+    ]);
     await deployed.idle();
     const real = await ended.record();
 
@@ -322,8 +328,9 @@ describe("across deployments", () => {
     await fresh.createMcs(["east"], ["lab"]);
     await Promise.all([ended.deleteMcs(), ended.deleteService()]);
     const wouldDo = () => deployed.logs.filter(({ cluster }) => cluster === "lab").map(({ action }) => action);
-    await poll(wouldDo)
-      .toEqual(expect.arrayContaining(["POST /api/v1/namespaces", "DELETE /api/v1/namespaces/ended/services/api"]));
+    await poll(wouldDo).toEqual(
+      expect.arrayContaining(["POST /api/v1/namespaces", "DELETE /api/v1/namespaces/ended/services/api"]),
+    );
     await deployed.sweep();
     expect(NAMES.flatMap((name) => world.clusters[name].writes)).toEqual([]);
     expect(await ended.record()).toEqual(real);
@@ -387,4 +394,3 @@ describe("across deployments", () => {
     expect([await health("west"), await api.service("west")]).toMatchObject([undefined, {}]);
   });
 });
-

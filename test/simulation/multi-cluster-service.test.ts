@@ -1,21 +1,10 @@
-import { awsError } from "../../infra/testing/simulation/index.ts";
-import { mentions } from "../support/simulated-ec2.ts";
-import { clock } from "../../shared/time.ts";
 import { randomBytes } from "node:crypto";
-import { readFileSync } from "node:fs";
 import { afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "../../functions/multi-cluster-service/resources.ts";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
 import { NAMESPACES, NODES } from "../../shared/kube/resources.ts";
-import {
-  DISPATCHER,
-  endpointsAt,
-  mend,
-  PODS,
-  SharedService,
-  unnoticed,
-  workOfSweep,
-} from "../support/shared-service.ts";
+import { clock } from "../../shared/time.ts";
+import { endpointsAt, mend, SharedService, unnoticed, workOfSweep } from "../support/shared-service.ts";
 import { poll, useSimulation } from "../support/use-simulation.ts";
 
 const NAMES = ["east", "west", "lab"];
@@ -37,7 +26,6 @@ afterEach(() => mend(world));
 const writesTo = (part) =>
   NAMES.flatMap((name) => world.clusters[name].writes).filter(({ path }) => path.includes(part));
 const messages = async (api, reason) => (await api.events(reason)).map(({ message }) => message);
-
 
 describe("changes and cleanup", () => {
   test("each consumer gets every other provider's slices, and no copy is collected again (M2)", async () => {
@@ -78,7 +66,6 @@ describe("changes and cleanup", () => {
     const hubCalls = world.clusters.east.writes.filter(({ path }) => path.includes("/services"));
     expect(hubCalls.filter(({ method, body }) => method !== "PATCH" || "spec" in JSON.parse(body))).toEqual([]);
   });
-
 
   test("the finalizer waits for the deletes, and Service copies last as long as the hub's Service (M10)", async () => {
     const api = await inNamespace("retire").share(["west"], ["lab"]);
@@ -167,7 +154,7 @@ describe("changes and cleanup", () => {
     await land();
     // The last write may be a retry that was never sent, or the repair, which is still on its way.
     const late = world.clusters.lab.writes.filter(
-      (call) => call.method === method && call.path.includes(api.ref.namespace) && mentions(call, "10.2.0.2"),
+      (call) => call.method === method && call.path.includes(api.ref.namespace) && call.body.includes("10.2.0.2"),
     );
     expect(late.some(({ status }) => status < 300)).toBe(true);
     await poll(() => api.copies("lab")).toEqual({ "west-a": ["10.2.0.1"] });
@@ -263,8 +250,6 @@ describe("slice copies", () => {
 });
 
 describe("Service copies", () => {
-
-
   test("a member's own Service that does not fit is never changed, and neither gives nor gets endpoints", async () => {
     const db = inNamespace("clash", "db");
     const own = await db.createService({ spec: { ports: [{ name: "db", port: 5432 }] } }, "lab");
@@ -274,8 +259,9 @@ describe("Service copies", () => {
     await db.createService({ metadata, spec: { type: "LoadBalancer", ports: [{ name: "db", port: 6379 }] } });
     await db.createMcs([], []);
     const cause = async () => (await db.condition("ServiceApplied"))?.message;
-    await poll(cause)
-      .toMatch(/^cluster lab: .*lacks the port 6379\/TCP named db;.*outboard.dev\/adopt=multiClusterService$/);
+    await poll(cause).toMatch(
+      /^cluster lab: .*lacks the port 6379\/TCP named db;.*outboard.dev\/adopt=multiClusterService$/,
+    );
     expect([await db.copies("lab"), await db.addresses("west")]).toEqual([{}, ["10.1.0.1"]]);
     expect((await db.service("west")).metadata.annotations).not.toMatchObject(CONSENT);
 
@@ -301,7 +287,6 @@ describe("Service copies", () => {
     await poll(() => messages(api, "OwnServiceUsed")).toEqual([expect.stringContaining("in lab")]);
   });
 
-
   test("a user's clone of a copy, under another name or in another cluster, is not ours to delete (M8)", async () => {
     const api = await inNamespace("clones").share(["east"], ["lab"]);
     const { labels, annotations } = (await api.service("lab")).metadata;
@@ -319,8 +304,9 @@ describe("Service copies", () => {
     await api.putSlice("east", "a", ["10.1.0.1"]);
     await api.createService({ metadata: { annotations: { "work.karmada.io/conflict-resolution": "abort" } } });
     await api.createMcs([], []);
-    await poll(() => api.condition("ServiceApplied"))
-      .toMatchObject({ message: expect.stringMatching(/^cluster lab: .*abort$/) });
+    await poll(() => api.condition("ServiceApplied")).toMatchObject({
+      message: expect.stringMatching(/^cluster lab: .*abort$/),
+    });
     await deployed.idle();
     expect([await api.service("lab"), await api.copies("lab"), await api.addresses("west")]).toEqual([
       own,
@@ -330,7 +316,6 @@ describe("Service copies", () => {
     await api.deleteService("lab");
     await poll(() => api.addresses("lab")).toEqual(["10.1.0.1"]);
   });
-
 });
 
 describe("the spec", () => {
@@ -372,8 +357,6 @@ describe("the spec", () => {
     expect([await api.service("east"), await api.mcs()]).toEqual(created);
     expect([await api.events(), await api.items()]).toEqual([[], []]);
   });
-
-
 });
 
 describe("members that refuse", () => {
@@ -392,8 +375,9 @@ describe("members that refuse", () => {
     await poll(() => api.condition("ServiceApplied")).toMatchObject(failing);
     await poll(() => api.condition("EndpointSliceDispatched")).toMatchObject(failing);
     await poll(() => api.events("DispatchEndpointSliceFailed")).toHaveLength(1);
-    await poll(() => deployed.metric("MultiClusterFailures", { Job: "multiclusterservice-controller" }))
-      .not.toEqual([]);
+    await poll(() => deployed.metric("MultiClusterFailures", { Job: "multiclusterservice-controller" })).not.toEqual(
+      [],
+    );
     world.clusters.lab.fault = undefined;
     await poll(() => api.condition("EndpointSliceDispatched")).toMatchObject({ status: "True" });
     expect(await api.addresses("lab")).toEqual(["10.1.0.1"]);
@@ -408,8 +392,11 @@ describe("members that refuse", () => {
     await deployed.idle();
     expect(await api.condition("EndpointSliceDispatched")).toMatchObject({ status: "False" });
     await api.kube().patch(MULTI_CLUSTER_SERVICES, api.ref, { spec: { consumerClusters: [{ name: "typo" }] } });
-    await poll(() => api.condition("ServiceApplied"))
-      .toMatchObject({ status: "False", observedGeneration: 2, message: expect.stringContaining("typo") });
+    await poll(() => api.condition("ServiceApplied")).toMatchObject({
+      status: "False",
+      observedGeneration: 2,
+      message: expect.stringContaining("typo"),
+    });
   });
 
   test.each([
@@ -422,8 +409,9 @@ describe("members that refuse", () => {
     await poll(() => api.addresses("lab")).toHaveLength(2);
     world.clusters.west.fault = ({ path }) => (path.endsWith(`/${namespace}/endpointslices`) ? reply : undefined);
     await api.deleteSlice("west", "a");
-    await poll(async () => (await api.condition("EndpointSliceDispatched")).message)
-      .toMatch(new RegExp(`^cluster west: .*${cause}`));
+    await poll(async () => (await api.condition("EndpointSliceDispatched")).message).toMatch(
+      new RegExp(`^cluster west: .*${cause}`),
+    );
     await deployed.sweep();
     expect(await api.addresses("lab")).toHaveLength(2);
     expect(await api.events("APIIncompatible")).toHaveLength(namespace === "unserved" ? 1 : 0);
@@ -466,8 +454,9 @@ describe("addresses that the consumer uses itself", () => {
     await inNamespace("latecomer", "unrelated").runPod("lab", "squatter", "10.245.0.5");
     await deployed.sweep();
     await poll(() => api.addresses("lab")).toEqual(["10.245.1.5"]);
-    await poll(async () => (await dispatched(api)).message)
-      .toContain("10.245.0.6 of west (the podCIDR of Node worker)");
+    await poll(async () => (await dispatched(api)).message).toContain(
+      "10.245.0.6 of west (the podCIDR of Node worker)",
+    );
   });
 
   test.each([
@@ -525,12 +514,13 @@ describe("a good guest in the members", () => {
     );
     await dns.putSlice("east", "kube-dns", ["10.1.0.53"]);
     await dns.createMcs([], []);
-    await poll(() => dns.condition("ServiceApplied"))
-      .toMatchObject({ status: "False", message: expect.stringMatching(/kube-system .*namespaces setting/) });
+    await poll(() => dns.condition("ServiceApplied")).toMatchObject({
+      status: "False",
+      message: expect.stringMatching(/kube-system .*namespaces setting/),
+    });
     expect(await Promise.all(NAMES.map((name) => dns.service(name)))).toEqual(own);
     expect(writesTo("/kube-system/endpointslices")).toEqual([]);
   });
-
 
   test("a fight over an annotation ends after a few rounds, names the rival, and stops no other change", async () => {
     const api = await inNamespace("fight").share(["west"], ["lab"], { metadata: { annotations: { mode: "hub" } } });
@@ -561,8 +551,9 @@ describe("a good guest in the members", () => {
       await Promise.all([api.deleteMcs(), api.deleteService()]);
     });
     await api.putSlice("west", "a", ["10.2.0.1"]);
-    await poll(async () => (await api.condition("EndpointSliceDispatched"))?.message)
-      .toBe('cluster lab: "rival" keeps changing endpoints of the EndpointSlice west-a');
+    await poll(async () => (await api.condition("EndpointSliceDispatched"))?.message).toBe(
+      'cluster lab: "rival" keeps changing endpoints of the EndpointSlice west-a',
+    );
     await deployed.idle();
     expect(rival.rounds()).toBeLessThanOrEqual(6);
   });
@@ -591,17 +582,14 @@ describe("a good guest in the members", () => {
     const pod = (address) => [{ addresses: [address], hostname: "db-0", targetRef: { kind: "Pod", name: "db-0" } }];
     await db.putSlice("east", "a", [], { endpoints: pod("10.1.0.1") });
     await db.putSlice("west", "a", [], { endpoints: pod("10.2.0.1") });
-    await poll(() => messages(db, "DuplicateHostname"))
-      .toEqual([expect.stringContaining("db-0 (east and west)")]);
+    await poll(() => messages(db, "DuplicateHostname")).toEqual([expect.stringContaining("db-0 (east and west)")]);
     expect(await db.events("DuplicateAddress")).toEqual([]);
     await db.putSlice("west", "a", [], { endpoints: pod("10.1.0.1") });
-    await poll(() => messages(db, "DuplicateAddress"))
-      .toEqual([expect.stringContaining("10.1.0.1 (east and west)")]);
+    await poll(() => messages(db, "DuplicateAddress")).toEqual([expect.stringContaining("10.1.0.1 (east and west)")]);
 
     const api = await inNamespace("twins").share(["west"], ["lab"], { spec: { internalTrafficPolicy: "Local" } });
     await poll(() => api.events("RemoteEndpointsUnused")).toMatchObject([{ type: "Warning", count: 1 }]);
   });
-
 });
 
 test("a settled system writes nothing, and its sweep finds no work", async () => {

@@ -1,16 +1,14 @@
-import { ec2Of, throttled } from "../support/simulated-ec2.ts";
-import { awsError } from "../../infra/testing/simulation/index.ts";
-import { mentions } from "../support/simulated-ec2.ts";
-import { clock } from "../../shared/time.ts";
 import { createHmac } from "node:crypto";
-import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest";
+import { afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { entriesOf, entryKey } from "../../functions/node-cache/entry.ts";
-import { refusal } from "../../infra/local/call.ts";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
+import { awsError } from "../../infra/testing/simulation/index.ts";
 import { gate } from "../../infra/testing/wait.ts";
 import { NAMESPACES, resource, SECRETS } from "../../shared/kube/resources.ts";
-import { ec2Events, startEc2 } from "../support/ec2.ts";
-import { nodesOf, noticesOf, SHUTDOWN, simulateReceiver, UNINITIALIZED } from "../support/ec2-nodes.ts";
+import { clock } from "../../shared/time.ts";
+import { ec2Events } from "../support/ec2.ts";
+import { nodesOf, noticesOf, simulateReceiver, UNINITIALIZED } from "../support/ec2-nodes.ts";
+import { ec2Of } from "../support/simulated-ec2.ts";
 import { poll, useSimulation } from "../support/use-simulation.ts";
 
 const world = useSimulation(["east"], { shared: true });
@@ -94,7 +92,14 @@ describe("the cache", () => {
     await list("steady", null);
     await deployed.sweep();
     const own = deployed.calls.slice(calls).filter(({ caller }) => caller === "nodeCache");
-    expect(own.map(({ operation }) => operation).filter((name) => /Put|Delete|Write/.test(name))).toEqual([]);
+    // Each sweep takes a lease, and gives it back.
+    const isLease = ({ input }) => (input.Item ?? input.Key)?.sk.startsWith("~lease#");
+    expect(
+      own
+        .filter((call) => !isLease(call))
+        .map(({ operation }) => operation)
+        .filter((name) => /Put|Delete|Write/.test(name)),
+    ).toEqual([]);
 
     expect((await deployed.command("nodes", { cluster: "east" })).data).toMatchObject([
       { node: "steady", instanceId: id, ip, dynakube: "monitor", marked: null },
@@ -267,8 +272,7 @@ describe("notices", () => {
     await rewrite("patient", age);
     await deployed.sweep();
     expect(deployed.metric("NoticeAge", { Cluster: "east" }).at(-1)).toBeGreaterThan(900);
-    await poll(() => cluster.events("patient"))
-      .toMatchObject([{ message: expect.stringContaining("answered 503") }]);
+    await poll(() => cluster.events("patient")).toMatchObject([{ message: expect.stringContaining("answered 503") }]);
     expect((await deployed.command("nodes")).text).toMatch(
       new RegExp(`^east +patient \\(deleted\\) +${id} +${ip} +monitor +\\S+Z +\\S+Z +Deleted +webhook$`, "m"),
     );
@@ -314,7 +318,8 @@ describe("notices", () => {
     const seen = new Set();
     deployed.intercept = async (call, forward) => {
       const reply = await forward(call);
-      if (call.caller !== "nodeCache" || call.operation !== "PutItem" || seen.has(JSON.stringify(call.input))) return reply;
+      if (call.caller !== "nodeCache" || call.operation !== "PutItem" || seen.has(JSON.stringify(call.input)))
+        return reply;
       seen.add(JSON.stringify(call.input));
       throw awsError("InternalServerError", "lost", 500);
     };
@@ -326,7 +331,6 @@ describe("notices", () => {
 });
 
 describe("Dynatrace", () => {
-
   test("unreadable DynaKubes hold up neither the cache nor the other destinations", async () => {
     hosts.push({ entityId: "HOST-blind", ipAddresses: ["10.2.0.1"] });
     cluster.fault = ({ path }) => (path.endsWith("/dynakubes") ? kubeStatus(500, "InternalError") : undefined);
@@ -363,5 +367,4 @@ describe("with the other controllers", () => {
     expect([cluster.writes.length, hook.requests.length, noticesOf(deployed)]).toEqual([writes, requests, []]);
     expect(deployed.samples.filter(({ name }) => /^(Nodes|NoticesSent)/.test(name))).toEqual([]);
   });
-
 });

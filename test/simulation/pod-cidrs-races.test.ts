@@ -1,15 +1,14 @@
 // Each test holds one worker at a chosen call while the world moves on.
-import { awsError } from "../../infra/testing/simulation/index.ts";
-import { mentions } from "../support/simulated-ec2.ts";
-import { clock } from "../../shared/time.ts";
+
 import { expect, test } from "vitest";
-import { json } from "../../infra/local/call.ts";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
+import { awsError } from "../../infra/testing/simulation/index.ts";
 import { gate, until } from "../../infra/testing/wait.ts";
 import { envelope, HINT, toHints } from "../../shared/engine/hint.ts";
 import { MARKER } from "../../shared/fleet/marker.ts";
 import { CONFIG_MAPS, NODES } from "../../shared/kube/resources.ts";
 import { SWEEP } from "../../shared/sdk/key.ts";
+import { clock } from "../../shared/time.ts";
 import {
   addNode,
   addNodes,
@@ -21,7 +20,7 @@ import {
   readLedger,
   removeNode,
 } from "../support/ipam.ts";
-import { dumpTable, restoreTable, wipeTable } from "../support/table.ts";
+import { mentions } from "../support/simulated-ec2.ts";
 import { poll, useSimulation } from "../support/use-simulation.ts";
 
 const world = useSimulation(["east", "west"]);
@@ -174,8 +173,7 @@ test("adopting a Node whose block was freed and reused meanwhile leaves the bloc
   await removeNode(east, "old");
   expect(await join(east, "heir")).toEqual(["10.0.0.0/24"]);
   stall.open();
-  await poll(() => deployed.logs)
-    .toContainEqual(expect.objectContaining({ message: "recorded", object: "old" }));
+  await poll(() => deployed.logs).toContainEqual(expect.objectContaining({ message: "recorded", object: "old" }));
   await deployed.sweep();
   expect(await assertConverged(deployed.table, "prod", [east])).toBe(1);
   expect(deployed.metric("OverlappingCidrs")).toEqual([]);
@@ -201,7 +199,7 @@ test.each(["claim", "bits"])(
     };
     await deployed.sweep();
     expect(served).toBe(1);
-    expect((world.items()).filter(inLedger)).toEqual(whole.filter(inLedger));
+    expect(world.items().filter(inLedger)).toEqual(whole.filter(inLedger));
     expect(deployed.metric("BitmapItemsRepaired")).toEqual([]);
   },
 );
@@ -221,7 +219,10 @@ test.each([
   await deployed.sweep();
   await deployed.sweep();
   expect(await converged(deployed.table, "prod", [east])).toBe(2);
-  const epochs = (world.items()).filter(({ pk }) => pk === "ipam#prod").map(({ sk }) => sk.split("#")[0]);
+  const epochs = world
+    .items()
+    .filter(({ pk }) => pk === "ipam#prod")
+    .map(({ sk }) => sk.split("#")[0]);
   expect(new Set(epochs).size).toBe(1);
 });
 
@@ -258,8 +259,7 @@ test("once another deployment takes the cluster over, the very next Node is left
   await east.kube.patch(CONFIG_MAPS, MARKER, { data: { owner: "aws/123456789012/eu-west-1/other" } });
   east.calls = [];
   const { metadata } = await addNode(east, "theirs");
-  await poll(() => deployed.hints.flatMap(({ keys }) => keys).some(({ uid }) => uid === metadata.uid))
-    .toBe(true);
+  await poll(() => deployed.hints.flatMap(({ keys }) => keys).some(({ uid }) => uid === metadata.uid)).toBe(true);
   await deployed.sweep();
   expect(east.writes).toEqual([]);
   expect((await east.kube.get(NODES, { name: "theirs" })).spec.podCIDR).toBeUndefined();

@@ -1,19 +1,13 @@
-import { ec2Of, throttled } from "../support/simulated-ec2.ts";
-import { awsError } from "../../infra/testing/simulation/index.ts";
-import { mentions } from "../support/simulated-ec2.ts";
-import { clock } from "../../shared/time.ts";
 import { readFileSync } from "node:fs";
-import { CreateTagsCommand } from "@aws-sdk/client-ec2";
 import pMap from "p-map";
-import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
+import { afterEach, beforeAll, describe, expect, test } from "vitest";
 import { parse } from "yaml";
 import { CLUSTER_CIDRS, POOL_FINALIZER } from "../../functions/pod-cidrs/pools.ts";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
-import { follow } from "../../infra/testing/follow.ts";
+import { awsError } from "../../infra/testing/simulation/index.ts";
 import { gate, until } from "../../infra/testing/wait.ts";
 import { remove } from "../../shared/aws/item.ts";
 import { NODES } from "../../shared/kube/resources.ts";
-import { ec2Error, startEc2 } from "../support/ec2.ts";
 import {
   addNode,
   cidrsOf,
@@ -26,6 +20,7 @@ import {
   removeNode,
 } from "../support/ipam.ts";
 import { seeded } from "../support/random.ts";
+import { ec2Of, mentions } from "../support/simulated-ec2.ts";
 import { poll, useSimulation } from "../support/use-simulation.ts";
 
 const world = useSimulation(["east", "west"], { shared: true });
@@ -64,7 +59,6 @@ describe("pools", () => {
     await until("the pools are gone", async () => (await poolNames()).length === 0, { timeoutMs: 60_000 });
     await converged(deployed.table, "@east", [east]);
   });
-
 
   test("the preferred pool fills first, then the next, and no family is taken alone", async () => {
     await addPool("any", { ipv4: "10.3.0.0/24" });
@@ -145,7 +139,6 @@ describe("pools", () => {
     expect(conflicts).toBeLessThan(0);
   });
 
-
   test("Nodes churn over overlapping pools of different sizes with no overlap and no leak", async () => {
     const pools = {
       small: { group: ["s", "sm"], ipv4: "10.244.0.0/22", perNodeHostBits: 4 },
@@ -194,9 +187,7 @@ describe("pools", () => {
     await deletePool("old");
     await deployed.idle();
     await deployed.table.write(remove(await deployed.table.get({ pk: "networks", sk: "@east" })));
-    deployed = await world.deploy(
-      { clusters: [{ name: "east", podCidrs: { pools: true } }, clusters[1]] },
-    );
+    deployed = await world.deploy({ clusters: [{ name: "east", podCidrs: { pools: true } }, clusters[1]] });
 
     await addNode(east, "stranded", inGroup("d"));
     await poll(() => reasonsOf(east, "stranded")).toContain("CIDRNotAvailable");
@@ -215,16 +206,14 @@ describe("sizes from the cloud", () => {
   };
   const on = ({ providerId }) => ({ spec: { providerID: providerId } });
 
-
   test("a Node waits for its provider id and for EC2, and a size beyond the range is an Event", async () => {
     const [late, greedy] = ec2.launch({ count: 2 });
     tag(late, { IPV4: "25" });
-tag(greedy, { IPV4: "15" });
+    tag(greedy, { IPV4: "15" });
     await Promise.all([addNode(west, "late"), addNode(west, "greedy", on(greedy))]);
-    await poll(async () => (await west.events("greedy")).map(({ message }) => message))
-      .toEqual([
-        expect.stringContaining(`the tags of ${greedy.id} ask for a /15, which does not fit in 10.128.0.0/16`),
-      ]);
+    await poll(async () => (await west.events("greedy")).map(({ message }) => message)).toEqual([
+      expect.stringContaining(`the tags of ${greedy.id} ask for a /15, which does not fit in 10.128.0.0/16`),
+    ]);
 
     ec2.instances.get(late.id).hidden = true;
     await west.kube.patch(NODES, { name: "late" }, on(late));
@@ -246,8 +235,7 @@ tag(greedy, { IPV4: "15" });
       ec2.launch({ zone: "us-east-1c" }),
     ]);
     tag(greedy, { IPV4: "15" });
-    const end = ec2.inject((call) => mentions(call, lost.id) ? awsError("Unavailable") : undefined,
-    );
+    const end = ec2.inject((call) => (mentions(call, lost.id) ? awsError("Unavailable") : undefined));
     const podCidrs = { clusterCidrs: "10.244.0.0/16", pools: true, allocator: "cloud" };
     await addPool("rescue", { group: "pooled", ipv4: "10.11.0.0/16" });
     world.stop();

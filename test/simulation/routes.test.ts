@@ -1,20 +1,15 @@
-import { ec2Of, throttled } from "../support/simulated-ec2.ts";
-import { awsError } from "../../infra/testing/simulation/index.ts";
-import { mentions } from "../support/simulated-ec2.ts";
-import { clock } from "../../shared/time.ts";
 import { readFileSync } from "node:fs";
-import * as sdk from "@aws-sdk/client-ec2";
-import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
 import { ASSIGNED } from "../../functions/pod-cidrs/node.ts";
 import { recordsOfCluster, routeKey } from "../../functions/routes/records.ts";
-import { runCli } from "../../infra/testing/deployed.ts";
+import { awsError } from "../../infra/testing/simulation/index.ts";
 import { gate, until } from "../../infra/testing/wait.ts";
 import { put } from "../../shared/aws/item.ts";
 import { NODES } from "../../shared/kube/resources.ts";
-import { timestamp } from "../../shared/time.ts";
-import { ec2Error, startEc2 } from "../support/ec2.ts";
+import { clock, timestamp } from "../../shared/time.ts";
 import { addNode, cidrsOf, readLedger, removeNode } from "../support/ipam.ts";
+import { ec2Of, mentions, throttled } from "../support/simulated-ec2.ts";
 import { poll, useSimulation } from "../support/use-simulation.ts";
 
 const world = useSimulation(["east", "west", "south"], { shared: true });
@@ -56,7 +51,9 @@ beforeAll(async () => {
 
 /** Every route to an instance, as "table destination target". */
 function routes(about = "") {
-  const lines = [...ec2.tables].flatMap(([table, { routes }]) => [...routes].map(([cidr, { id }]) => `${table} ${cidr} ${id}`));
+  const lines = [...ec2.tables].flatMap(([table, { routes }]) =>
+    [...routes].map(([cidr, { id }]) => `${table} ${cidr} ${id}`),
+  );
   return lines.filter((line) => line.includes(about)).sort();
 }
 const expected = ({ id, cidrs }, where = tables) =>
@@ -113,7 +110,6 @@ async function removeUnheard(cluster, name) {
   );
 }
 
-
 test("an existing route is adopted, and the sweep repairs what hints missed", async () => {
   const instance = spare.pop();
   addRoute(shared, "10.244.210.0/24", instance);
@@ -137,7 +133,9 @@ test("an existing route is adopted, and the sweep repairs what hints missed", as
 test("a destination that another network routes is left alone, whether its Node comes or goes", async () => {
   const first = await join(south, "first", { cidr: "10.244.211.0/24" });
   const second = await join(east, "second", { cidr: "10.244.211.0/24", condition: UNROUTED });
-  expect(await warnings(east, "second")).toContain(`in ${shared}: it has a route to ${first.id}`);
+  expect(await warnings(east, "second")).toContain(
+    `in ${shared}: it has a route to ${first.id.replace("i-", "eni-")}, ${first.id}`,
+  );
   expect((await east.events("second"))[0]).toMatchObject({
     type: "Warning",
     reason: "FailedToCreateRoute",
@@ -155,8 +153,9 @@ test("a destination that another network routes is left alone, whether its Node 
 
   // The instance still forwards for that route, so its check stays off.
   await removeNode(south, "first");
-  await poll(async () => (await recordsOfCluster(deployed.table, "south")).checks.map(({ node }) => node))
-    .toEqual(["legacy"]);
+  await poll(async () => (await recordsOfCluster(deployed.table, "south")).checks.map(({ node }) => node)).toEqual([
+    "legacy",
+  ]);
   expect(checksSource(first)).toBe(false);
 });
 
@@ -246,7 +245,10 @@ test("a full table gives a Warning and both alarms, and a deletion serves the No
   expect(routes(node.id)).toHaveLength(5);
   await poll(() => deployed.metric("RouteTableFull", { RouteTable: tables[1] })).toContain(1);
 
-  await setStatus(east, "crowded", { type: "NetworkUnavailable", lastTransitionTime: timestamp(clock.now() - 301_000) });
+  await setStatus(east, "crowded", {
+    type: "NetworkUnavailable",
+    lastTransitionTime: timestamp(clock.now() - 301_000),
+  });
   deployed.tick();
   await poll(() => deployed.metric("LongestWaitForRoute", { Cluster: "east" }).at(-1)).toBeGreaterThan(300);
   await deployed.idle();
@@ -284,7 +286,6 @@ test("changes wait for their turn in a bucket that all invocations share", async
   expect(times[0] - start).toBeGreaterThan(2000);
   await deployed.table.update(key, () => ({ fullAt: 0 }));
 });
-
 
 test.each([
   ["with a range", () => west],
@@ -357,7 +358,7 @@ test("an unrecorded route in the pod range goes or is replaced once its instance
   const heir = await join(west, "next-in-line", { cidr: "10.244.223.0/24" });
   expect(routes("10.244.223.0/24")).toEqual(expected(heir, [shared]));
   deployed.tick();
-  await poll(async () => [...(routes(ended.id)), ...(routes(vanished.id))]).toEqual([]);
+  await poll(async () => [...routes(ended.id), ...routes(vanished.id)]).toEqual([]);
   await deployed.idle();
   expect([routes(stopped.id), routes(beyond.id)].flat()).toHaveLength(2);
 });
@@ -373,4 +374,3 @@ test("a zone that is out keeps no other zone's Node from its route, even in a sw
   await poll(() => routes(robbed.id)).toEqual(expected(robbed, [shared]));
   expect(await conditionOf(west, "in-outage")).toBe(ROUTED);
 });
-

@@ -1,28 +1,17 @@
-import { FOREIGN_CRDS } from "../support/foreign-crds.ts";
-import { awsError } from "../../infra/testing/simulation/index.ts";
-import { mentions } from "../support/simulated-ec2.ts";
-import { clock } from "../../shared/time.ts";
-import { readFileSync } from "node:fs";
 import { afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { SERVICES, SLICES } from "../../functions/multi-cluster-service/resources.ts";
-import { checkCoreDns } from "../../functions/service-exports/coredns.ts";
 import { SERVICE_EXPORTS, SERVICE_IMPORTS } from "../../functions/service-exports/resources.ts";
-import { CRDS } from "../../infra/cluster/manifests.ts";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
-import { KubeClient } from "../../shared/kube/client.ts";
-import { hasCode, KubeError } from "../../shared/kube/errors.ts";
-import { CONFIG_MAPS, NAMESPACES } from "../../shared/kube/resources.ts";
+import { FOREIGN_CRDS } from "../support/foreign-crds.ts";
 import {
   cutOff,
   ExportedService,
   endpointsAt,
   mend,
-  PODS,
   SharedService,
   unnoticed,
   workOfSweep,
 } from "../support/shared-service.ts";
-import { wipeTable } from "../support/table.ts";
 import { poll, useSimulation } from "../support/use-simulation.ts";
 
 /** Lab has CRDs that someone else installed. */
@@ -54,22 +43,22 @@ const nothingIn = async (api, cluster) => [
 ];
 const NOTHING = [undefined, undefined, {}];
 
-
-
 describe("exports", () => {
   test("one is valid only beside a Service that is not an ExternalName", async () => {
     const api = inNamespace("validity");
     await api.create("east", SERVICE_EXPORTS, {});
-    await poll(() => api.conditions("east"))
-      .toEqual({ ...READY, Valid: "False NoService", Ready: "False Pending" });
+    await poll(() => api.conditions("east")).toEqual({ ...READY, Valid: "False NoService", Ready: "False Pending" });
     await deployed.sweep();
     expect(deployed.metric("ServiceExportsFailing").at(-1)).toBe(1);
     await api.createService({ spec: { type: "NodePort" } });
     await poll(() => api.conditions("east")).toEqual(READY);
     expect(await specOf(api, "east")).toMatchObject({ type: "ClusterSetIP", ports: [HTTP] });
     await api.kube().patch(SERVICES, api.ref, { spec: { type: "ExternalName", externalName: "example.com" } });
-    await poll(() => api.conditions("east"))
-      .toEqual({ ...READY, Valid: "False InvalidServiceType", Ready: "False Failed" });
+    await poll(() => api.conditions("east")).toEqual({
+      ...READY,
+      Valid: "False InvalidServiceType",
+      Ready: "False Failed",
+    });
     expect(await nothingIn(api, "east")).toEqual(NOTHING);
   });
 
@@ -153,8 +142,10 @@ describe("conflicts", () => {
     const targets = ["http", "ops", "dns"].map((name, i) => ({ name, port: 9000 + i }));
     await api.putSlice("lab", "l", ["10.3.0.1"], { ports: targets });
     // The proxy matches by name, so the newer export's endpoints take the name that won. Its http is not port 80.
-    await poll(async () => (await api.slice("west", "imported-lab-l"))?.ports)
-      .toMatchObject([{ name: "admin", port: 9001 }, targets[2]]);
+    await poll(async () => (await api.slice("west", "imported-lab-l"))?.ports).toMatchObject([
+      { name: "admin", port: 9001 },
+      targets[2],
+    ]);
   });
 
   test("a difference that the union resolves is a conflict too, until the lists agree", async () => {
@@ -204,8 +195,7 @@ describe("conflicts", () => {
     await api.putSlice("lab", "l", [], { labels, endpoints: [{ addresses: ["10.3.0.1"], zone: "a" }] });
     const slice = (cluster) => api.slice(cluster, "imported-lab-l");
     // The proxy ignores a headless slice, and all hints unless every endpoint has one.
-    await poll(() => slice("west"))
-      .toMatchObject({ endpoints: [{ hints: { forZones: [{ name: "remote-lab" }] } }] });
+    await poll(() => slice("west")).toMatchObject({ endpoints: [{ hints: { forZones: [{ name: "remote-lab" }] } }] });
     await poll(() => slice("lab")).toMatchObject({ endpoints: [{ hints: { forZones: [{ name: "a" }] } }] });
     expect((await slice("west")).metadata.labels).not.toHaveProperty(Object.keys(labels));
 
@@ -216,7 +206,6 @@ describe("conflicts", () => {
     expect((await api.derived("west")).spec).toMatchObject({ clusterIP: "None", sessionAffinity: "None" });
   });
 });
-
 
 describe("local first", () => {
   test("an exporter gets remote endpoints only while it has no ready one of its own", async () => {
@@ -248,19 +237,21 @@ describe("a good guest in the members", () => {
     await api.putSlice("west", "w", [], { endpoints });
     await poll(() => api.addresses("west")).toEqual(["10.244.0.5", "10.244.0.6"]);
     await poll(() => api.addresses("lab")).toEqual(["10.244.0.6"]);
-    await poll(() => api.condition("Ready", "west"))
-      .toMatchObject({
-        status: "False",
-        message: expect.stringMatching(/^cluster lab: .*10.244.0.5 of west \(a pod\)$/),
-      });
+    await poll(() => api.condition("Ready", "west")).toMatchObject({
+      status: "False",
+      message: expect.stringMatching(/^cluster lab: .*10.244.0.5 of west \(a pod\)$/),
+    });
   });
 
   test("kube-system is refused", async () => {
     const dns = inNamespace("kube-system", "kube-dns");
     await dns.createService();
     await dns.create("east", SERVICE_EXPORTS, {});
-    await poll(() => dns.condition("Ready"))
-      .toMatchObject({ status: "False", reason: "Failed", message: expect.stringContaining("namespaces setting") });
+    await poll(() => dns.condition("Ready")).toMatchObject({
+      status: "False",
+      reason: "Failed",
+      message: expect.stringContaining("namespaces setting"),
+    });
     for (const cluster of NAMES) expect(await nothingIn(dns, cluster)).toEqual(NOTHING);
   });
 
@@ -275,8 +266,9 @@ describe("a good guest in the members", () => {
     await edit(SERVICES, "api-clusterset", { spec: { type: "NodePort" } });
     await poll(async () => (await api.derived("west")).spec.type).toBe("ClusterIP");
     await edit(SLICES, "imported-east-a", { metadata: { labels: { "kubernetes.io/service-name": "other" } } });
-    await poll(async () => (await api.slice("west", "imported-east-a")).metadata.labels["kubernetes.io/service-name"])
-      .toBe("api-clusterset");
+    await poll(
+      async () => (await api.slice("west", "imported-east-a")).metadata.labels["kubernetes.io/service-name"],
+    ).toBe("api-clusterset");
     await api.kube("west").delete(SERVICES, { ...api.ref, name: "api-clusterset" });
     await poll(() => api.derived("west")).toBeDefined();
     await poll(async () => (await specOf(api, "west")).ips).toEqual((await api.derived("west")).spec.clusterIPs);
@@ -321,8 +313,10 @@ describe("a good guest in the members", () => {
       path.endsWith("/refused/services") ? kubeStatus(403, "Forbidden") : undefined;
     await api.createService();
     await api.create("east", SERVICE_EXPORTS, {});
-    await poll(() => api.condition("Ready"))
-      .toMatchObject({ reason: "Failed", message: expect.stringMatching(/^cluster lab: .*403/) });
+    await poll(() => api.condition("Ready")).toMatchObject({
+      reason: "Failed",
+      message: expect.stringMatching(/^cluster lab: .*403/),
+    });
     expect(await api.conditions("lab", SERVICE_IMPORTS)).toEqual({ Ready: "False Pending" });
     await mend(world);
     await poll(() => api.conditions("east")).toEqual(READY);
@@ -341,8 +335,9 @@ describe("a good guest in the members", () => {
       rival.stop();
       await api.unexport("east");
     });
-    await poll(async () => (await api.condition("Ready")).message)
-      .toBe('cluster west: "rival" keeps changing metadata.annotations.mode of the ServiceImport api');
+    await poll(async () => (await api.condition("Ready")).message).toBe(
+      'cluster west: "rival" keeps changing metadata.annotations.mode of the ServiceImport api',
+    );
     await deployed.idle();
     expect(rival.rounds()).toBeLessThanOrEqual(6);
   });
@@ -352,12 +347,11 @@ describe("a good guest in the members", () => {
     const finish = await api.terminateNamespace("lab");
     await api.createService();
     await api.create("east", SERVICE_EXPORTS, {});
-    await poll(() => api.condition("Ready"))
-      .toMatchObject({
-        status: "False",
-        reason: "Pending",
-        message: "cluster lab: its namespace ending is terminating",
-      });
+    await poll(() => api.condition("Ready")).toMatchObject({
+      status: "False",
+      reason: "Pending",
+      message: "cluster lab: its namespace ending is terminating",
+    });
     expect(world.clusters.lab.writes.filter(({ path }) => path.includes("/ending/"))).toEqual([]);
     await finish();
     await poll(() => api.conditions("east")).toEqual(READY);
@@ -368,7 +362,6 @@ test("a settled system writes nothing, and its sweep finds no work", async () =>
   expect(await workOfSweep(world)).toEqual([]);
   expect(deployed.deadLetters("serviceExports")).toEqual([]);
 });
-
 
 describe("outages and deployments", () => {
   const [api, doomed] = [inNamespace("outage"), inNamespace("doomed")];
@@ -383,8 +376,10 @@ describe("outages and deployments", () => {
     cutOff(world.clusters.lab);
     await Promise.all([api.putSlice("west", "w", ["10.2.0.2"]), doomed.unexport("east")]);
     await poll(() => api.addresses("east")).toEqual(["10.2.0.2", "10.3.0.1"]);
-    await poll(() => api.condition("Ready", "west"))
-      .toMatchObject({ reason: "Pending", message: "cluster lab: it is not ready (unreachable)" });
+    await poll(() => api.condition("Ready", "west")).toMatchObject({
+      reason: "Pending",
+      message: "cluster lab: it is not ready (unreachable)",
+    });
     await poll(() => nothingIn(doomed, "east")).toEqual(NOTHING);
     await deployed.sweep();
     expect(deployed.metric("ServiceExportCleanupsPending").at(-1)).toBe(1);
@@ -393,8 +388,10 @@ describe("outages and deployments", () => {
     world.wipe(({ pk, sk }) => pk === "service-exports#services" && /^(outage|doomed)\//.test(sk));
     await api.unexport("west");
     await poll(() => api.addresses("east")).toEqual(["10.3.0.1"]);
-    await poll(() => api.import("east"))
-      .toMatchObject({ spec: { sessionAffinity: "ClientIP" }, status: { clusters: [{ cluster: "lab" }] } });
+    await poll(() => api.import("east")).toMatchObject({
+      spec: { sessionAffinity: "ClientIP" },
+      status: { clusters: [{ cluster: "lab" }] },
+    });
 
     await mend(world);
     deployed.tick();
@@ -422,8 +419,9 @@ describe("outages and deployments", () => {
 
     test("a cluster that leaves members is cleaned and told, and a listed kube namespace is exported", async () => {
       await poll(() => nothingIn(api, "west")).toEqual(NOTHING);
-      await poll(() => inNamespace("ports").condition("Ready", "west"))
-        .toMatchObject({ message: expect.stringContaining("not among") });
+      await poll(() => inNamespace("ports").condition("Ready", "west")).toMatchObject({
+        message: expect.stringContaining("not among"),
+      });
       await poll(() => inNamespace("kube-system", "kube-dns").conditions("east")).toEqual(READY);
     });
 
@@ -442,7 +440,6 @@ describe("outages and deployments", () => {
       ]);
     });
 
-
     test("an unreachable exporter's endpoints expire, its import stays, and they return with it", async () => {
       cutOff(world.clusters.lab);
       deployed.tick();
@@ -453,6 +450,5 @@ describe("outages and deployments", () => {
       deployed.tick();
       await poll(() => api.addresses("east")).toEqual(["10.3.0.1"]);
     });
-
   });
 });

@@ -1,15 +1,11 @@
-// No cluster holds up another: not in a controller's invocations, and not in the watcher.
-import { readStatus } from "../../cli/status.ts";
-import { checkDeployment } from "../../cli/doctor/deployment.ts";
-import { awsError } from "../../infra/testing/simulation/index.ts";
-import { mentions } from "../support/simulated-ec2.ts";
-import { clock } from "../../shared/time.ts";
 import { afterEach, beforeAll, expect, test } from "vitest";
 import { PODS } from "../../functions/balancer/api.ts";
 import { gate, until } from "../../infra/testing/index.ts";
+import { awsError } from "../../infra/testing/simulation/index.ts";
 import { leaseKey, readLeases, summarize } from "../../shared/fleet/lease.ts";
 import { priority, Shop } from "../support/balancer.ts";
 import { addNode, cidrsOf, converged, join, names } from "../support/ipam.ts";
+import { mentions } from "../support/simulated-ec2.ts";
 import { poll, useSimulation } from "../support/use-simulation.ts";
 
 const world = useSimulation(["east", "west"], { shared: true });
@@ -26,11 +22,13 @@ function deploy(shards) {
   });
 }
 
-beforeAll(() => world.run(async () => {
-  ({ east, west } = world.clusters);
-  deployed = await deploy(2);
-  await Promise.all([join(east, "first"), join(west, "first")]);
-}));
+beforeAll(() =>
+  world.run(async () => {
+    ({ east, west } = world.clusters);
+    deployed = await deploy(2);
+    await Promise.all([join(east, "first"), join(west, "first")]);
+  }),
+);
 
 afterEach(() => {
   [east.fault, west.fault, deployed.intercept] = [];
@@ -97,7 +95,9 @@ test("a shard's crash leaves the other watching, and a change in their number lo
   const watcher = deployed.functions.get("watcher");
   // The schedule must not start it again yet.
   deployed.intercept = (call, forward) =>
-    call.operation === "PutItem" && mentions(call, "lease#1") ? Promise.reject(awsError("ValidationException")) : forward(call);
+    call.operation === "PutItem" && mentions(call, "lease#1")
+      ? Promise.reject(awsError("ValidationException"))
+      : forward(call);
   await watcher.kill();
   for (const shard of [0, 1]) await deployed.table.update(leaseKey(shard), (lease) => ({ ...lease, expiresAt: 0 }));
   deployed.telemetry.samples = [];

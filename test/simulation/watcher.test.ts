@@ -1,16 +1,12 @@
-import { awsError } from "../../infra/testing/simulation/index.ts";
-import { mentions } from "../support/simulated-ec2.ts";
-import { clock, pause } from "../../shared/time.ts";
 import pMap from "p-map";
 import { beforeAll, beforeEach, expect, test } from "vitest";
-import { install } from "../../infra/cluster/install.ts";
 import { CRDS, installationOf } from "../../infra/cluster/manifests.ts";
-import { json } from "../../infra/local/call.ts";
-import { LocalFunction } from "../../infra/local/function.ts";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
+import { awsError } from "../../infra/testing/simulation/index.ts";
 import { LEASE_KEY } from "../../shared/fleet/lease.ts";
 import { NODES } from "../../shared/kube/resources.ts";
-import { addNode, addNodes, cidrsOf, converged, join, names, removeNode } from "../support/ipam.ts";
+import { clock, pause } from "../../shared/time.ts";
+import { addNode, addNodes, converged, join, names, removeNode } from "../support/ipam.ts";
 import { poll, useSimulation } from "../support/use-simulation.ts";
 
 const world = useSimulation(["east"], { shared: true });
@@ -21,15 +17,17 @@ const hinted = () => deployed.hints.flatMap(({ kind, keys }) => keys.map(({ name
 const isNodeWatch = ({ path, query }) => path === "/api/v1/nodes" && query.has("watch");
 const start = () => deployed.startWatcher();
 
-beforeAll(() => world.run(async () => {
-  east = world.clusters.east;
-  // More than a page, so that every list is paged.
-  await addNodes(east, names("n", 260));
-  deployed = await world.deploy({
-    clusters: [{ name: "east", podCidrs: { network: "prod", clusterCidrs: "10.0.0.0/8" }, balancer: {} }],
-  });
-  await converged(deployed.table, "prod", [east]);
-}));
+beforeAll(() =>
+  world.run(async () => {
+    east = world.clusters.east;
+    // More than a page, so that every list is paged.
+    await addNodes(east, names("n", 260));
+    deployed = await world.deploy({
+      clusters: [{ name: "east", podCidrs: { network: "prod", clusterCidrs: "10.0.0.0/8" }, balancer: {} }],
+    });
+    await converged(deployed.table, "prod", [east]);
+  }),
+);
 
 beforeEach(async () => {
   [east.fault, deployed.intercept] = [];
@@ -96,8 +94,10 @@ test("a successor overlaps its predecessor, and publishes no flood and no sweep"
   const { holder } = await deployed.table.update(LEASE_KEY, (held) => ({ ...held, retiresAt: clock.now() + 60_000 }));
   start();
   await join(east, "during-handover");
-  await poll(lease)
-    .toMatchObject({ holder: expect.not.stringMatching(holder), clusters: { east: { state: "watched" } } });
+  await poll(lease).toMatchObject({
+    holder: expect.not.stringMatching(holder),
+    clusters: { east: { state: "watched" } },
+  });
   await poll(() => deployed.logs.some(({ message }) => message === "stopped watching")).toBe(true);
   await removeNode(east, "n-3");
   await poll(() => [...new Set(hinted())]).toEqual(["Node during-handover", "Node n-3"]);
@@ -107,8 +107,9 @@ test("after a crash, the next start replays what the bus had not accepted", asyn
   deployed.intercept = (call, forward) =>
     call.operation === "PutEvents" ? Promise.reject(awsError("InternalException", "injected", 500)) : forward(call);
   await addNode(east, "unpublished");
-  await poll(() => deployed.logs.some(({ message, error }) => /could not publish/.test(message) && !/refused/.test(error)))
-    .toBe(true);
+  await poll(() =>
+    deployed.logs.some(({ message, error }) => /could not publish/.test(message) && !/refused/.test(error)),
+  ).toBe(true);
   await deployed.functions.get("watcher").kill();
   deployed.intercept = undefined;
   await removeNode(east, "n-4");
@@ -121,8 +122,10 @@ test("after a crash, the next start replays what the bus had not accepted", asyn
 
 test("a connection that goes silent is replaced, and a missing CRD holds up no other kind", async () => {
   await east.kube.delete(CRDS, { name: "balancers.balancer.x-k8s.io" });
-  await poll(async () => (await lease()).clusters.east)
-    .toEqual({ state: "degraded", reason: "Balancer is not installed" });
+  await poll(async () => (await lease()).clusters.east).toEqual({
+    state: "degraded",
+    reason: "Balancer is not installed",
+  });
   await join(east, "beside-missing-crd");
   let silenced = false;
   east.fault = (call) => {
@@ -134,14 +137,14 @@ test("a connection that goes silent is replaced, and a missing CRD holds up no o
   await poll(() => silenced).toBe(true);
   for (const crd of installationOf(deployed.config.clusters[0], deployed.config).crds) east.server.install(crd);
   expect(await join(east, "in-silence")).toHaveLength(1);
-  await poll(() => deployed.hints)
-    .toContainEqual(expect.objectContaining({ controller: "balancer", kind: "Sweep" }));
+  await poll(() => deployed.hints).toContainEqual(expect.objectContaining({ controller: "balancer", kind: "Sweep" }));
 });
 
 test("a proxy's 404 is not taken for a kind that the cluster lacks", async () => {
   east.fault = ({ path }) => (path.endsWith("/servicecidrs") ? { status: 404, body: "no route" } : undefined);
   east.cutWatches();
-  await poll(async () => (await lease()).clusters.east)
-    .toEqual({ state: "degraded", reason: expect.stringContaining("404 no route") });
+  await poll(async () => (await lease()).clusters.east).toEqual({
+    state: "degraded",
+    reason: expect.stringContaining("404 no route"),
+  });
 });
-

@@ -76,7 +76,12 @@ export function simulateReceiver(sim, name: string) {
   const others = sim.http;
   sim.http = async (call) => {
     if (!call.url.startsWith(receiver.url)) return others(call);
-    const request = { method: call.method, url: call.url.slice(receiver.url.length), headers: call.headers, body: call.body };
+    const request = {
+      method: call.method,
+      url: call.url.slice(receiver.url.length),
+      headers: call.headers,
+      body: call.body,
+    };
     receiver.requests.push(request);
     const [status, body = {}] = (await receiver.answer(request)) ?? [200];
     request.status = status;

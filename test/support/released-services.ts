@@ -1,12 +1,11 @@
 // Puts back what the first release's MultiClusterService controller left in three clusters and the table.
+
+import { readFileSync } from "node:fs";
 import { unmarshall } from "@aws-sdk/util-dynamodb";
 import { parse } from "yaml";
-import { readFileSync } from "node:fs";
 import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "../../functions/multi-cluster-service/resources.ts";
 import { packagePath } from "../../infra/root.ts";
-import type { World } from "../../infra/testing/world.ts";
 import { SharedService } from "./shared-service.ts";
-import { dumpTable, restoreTable } from "./table.ts";
 
 const KINDS = { Service: SERVICES, EndpointSlice: SLICES, MultiClusterService: MULTI_CLUSTER_SERVICES };
 

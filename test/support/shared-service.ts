@@ -1,16 +1,15 @@
-import { ScanCommand } from "@aws-sdk/client-dynamodb";
 import { unpack } from "../../functions/multi-cluster-service/core/store.ts";
 import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "../../functions/multi-cluster-service/resources.ts";
 import { SERVICE_EXPORTS, SERVICE_IMPORTS } from "../../functions/service-exports/resources.ts";
 import type { Cluster } from "../../infra/testing/cluster.ts";
 import type { Deployed } from "../../infra/testing/deployed.ts";
 import { follow } from "../../infra/testing/follow.ts";
-import { itemsOf } from "./table.ts";
 import { until } from "../../infra/testing/wait.ts";
 import type { World } from "../../infra/testing/world.ts";
 import { isAlreadyExists } from "../../shared/kube/errors.ts";
 import { NAMESPACES, NODES, pathOf, resource } from "../../shared/kube/resources.ts";
 import { clock, pause } from "../../shared/time.ts";
+import { itemsOf } from "./table.ts";
 
 export const DISPATCHER = "endpointslice-dispatch-controller.karmada.io";
 export const PODS = resource("v1", "Pod", "pods");

@@ -1,15 +1,16 @@
 // The simulation behind the interface of `useWorld`. Virtual time passes whenever a test awaits anything, so tests
 // and helpers read the same in both.
-import { recordSamples } from "./metric-coverage.ts";
+
 import assert from "node:assert/strict";
-import { afterAll, afterEach, beforeAll, aroundEach, expect } from "vitest";
+import { aroundEach, beforeAll, expect } from "vitest";
 import { checkProblems } from "../../cli/doctor/problems.ts";
 import { contextFor, pluginsOf, withSections } from "../../cli/plugins.ts";
 import { Simulation } from "../../infra/testing/simulation/index.ts";
 import { describeLine } from "../../infra/testing/simulation/telemetry.ts";
-import { messageOf } from "../../shared/errors.ts";
 import { problemsOf } from "../../shared/engine/problems.ts";
+import { messageOf } from "../../shared/errors.ts";
 import { clock, pause } from "../../shared/time.ts";
+import { recordSamples } from "./metric-coverage.ts";
 
 const POLL_MS = 90_000;
 const TEST_MS = 3600_000;
@@ -30,14 +31,21 @@ export function poll(probe: () => unknown, { timeout = POLL_MS } = {}) {
   const caller = new Error();
   const matchers = (side) => ({
     get(_, name) {
-      if (name === "not") return new Proxy({}, matchers(({ not }) => not));
+      if (name === "not")
+        return new Proxy(
+          {},
+          matchers(({ not }) => not),
+        );
       return (...args) =>
         repeat((value) => side(value)[name](...args)).catch((error) => {
           throw Object.assign(error, { stack: caller.stack });
         });
     },
   });
-  return new Proxy({}, matchers((value) => value));
+  return new Proxy(
+    {},
+    matchers((value) => value),
+  );
 }
 
 /** With what `Deployed` offers on real servers. */

@@ -86,7 +86,8 @@ export class AutoScaling {
 
   #describe(id: string) {
     const hooks = this.#held.get(id);
-    const LifecycleState = (this.#states.get(id) ?? "InService") + (hooks ? (hooks.size > 0 ? ":Wait" : ":Proceed") : "");
+    const LifecycleState =
+      (this.#states.get(id) ?? "InService") + (hooks ? (hooks.size > 0 ? ":Wait" : ":Proceed") : "");
     return { InstanceId: id, AutoScalingGroupName: this.#groupOf.get(id), LifecycleState };
   }
 

@@ -1,7 +1,5 @@
 // EC2 in one account and region: instances, their scheduled events, and route tables.
 import type * as sdk from "@aws-sdk/client-ec2";
-import { digest } from "../../../../shared/ids.ts";
-import { OFFLINE_ENV } from "../../offline.ts";
 import { awsError, notModelled } from "./call.ts";
 
 export const ROUTE_TABLE = "rtb-0123456789abcdef0";
@@ -61,7 +59,10 @@ export class Ec2 {
   launch(fields: Partial<Instance> = {}): Instance & { providerId: string; name: string } {
     const n = this.instances.size + 1;
     const instance: Instance = {
-      ...{ id: this.#prefix + n.toString(16).padStart(12, "0"), ip: `172.${16 + (n >> 16)}.${(n >> 8) & 255}.${n & 255}` },
+      ...{
+        id: this.#prefix + n.toString(16).padStart(12, "0"),
+        ip: `172.${16 + (n >> 16)}.${(n >> 8) & 255}.${n & 255}`,
+      },
       ...{ zone: `${this.#region}a`, type: "m5.large", state: "running", hidden: false, check: true, tags: {} },
       ...fields,
     };
@@ -93,15 +94,22 @@ export class Ec2 {
     }),
 
     DescribeInstanceTopology: (input: sdk.DescribeInstanceTopologyRequest) => ({
-      Instances: this.#select(input).flatMap(({ id, topology }) => (topology ? { InstanceId: id, NetworkNodes: topology } : [])),
+      Instances: this.#select(input).flatMap(({ id, topology }) =>
+        topology ? { InstanceId: id, NetworkNodes: topology } : [],
+      ),
     }),
 
     DescribeRouteTables: ({ Filters: [{ Name = "", Values = [] } = {}] = [] }: sdk.DescribeRouteTablesRequest) => {
       const valuesOf = (id: string, tags: Instance["tags"]) => {
         if (Name.startsWith("tag:")) return [tags[Name.slice(4)] ?? ""];
-        return { "route-table-id": [id], "vpc-id": [VPC], "tag-key": Object.keys(tags) }[Name] ?? notModelled(`route tables by ${Name}`);
+        return (
+          { "route-table-id": [id], "vpc-id": [VPC], "tag-key": Object.keys(tags) }[Name] ??
+          notModelled(`route tables by ${Name}`)
+        );
       };
-      const chosen = [...this.tables].filter(([id, { tags }]) => valuesOf(id, tags).some((each) => Values.includes(each)));
+      const chosen = [...this.tables].filter(([id, { tags }]) =>
+        valuesOf(id, tags).some((each) => Values.includes(each)),
+      );
       const RouteTables = chosen.map(([RouteTableId, { routes, tags }]) => {
         const own = [...routes].map(([cidr, { id }]) => describeRoute(cidr, id, this.instances.get(id)?.state));
         return { RouteTableId, Tags: tagList(tags), Routes: [LOCAL_ROUTE, ...own] };
@@ -110,7 +118,8 @@ export class Ec2 {
     },
 
     CreateRoute: (input: sdk.CreateRouteRequest) => {
-      if (this.#routesOf(input).has(destinationOf(input))) throw awsError("RouteAlreadyExists", "The route already exists");
+      if (this.#routesOf(input).has(destinationOf(input)))
+        throw awsError("RouteAlreadyExists", "The route already exists");
       return this.#point(input);
     },
 
@@ -153,7 +162,8 @@ export class Ec2 {
   }
 
   #requireRoute(input: Destination): void {
-    if (!this.#routesOf(input).has(destinationOf(input))) throw awsError("InvalidRoute.NotFound", "There is no such route");
+    if (!this.#routesOf(input).has(destinationOf(input)))
+      throw awsError("InvalidRoute.NotFound", "There is no such route");
   }
 
   #point(input: Destination & { InstanceId?: string | undefined }) {

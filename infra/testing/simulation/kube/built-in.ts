@@ -67,7 +67,7 @@ const SLICES = defineKind("discovery.k8s.io/v1", "EndpointSlice", "endpointslice
   defaults(slice) {
     const { endpoints, ports } = slice as Partial<V1EndpointSlice>;
     // These two lists are null when they are empty.
-    slice.endpoints = endpoints?.map((endpoint) => ({ conditions: {}, ...endpoint })) ?? null;
+    slice.endpoints = endpoints?.map(({ addresses, ...rest }) => ({ addresses, conditions: {}, ...rest })) ?? null;
     slice.ports = ports?.map((port) => ({ name: "", protocol: "TCP", ...port })) ?? null;
   },
   admit(slice, before) {

@@ -19,8 +19,9 @@ export function discover(kinds: Kind[], path: string): Fields {
   if (served.length === 0) throw isBuiltInGroup(group) ? new NotModelled(`the path ${path}`) : noSuchPath();
   if (!openApi)
     return { kind: "APIResourceList", apiVersion: "v1", groupVersion, resources: served.flatMap(resourcesOf) };
-  if (!served.every(({ published }) => published)) throw new NotModelled("the schemas of built-in kinds");
-  return { openapi: "3.0.0", components: { schemas: Object.fromEntries(served.map(componentOf)) } };
+  // The model prunes no field of a built-in kind, so it publishes no schema for one.
+  const custom = served.filter(({ published }) => published);
+  return { openapi: "3.0.0", components: { schemas: Object.fromEntries(custom.map(componentOf)) } };
 }
 
 const versionOf = ({ apiVersion }: Kind) => apiVersion.slice(apiVersion.indexOf("/") + 1);
