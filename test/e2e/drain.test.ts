@@ -47,6 +47,7 @@ beforeAll(async () => {
   [east, west] = [drainsIn(world.clusters.east, deployed), drainsIn(world.clusters.west, deployed)];
   // A voluntary drain never takes the last schedulable Node.
   await east.nodes.create("bystander");
+  await deployed.idle();
 });
 afterAll(() => Promise.all([ec2?.close(), ...stops.map((stop) => stop())]));
 

@@ -72,6 +72,8 @@ test.each([
     east.server.compact();
     return reply;
   };
+  east.server.bookmark();
+  await pause(100);
   east.cutWatches();
   await poll(hinted).toEqual([`Node ${name}`, "Sweep all"]);
   await converged(deployed.table, "prod", [east]);

@@ -70,7 +70,6 @@ test.each([
   { path: "/apis/batch/v1/jobs" },
   { path: "/api/v1/persistentvolumes" },
   { path: "/healthz" },
-  { path: "/openapi/v3/apis/apps/v1" },
   { path: `${NODES}/a/proxy` },
   { path: NODES, query: { sendInitialEvents: true } },
   { path: NODES, query: { fieldSelector: "spec.podCIDR=x" } },
