@@ -135,4 +135,4 @@ export { type Alarm, type Metric, metric, type Panel } from "./telemetry/metric.
 export { count, observe } from "./telemetry/metrics.ts";
 export { bar, say, table, warn } from "./terminal.ts";
 export { plural, some } from "./text.ts";
-export { backoff, batched, Cached, pause, secondsSince, timestamp, within } from "./time.ts";
+export { backoff, batched, Cached, clock, pause, secondsSince, timestamp, within } from "./time.ts";

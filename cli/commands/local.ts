@@ -88,6 +88,7 @@ async function run(file: string, options: Options): Promise<void> {
       else if (options.metrics || !line.startsWith('{"_aws"')) say(line);
     },
   });
+  stack.events.onPublished = (event) => say(`outboard: published ${JSON.stringify(event)}`);
   cleanup.defer(() => stack.stop());
   cleanup.defer(announce(file, stack.aws));
   const webhook =

@@ -104,7 +104,7 @@ const fields = {
     { error: "must be event patterns by names in CamelCase" },
   ),
   onEvent: code,
-  publishes: yesOrNo,
+  publishes: z.literal([true, false, "ownSource"], expecting("true, false or ownSource")),
   rbac: orCode(rbacSchema),
   iam: orCode(iamSchema),
   clusterIam: code,

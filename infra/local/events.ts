@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { HINT } from "../../shared/engine/hint.ts";
 import { ACCOUNT, json, refusal, type Service, unmodelled } from "./call.ts";
 import type { Template } from "./template.ts";
 
@@ -22,6 +23,8 @@ const UNIT_SECONDS: Record<string, number> = { minute: 60, hour: 3600 };
 /** EventBridge: `PutEvents`, and the template's rules and schedules. */
 export class Events {
   readonly rules: RuleProperties[];
+  /** Sees each event that a function publishes, apart from hints. */
+  onPublished: ((event: BusEvent) => void) | undefined;
   readonly #template: Template;
   readonly #buses: string[];
   readonly #deliver: (targetArn: string, body: string) => void;
@@ -46,9 +49,11 @@ export class Events {
     if (call.operation !== "PutEvents") return unmodelled(call);
     const entries = call.input.Entries as Record<string, string>[];
     if (entries.length > 10) return refusal(call, "ValidationException", "PutEvents takes at most 10 entries");
-    const Entries = entries.map(({ EventBusName = "default", Source = "", DetailType = "", Detail = "{}" }) => ({
-      EventId: this.put(EventBusName, { source: Source, "detail-type": DetailType, detail: JSON.parse(Detail) }),
-    }));
+    const Entries = entries.map(({ EventBusName = "default", Source = "", DetailType = "", Detail = "{}" }) => {
+      const event = { source: Source, "detail-type": DetailType, detail: JSON.parse(Detail) };
+      if (DetailType !== HINT) this.onPublished?.(event);
+      return { EventId: this.put(EventBusName, event) };
+    });
     return json({ FailedEntryCount: 0, Entries });
   };
 

@@ -1,7 +1,6 @@
 // The IAM rules that follow from a declaration.
 
 import type { Stack } from "aws-cdk-lib";
-import { EVENT_SOURCE } from "../../shared/aws/events.ts";
 import type { IamRule } from "../../shared/aws/policy.ts";
 import { stateOf } from "../../shared/aws/state.ts";
 import { isDefined } from "../../shared/collections.ts";
@@ -11,7 +10,7 @@ import { problemsOf } from "../../shared/engine/problems.ts";
 import { PAUSES_KEY } from "../../shared/fleet/control.ts";
 import { PINS } from "../../shared/fleet/pin.ts";
 import { resourceNames, sessionNameOf } from "../../shared/names.ts";
-import { type Controller, type Enabled, whereEnabled } from "../../shared/sdk/definition.ts";
+import { type Controller, type Enabled, eventSourceOf, whereEnabled } from "../../shared/sdk/definition.ts";
 import { iamSchema } from "../controllers/check.ts";
 import { checked, type Registered } from "../controllers/registry.ts";
 
@@ -32,7 +31,11 @@ export function partitionsOf({ name, table: { read = [], write = [] } = {} }: Co
   return { read, write: [...write, ...[problemsOf, keysOf, stateOf].map((partition) => partition(name, "*"))] };
 }
 
-export function accessRules(stack: Stack, name: string, needs: Pick<Controller, "table" | "publishes">): IamRule[] {
+export function accessRules(
+  stack: Stack,
+  name: string,
+  needs: Partial<Pick<Controller, "name" | "table" | "publishes">>,
+): IamRule[] {
   const { read = [], write = [] } = needs.table ?? {};
   const table = tableArn(stack, name);
   const partitions = (actions: string[], keys: readonly string[]): IamRule => ({
@@ -46,7 +49,7 @@ export function accessRules(stack: Stack, name: string, needs: Pick<Controller, 
     {
       actions: ["events:PutEvents"],
       resources: bus,
-      conditions: { "ForAllValues:StringEquals": { "events:source": [EVENT_SOURCE] } },
+      conditions: { "ForAllValues:StringEquals": { "events:source": [eventSourceOf(needs)] } },
     },
   ];
   return [

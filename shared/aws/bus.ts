@@ -26,13 +26,13 @@ export class Bus {
   }
 
   /** Resolves once the bus has accepted every event. After a failure some of them may have been published. */
-  async publish(detailType: string, details: readonly object[]): Promise<void> {
+  async publish(detailType: string, details: readonly object[], source = EVENT_SOURCE): Promise<void> {
     await this.check();
-    await pMap(chunks(details, 10), (batch) => this.#put(detailType, batch), { concurrency: 4 });
+    await pMap(chunks(details, 10), (batch) => this.#put(source, detailType, batch), { concurrency: 4 });
   }
 
-  async #put(DetailType: string, details: readonly object[]): Promise<void> {
-    const common = { EventBusName: this.#name, Source: EVENT_SOURCE, DetailType };
+  async #put(Source: string, DetailType: string, details: readonly object[]): Promise<void> {
+    const common = { EventBusName: this.#name, Source, DetailType };
     let Entries = details.map((detail) => ({ ...common, Detail: JSON.stringify(detail) }));
     for (let attempt = 1; ; attempt++) {
       const { Entries: results = [] } = await this.#client.send(new PutEventsCommand({ Entries }));

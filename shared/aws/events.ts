@@ -1,4 +1,4 @@
-/** The `source` of every event that Outboard publishes. */
+/** The `source` of hints and ticks, and of the events of a controller that has no source of its own. */
 export const EVENT_SOURCE = "outboard";
 
 /** An EventBridge event. */

@@ -10,6 +10,7 @@ import { type KubeEvent, recordEvent } from "../kube/events.ts";
 import type { Resource } from "../kube/resources.ts";
 import type { KubeRequest } from "../kube/transport.ts";
 import type { About, Context, FleetContext } from "../sdk/context.ts";
+import { eventSourceOf } from "../sdk/definition.ts";
 import { FLEET, type RoutedKey } from "../sdk/key.ts";
 import { logWith } from "../telemetry/log.ts";
 import { unlessAborted } from "../time.ts";
@@ -89,7 +90,8 @@ export class Contexts {
       once: <T>(id: unknown, load: () => T) => getOrCreate(loaded, id, load) as T,
       publish: async (detailType, detail) => {
         if ([HINT, TICK].includes(detailType)) throw new Error(`the detail type ${detailType} is Outboard's own`);
-        if (await mayWrite("publish an event", { detailType })) await deployment.bus().publish(detailType, [detail]);
+        if (await mayWrite("publish an event", { detailType }))
+          await deployment.bus().publish(detailType, [detail], eventSourceOf(controller));
       },
       enqueue: async (keys, delaySeconds = 0) => {
         gate.assertLeased();

@@ -47,7 +47,7 @@ export interface FleetContext<Settings = unknown> {
    * waits while the controller is paused, and in a dry run is logged and ends the reconcile.
    */
   aws<Client extends AwsClient>(client: AwsClientClass<Client>): Pick<Client, "send">;
-  /** Puts one event on the deployment's bus, from the source `outboard`. It needs `publishes`. */
+  /** Puts one event on the deployment's bus. It needs `publishes`, which also decides the event's source. */
   publish(detailType: string, detail: object): Promise<void>;
   /** When the controller last took charge of each cluster. It needs `tracksTenure`. */
   tenures(): Promise<Tenures>;

@@ -1,5 +1,5 @@
 // What a controller declares, once. Its function, queue, rules, watches, RBAC, IAM, dashboard and alarms derive from it.
-import type { AwsEvent } from "../aws/events.ts";
+import { type AwsEvent, EVENT_SOURCE } from "../aws/events.ts";
 import type { IamRule } from "../aws/policy.ts";
 import type { StandardSchema } from "../config/controller-settings.ts";
 import type { ClusterConfig, Config, Configurable } from "../config/schema.ts";
@@ -105,8 +105,11 @@ export interface Controller<Settings = unknown, Fields = unknown> extends Config
   awsEvents?: Record<string, object>;
   /** Receives those events, even while paused. A throw is retried with backoff, as for any key. */
   onEvent?(event: AwsEvent, fleet: FleetContext<Settings>): Promise<void>;
-  /** Whether it may call `publish`. */
-  publishes?: boolean;
+  /**
+   * Whether it may call `publish`. With `ownSource` its events come from the source `outboard.<name>`, and its role may
+   * use no other. With `true` they share the source `outboard` with hints.
+   */
+  publishes?: boolean | "ownSource";
 
   /** Kubernetes rights beyond those that follow from `for`, `owns` and `watches`. */
   rbac?: PerCluster<Settings, RbacRule>;
@@ -192,3 +195,7 @@ export function listFor<Settings, Item>(list: PerCluster<Settings, Item> | undef
 
 /** Whether the engine may put the controller's finalizer on its objects. */
 export const usesFinalizer = ({ finalize, children }: Controller) => finalize !== undefined || children !== undefined;
+
+/** The `source` of the events that the controller publishes. */
+export const eventSourceOf = ({ name, publishes }: Partial<Pick<Controller, "name" | "publishes">>) =>
+  publishes === "ownSource" ? `${EVENT_SOURCE}.${name}` : EVENT_SOURCE;

@@ -16,7 +16,7 @@ export class Buses {
   rules: { bus: string; pattern: object; queue: Queue }[] = [];
   deliver: Deliver | undefined;
   /** Everything that was put on the deployment's bus. */
-  published: { at: number; type: string; detail: Record<string, unknown> }[] = [];
+  published: { at: number; source: string; type: string; detail: Record<string, unknown> }[] = [];
   /** How many events are between a bus and a queue. */
   underWay = 0;
   readonly #scheduler: Scheduler;
@@ -52,7 +52,7 @@ export class Buses {
         throw awsError("ValidationException", "PutEvents takes 1 to 10 entries, of 1 MiB in all");
       const results = Entries.map(({ EventBusName = "default", Source = "", DetailType: type = "", Detail = "{}" }) => {
         const detail = JSON.parse(Detail);
-        this.published.push({ at: this.#scheduler.now, type, detail });
+        this.published.push({ at: this.#scheduler.now, source: Source, type, detail });
         return { EventId: this.put(EventBusName, { source: Source, "detail-type": type, detail }) };
       });
       return { FailedEntryCount: 0, Entries: results };
