@@ -25,6 +25,7 @@ export default defineConfig(({ mode }) => ({
     // The examples import the package by its name, as a user's files do.
     alias: {
       "outboard-k8s/controller": join(import.meta.dirname, "shared/sdk.ts"),
+      "outboard-k8s/forward": join(import.meta.dirname, "functions/forward/public.ts"),
       "outboard-k8s/testing": join(import.meta.dirname, "infra/testing/index.ts"),
       "outboard-k8s": join(import.meta.dirname, "infra/index.ts"),
     },

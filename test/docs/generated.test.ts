@@ -19,7 +19,8 @@ const dryRun = about(withDefault(flag(), false), "Logs each write, and makes non
 const schema = configSchema(builtIn, ({ settings }) => section({ ...shapeOf(settings), dryRun }));
 
 function shapeOf({ def }) {
-  return def.shape ?? (def.innerType || def.out ? shapeOf(def.innerType ?? def.out) : undefined);
+  const inner = def.innerType ?? def.out ?? def.element;
+  return def.shape ?? (inner && shapeOf(inner));
 }
 
 test("the JSON Schema is the loader's", async () => {

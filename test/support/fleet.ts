@@ -14,6 +14,7 @@ export function fleetOf(size: number, { accounts = 240, ...more } = {}) {
     routes: {},
     nodeCache: { dynatrace: {} },
     balancer: {},
+    forward: { rules: [{ apiVersion: "v1", kind: "Event", fieldSelector: "type=Warning" }] },
     drain: { lifecycleHooks: "drain", waitForReplacement: "10m" },
   }));
   const vpc = {
