@@ -3,6 +3,7 @@ import {
   chunks,
   clock,
   done,
+  failed,
   hasCode,
   type Key,
   messageOf,
@@ -64,8 +65,10 @@ export async function survey(kind: string, context: ForwardContext): Promise<Out
     return refused.has(rule) || baseline?.isComplete ? [] : [[id, { ...baseline, isComplete: true }]];
   });
   if (completed.length > 0) await ledger.setBaselines(kind, { ...baselines, ...Object.fromEntries(completed) });
+  // A missing right is retried, so that it ends in an alarm. A kind may well be in only some of a group's clusters.
+  const denial = refused.values().find(({ cause }) => hasCode(cause, 403));
   const [refusal] = refused.values();
-  return refusal ? terminal(refusal) : done;
+  return denial ? failed(denial) : refusal ? terminal(refusal) : done;
 }
 
 /** The object's own key has got there first. */
@@ -110,7 +113,7 @@ async function refusalOf(rule: Rule, cause: unknown, { kube, cluster }: ForwardC
   if (!hasCode(cause, 400, 403)) throw cause;
   const fix =
     cause.code === 403
-      ? `run outboard connect ${cluster.name}, which grants what the rules need`
+      ? `run outboard connect --cluster ${cluster.name}, which grants what the rules need`
       : "correct the rule's fieldSelector; each kind supports only a few fields";
-  return new ReconcileError(`the rule for ${kind} was refused: ${messageOf(cause)}`, { reason: "RuleRefused", fix });
+  return new ReconcileError(`the rule for ${kind} was refused: ${messageOf(cause)}`, { reason: "RuleRefused", fix, cause });
 }

@@ -54,7 +54,7 @@ test("a Deployment, a Secret and a Warning are announced under the shipped right
 });
 
 test("doctor names each rule that the cluster cannot serve", async () => {
-  const { stdout } = await deployed.cli(["doctor"]);
+  const { stdout } = await deployed.cli("doctor");
   expect(stdout).toContain("does not serve gadgets of example.com/v1");
   expect(stdout).toContain("does not serve deployments of v1");
   expect(stdout).toMatch(/rule for Secret was refused.*colour/);
@@ -64,8 +64,8 @@ test("a storm crosses the alarm's threshold, and explain says what an object wai
   const create = (name) => east.kube.create(CONFIG_MAPS, { metadata: { ...ref(name), labels: { storm: "" } } });
   await Promise.all(Array.from({ length: 80 }, (_, i) => create(`storm-${i}`)));
   await until("the alarm's threshold is crossed", () => Math.max(...deployed.metric("ForwardStormSeconds")) > 60);
-  // Between two windows, it could be sent at once.
-  await create("last");
-  const { stdout } = await deployed.cli(["explain", "configmap/last", "--namespace", "default", "--cluster", "east"]);
-  expect(stdout).toMatch(/waits for the rate limit|its last event was at/);
+  const entries = (await deployed.table.query("forwarded#east", "object#configmaps")).map(({ json }) => JSON.parse(json));
+  const [last] = entries.filter(({ due }) => due).sort((a, b) => b.due - a.due);
+  const { stdout } = await deployed.cli("explain", `configmap/${last.seen.name}`);
+  expect(stdout).toContain("waits for the rate limit");
 });

@@ -75,6 +75,16 @@ test("killed in mid-burst, it converges from its state, from an empty table and 
   expect(await west.kubectl(["get", "clusterroles", "-l", "outboard.dev/access"])).toBe("");
 });
 
+test("it prints each published event on one line, with nothing that could drive a terminal", async () => {
+  const rules = [{ apiVersion: "v1", kind: "ConfigMap", labelSelector: "a", fields: "data", announceExisting: true }];
+  const metadata = { namespace: "default", name: "note", labels: { a: "b" } };
+  await world.clusters.east.kube.create(CONFIG_MAPS, { metadata, data: { text: "one\ntwo\u009b" } });
+  await using run = await startLocal(world.configure({ clusters: [{ name: "east", forward: { rules } }] }));
+  const [line, json] = await until("it is printed", () => /^outboard: published (.*)\n/m.exec(run.output));
+  expect(JSON.parse(json)).toMatchObject({ source: "outboard.forward", detail: { fields: { data: { text: "one\ntwo\u009b" } } } });
+  expect(line).not.toContain("\u009b");
+});
+
 test("another deployment's cluster is refused until taken over, and one cluster cannot have two names", async () => {
   const { east } = world.clusters;
   await east.kube.create(CONFIG_MAPS, {

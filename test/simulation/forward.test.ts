@@ -185,6 +185,18 @@ test("a kind that is not served, or a rule that is refused, is a finding that st
   expect(await findings(sim)).toEqual([]);
 });
 
+test("a rule that lacks its rights ends in an alarm, and announces what was made meanwhile once it has them", async () => {
+  const { sim, east } = await start([{ apiVersion: "v1", kind: "Node" }], { existing: ["old"] });
+  await sim.redeploy(configOf([MAPS]), { connect: false });
+  await sim.sweep();
+  await create(east, "new");
+  await sim.until(() => sim.total("DeadLettered") > 0);
+  expect([await findings(sim), told(sim)]).toEqual([["configmaps RuleRefused"], []]);
+  await sim.connect("east");
+  await sim.run(30_000);
+  expect([await findings(sim), told(sim)]).toEqual([[], ["Created new"]]);
+});
+
 test("without fields, a change to the status or to bookkeeping is no news", async () => {
   const NODES = resource("v1", "Node", "nodes");
   const { sim, east, after } = await start([{ apiVersion: "v1", kind: "Node" }]);
