@@ -115,5 +115,9 @@ async function refusalOf(rule: Rule, cause: unknown, { kube, cluster }: ForwardC
     cause.code === 403
       ? `run outboard connect --cluster ${cluster.name}, which grants what the rules need`
       : "correct the rule's fieldSelector; each kind supports only a few fields";
-  return new ReconcileError(`the rule for ${kind} was refused: ${messageOf(cause)}`, { reason: "RuleRefused", fix, cause });
+  return new ReconcileError(`the rule for ${kind} was refused: ${messageOf(cause)}`, {
+    reason: "RuleRefused",
+    fix,
+    cause,
+  });
 }

@@ -42,7 +42,9 @@ test("a Deployment, a Secret and a Warning are announced under the shipped right
 
   await east.kubectl(["set", "image", "deployment/web", "web=web:2"]);
   await east.kubectl(["patch", "secret", "key", "-p", '{"stringData":{"key":"hunter3"}}']);
-  const withImage = (image) => ({ spec: { template: { spec: { containers: [{ image, env: [{ value: "[redacted]" }] }] } } } });
+  const withImage = (image) => ({
+    spec: { template: { spec: { containers: [{ image, env: [{ value: "[redacted]" }] }] } } },
+  });
   expect(await heard("Updated", "web")).toMatchObject({ previous: withImage("web:1"), fields: withImage("web:2") });
   expect((await heard("Updated", "key")).changed).toEqual(["metadata.resourceVersion"]);
   const stored = JSON.stringify(await dumpTable(world));
@@ -62,9 +64,11 @@ test("doctor names each rule that the cluster cannot serve", async () => {
 
 test("a storm crosses the alarm's threshold, and explain says what an object waits for", async () => {
   const create = (name) => east.kube.create(CONFIG_MAPS, { metadata: { ...ref(name), labels: { storm: "" } } });
-  await Promise.all(Array.from({ length: 80 }, (_, i) => create(`storm-${i}`)));
+  await Promise.all(Array.from({ length: 100 }, (_, i) => create(`storm-${i}`)));
   await until("the alarm's threshold is crossed", () => Math.max(...deployed.metric("ForwardStormSeconds")) > 60);
-  const entries = (await deployed.table.query("forwarded#east", "object#configmaps")).map(({ json }) => JSON.parse(json));
+  const entries = (await deployed.table.query("forwarded#east", "object#configmaps")).map(({ json }) =>
+    JSON.parse(json),
+  );
   const [last] = entries.filter(({ due }) => due).sort((a, b) => b.due - a.due);
   const { stdout } = await deployed.cli("explain", `configmap/${last.seen.name}`);
   expect(stdout).toContain("waits for the rate limit");

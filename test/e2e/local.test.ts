@@ -81,7 +81,10 @@ test("it prints each published event on one line, with nothing that could drive 
   await world.clusters.east.kube.create(CONFIG_MAPS, { metadata, data: { text: "one\ntwo\u009b" } });
   await using run = await startLocal(world.configure({ clusters: [{ name: "east", forward: { rules } }] }));
   const [line, json] = await until("it is printed", () => /^outboard: published (.*)\n/m.exec(run.output));
-  expect(JSON.parse(json)).toMatchObject({ source: "outboard.forward", detail: { fields: { data: { text: "one\ntwo\u009b" } } } });
+  expect(JSON.parse(json)).toMatchObject({
+    source: "outboard.forward",
+    detail: { fields: { data: { text: "one\ntwo\u009b" } } },
+  });
   expect(line).not.toContain("\u009b");
 });
 

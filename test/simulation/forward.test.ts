@@ -99,7 +99,10 @@ test("a change is not lost to a deployment that edits its rule", async () => {
   await Promise.all([edit(east, "changed", { data: { a: "2" } }), remove(east, "deleted")]);
   await sim.settle();
   sim.deliver = undefined;
-  expect(await redeploy([{ ...SELECTED, fields: ["data.a", "data.b"] }])).toEqual(["Deleted deleted", "Updated changed"]);
+  expect(await redeploy([{ ...SELECTED, fields: ["data.a", "data.b"] }])).toEqual([
+    "Deleted deleted",
+    "Updated changed",
+  ]);
 });
 
 test("what happened while the cluster was away is announced as its net effect", async () => {
@@ -146,18 +149,21 @@ test("a repeating Event is coalesced, ends on its last count, and expires unanno
   expect(await ledger(sim)).toHaveLength(1);
 });
 
-test.each([[undefined], [["type", "metadata.labels"]]])("no Secret's value is sent or stored, with fields %j", async (fields) => {
-  const { sim, east, after } = await start([{ apiVersion: "v1", kind: "Secret", fields }]);
-  const annotations = { "kubectl.kubernetes.io/last-applied-configuration": "hunter2", copy: "hunter2" };
-  const secret = { metadata: { ...ref("key"), annotations }, type: "Opaque", data: { key: btoa("hunter2") } };
-  expect(await after(east.kube.create(SECRETS, secret))).toEqual(["Created key"]);
-  const rotated = await after(east.kube.patch(SECRETS, ref("key"), { data: { key: btoa("hunter3") } }));
-  expect(rotated).toEqual(fields ? [] : ["Updated key"]);
-  expect(await after(east.kube.delete(SECRETS, ref("key")))).toEqual(["Deleted key"]);
-  const everything = JSON.stringify([sim.calls.map(({ input }) => input), sim.logs]);
-  expect(everything).toContain("Kubernetes Object Deleted");
-  expect(everything).not.toMatch(/hunter|aHVudGVy/);
-});
+test.each([[undefined], [["type", "metadata.labels"]]])(
+  "no Secret's value is sent or stored, with fields %j",
+  async (fields) => {
+    const { sim, east, after } = await start([{ apiVersion: "v1", kind: "Secret", fields }]);
+    const annotations = { "kubectl.kubernetes.io/last-applied-configuration": "hunter2", copy: "hunter2" };
+    const secret = { metadata: { ...ref("key"), annotations }, type: "Opaque", data: { key: btoa("hunter2") } };
+    expect(await after(east.kube.create(SECRETS, secret))).toEqual(["Created key"]);
+    const rotated = await after(east.kube.patch(SECRETS, ref("key"), { data: { key: btoa("hunter3") } }));
+    expect(rotated).toEqual(fields ? [] : ["Updated key"]);
+    expect(await after(east.kube.delete(SECRETS, ref("key")))).toEqual(["Deleted key"]);
+    const everything = JSON.stringify([sim.calls.map(({ input }) => input), sim.logs]);
+    expect(everything).toContain("Kubernetes Object Deleted");
+    expect(everything).not.toMatch(/hunter|aHVudGVy/);
+  },
+);
 
 test("an object that is too large is announced without its fields, and its changes are still noticed", async () => {
   const { sim, east, after } = await start([MAPS], { existing: ["large", "largest-whole"] });
@@ -204,7 +210,9 @@ test("without fields, a change to the status or to bookkeeping is no news", asyn
   expect(await after(east.kube.create(NODES, { metadata: { name: "a" } }))).toEqual(["Created a"]);
   expect(await after(patch({ status: { phase: "Running" } }, { subresource: "status" }))).toEqual([]);
   expect(await after(patch({ metadata: { finalizers: ["example.com/x"] } }))).toEqual([]);
-  expect(await after(patch({ spec: { unschedulable: true }, metadata: { labels: { a: "b" } } }))).toEqual(["Updated a"]);
+  expect(await after(patch({ spec: { unschedulable: true }, metadata: { labels: { a: "b" } } }))).toEqual([
+    "Updated a",
+  ]);
   expect(forwarded(sim)[0]).toMatchObject({ changed: ["metadata.labels", "spec"], fields: {} });
 });
 

@@ -6,7 +6,10 @@
  */
 export function messageOf({ cluster, object, reason, message, count }) {
   const name = [object.namespace, object.name].filter(Boolean).join("/");
-  const lines = [`${cluster.name}: ${reason} on ${object.kind} ${name}${count > 1 ? ` (${count} times)` : ""}`, message];
+  const lines = [
+    `${cluster.name}: ${reason} on ${object.kind} ${name}${count > 1 ? ` (${count} times)` : ""}`,
+    message,
+  ];
   // A section takes 3,000 characters.
   const text = lines.join("\n").slice(0, 3000).toWellFormed();
   return {

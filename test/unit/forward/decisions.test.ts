@@ -55,7 +55,14 @@ test("a path passes through lists and through keys with dots", () => {
 test("literal env values, copies and embedded Secrets are redacted however they are named, and still count as changes", () => {
   const valueFrom = { secretKeyRef: { name: "db", key: "password" } };
   const sighting = (value, paths) => {
-    const containers = [{ env: [{ name: "A", value }, { name: "B", valueFrom }] }];
+    const containers = [
+      {
+        env: [
+          { name: "A", value },
+          { name: "B", valueFrom },
+        ],
+      },
+    ];
     const spec = { containers, env: { A: value }, extraEnv: [`A=${value}`], manifest: { ...SECRET, data: { value } } };
     return see({ spec }, paths, { annotations: { [LAST_APPLIED]: value } });
   };
@@ -103,5 +110,7 @@ test("the JSON Schema is that of the exported types", async () => {
   const event = (types, detail) => z.object({ source: z.literal(SOURCE), "detail-type": z.enum(types), detail });
   const all = z.union([event([CREATED, UPDATED, DELETED, UNMATCHED], objectDetail), event([EVENT], eventDetail)]);
   const schema = z.toJSONSchema(all, { io: "input", target: "draft-7" });
-  await expect(`${JSON.stringify(schema, undefined, 2)}\n`).toMatchFileSnapshot(packagePath("docs/forward.schema.json"));
+  await expect(`${JSON.stringify(schema, undefined, 2)}\n`).toMatchFileSnapshot(
+    packagePath("docs/forward.schema.json"),
+  );
 });
