@@ -24,7 +24,7 @@ export class Sessions {
     return this.#byKey.get(accessKey);
   }
 
-  /** A role of the template is assumed here. For any other, `forward` gives the credentials. */
+  /** A role of the template is assumed here. For any other, `forward()` gives the credentials. */
   async assumeRole(call: Call, forward: () => Reply | Promise<Reply>): Promise<Reply> {
     const role = String(call.input.RoleArn);
     const own = role.startsWith(`arn:aws:iam::${ACCOUNT}:`) ? this.#template.policyOf(role) : [];

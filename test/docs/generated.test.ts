@@ -19,7 +19,10 @@ const dryRun = about(withDefault(flag(), false), "Logs each write, and makes non
 const schema = configSchema(builtIn, ({ settings }) => section({ ...shapeOf(settings), dryRun }));
 
 function shapeOf({ def }) {
-  const inner = def.innerType ?? def.out ?? def.element;
+  // A list's items get rows if they are described.
+  const items = def.element && shapeOf(def.element);
+  if (items) return Object.values(items).some((field) => z.globalRegistry.has(field)) ? items : undefined;
+  const inner = def.innerType ?? def.out;
   return def.shape ?? (inner && shapeOf(inner));
 }
 

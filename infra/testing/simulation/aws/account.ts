@@ -12,7 +12,7 @@ import { Parameters } from "./parameters.ts";
 import { Queues } from "./queues.ts";
 import { TableModel } from "./table.ts";
 
-/** Stands between a function and AWS: wait, answer or throw in its place, or `forward` the call and lose the reply. */
+/** Stands between a function and AWS: wait, answer or throw in its place, or forward the call and lose the reply. */
 export type Intercept = (call: AwsCall, forward: AwsService) => unknown;
 
 export class Account {
