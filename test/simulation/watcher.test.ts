@@ -70,10 +70,9 @@ test.each([
     await pause(3000);
     await removeNode(east, name);
     east.server.compact();
+    east.server.bookmark();
     return reply;
   };
-  east.server.bookmark();
-  await pause(100);
   east.cutWatches();
   await poll(hinted).toEqual([`Node ${name}`, "Sweep all"]);
   await converged(deployed.table, "prod", [east]);
