@@ -1,7 +1,6 @@
 // The IAM rules that follow from a declaration.
 
 import type { Stack } from "aws-cdk-lib";
-import { EVENT_SOURCE } from "../../shared/aws/events.ts";
 import type { IamRule } from "../../shared/aws/policy.ts";
 import { stateOf } from "../../shared/aws/state.ts";
 import { isDefined } from "../../shared/collections.ts";
@@ -12,7 +11,7 @@ import { PAUSES_KEY } from "../../shared/fleet/control.ts";
 import { PINS } from "../../shared/fleet/pin.ts";
 import { ROSTER } from "../../shared/fleet/roster.ts";
 import { resourceNames, sessionNameOf } from "../../shared/names.ts";
-import { type Controller, type Enabled, whereEnabled } from "../../shared/sdk/definition.ts";
+import { type Controller, type Enabled, eventSourceOf, whereEnabled } from "../../shared/sdk/definition.ts";
 import { iamSchema } from "../controllers/check.ts";
 import { checked, type Registered } from "../controllers/registry.ts";
 
@@ -33,7 +32,11 @@ export function partitionsOf({ name, table: { read = [], write = [] } = {} }: Co
   return { read, write: [...write, ...[problemsOf, keysOf, stateOf].map((partition) => partition(name, "*"))] };
 }
 
-export function accessRules(stack: Stack, name: string, needs: Pick<Controller, "table" | "publishes">): IamRule[] {
+export function accessRules(
+  stack: Stack,
+  name: string,
+  needs: Partial<Pick<Controller, "name" | "table" | "publishes">>,
+): IamRule[] {
   const { read = [], write = [] } = needs.table ?? {};
   const table = tableArn(stack, name);
   const partitions = (actions: string[], keys: readonly string[]): IamRule => ({
@@ -47,7 +50,7 @@ export function accessRules(stack: Stack, name: string, needs: Pick<Controller, 
     {
       actions: ["events:PutEvents"],
       resources: bus,
-      conditions: { "ForAllValues:StringEquals": { "events:source": [EVENT_SOURCE] } },
+      conditions: { "ForAllValues:StringEquals": { "events:source": [eventSourceOf(needs)] } },
     },
   ];
   return [

@@ -1,4 +1,3 @@
-import { ScanCommand } from "@aws-sdk/client-dynamodb";
 import { unpack } from "../../functions/multi-cluster-service/core/store.ts";
 import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "../../functions/multi-cluster-service/resources.ts";
 import { SERVICE_EXPORTS, SERVICE_IMPORTS } from "../../functions/service-exports/resources.ts";
@@ -10,6 +9,7 @@ import type { World } from "../../infra/testing/world.ts";
 import { isAlreadyExists } from "../../shared/kube/errors.ts";
 import { NAMESPACES, NODES, pathOf, resource } from "../../shared/kube/resources.ts";
 import { clock, pause } from "../../shared/time.ts";
+import { itemsOf } from "./table.ts";
 
 export const DISPATCHER = "endpointslice-dispatch-controller.karmada.io";
 export const PODS = resource("v1", "Pod", "pods");
@@ -70,12 +70,13 @@ export class SharedService {
     return { stop, rounds: () => rounds };
   }
 
-  /** Without a namespace controller, it stays terminating until `finish` is called. */
+  /** In the simulation. It stays terminating until the function that this gives is called. */
   async terminateNamespace(cluster: string) {
     const [kube, ref] = [this.kube(cluster), { name: this.ref.namespace }];
     await this.createNamespace(cluster);
+    const simulated = Object.assign(this.#world.clusters[cluster], { collectsGarbage: false });
     await kube.delete(NAMESPACES, ref);
-    return async () => kube.replace(NAMESPACES, { ...(await kube.get(NAMESPACES, ref)), spec: {} }, "finalize");
+    return () => simulated.server.collectGarbage();
   }
 
   /** Without a selector in `spec`, no controller makes slices for it. */
@@ -207,14 +208,7 @@ export class SharedService {
 
   /** The keys of every item in the table that mentions the namespace. */
   async items() {
-    const keys = [];
-    let ExclusiveStartKey;
-    do {
-      const scan = new ScanCommand({ TableName: "outboard", ProjectionExpression: "pk, sk", ExclusiveStartKey });
-      const page = await this.#world.dynamoDbClient.send(scan);
-      keys.push(...page.Items.map(({ pk, sk }) => `${pk.S} ${sk.S}`));
-      ExclusiveStartKey = page.LastEvaluatedKey;
-    } while (ExclusiveStartKey);
+    const keys = (await itemsOf(this.#world)).map(({ pk, sk }) => `${pk} ${sk}`);
     return keys.filter((key) => new RegExp(`^(mcs|service-exports)#.*[ /]${this.ref.namespace}/`).test(key));
   }
 }
@@ -315,7 +309,7 @@ export async function workOfSweep(world: World) {
       ),
     ),
     ...inputs("PutItem", "DeleteItem")
-      .map(({ Item, Key = Item }) => `${Key.pk.S} ${Key.sk.S}`)
+      .map(({ Item, Key = Item }) => `${Key.pk.S ?? Key.pk} ${Key.sk.S ?? Key.sk}`)
       .filter((key) => /^(mcs|service-exports)#/.test(key)),
     ...proxies.flatMap((proxy, i) => proxy.writes.slice(writes[i]).map(({ method, path }) => `${method} ${path}`)),
   ];

@@ -45,7 +45,7 @@ import type { Queue } from "./aws/queues.ts";
 import type { Cut } from "./bundle.ts";
 import type { SimulatedCluster } from "./cluster.ts";
 import { approveCluster, consent, joinCluster, showInEks, storeOf, withMembers } from "./joining.ts";
-import { occupy, stopSimulation } from "./occupant.ts";
+import { occupy, onSamples, stopSimulation } from "./occupant.ts";
 import { connectCluster, pauseScope, resumeScope } from "./operator.ts";
 import { describeLine } from "./telemetry.ts";
 import { SimulatedWorld } from "./world.ts";
@@ -104,6 +104,7 @@ export class Simulation extends SimulatedWorld {
       this.scheduler.fail(new Error("the simulation has been stopped"));
       Reflect.deleteProperty(globalThis, "shared");
       leave();
+      for (const listener of onSamples) listener(this.telemetry.samples);
     });
   }
 

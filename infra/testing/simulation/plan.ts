@@ -80,11 +80,13 @@ function controllerPlan(config: Config, description: Description, registered: Re
       ...(detailType && { "detail-type": detailType }),
     }),
   );
+  // The events of other accounts and regions are forwarded to our own bus.
+  const buses = config.clusters.some(({ region, roleArn }) => region ?? roleArn) ? ["default", names.bus] : ["default"];
   return {
     ...assetOf(config, name, [name], files, variables),
     ...{ source: entryOf(registered).source, memorySize, timeoutSeconds, redeliverySeconds },
     ...{ batchSize: 10, maxReceives: 5, maxConcurrency: concurrencyOf(config, name, enabled.length) },
-    rules: [{ bus: names.bus, pattern: hints }, ...events.map((pattern) => ({ bus: "default", pattern }))],
+    rules: [{ bus: names.bus, pattern: hints }, ...buses.flatMap((bus) => events.map((pattern) => ({ bus, pattern })))],
     ticksOnDeploy: name === HEALTH_CONTROLLER || controller.tracksTenure === true,
   };
 }
