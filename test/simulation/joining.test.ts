@@ -235,3 +235,19 @@ test("a discovered cluster gets no other cluster's children, and gives none, unt
   expect(await made(east)).toEqual(["east-to-all", "west-to-all", "west-to-east"]);
   expect(await made(west)).toEqual(["east-to-all", "east-to-west", "west-to-all"]);
 });
+
+test("the revisions and tenures that 0.2 kept in one item each move into the roster", async () => {
+  const tenure = { began: 5, resumed: 7 };
+  const sim = await simulate({
+    config: { clusters: [{ name: "east", podCidrs }] },
+    async beforeStart({ table }) {
+      await table.update({ pk: "roster", sk: "east" }, () => ({}));
+      await table.update({ pk: "control", sk: "credentials" }, () => ({ revisions: { east: "r1" } }));
+      await table.update({ pk: "control", sk: "tenure#podCidrs" }, () => ({ tenures: [["east", tenure]] }));
+    },
+  });
+  const entry = await sim.table.get({ pk: "roster", sk: "east" });
+  expect(entry).toMatchObject({ revision: "r1", tenures: { podCidrs: tenure } });
+  expect((await sim.table.query("control")).map(({ sk }) => sk)).toEqual(["roster"]);
+  expect(await served(sim, sim.clusters.east, "a")).toEqual(["10.0.0.0/24"]);
+});
