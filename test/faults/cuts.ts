@@ -42,3 +42,55 @@ export const CUTS: Record<string, Cut[]> = {
   ],
   "the time of an event": [["functions/drain/signals.ts", 'Math.min(now, Date.parse(event.time ?? "") || now)', "now"]],
 };
+
+/** The safeguards of the engine's promises. `fails` is part of a test's name in test/simulation/promises.test.ts. */
+export const PROMISE_CUTS: Record<string, { cut: Cut; fails: string }> = {
+  "a sweep's cursor": {
+    cut: ["shared/engine/sweep.ts", "if (cursor !== undefined) return { ...before, cursor };", ""],
+    fails: "a sweep of 2,400 slow objects",
+  },
+  "the sweeps' share of the invocations": {
+    cut: ["shared/engine/worker.ts", "const hasRivals = ", "const hasRivals = !this.#isSweep && "],
+    fails: "the sweeps of ten clusters leave room for a change",
+  },
+  "the slowing of a runaway": {
+    cut: ["shared/engine/runaway.ts", "RUNAWAY_INTERVAL_MS = 20_000", "RUNAWAY_INTERVAL_MS = 0"],
+    fails: "a child with a timestamp is slowed",
+  },
+  "the coalescing of edits": {
+    cut: ["shared/engine/throttle.ts", "? BURST.delayMs : 0", "? 0 : 0"],
+    fails: "edited twenty times a second",
+  },
+  "a cluster's share of the invocations": {
+    cut: ["shared/engine/worker.ts", "const hasRivals = ", "const hasRivals = this.#isSweep && "],
+    fails: "it holds up no other",
+  },
+  "the loan of idle invocations": {
+    cut: ["shared/engine/fairness.ts", "Math.max(1, capacity)", "3"],
+    fails: "one busy cluster gets the invocations",
+  },
+  "the blame for an unhandled rejection": {
+    cut: ["shared/engine/handler.ts", "if (work) work.blame(error);", "if (work) process.exit(1);"],
+    fails: "any other rejection that nothing handles",
+  },
+  "the end of the wait for a hung reconcile": {
+    cut: ["shared/engine/runner.ts", "unlessAborted(this.#budget.overdue, attempt)", "attempt"],
+    fails: "never fits its deadline, and ignores its signal",
+  },
+  "the gate's check that a reconcile still runs": {
+    cut: ["shared/engine/gate.ts", "Work.current()?.hasEnded || clock.now() >= this.#entitlement.revokeAt", "false"],
+    fails: "hangs past its invocation",
+  },
+  "the overruling of a hopeful Ready": {
+    cut: ["shared/engine/status.ts", 'given.status !== "True" || error === undefined', "true"],
+    fails: "says Ready, and then fails",
+  },
+  "the bound on a page's bytes": {
+    cut: ["shared/kube/client.ts", "limit > 1 ? PAGE_BYTES : undefined", "undefined"],
+    fails: "large objects are listed in small pages",
+  },
+  "the allowance for a freeze": {
+    cut: ["shared/fleet/connection.ts", "if (wasFrozen())", "if (false)"],
+    fails: "in flight when Lambda freezes",
+  },
+};

@@ -1,5 +1,6 @@
 // What the engine promises to every controller, however careless.
-import { describe, expect, test } from "vitest";
+import { expect } from "vitest";
+import { describe, test } from "../support/collectable.ts";
 import { awsError, gate, kubeStatus } from "../../infra/testing/simulation/index.ts";
 import { envelope, HINT, toHints } from "../../shared/engine/hint.ts";
 import { REVISIONS_KEY } from "../../shared/fleet/control.ts";

@@ -16,12 +16,16 @@ export const configOf = (clusters: Record<string, object>, rest = {}) => ({
   ...rest,
 });
 
+/** `npm run sabotage` sets these while it runs a test. */
+export const sabotage = { cuts: [] };
+
 /** `declare` gets the SDK of the function that it runs in. `clusters` has the controller's settings in each. */
 export async function inline(declare, { clusters = { east: {} }, config = {}, ...options } = {}) {
   const sim = await simulate({
     config: configOf(clusters, config),
     controllers: [new URL("../fixtures/controllers/inline.ts", import.meta.url)],
     shared: { declare },
+    cuts: sabotage.cuts,
     ...options,
   });
   const kubeOf = (cluster = "east") => sim.clusters[cluster].kube;

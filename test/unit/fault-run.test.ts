@@ -2,9 +2,11 @@ import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { packagePath } from "../../infra/root.ts";
 import { Checker } from "../faults/checker.ts";
-import { CUTS } from "../faults/cuts.ts";
+import { CUTS, PROMISE_CUTS } from "../faults/cuts.ts";
 
-test.each(Object.entries(CUTS))("npm run sabotage can still cut %s out of the source", (_, cuts) => {
+const ALL = [...Object.entries(CUTS), ...Object.entries(PROMISE_CUTS).map(([name, { cut }]) => [name, [cut]])];
+
+test.each(ALL)("npm run sabotage can still cut %s out of the source", (_, cuts) => {
   for (const [file, text] of cuts) expect(readFileSync(packagePath(file), "utf8").split(text), file).toHaveLength(2);
 });
 
