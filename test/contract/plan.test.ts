@@ -1,4 +1,5 @@
 // The simulation deploys without the CDK. What it deploys must be what the stack's template says.
+import { MANIFESTS_FILE } from "../../shared/fleet/description.ts";
 import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -35,14 +36,15 @@ describe.each([...controllers, watcher])("$name", ({ name, timeoutSeconds, memor
 
   test("has its function's limits and variables", () => {
     expect([timeoutSeconds, memorySize]).toEqual([Timeout, MemorySize]);
-    // Lambda sets the region, and the others are for Node and the logger, which the simulation replaces.
-    const ours = (variables) => Object.keys(variables).filter((key) => !/^(AWS|NODE|POWERTOOLS)_/.test(key));
+    // These are for Lambda, Node, the logger and IAM, which the simulation replaces or leaves out.
+    const ours = (variables) => Object.keys(variables).filter((key) => !/^(AWS|NODE|POWERTOOLS)_|SESSION_ROLE/.test(key));
     expect(ours(env).sort()).toEqual(ours(Environment.Variables).sort());
   });
 
   test("has its asset's files", () => {
     const asset = template.assetDir(Code.S3Key);
-    const deployed = readdirSync(asset).filter((file) => file.endsWith(".json"));
+    // The manifests are for the CLI.
+    const deployed = readdirSync(asset).filter((file) => file.endsWith(".json") && file !== MANIFESTS_FILE);
     const parsed = (list, read) => Object.fromEntries(list.map((file) => [file, JSON.parse(read(file))]));
     expect(parsed(Object.keys(files), (file) => files[file])).toEqual(
       parsed(deployed, (file) => readFileSync(join(asset, file), "utf8")),

@@ -103,7 +103,7 @@ describe.each([
     const many = (count) => Array.from({ length: count }, (_, i) => `${i}`);
     const read = (sks) =>
       client.send(new BatchGetCommand({ RequestItems: { [TableName]: { Keys: sks.map(at), ConsistentRead: true } } }));
-    for (const send of [(sks) => transact(sks.map(creating)), read]) {
+    for (const send of [(sks) => transact(sks.map((sk) => ({ Put: { TableName, Item: at(sk) } }))), read]) {
       const answers = [await refusal(send(many(101))), await refusal(send(["a", "a"])), await refusal(send(many(100)))];
       expect(answers).toEqual(["ValidationException", "ValidationException", "accepted"]);
     }

@@ -81,7 +81,7 @@ function controllerPlan(config: Config, description: Description, registered: Re
     ...assetOf(config, name, [name], files, variables),
     ...{ source: entryOf(registered).source, memorySize, timeoutSeconds, redeliverySeconds },
     ...{ batchSize: 10, maxReceives: 5, maxConcurrency: concurrencyOf(config, name, enabled.length) },
-    rules: [{ bus: names.bus, pattern: hints }, ...events.map((pattern) => ({ bus: "default", pattern }))],
+    rules: [{ bus: names.bus, pattern: hints }, ...events.flatMap((pattern) => ["default", names.bus].map((bus) => ({ bus, pattern })))],
     ticksOnDeploy: name === HEALTH_CONTROLLER || controller.tracksTenure === true,
   };
 }
