@@ -13,16 +13,17 @@ export interface Options extends Partial<Plan> {
   /** Spreads the allocations over this many virtual days. */
   days?: number;
   cuts?: Cut[];
+  beforeStart?(sim: Simulation): unknown;
 }
 
 /** Rejects with the seed, what went wrong, and the history of the objects which that names. */
-export async function simulatedRun(seed: number, allocations: number, { days, cuts, ...changes }: Options = {}) {
+export async function simulatedRun(seed: number, allocations: number, { days, cuts, beforeStart, ...changes }: Options = {}) {
   const each = Math.ceil(allocations / (days ?? 1));
   // The allocator would be through a short seed before the other loads had taken more than a few steps.
   const slowed = each <= STEADY_UP_TO ? { population: Math.ceil(each / 8), restMs: 4000 } : {};
   const plan = { ...planOf(seed, each), isSimulated: true, ...slowed, ...changes };
   const config = configOf(plan, SIMULATED_PUPPETEER);
-  const sim = await simulate({ seed, config, controllers: config.controllers, cuts, settle: false });
+  const sim = await simulate({ seed, config, controllers: config.controllers, cuts, beforeStart, settle: false });
   const history = new History(sim);
   const platform = platformOf(sim, plan, history);
   const began = sim.now;

@@ -2,9 +2,12 @@
 import assert from "node:assert/strict";
 import { hasCode } from "../../shared/kube/errors.ts";
 import { CONFIG_MAPS, NAMESPACES } from "../../shared/kube/resources.ts";
-import { pause } from "../../shared/time.ts";
+import { clock, pause } from "../../shared/time.ts";
 import { names } from "../support/ipam.ts";
 import { WIDGETS } from "../support/widgets.ts";
+
+/** The controller's timeout, and the margin of its leases. */
+const TIMEOUT_MS = 21_000;
 
 export async function widgets({ random, checker, plan, platform: { puppeteer } }, cluster, namespace: string) {
   const { kube } = cluster;
@@ -13,11 +16,15 @@ export async function widgets({ random, checker, plan, platform: { puppeteer } }
   const wanted = new Map();
   const slots = names("w", 6);
   let made = 0;
+  /** A wipe takes the leases of the invocations that are running. */
+  let unleasedUntil = 0;
 
   async function order() {
-    checker.chance("One reconcile of a key at a time: reconciles");
+    const isLeased = () => clock.now() > unleasedUntil;
+    if (isLeased()) checker.chance("One reconcile of a key at a time: reconciles");
     await pause(random.below(600));
-    checker.violations.push(...puppeteer.overlaps.splice(0).map((key) => `two reconciles of ${key} ran at once`));
+    const overlaps = puppeteer.overlaps.splice(0);
+    if (isLeased()) checker.violations.push(...overlaps.map((key) => `two reconciles of ${key} ran at once`));
     if (plan.isSimulated && random.chance(0.05)) return random.pick([{ hang: true }, { again: 1 + random.below(20) }]);
     return random.chance(0.1) ? { fail: "injected" } : {};
   }
@@ -44,6 +51,8 @@ export async function widgets({ random, checker, plan, platform: { puppeteer } }
       }
       await pause(400);
     },
+    beforeWipe: () => void (unleasedUntil = Infinity),
+    afterWipe: () => void (unleasedUntil = clock.now() + TIMEOUT_MS),
     async check() {
       const stored = await kube.list(WIDGETS, { namespace });
       assert.deepEqual(
