@@ -1,5 +1,6 @@
 // One look at one instance. It never waits: it takes the steps that are due, and says when to look again. A step that
 // fails does not stop the others, so hooks are served while the cluster is down, and pods evicted while AWS is.
+import { isLeaving } from "./auto-scaling.ts";
 import { isDeepStrictEqual } from "node:util";
 import {
   again,
@@ -250,7 +251,9 @@ class Pass {
     if (!isMarked(node) || (wanted === "cordon" && !excluded)) return true;
     // The Node may know of a Spot warning that this look does not: one that has just come, or went with the table.
     const isWarned = clock.now() < Date.parse(warned ?? "") + BELIEVED_MS;
-    return !isWarned && this.#drain.asked !== undefined && this.#drain.asked.retryAt === undefined;
+    const { asked, facts } = this.#drain;
+    // Only the table remembers a hook that was completed, but Auto Scaling still shows the instance on its way out.
+    return !isWarned && !isLeaving(facts.scaling?.member) && asked !== undefined && asked.retryAt === undefined;
   }
 
   /** `before` is the Node as it was found. */

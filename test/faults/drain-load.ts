@@ -1,5 +1,6 @@
 // The drains of a fault run. A few names are used for Node after Node. Each Node gets an application under a budget,
 // and then either a cause or something that only looks like one.
+import { lifecyclesOf } from "../support/simulated-ec2.ts";
 import assert from "node:assert/strict";
 import { NODES } from "../../shared/kube/resources.ts";
 import { clock, pause } from "../../shared/time.ts";
@@ -47,23 +48,9 @@ const DECOYS = {
   },
 };
 
-/** Auto Scaling's model, and the scheduled events of EC2's. */
-function awsOf({ ec2, autoscaling }) {
-  const schedule = (id: string, start: number, description = "scheduled reboot") =>
-    Object.assign(ec2.instances.get(id), { maintenance: { start, description } });
-  return {
-    schedule,
-    close: (id: string, how: string) =>
-      schedule(id, ec2.instances.get(id).maintenance.start, `[${how}] scheduled reboot`),
-    hold: (id: string, hook: string) => autoscaling.hold(id, hook),
-    group: (size: number, hooks) => autoscaling.group(size, hooks),
-    completions: (id: string) => autoscaling.completions(id),
-  };
-}
-
 export async function drains({ random, checker, platform }, cluster, namespace: string) {
   const manager = platform.runDisruptionController(cluster);
-  const aws = awsOf(platform.awsIn("us-east-1"));
+  const aws = lifecyclesOf({ aws: { in: () => platform.awsIn("us-east-1") } });
   const nodes = nodesOf(cluster);
   const [pods, stopKubelet] = await Promise.all([podsIn(cluster, namespace), runKubelet(cluster)]);
   const watcher = await new DrainChecker(checker).watch(cluster, namespace);

@@ -7,6 +7,8 @@ import type { Plan } from "./plan.ts";
 import type { Platform } from "./real.ts";
 
 const WRITES = ["PutItem", "DeleteItem", "TransactWriteItems"];
+/** Middy gives up just before Lambda would. */
+const TIMED_OUT = /the invocation (timed out|failed: \[AbortError\])/;
 const REFUSALS = {
   ec2: ["EC2 error", ["RequestLimitExceeded", "InternalError", "UnauthorizedOperation"]],
   autoscaling: ["Auto Scaling error", ["Throttling", "InternalFailure", "AccessDenied"]],
@@ -45,7 +47,7 @@ export class Faults {
     // A freeze or a few stalls can take an invocation past its timeout. From a minute after the last, nothing may.
     await pause(60_000);
     for (const problem of results.problems.splice(0)) {
-      if (problem.endsWith("the invocation timed out")) this.note("invocation timed out");
+      if (TIMED_OUT.test(problem)) this.note("invocation timed out");
       else results.problems.push(problem);
     }
   }

@@ -220,3 +220,19 @@ test("a drain on a recommendation cuts no grace period, and its timeout loses no
   await deployed.idle();
   expect(deployed.total("NodesLostWithPods")).toBe(0);
 });
+
+test("a Node whose hook was completed stays drained when the table is lost, until its instance is back in service", async () => {
+  await deploy({ ...settings, maxConcurrent: "100%" });
+  const { ids, name } = aws.group(1, { drain: 30 });
+  await east.join("released", ids[0]);
+  aws.hold(ids[0], "drain");
+  send(hookEvent(ids[0], name, "drain"));
+  await poll(() => aws.completions(ids[0])).toEqual(["drain CONTINUE"]);
+  await deployed.idle();
+  world.wipe(({ pk }) => pk.startsWith("drain#"));
+  await deployed.sweep();
+  await deployed.run(60_000);
+  expect(await east.marks("released")).toEqual(DRAINED);
+  aws.enter(ids[0], "InService");
+  await poll(() => east.marks("released")).toEqual(UNTOUCHED);
+});
