@@ -4,16 +4,16 @@ import { checkCoreDns } from "./coredns.ts";
 import {
   derivedFrom,
   isImported,
+  NAME,
   PARTITION,
   SERVICE_EXPORTS,
   SERVICE_IMPORTS,
   type ServiceExport,
   SLICE_MARKS,
-  settingsOf,
 } from "./resources.ts";
 
 const isMember = ({ config }: CliContext, cluster: string) =>
-  Boolean(config.serviceExports) && membersOf(config, settingsOf(config)).includes(cluster);
+  Boolean(config.serviceExports) && membersOf(config, NAME).includes(cluster);
 
 const removal = (context: CliContext, cluster: string) =>
   context.config.serviceExports && context.config.clusters.some(({ name }) => name === cluster)
