@@ -1,6 +1,6 @@
 // One look at one instance. It never waits: it takes the steps that are due, and says when to look again. A step that
 // fails does not stop the others, so hooks are served while the cluster is down, and pods evicted while AWS is.
-import { isLeaving } from "./auto-scaling.ts";
+
 import { isDeepStrictEqual } from "node:util";
 import {
   again,
@@ -19,6 +19,7 @@ import {
   timestamp,
 } from "../../shared/sdk.ts";
 import { clock } from "../../shared/time.ts";
+import { isLeaving } from "./auto-scaling.ts";
 import { BELIEVED_MS, causesOf, isDown, SPOT_NOTICE_MS } from "./causes.ts";
 import { askAws } from "./facts.ts";
 import { complete, heartbeat, hold, hooksToComplete, nextHeartbeatAt } from "./hooks.ts";

@@ -1,5 +1,5 @@
 // The simulation deploys without the CDK. What it deploys must be what the stack's template says.
-import { MANIFESTS_FILE } from "../../shared/fleet/description.ts";
+
 import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -7,6 +7,7 @@ import { afterAll, describe, expect, test } from "vitest";
 import { parseConfig } from "../../infra/config.ts";
 import { lastName, Template } from "../../infra/local/template.ts";
 import { planOf } from "../../infra/testing/simulation/plan.ts";
+import { MANIFESTS_FILE } from "../../shared/fleet/description.ts";
 import { resourceNames } from "../../shared/names.ts";
 import { configOf, planOf as seedPlan } from "../faults/plan.ts";
 import { SIMULATED_PUPPETEER } from "../support/widgets.ts";
@@ -37,7 +38,8 @@ describe.each([...controllers, watcher])("$name", ({ name, timeoutSeconds, memor
   test("has its function's limits and variables", () => {
     expect([timeoutSeconds, memorySize]).toEqual([Timeout, MemorySize]);
     // These are for Lambda, Node, the logger and IAM, which the simulation replaces or leaves out.
-    const ours = (variables) => Object.keys(variables).filter((key) => !/^(AWS|NODE|POWERTOOLS)_|SESSION_ROLE/.test(key));
+    const ours = (variables) =>
+      Object.keys(variables).filter((key) => !/^(AWS|NODE|POWERTOOLS)_|SESSION_ROLE/.test(key));
     expect(ours(env).sort()).toEqual(ours(Environment.Variables).sort());
   });
 

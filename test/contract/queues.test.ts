@@ -15,7 +15,10 @@ function model() {
   return {
     send: async (Entries) => queues.operations.SendMessageBatch({ QueueUrl: "/work", Entries }),
     receive: async (name, most = 10) =>
-      (queues.all.get(name).receive(most)).map(({ id, body, receives }) => ({ handle: id, body, receives })),
+      queues.all
+        .get(name)
+        .receive(most)
+        .map(({ id, body, receives }) => ({ handle: id, body, receives })),
     delete: async ({ handle }) => queues.all.get("work").delete(handle),
     wait: (ms) => scheduler.drive(new Promise((resolve) => scheduler.after(ms, resolve))),
   };
@@ -47,7 +50,9 @@ describe.each([
   ["the emulator", emulator],
 ])("%s", (_, start) => {
   let sqs;
-  beforeEach(async () => void (sqs = await start()));
+  beforeEach(async () => {
+    sqs = await start();
+  });
   const entries = (bodies, more = {}) => [...bodies].map((MessageBody, i) => ({ Id: `${i}`, MessageBody, ...more }));
   const bodiesIn = async (name, most = 10) => (await sqs.receive(name, most)).map(({ body }) => body).sort();
 

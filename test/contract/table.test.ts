@@ -40,8 +40,12 @@ describe.each([
   ["DynamoDB Local", real],
 ])("%s", (_, start) => {
   let [table, client, pk, partitions] = [undefined, undefined, "", 0];
-  beforeAll(async () => void ({ table, client } = await start()));
-  beforeEach(() => void (pk = `partition#${partitions++}`));
+  beforeAll(async () => {
+    ({ table, client } = await start());
+  });
+  beforeEach(() => {
+    pk = `partition#${partitions++}`;
+  });
 
   const at = (sk: string) => ({ pk, sk });
   const add = async (sk: string, fields = {}) => {
@@ -50,7 +54,11 @@ describe.each([
     return write.put;
   };
   const keysOf = (items) => items.map((item) => item?.sk);
-  const refusal = (call) => call.then(() => "accepted", ({ name }) => name);
+  const refusal = (call) =>
+    call.then(
+      () => "accepted",
+      ({ name }) => name,
+    );
   const query = (more) => {
     const condition = { KeyConditionExpression: "pk = :pk", ExpressionAttributeValues: { ":pk": pk } };
     return client.send(new QueryCommand({ TableName, ConsistentRead: true, ...condition, ...more }));

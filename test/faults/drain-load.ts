@@ -1,6 +1,6 @@
 // The drains of a fault run. A few names are used for Node after Node. Each Node gets an application under a budget,
 // and then either a cause or something that only looks like one.
-import { lifecyclesOf } from "../support/simulated-ec2.ts";
+
 import assert from "node:assert/strict";
 import { NODES } from "../../shared/kube/resources.ts";
 import { clock, pause } from "../../shared/time.ts";
@@ -9,6 +9,7 @@ import { secondsAgo } from "../support/ec2-drains.ts";
 import { healthEvent, hookEvent, rebalanceEvent } from "../support/ec2-groups.ts";
 import { nodesOf } from "../support/ec2-nodes.ts";
 import { PODS, podsIn, runKubelet } from "../support/ec2-pods.ts";
+import { lifecyclesOf } from "../support/simulated-ec2.ts";
 import { DrainChecker, EVICTIONS } from "./drain-checker.ts";
 
 export const DRAIN_SETTINGS = { lifecycleHooks: "drain", maxConcurrent: 3, loadBalancerDelay: "0s" };

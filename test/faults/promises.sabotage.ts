@@ -8,7 +8,9 @@ const promises = await collect(() => import("../simulation/promises.test.ts"));
 
 test.each(Object.entries(PROMISE_CUTS))("without %s, a promise is broken", async (_, { cut, fails }) => {
   sabotage.cuts = [cut];
-  onTestFinished(() => void (sabotage.cuts = []));
+  onTestFinished(() => {
+    sabotage.cuts = [];
+  });
   const [, check] = [...promises].find(([name]) => name.includes(fails));
   // A cut that did not fit or compile would fail in other words.
   await expect(check()).rejects.toThrow(/^expected |did not bring/);

@@ -1,9 +1,10 @@
 // npm run sabotage. Each check of the fault run can fail: with a safeguard cut out of the product, a simulated run
 // reports what that guards against. To be quick, each runs only the loads that matter.
-import { PODS } from "../support/ec2-pods.ts";
-import { allow } from "../../shared/kube/rbac.ts";
-import { profileIn } from "../../shared/fleet/description.ts";
+
 import { expect, test } from "vitest";
+import { profileIn } from "../../shared/fleet/description.ts";
+import { allow } from "../../shared/kube/rbac.ts";
+import { PODS } from "../support/ec2-pods.ts";
 import { CUTS } from "./cuts.ts";
 import { simulatedRun } from "./simulated.ts";
 

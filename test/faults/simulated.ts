@@ -17,7 +17,11 @@ export interface Options extends Partial<Plan> {
 }
 
 /** Rejects with the seed, what went wrong, and the history of the objects which that names. */
-export async function simulatedRun(seed: number, allocations: number, { days, cuts, beforeStart, ...changes }: Options = {}) {
+export async function simulatedRun(
+  seed: number,
+  allocations: number,
+  { days, cuts, beforeStart, ...changes }: Options = {},
+) {
   const each = Math.ceil(allocations / (days ?? 1));
   // The allocator would be through a short seed before the other loads had taken more than a few steps.
   const slowed = each <= STEADY_UP_TO ? { population: Math.ceil(each / 8), restMs: 4000 } : {};

@@ -51,8 +51,12 @@ export async function widgets({ random, checker, plan, platform: { puppeteer } }
       }
       await pause(400);
     },
-    beforeWipe: () => void (unleasedUntil = Infinity),
-    afterWipe: () => void (unleasedUntil = clock.now() + TIMEOUT_MS),
+    beforeWipe: () => {
+      unleasedUntil = Infinity;
+    },
+    afterWipe: () => {
+      unleasedUntil = clock.now() + TIMEOUT_MS;
+    },
     async check() {
       const stored = await kube.list(WIDGETS, { namespace });
       assert.deepEqual(

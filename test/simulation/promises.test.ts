@@ -1,6 +1,5 @@
 // What the engine promises to every controller, however careless.
 import { expect } from "vitest";
-import { describe, test } from "../support/collectable.ts";
 import { awsError, gate, kubeStatus } from "../../infra/testing/simulation/index.ts";
 import { envelope, HINT, toHints } from "../../shared/engine/hint.ts";
 import { REVISIONS_KEY } from "../../shared/fleet/control.ts";
@@ -8,6 +7,7 @@ import { tenureKey } from "../../shared/fleet/tenure.ts";
 import { allow } from "../../shared/kube/rbac.ts";
 import { CONFIG_MAPS, resource, SECRETS } from "../../shared/kube/resources.ts";
 import { clock, pause } from "../../shared/time.ts";
+import { describe, test } from "../support/collectable.ts";
 import { configMap, inline, ref } from "../support/inline.ts";
 
 const MINUTE = 60_000;

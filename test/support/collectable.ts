@@ -7,7 +7,9 @@ let collected: Map<string, () => Promise<unknown>> | undefined;
 export async function collect(load: () => Promise<unknown>) {
   const tests = new Map();
   collected = tests;
-  await load().finally(() => void (collected = undefined));
+  await load().finally(() => {
+    collected = undefined;
+  });
   return tests;
 }
 
