@@ -3,7 +3,7 @@ import type { SQSRecord } from "aws-lambda";
 import { type AwsEvent, MalformedMessage } from "../aws/events.ts";
 import { getOrCreate } from "../collections.ts";
 import { messageOf } from "../errors.ts";
-import { digest } from "../ids.ts";
+import { digest, entropy } from "../ids.ts";
 import { FLEET, type Key, type RoutedKey, SWEEP } from "../sdk/key.ts";
 import { logger } from "../telemetry/log.ts";
 import { clock } from "../time.ts";
@@ -12,7 +12,7 @@ import { answerEcho } from "./echo.ts";
 import type { Engine } from "./engine.ts";
 import { EVENT, envelope, HINT, type Hint, type QueuedKey, toHints } from "./hint.ts";
 import { type Message, parseMessage } from "./message.ts";
-import { SWEEPS_PER_SECOND, sweepDelays } from "./sweep.ts";
+import { crowdedDelay, sweepDelays } from "./sweep.ts";
 import { Worker } from "./worker.ts";
 
 /** A controller may act on a version without a read. After a backlog, that work would be mostly wasted. */
@@ -126,8 +126,7 @@ export class Batch {
 
   #add(received: Received, hints: Hint[]): Promise<unknown> {
     const { controller, enabled, requeuer } = this.#engine;
-    const resend = (hint: Hint) =>
-      requeuer.resend(JSON.stringify(envelope(HINT, hint)), Math.floor(this.#putBack++ / SWEEPS_PER_SECOND));
+    const resend = (hint: Hint, seconds = 0) => requeuer.resend(JSON.stringify(envelope(HINT, hint)), seconds);
     const add = (hint: Hint) => {
       const { cluster, kind, keys } = hint;
       if (cluster !== FLEET && !enabled.has(cluster))
@@ -138,7 +137,7 @@ export class Batch {
       const isSweep = kind === SWEEP.kind;
       if (!hint.early && (isSweep || controller.heavyKinds?.includes(kind))) {
         this.#heavy ??= cluster;
-        if (this.#heavy !== cluster) return resend(hint);
+        if (this.#heavy !== cluster) return resend(hint, crowdedDelay(this.#putBack++, enabled.size, entropy.random()));
       }
       const newLane = (): Lane => ({ cluster, isSweep, hints: [], sources: new Set() });
       const lane = getOrCreate(this.#lanes, `${cluster} ${isSweep} ${kind === EVENT}`, newLane);

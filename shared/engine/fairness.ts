@@ -4,16 +4,15 @@
 // as at a deadline, and its keys go back to the queue. One cluster may hold every slot while no other wants one.
 import type { Table } from "../aws/table.ts";
 import type { Config } from "../config/schema.ts";
-import { clock, pause } from "../time.ts";
+import { Cached, clock, pause } from "../time.ts";
 import { keysOf } from "./keys.ts";
-import { Lease } from "./leases.ts";
+import { Lease, leasesIn } from "./leases.ts";
 
 const BRIEF_MS = 500;
 /** A slot is renewed while it is used, so a dead holder's is soon free. */
 const RENEW_MS = 2000;
 const SLOT_MS = 5000;
-/** For this long after being refused, a process asks for a slot before it begins. */
-const CROWDED_MS = 60_000;
+const KNOWN_FOR_MS = 1000;
 /** A quiet mapping runs five invocations, and Lambda adds up to five a second. Half of that is counted on. */
 const RAMP = { initial: 5, perSecond: 2.5 };
 
@@ -55,7 +54,7 @@ export class Slots {
   readonly #table: Table;
   readonly #pk: string;
   readonly #concurrency: number;
-  readonly #crowdedUntil = new Map<string, number>();
+  readonly #held = new Cached(() => leasesIn<Slot>(this.#table, this.#pk));
 
   constructor(table: Table, controller: string, concurrency: number) {
     this.#table = table;
@@ -77,17 +76,17 @@ export class Slots {
     const mayGoOn = async () => {
       // Fairness is not worth failing the work for.
       if (await ask().catch(() => true)) return true;
-      this.#crowdedUntil.set(tenant, clock.now() + CROWDED_MS);
       stop();
       return false;
     };
     const ended = new AbortController();
     const hold = async () => {
       await pause(BRIEF_MS, ended.signal);
-      if (ended.signal.aborted) this.#crowdedUntil.delete(tenant);
       while (!ended.signal.aborted && (await mayGoOn())) await pause(RENEW_MS, ended.signal);
     };
-    const isRefused = clock.now() < (this.#crowdedUntil.get(tenant) ?? 0) && !(await mayGoOn());
+    // Code that ignores its signal cannot be stopped once it runs, so a tenant that is known to be slow asks first.
+    const held = await this.#held.get(KNOWN_FOR_MS).catch(() => []);
+    const isRefused = held.some((slot) => slot.tenant === tenant && slot.until > clock.now()) && !(await mayGoOn());
     const holding = isRefused ? undefined : hold();
     try {
       await work();

@@ -15,7 +15,7 @@ import { ownerOf } from "./ownership.ts";
 import type { Task } from "./retry.ts";
 
 /** Sweeps that are sent this many to a second seldom meet in one batch. */
-export const SWEEPS_PER_SECOND = 3;
+const SWEEPS_PER_SECOND = 3;
 /** A fleet of up to this many clusters is swept at once. */
 const SMALL_FLEET = 10;
 /** A step of the default sweep starts no further object after this. */
@@ -41,6 +41,15 @@ export function sweepDelays(clusters: number, intervalSeconds: number): number[]
   return Array.from({ length: clusters }, (_, i) =>
     Math.floor(Math.max(i / SWEEPS_PER_SECOND, (i * window) / clusters)),
   );
+}
+
+/**
+ * In seconds, for a sweep that has `ahead` others put back before it from the same batch. A batch full of sweeps means
+ * that the whole fleet's were asked for at once, as by a new watcher, so they are spread as a tick's would be.
+ */
+export function crowdedDelay(ahead: number, clusters: number, random: number): number {
+  const window = clusters > SMALL_FLEET && ahead > 0 ? Math.min(MAX_DELAY_SECONDS - 60, clusters) : 0;
+  return Math.floor(Math.min(60, ahead / SWEEPS_PER_SECOND) + random * window);
 }
 
 /** The position after a step that began at `before` and gave that cursor. Undefined once nothing is left to do. */

@@ -38,7 +38,10 @@ export function delayFor(task: Task, state: KeyState | undefined, activity: Acti
   const loop = state?.loop;
   if (isRunaway(loop) && task.causes?.some((cause) => isOwn(cause, loop)))
     return Math.max(0, loop.at + RUNAWAY_INTERVAL_MS - now);
-  return !task.rerun && isBursting(activity, now) ? BURST.delayMs : 0;
+  // Another process may be the one that has seen the burst.
+  const untilRerun = isRunaway(loop) ? 0 : (state?.rerun ?? 0) - now;
+  const isInBurst = isBursting(activity, now) || (untilRerun > 0 && untilRerun <= BURST.delayMs);
+  return !task.rerun && isInBurst ? BURST.delayMs : 0;
 }
 
 /** A holder that has been at work for long is unlikely to finish within the next second. */

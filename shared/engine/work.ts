@@ -13,7 +13,11 @@ const MAX_REMEMBERED = 100;
 const BOOKKEEPING =
   /^(apiVersion|kind|metadata\.(resourceVersion|generation|managedFields|annotations\.outboard\.dev\/applied))$/;
 
-type Answer = KubeObject<{ kind?: string; details?: { uid?: string; name?: string; kind?: string } }>;
+type Answer = KubeObject<{
+  kind?: string;
+  status?: { conditions?: { type: string }[] };
+  details?: { uid?: string; name?: string; kind?: string };
+}>;
 
 export class Work implements Running {
   readonly keys: readonly Key[];
@@ -107,12 +111,19 @@ export class Work implements Running {
 }
 
 /** Names fields and never their values, which may be a Secret's. */
-function changedBy({ method, body }: KubeRequest, before: KubeObject | undefined, after: Answer): string[] {
+function changedBy({ method, path, body }: KubeRequest, before: KubeObject | undefined, after: Answer): string[] {
   const { namespace, name = after.details?.name, generateName } = after.metadata;
   const called = method === "POST" && generateName ? `${generateName}*` : name;
   const object = `the ${after.details?.kind ?? after.kind} ${[namespace, called].filter(Boolean).join("/")}`;
   if (method === "POST" || method === "DELETE") return [`the existence of ${object}`];
-  const paths = before ? differences(before, after, 6) : differences(undefined, body, 6);
-  const fields = paths.map((path) => path.join(".").slice(0, 200)).filter((field) => field && !BOOKKEEPING.test(field));
-  return fields.length > 0 ? fields.map((field) => `${field} of ${object}`) : [object];
+  const paths = before ? differences(withoutReady(before), withoutReady(after), 6) : differences(undefined, body, 6);
+  const fields = paths.map((each) => each.join(".").slice(0, 200)).filter((field) => field && !BOOKKEEPING.test(field));
+  if (fields.length > 0) return fields.map((field) => `${field} of ${object}`);
+  return before && path.endsWith("/status") ? [] : [object];
+}
+
+/** The engine reports a runaway, and its end, in this condition. */
+function withoutReady({ status, ...rest }: Answer) {
+  const conditions = Array.isArray(status?.conditions) ? status.conditions.filter(({ type }) => type !== "Ready") : [];
+  return { ...rest, status: { ...status, conditions } };
 }

@@ -38,6 +38,8 @@ test("a pause holds, and so does a deployment that switches the controller to a 
   await sim.resume();
   await sim.until(() => cidrsOf(east, "a"));
 
+  // An invocation that is under way finishes on the old version.
+  await sim.settle();
   await sim.redeploy({ clusters: [{ name: "east", podCidrs: { ...ALLOCATOR.clusters[0].podCidrs, dryRun: true } }] });
   await addNode(east, "b");
   await sim.run(120_000);

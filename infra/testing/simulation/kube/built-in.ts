@@ -119,5 +119,7 @@ export const BUILT_IN: Kind[] = [
   SERVICE_CIDRS,
   CRDS,
   defineKind("v1", "ConfigMap", "configmaps", { admit: sealed }),
+  defineKind("v1", "PersistentVolumeClaim", "persistentvolumeclaims", { status: { initial: { phase: "Pending" } } }),
+  defineKind("v1", "PersistentVolume", "persistentvolumes", { namespaced: false }),
   ...["Deployment", "ReplicaSet", "StatefulSet"].map(workload),
 ];
