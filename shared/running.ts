@@ -2,6 +2,8 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 
 export interface Running {
+  /** What each line that it logs says about it. */
+  readonly about: Record<string, string>;
   /** Throws if the work has been stopped or paused. In a dry run it logs the action and says no. */
   mayWrite(action: string): Promise<boolean>;
 }

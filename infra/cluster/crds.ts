@@ -1,5 +1,7 @@
 // The CRDs that controllers bring.
 
+import { crdFor } from "./custom-resource.ts";
+import { type CustomResource, isCustom } from "../../shared/sdk/custom-resource.ts";
 import { statSync } from "node:fs";
 import type { V1CustomResourceDefinition, V1JSONSchemaProps } from "@kubernetes/client-node";
 import { getOrCreate } from "../../shared/collections.ts";
@@ -8,7 +10,7 @@ import { KUBERNETES_YAML, parseYaml } from "../../shared/config/yaml.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { groupOf } from "../../shared/kube/resources.ts";
 import { listFor } from "../../shared/sdk/definition.ts";
-import { blame, fileOf } from "../controllers/registry.ts";
+import { blame, fileOf, type Registered } from "../controllers/registry.ts";
 import type { Manifest } from "./manifests.ts";
 import type { Running } from "./profile.ts";
 
@@ -33,19 +35,49 @@ const CONDITIONS: V1JSONSchemaProps = {
   },
 };
 
-const parsed = new Map<string, Crd[]>();
+/** Only a project that publishes its CRDs has these on them. */
+const PUBLISHERS_MARKS = /^(api-approved\.kubernetes\.io|controller-gen\.kubebuilder\.io\/version)$/;
+
+interface Bundle {
+  crds: Crd[];
+  /** The file's other objects, by kind and name. */
+  skipped: string[];
+}
+
+const parsed = new Map<string, Bundle>();
+const generated = new WeakMap<CustomResource["definition"], Crd>();
 
 export function crdsOf(running: Running): Crd[] {
+  const crds = [...customCrdsOf(running), ...bundlesOf(running).flatMap(({ crds }) => crds)];
+  const twice = crds.find(({ metadata }, i) => crds.findIndex((each) => each.metadata.name === metadata.name) < i);
+  if (twice) throw blame(running, `it brings the CRD ${twice.metadata.name} twice; keep one`);
+  return crds;
+}
+
+/** What its files hold besides CRDs. None of that is installed. */
+export const skippedBy = (running: Running) => bundlesOf(running).flatMap(({ skipped }) => skipped);
+
+function bundlesOf(running: Running): Bundle[] {
   const { controller, enabled } = running;
-  return listFor(controller.crds, enabled).flatMap((path) => {
+  return listFor(controller.crds, enabled).map((path) => {
     const file = fileOf(running, path);
     try {
-      return getOrCreate(parsed, [file, statSync(file).mtimeMs, controller.for?.plural].join(), () =>
-        read(file).map((crd) => (isFor(running, crd) ? withConditions(crd) : crd)),
-      );
+      return getOrCreate(parsed, [file, statSync(file).mtimeMs, controller.for?.plural].join(), () => {
+        const { crds, skipped } = read(file);
+        return { crds: crds.map((crd) => (isFor(running, crd) && isOwnWork(crd) ? withConditions(crd) : crd)), skipped };
+      });
     } catch (error) {
       throw blame(running, `${path}: ${messageOf(error)}`);
     }
+  });
+}
+
+function customCrdsOf({ controller: { for: own, owns = [] } }: Registered): Crd[] {
+  const definitions = new Set([...(own ? [own] : []), ...owns].filter(isCustom).map(({ definition }) => definition));
+  return [...definitions].map((definition) => {
+    const crd = generated.get(definition) ?? labelled(withConditions(crdFor(definition())));
+    generated.set(definition, crd);
+    return crd;
   });
 }
 
@@ -67,20 +99,32 @@ function isFor({ controller: { for: kind } }: Running, { spec }: Crd): boolean {
   return kind !== undefined && spec.group === groupOf(kind) && spec.names.kind === kind.kind;
 }
 
-function read(file: string): Crd[] {
-  const crds = parseYaml(readText(file, KUBERNETES_YAML.maxBytes), KUBERNETES_YAML) as Partial<Crd>[];
-  const isCrd = ({ apiVersion, kind, metadata, spec }: Partial<Crd>) =>
-    apiVersion === "apiextensions.k8s.io/v1" &&
-    kind === "CustomResourceDefinition" &&
-    metadata?.name &&
-    spec?.names &&
-    Array.isArray(spec.versions);
-  if (crds.length === 0 || !crds.every(isCrd))
-    throw new Error("it must hold CustomResourceDefinitions of apiextensions.k8s.io/v1, and nothing else");
-  return (crds as Crd[]).map((crd) => ({
-    ...crd,
-    metadata: { ...crd.metadata, labels: { ...crd.metadata.labels, ...CRD_LABELS } },
-  }));
+function read(file: string): Bundle {
+  const documents = parseYaml(readText(file, KUBERNETES_YAML.maxBytes), KUBERNETES_YAML) as (Partial<Crd> | null)[];
+  const { crds = [], others = [] } = Object.groupBy(documents, (each) =>
+    each?.kind === "CustomResourceDefinition" ? "crds" : "others",
+  );
+  const isWhole = (crd: Partial<Crd> | null) =>
+    crd?.apiVersion === "apiextensions.k8s.io/v1" &&
+    crd.metadata?.name &&
+    crd.spec?.names &&
+    Array.isArray(crd.spec.versions);
+  if (crds.length === 0 || !crds.every(isWhole) || !others.every((each) => each?.kind))
+    throw new Error("it must hold CustomResourceDefinitions of apiextensions.k8s.io/v1");
+  return {
+    crds: (crds as Crd[]).map(labelled),
+    skipped: others.map((each) => `${each?.kind} ${each?.metadata?.name ?? ""}`.trim()),
+  };
+}
+
+function labelled(crd: Crd): Crd {
+  return { ...crd, metadata: { ...crd.metadata, labels: { ...crd.metadata.labels, ...CRD_LABELS } } };
+}
+
+/** Someone else's CRD is installed as it was published. */
+function isOwnWork({ metadata, spec }: Crd): boolean {
+  const isDemanding = spec.versions.some(({ schema }) => schema?.openAPIV3Schema?.properties?.status?.required?.length);
+  return !isDemanding && !Object.keys(metadata.annotations ?? {}).some((key) => PUBLISHERS_MARKS.test(key));
 }
 
 /** The API server would silently drop a `Ready` condition that the schema has no place for. */

@@ -11,7 +11,7 @@ import { namespaceOf, plainKind } from "../../shared/sdk/kinds.ts";
 import { finalizerOf } from "../../shared/sdk/marks.ts";
 import { reviewedOf, watchedOf } from "../../shared/sdk/sources.ts";
 import { type Watch, watchesOf } from "../../shared/sdk/watch.ts";
-import { rbacSchema, watchesSchema } from "../controllers/check.ts";
+import { rbacSchema, schedulesSchema, watchesSchema } from "../controllers/check.ts";
 import { checked, controllersOf, deployedControllers, type Registered } from "../controllers/registry.ts";
 import { publicForm } from "../private-settings.ts";
 import { packageVersion } from "../root.ts";
@@ -89,6 +89,7 @@ function rulesOf(running: Running): RbacRule[] {
   const { name, for: kind, owns = [], rbac } = running.controller;
   if (name === HEALTH_CONTROLLER) return [];
   const crd = ownCrd(running);
+  checked(running, "schedules", schedulesSchema, () => listFor(running.controller.schedules, running.enabled));
   return [
     allow(EVENTS, ["create", "get", "patch"]),
     ...watchesIn(running).map((watch) => reading(watch, ["list"])),

@@ -1,5 +1,7 @@
 // What is wrong with a controller's declaration. A JavaScript file has had no compiler look at it. All of this is pure.
 
+import { messageOf } from "../../shared/errors.ts";
+import { nextTime } from "../../shared/engine/schedule.ts";
 import * as z from "zod/mini";
 import { stateOf } from "../../shared/aws/state.ts";
 import { choice, expecting, labelSelector, optional, section, text } from "../../shared/config/fields.ts";
@@ -12,7 +14,7 @@ import { ERASURES } from "../../shared/fleet/credentials.ts";
 import { LEASE_KEY } from "../../shared/fleet/lease.ts";
 import { PINS } from "../../shared/fleet/pin.ts";
 import { kebab } from "../../shared/names.ts";
-import type { Controller } from "../../shared/sdk/definition.ts";
+import type { Controller, Schedule } from "../../shared/sdk/definition.ts";
 import { runtimeAlarms } from "../../shared/telemetry/catalog.ts";
 
 /** Besides the configuration's keys: the names of the construct's parts, and those that every object has. */
@@ -46,7 +48,7 @@ const kindFields = {
 };
 const kind = z.object(kindFields, expecting("a mapping with apiVersion, kind and plural"));
 function strictKind(options: Record<string, z.ZodMiniType>) {
-  const all = Object.entries({ ...options, limit: z.number() }).map(([key, schema]) => [key, optional(schema)]);
+  const all = Object.entries({ ...options, limit: z.number(), definition: code }).map(([key, schema]) => [key, optional(schema)]);
   return section({ ...kindFields, ...Object.fromEntries(all) });
 }
 const namespace = text("a namespace", /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/);
@@ -72,6 +74,19 @@ export const watchesSchema = array(z.object({ resource: kind, view: code, keys: 
 export const rbacSchema = array(
   z.object({ apiGroups: words, resources: words, verbs: words }, expecting("an RBAC rule")),
 );
+const schedule = section({ name: text("a name"), cron: text("a cron expression"), timeZone: optional(text("a time zone")) });
+export const schedulesSchema = array(
+  schedule.check(
+    z.superRefine((given: Schedule, context) => {
+      try {
+        nextTime(given, Date.now());
+      } catch (error) {
+        const message = `must have five cron fields, as in 30 3 * * *, and a time zone such as Europe/Berlin: ${messageOf(error)}`;
+        context.addIssue({ code: "custom", message });
+      }
+    }),
+  ),
+).check(z.refine((all) => new Set(all.map(({ name }) => name)).size === all.length, "has two of one name"));
 export const iamSchema = array(z.object({ actions: words, resources: words }, expecting("an IAM rule")));
 
 const fields = {
@@ -83,6 +98,8 @@ const fields = {
   privateSettings: yesOrNo,
   validate: code,
   crds: orCode(words),
+  files: words,
+  schedules: orCode(schedulesSchema),
   for: primary,
   owns: array(owned),
   children: code,
@@ -153,7 +170,9 @@ export function inconsistencyIn(controller: Controller): string | undefined {
   if (has("watches") && !has("children", "reconcile", "reconcileKey", "reconcileFleetKey", "reconcileBatch"))
     return "it has watches, but nothing that reconciles their keys";
   if (has("awsEvents") !== has("onEvent")) return "awsEvents and onEvent go together";
-  if (!has("for", "watches", "sweep", "sweepFleet", "onEvent"))
+  const takesKeys = controller.scope === "fleet" ? "reconcileFleetKey" : "reconcileKey";
+  if (has("schedules") && !has(takesKeys)) return `schedules needs ${takesKeys}, which gets their keys`;
+  if (!has("for", "watches", "schedules", "sweep", "sweepFleet", "onEvent"))
     return "nothing would ever call it; give it for and reconcile";
   const { timeoutSeconds = 60, redeliverySeconds = timeoutSeconds } = controller;
   return redeliverySeconds < timeoutSeconds ? "redeliverySeconds must not be less than timeoutSeconds" : undefined;

@@ -1,4 +1,5 @@
 // Finds, compiles and runs a file of the operator's own.
+import { addSourceMap, framesOf } from "../../shared/telemetry/stack.ts";
 import { existsSync, realpathSync, statSync } from "node:fs";
 import { createRequire } from "node:module";
 import { homedir } from "node:os";
@@ -55,17 +56,21 @@ export interface Module {
   exported: unknown;
   /** Where the files that it names may be: beside it, or beside a file of its package that uses the SDK. */
   dirs: string[];
+  /** The files that it was compiled from, apart from installed packages. */
+  sources: string[];
 }
 
 export function loadModule(file: string): Module {
   const dir = dirname(file);
   const shown = relative(process.cwd(), file);
-  const { code, dirs } = compile(file, shown);
+  const { code, map, ...found } = compile(file, shown);
   const required = createRequire(file);
   const module = { exports: {} as { default?: unknown } };
   const require = (id: string): unknown => (id === SDK ? sdk : required(id));
   try {
-    const run = compileFunction(code, ["module", "exports", "require", "__filename", "__dirname"], { filename: file });
+    const filename = `${file}.cjs`;
+    addSourceMap(filename, () => map);
+    const run = compileFunction(code, ["module", "exports", "require", "__filename", "__dirname"], { filename });
     runInNewContext(
       "run()",
       { run: () => run(module, module.exports, require, file, dir) },
@@ -73,11 +78,11 @@ export function loadModule(file: string): Module {
     );
   } catch (error) {
     const hangs = (error as NodeJS.ErrnoException | undefined)?.code === "ERR_SCRIPT_EXECUTION_TIMEOUT";
-    throw new BadController(
-      `${shown}: ${hangs ? `loading it takes over ${LOAD_TIMEOUT_MS / 1000} s` : `loading it threw: ${messageOf(error)}`}`,
-    );
+    if (hangs) throw new BadController(`${shown}: loading it takes over ${LOAD_TIMEOUT_MS / 1000} s`);
+    const [frame] = framesOf(error);
+    throw new BadController(`${shown}: loading it threw: ${messageOf(error)}${frame ? `, ${frame}` : ""}`);
   }
-  return { exported: "default" in module.exports ? module.exports.default : module.exports, dirs };
+  return { exported: "default" in module.exports ? module.exports.default : module.exports, ...found };
 }
 
 function compile(file: string, shown: string) {
@@ -89,10 +94,13 @@ function compile(file: string, shown: string) {
       absWorkingDir: dir,
       external: [SDK],
       metafile: true,
+      ...{ sourcemap: "external", sourcesContent: false, outdir: dir },
     });
     const users = Object.entries(metafile.inputs).filter(([, { imports }]) => imports.some(({ path }) => path === SDK));
     return {
-      code: outputFiles[0]?.text ?? "",
+      code: outputFiles.find(({ path }) => !path.endsWith(".map"))?.text ?? "",
+      map: outputFiles.find(({ path }) => path.endsWith(".map"))?.text ?? "",
+      sources: Object.keys(metafile.inputs).flatMap((path) => (path.includes("node_modules/") ? [] : join(dir, path))),
       dirs: [...new Set([dir, ...users.map(([path]) => dirname(join(dir, path)))])],
     };
   } catch (error) {

@@ -1,6 +1,9 @@
 // The controllers that a configuration can switch on: the runtime's own, the built-in ones, and the operator's.
+import { crdFor, optionsSchema } from "../cluster/custom-resource.ts";
+import { isCustom } from "../../shared/sdk/custom-resource.ts";
+import { MB, readText } from "../../shared/config/text-file.ts";
 import { existsSync } from "node:fs";
-import { dirname, relative, resolve } from "node:path";
+import { dirname, normalize, relative, resolve } from "node:path";
 import { en } from "zod/locales";
 import type * as z from "zod/mini";
 import { config as configureZod } from "zod/mini";
@@ -25,6 +28,8 @@ export interface Registered {
   /** Where the files that it names are looked for. */
   dirs: string[];
   builtIn: boolean;
+  /** The files that its code was compiled from, if it is the operator's. */
+  sources?: string[];
 }
 
 function builtIn(controller: Controller, ...folder: string[]): Registered {
@@ -68,8 +73,8 @@ export function deployedControllers(config: Config): Registered[] {
 }
 
 function load(file: string): Registered {
-  const { exported, dirs } = loadModule(file);
-  const registered = { controller: exported as Controller, file, dirs, builtIn: false };
+  const { exported, dirs, sources } = loadModule(file);
+  const registered = { controller: exported as Controller, file, dirs, sources, builtIn: false };
   if (typeof exported !== "object" || exported === null || !("name" in exported)) {
     throw blame(
       registered,
@@ -79,8 +84,13 @@ function load(file: string): Registered {
   checked(registered, "", declarationSchema, () => exported);
   const inconsistency = inconsistencyIn(registered.controller);
   if (inconsistency) throw blame(registered, inconsistency);
-  const { crds, cli } = registered.controller;
+  const { crds, cli, for: own, owns = [] } = registered.controller;
   for (const path of [...(Array.isArray(crds) ? crds : []), ...(cli ? [cli] : [])]) fileOf(registered, path);
+  for (const { kind, definition } of [...(own ? [own] : []), ...owns].filter(isCustom)) {
+    const options = checked(registered, kind, optionsSchema, definition);
+    blaming(registered, `the schema of ${kind}`, () => crdFor(options));
+  }
+  bundledFilesOf(registered);
   loaded.set(file, registered);
   return registered;
 }
@@ -103,6 +113,23 @@ export function checked<T>(registered: Registered, field: string, schema: z.ZodM
   );
   if (problems.length > 0) throw blame(registered, problems.slice(0, 3).join("; "));
   return value;
+}
+
+function blaming<T>(registered: Registered, what: string, evaluate: () => T): T {
+  try {
+    return evaluate();
+  } catch (error) {
+    throw blame(registered, `${what}: ${messageOf(error)}`);
+  }
+}
+
+/** The text of each file that it declares in `files`. */
+export function bundledFilesOf(registered: Registered): Record<string, string> {
+  const read = (path: string) => {
+    const file = fileOf(registered, path);
+    return [normalize(path), blaming(registered, path, () => readText(file, MB))];
+  };
+  return Object.fromEntries((registered.controller.files ?? []).map(read));
 }
 
 /** A file that a controller names. */

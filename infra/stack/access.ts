@@ -1,5 +1,6 @@
 // The IAM rules that follow from a declaration.
 
+import { secretRules } from "./secrets.ts";
 import type { Stack } from "aws-cdk-lib";
 import { EVENT_SOURCE } from "../../shared/aws/events.ts";
 import type { IamRule } from "../../shared/aws/policy.ts";
@@ -14,6 +15,11 @@ import { resourceNames, sessionNameOf } from "../../shared/names.ts";
 import { type Controller, type Enabled, whereEnabled } from "../../shared/sdk/definition.ts";
 import { iamSchema } from "../controllers/check.ts";
 import { checked, type Registered } from "../controllers/registry.ts";
+
+/** The services whose ARNs leave a part empty. */
+const WITHOUT_REGION =
+  /^(iam|sts|s3|route53|cloudfront|organizations|globalaccelerator|waf|shield|budgets|networkmanager|route53-recovery-\w+)$/;
+const WITHOUT_ACCOUNT = /^(s3|route53|apigateway)$/;
 
 export function busArn(stack: Stack, name: string): string {
   return stack.formatArn({ service: "events", resource: "event-bus", resourceName: resourceNames(name).bus });
@@ -84,8 +90,8 @@ export function declaredRules(stack: Stack, registered: Registered, config: Conf
     stack.formatArn({
       service,
       resource,
-      ...(service === "iam" && { region: "" }),
-      ...(service === "s3" && { region: "", account: "" }),
+      ...(WITHOUT_REGION.test(service) && { region: "" }),
+      ...(WITHOUT_ACCOUNT.test(service) && { account: "" }),
     });
   const own = checked(registered, "iam", iamSchema, () => (typeof iam === "function" ? iam({ arn, config }) : iam));
   const clusters = whereEnabled(registered.controller, config);
@@ -95,6 +101,7 @@ export function declaredRules(stack: Stack, registered: Registered, config: Conf
   const conditions = { StringEquals: { "sts:RoleSessionName": sessionNameOf(name) } };
   return [
     ...own,
+    ...secretRules(clusters.map(({ settings }) => settings), arn),
     ...clusterRules(
       registered,
       clusters.filter(({ cluster }) => !cluster.roleArn),

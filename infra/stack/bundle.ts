@@ -1,7 +1,8 @@
 // Turns entry points into the functions' assets.
+import { SOURCE_MAP_FILE } from "../../shared/telemetry/stack.ts";
 import { chmodSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { basename, join } from "node:path";
+import { basename, dirname, join, relative } from "node:path";
 import { type BuildOptions, buildSync } from "esbuild";
 import { CONFIG_FILE } from "../../shared/config/deployed.ts";
 import type { Config } from "../../shared/config/schema.ts";
@@ -9,12 +10,14 @@ import { digest } from "../../shared/ids.ts";
 import { HEALTH_CONTROLLER } from "../../shared/names.ts";
 import type { Controller } from "../../shared/sdk/definition.ts";
 import { BadController, BUILD_OPTIONS, describeFailure, SDK } from "../controllers/module.ts";
-import type { Registered } from "../controllers/registry.ts";
+import { bundledFilesOf, type Registered } from "../controllers/registry.ts";
 import { packagePath } from "../root.ts";
 import { cachedBundle, keepBundle } from "./bundle-cache.ts";
 import type { DeferredValues } from "./tokens.ts";
 
 export const HANDLER = "index.handler";
+/** esbuild needs a folder to relate paths to, though it writes nothing. */
+const OUT_DIR = "unwritten";
 
 export interface Entry {
   name: string;
@@ -24,6 +27,8 @@ export interface Entry {
   guest?: Controller | undefined;
   /** It runs no reconciler, and so never loads the EC2 client, which is half of a bundle. */
   onlyWatches?: boolean;
+  /** It gets a source map, whose paths start from this folder. */
+  mappedTo?: string;
 }
 
 const from = (path: string) => `from ${JSON.stringify(path)};`;
@@ -35,12 +40,16 @@ const inPackage = (name: string, path: string): Entry => ({
 export const WATCHER_ENTRY = { ...inPackage("watcher", "infra/entries/watcher.ts"), onlyWatches: true };
 export const WEBHOOK_ENTRY = { ...inPackage("webhook", "infra/entries/webhook.ts"), onlyWatches: true };
 
-export function entryOf({ controller, file, builtIn }: Registered): Entry {
+export function entryOf(registered: Registered): Entry {
+  const { controller, file, builtIn } = registered;
   if (controller.name === HEALTH_CONTROLLER) return inPackage(controller.name, "shared/clusters/handler.ts");
+  const [handler, more] = builtIn
+    ? ["controllerHandler", ""]
+    : ["guestHandler", `, __filename, ${JSON.stringify(bundledFilesOf(registered))}`];
   const source = `import controller ${from(file)}
-import { controllerHandler } ${from(packagePath("shared/engine/handler.ts"))}
-export const handler = controllerHandler(controller);`;
-  return { name: controller.name, source, guest: builtIn ? undefined : controller };
+import { ${handler} } ${from(packagePath("shared/engine/handler.ts"))}
+export const handler = ${handler}(controller${more});`;
+  return { name: controller.name, source, ...(!builtIn && { guest: controller, mappedTo: dirname(file) }) };
 }
 
 /** For the watcher and the webhook, which load the operator's watches apart from their own. */
@@ -69,20 +78,32 @@ export function buildBundles(entries: Entry[]): void {
     if (text) cacheFor(entry).set(entry.name, text);
     return !text;
   });
-  for (const [onlyWatches, alike] of Map.groupBy(missing, (entry) => entry.onlyWatches)) {
+  for (const alike of Map.groupBy(missing, ({ onlyWatches, mappedTo }) => `${onlyWatches} ${mappedTo}`).values()) {
     const began = Date.now();
-    const { outputFiles, metafile } = build(
-      alike,
-      onlyWatches ? ["@aws-sdk/client-ec2", "@aws-sdk/client-auto-scaling"] : [],
-    );
+    const { outputFiles, metafile } = build(alike);
     const inputs = Object.keys(metafile.inputs).filter((input) => !packagePath(input).startsWith(temporaryDir()));
     for (const { path, text } of outputFiles) {
-      const entry = alike[Number(basename(path, ".js"))];
-      if (entry) cacheFor(entry).set(entry.name, text);
+      const entry = alike[Number.parseInt(basename(path), 10)];
+      if (entry && path.endsWith(".map")) cacheFor(entry).set(`${entry.name}.map`, portableMap(text, entry));
+      else if (entry) cacheFor(entry).set(entry.name, text);
       if (entry && !entry.guest) keepBundle(entry.source, text, inputs, began);
     }
   }
 }
+
+/** Without this machine's paths, which would change the asset from one machine to the next. */
+export function portableMap(text: string, { mappedTo = "" }: Pick<Entry, "mappedTo">): string {
+  const portable = (source: string) => {
+    const file = packagePath(OUT_DIR, source);
+    if (file.startsWith(packagePath("shared")) || file.startsWith(temporaryDir()) || source.includes(":"))
+      return "outboard-k8s/";
+    return file.includes("/node_modules/") ? "node_modules/" : relative(mappedTo, file);
+  };
+  const map: { sources: string[] } = JSON.parse(text);
+  return JSON.stringify({ ...map, sources: map.sources.map(portable) });
+}
+
+export const SOURCE_MAPS = { sourcemap: "external", sourcesContent: false, outdir: OUT_DIR } satisfies BuildOptions;
 
 export const BUNDLE_OPTIONS = {
   ...BUILD_OPTIONS,
@@ -97,7 +118,8 @@ export const BUNDLE_OPTIONS = {
   tsconfigRaw: {},
 } satisfies BuildOptions;
 
-function build(entries: Entry[], external: string[]) {
+function build(entries: Entry[]) {
+  const [{ onlyWatches = false, mappedTo = "" } = {}] = entries;
   const entryPoints = entries.map(({ name, source }, i) => {
     const file = join(temporaryDir(), `${name}.js`);
     writeFileSync(file, source);
@@ -107,9 +129,10 @@ function build(entries: Entry[], external: string[]) {
     return buildSync({
       ...BUNDLE_OPTIONS,
       entryPoints,
-      external,
+      external: onlyWatches ? ["@aws-sdk/client-ec2", "@aws-sdk/client-auto-scaling"] : [],
       metafile: true,
-      outdir: "unwritten",
+      outdir: OUT_DIR,
+      ...(mappedTo && SOURCE_MAPS),
     });
   } catch (error) {
     throw new BadController(`a function could not be built: ${describeFailure(error)}`);
@@ -123,7 +146,8 @@ export function bundle(entry: Entry): string {
 
 /** Writes a function's asset. Its revision changes whenever its code or the configuration does. */
 export function writeAsset(entry: Entry, config: Config, values: DeferredValues, others: Record<string, string> = {}) {
-  const given = { "index.cjs": bundle(entry), [CONFIG_FILE]: JSON.stringify(config), ...others };
+  const [code, map] = [bundle(entry), cacheFor(entry).get(`${entry.name}.map`)];
+  const given = { "index.cjs": code, ...(map && { [SOURCE_MAP_FILE]: map }), [CONFIG_FILE]: JSON.stringify(config), ...others };
   const files = Object.fromEntries(
     Object.entries(given).map(([name, text]) => [name, name.endsWith(".json") ? values.hide(text) : text]),
   );

@@ -4,7 +4,7 @@ import { type AwsEvent, MalformedMessage } from "../aws/events.ts";
 import { getOrCreate } from "../collections.ts";
 import { messageOf } from "../errors.ts";
 import { digest, entropy } from "../ids.ts";
-import { FLEET, type Key, type RoutedKey, SWEEP } from "../sdk/key.ts";
+import { FLEET, type Key, type RoutedKey, SCHEDULE, SWEEP } from "../sdk/key.ts";
 import { logger } from "../telemetry/log.ts";
 import { clock } from "../time.ts";
 import type { Budget } from "./deadline.ts";
@@ -111,6 +111,11 @@ export class Batch {
     return Promise.all([
       controller.sweepFleet && this.#add(received, toHints(controller.name, FLEET, [SWEEP])),
       ...clusters.map(({ name }, i) => requeuer.send({ cluster: name, key: SWEEP, delaySeconds: delays[i] ?? 0 })),
+      ...[FLEET, ...this.#engine.enabled.keys()].flatMap((cluster) =>
+        this.#engine
+          .schedulesIn(cluster)
+          .map(({ name }) => requeuer.send({ cluster, key: { kind: SCHEDULE, name }, delaySeconds: 0 })),
+      ),
       allClear.tick(),
     ]);
   }
@@ -119,6 +124,7 @@ export class Batch {
   #spelled(key: Key, cluster: string): RoutedKey | undefined {
     const { for: own, reconcileKey, migrateKey } = this.#engine.controller;
     if (key.kind === SWEEP.kind) return this.#engine.sweepsEachCluster ? key : { ...key, cluster: FLEET };
+    if (key.kind === SCHEDULE) return key;
     const current: RoutedKey | undefined = migrateKey && key.kind !== EVENT ? migrateKey(key, cluster) : key;
     if (!own || !current || (current.cluster ?? cluster) === FLEET) return current;
     return current.kind === own.kind || !reconcileKey ? { ...current, kind: own.kind, uid: undefined } : current;

@@ -1,4 +1,5 @@
 // The contexts that a controller gets for the work of one cluster, or of the fleet. Every client in them passes the gate.
+import { normalize } from "node:path";
 import { guardedClient } from "../aws/guarded.ts";
 import { State } from "../aws/state.ts";
 import { getOrCreate } from "../collections.ts";
@@ -86,6 +87,11 @@ export class Contexts {
       mayWrite,
       aws: (client) => guardedClient(client, {}, { signal, mayWrite }),
       tenures: () => control.tenures(controller.name),
+      readFile: (path) => {
+        const text = this.#engine.files.get(normalize(path));
+        if (text === undefined) throw new Error(`${path} is not among the controller's files`);
+        return text;
+      },
       once: <T>(id: unknown, load: () => T) => getOrCreate(loaded, id, load) as T,
       publish: async (detailType, detail) => {
         if ([HINT, TICK].includes(detailType)) throw new Error(`the detail type ${detailType} is Outboard's own`);

@@ -3,7 +3,7 @@ import { getOrCreate } from "../collections.ts";
 import type { ClusterConfig } from "../config/schema.ts";
 import type { Deployment } from "../fleet/deployment.ts";
 import type { Resource } from "../kube/resources.ts";
-import { type Controller, type Enabled, whereEnabled } from "../sdk/definition.ts";
+import { type Controller, type Enabled, listFor, type Schedule, whereEnabled } from "../sdk/definition.ts";
 import { FLEET, type Key, SWEEP } from "../sdk/key.ts";
 import { watchesOf } from "../sdk/watch.ts";
 import { AllClear } from "./all-clear.ts";
@@ -19,6 +19,8 @@ export class Engine {
   /** Where the controller runs, by the cluster's name. */
   readonly enabled: ReadonlyMap<string, Enabled>;
   readonly clusters: ClusterConfig[];
+  /** The text of each file that the controller declares, by its path. */
+  readonly files: ReadonlyMap<string, string>;
   readonly requeuer: Requeuer;
   readonly slots: Slots;
   readonly allClear: AllClear;
@@ -26,11 +28,12 @@ export class Engine {
   readonly #isAllDry: boolean;
   readonly #watched = new Map<string, Resource[]>();
 
-  constructor(controller: Controller, deployment: Deployment) {
+  constructor(controller: Controller, deployment: Deployment, files: Record<string, string> = {}) {
     const { config, table } = deployment;
     const enabled = whereEnabled(controller, config);
     this.controller = controller;
     this.deployment = deployment;
+    this.files = new Map(Object.entries(files));
     this.enabled = new Map(enabled.map((each) => [each.cluster.name, each]));
     this.clusters = enabled.map(({ cluster }) => cluster);
     this.requeuer = new Requeuer(controller.name);
@@ -47,6 +50,14 @@ export class Engine {
   /** The fleet is in a dry run if all of its clusters are. */
   isDry(cluster: string): boolean {
     return cluster === FLEET ? this.#isAllDry : (this.enabled.get(cluster)?.settings.dryRun ?? true);
+  }
+
+  /** A controller of the fleet's scope has its schedules once, and any other has them in each cluster. */
+  schedulesIn(cluster: string): readonly Schedule[] {
+    const { scope, schedules } = this.controller;
+    if ((scope === "fleet") !== (cluster === FLEET)) return [];
+    const enabled = cluster === FLEET ? this.enabled.values().next().value : this.enabled.get(cluster);
+    return enabled ? listFor(schedules, enabled) : [];
   }
 
   watchedIn(cluster: string): Resource[] {

@@ -1,4 +1,8 @@
 // A controller's Lambda handler. Middy does what lies between Lambda and the engine.
+import { addSourceMap, SOURCE_MAP_FILE } from "../telemetry/stack.ts";
+import { requireEnv } from "../config/deployed.ts";
+import { join } from "node:path";
+import { readFileSync } from "node:fs";
 import type { MiddlewareObj } from "@middy/core";
 import type { Context as LambdaContext, SQSBatchResponse, SQSEvent } from "aws-lambda";
 import { guardOwnClients } from "../aws/own-clients.ts";
@@ -7,7 +11,7 @@ import { Deployment } from "../fleet/deployment.ts";
 import { type ProbeRequest, probe } from "../fleet/probe.ts";
 import type { Controller } from "../sdk/definition.ts";
 import { FLEET } from "../sdk/key.ts";
-import { logger } from "../telemetry/log.ts";
+import { captureConsole, logger } from "../telemetry/log.ts";
 import { Batch, type Received, receive } from "./batch.ts";
 import { Contexts } from "./contexts.ts";
 import { Budget } from "./deadline.ts";
@@ -48,9 +52,16 @@ const partialFailures: MiddlewareObj<Invocation> = {
   },
 };
 
-export function controllerHandler(controller: Controller, deployment = new Deployment()) {
+/** For a controller of the operator's own. `filename` is its bundle's, and the source map is in the asset. */
+export function guestHandler(controller: Controller, filename: string, files: Record<string, string>) {
+  addSourceMap(filename, () => readFileSync(join(requireEnv("LAMBDA_TASK_ROOT"), SOURCE_MAP_FILE), "utf8"));
+  captureConsole();
+  return controllerHandler(controller, new Deployment(), files);
+}
+
+export function controllerHandler(controller: Controller, deployment = new Deployment(), files = {}) {
   logger.appendPersistentKeys({ controller: controller.name });
-  const engine = new Engine(controller, deployment);
+  const engine = new Engine(controller, deployment, files);
   // Calls that no reconcile has started, such as those of a module's top level, are held to the fleet's dry run.
   const forever = { signal: new AbortController().signal, stopAt: Infinity, revokeAt: Infinity };
   const outside = new Contexts(engine, FLEET, forever).gate;

@@ -1,4 +1,5 @@
 // What the table remembers of a key between reconciles. A key at rest has no item.
+import { type LastRun } from "./schedule.ts";
 import { isDeepStrictEqual } from "node:util";
 import { put, remove, type Stored } from "../aws/item.ts";
 import { retryConflicts, type Table } from "../aws/table.ts";
@@ -23,6 +24,7 @@ export interface KeyState extends RetryState {
   /** The children that something else keeps changing. */
   holds?: Hold[] | undefined;
   sweep?: SweepPosition | undefined;
+  lastRun?: LastRun | undefined;
   /** Items of version 0.2 hold the key's lease. */
   lease?: Holding | undefined;
 }
@@ -57,7 +59,7 @@ export class KeyStore {
       if (Object.keys(state).length === 0) return this.#table.write(...(item ? [remove(item)] : []));
       if (item && isDeepStrictEqual(state, stillRelevant(item))) return;
       const ttl = Math.ceil((Math.max(now, state.pending?.due ?? 0) + DEAD_LETTER_EVERY_MS) / 1000);
-      await this.#table.write(put(this.#keyOf(key), { ...state, ttl }, item));
+      await this.#table.write(put(this.#keyOf(key), { ...state, ...(!state.lastRun && { ttl }) }, item));
     });
   }
 
@@ -68,11 +70,11 @@ export class KeyStore {
   }
 }
 
-function stillRelevant({ pending, deadLettered, loop, holds, sweep, rerun = 0, lease }: KeyState): KeyState {
+function stillRelevant({ pending, deadLettered, loop, holds, sweep, lastRun, rerun = 0, lease }: KeyState): KeyState {
   const now = clock.now();
   const held = holds?.filter((hold) => isRemembered(hold, now)).slice(-MAX_HOLDS);
   const timed = { ...(rerun > now && { rerun }), ...(lease && lease.until > now && { lease }) };
   return JSON.parse(
-    JSON.stringify({ pending, deadLettered, loop, sweep, ...timed, holds: held?.length ? held : undefined }),
+    JSON.stringify({ pending, deadLettered, loop, sweep, lastRun, ...timed, holds: held?.length ? held : undefined }),
   );
 }

@@ -1,4 +1,5 @@
 // Sends keys on through the controller's own queue, and maps outcomes onto it, the logs and the metrics.
+import { framesOf } from "../telemetry/stack.ts";
 import { MAX_DELAY_SECONDS, type Outgoing, sendMessages } from "../aws/queue.ts";
 import { requireEnv } from "../config/deployed.ts";
 import { messageOf } from "../errors.ts";
@@ -100,14 +101,19 @@ function report(Controller: string, log: Log, { key, outcome, attempt }: Result,
   if (outcome.is === "again" && plan.do === "give up" && !sweep) log.info("still waiting; left to the sweep", fields);
   if (outcome.is === "terminal") {
     count(runtimeMetrics.terminal, 1, { Controller });
-    log.warn("cannot be reconciled as it is", { ...fields, error: messageOf(outcome.error) });
+    log.warn("cannot be reconciled as it is", { ...fields, error: messageOf(outcome.error), stack: stackOf(outcome.error) });
   }
   if (outcome.is === "retry") {
     count(sweep ? runtimeMetrics.sweepFailures : runtimeMetrics.retried, 1, { Controller });
-    const stack =
-      outcome.error instanceof TypeError || outcome.error instanceof ReferenceError ? outcome.error.stack : undefined;
-    const failure = { ...fields, attempt: attempt + 1, error: messageOf(outcome.error), stack };
+    const failure = { ...fields, attempt: attempt + 1, error: messageOf(outcome.error), stack: stackOf(outcome.error) };
     if (plan.do === "dead-letter") log.error("failed too often; dead-lettered", failure);
     else log.warn(plan.do === "give up" ? "failed too often; left to the sweep" : "failed; will retry", failure);
   }
+}
+
+/** A built-in controller has no source map, and only its programming errors need a stack. */
+function stackOf(error: unknown): string | undefined {
+  const frames = framesOf(error);
+  if (frames.length > 0) return frames.join("\n");
+  return error instanceof TypeError || error instanceof ReferenceError ? error.stack : undefined;
 }

@@ -1,9 +1,10 @@
 // Calls the controller's function for a key, and charges whatever goes wrong in it to that key.
+import { type LastRun, serveSchedule } from "./schedule.ts";
 import { MalformedMessage } from "../aws/events.ts";
 import type { Hold } from "../kube/disputes.ts";
 import { hasCode } from "../kube/errors.ts";
 import type { Swept } from "../sdk/definition.ts";
-import { FLEET, type Key, SWEEP } from "../sdk/key.ts";
+import { FLEET, type Key, SCHEDULE, SWEEP } from "../sdk/key.ts";
 import { done, failed, type Outcome, outcomeOf, ReconcileError, terminal } from "../sdk/outcome.ts";
 import { clock, unlessAborted } from "../time.ts";
 import type { Contexts } from "./contexts.ts";
@@ -40,6 +41,7 @@ export interface Ran extends Job {
   isHung?: boolean;
   loop?: Loop | undefined;
   holds?: Hold[] | undefined;
+  schedule?: { lastRun: LastRun | undefined };
   /** For a sweep's step that succeeded: where it began, and the cursor that it gave. */
   sweep?: { position: SweepPosition; cursor: string | undefined };
 }
@@ -81,7 +83,7 @@ export class Runner {
     if (!first) return results;
 
     const keys = jobs.map(({ task }) => task.key);
-    const work = new Work(keys, this.#contexts.gate, (error) => this.#reporter.uncaught(keys, error));
+    const work = new Work(this.#cluster, keys, this.#contexts.gate, (error) => this.#reporter.uncaught(keys, error));
     const hadFullTime = this.#budget.used <= FAIR_START;
     const ran = jobs.map((job): Ran => ({ ...job, outcome: done }));
     let outcomes: Outcome[] | undefined;
@@ -118,12 +120,17 @@ export class Runner {
     if (key.kind === SWEEP.kind) return one(() => this.#sweep(job));
     if (event)
       return one(async () => controller.onEvent?.(event, own)).then((outcomes) => outcomes.map(unlessMalformed));
-    if (this.#cluster === FLEET) return one(() => (controller.reconcileFleetKey ?? unknown)(key, own));
+    const reconcileKey = () =>
+      this.#cluster === FLEET
+        ? (controller.reconcileFleetKey ?? unknown)(key, own)
+        : (controller.reconcileKey ?? unknown)(key, this.#contexts.in(this.#cluster));
+    if (key.kind === SCHEDULE) return one(() => this.#onSchedule(job, reconcileKey));
+    if (this.#cluster === FLEET) return one(reconcileKey);
 
     const context = this.#contexts.in(this.#cluster);
     const kind = controller.for;
     if (controller.reconcileBatch) return controller.reconcileBatch([...work.keys], context);
-    if (key.kind !== kind?.kind) return one(() => (controller.reconcileKey ?? unknown)(key, context));
+    if (key.kind !== kind?.kind) return one(reconcileKey);
     const [{ listed }, held] = [job.task, job.known?.state?.holds];
     const trouble = () => runawayError(loopAfter(job, work));
     const reconcile = { controller, kind, key, context, work, listed, trouble, holds: held ?? [] };
@@ -131,6 +138,15 @@ export class Runner {
     // Every new child looks like a repair, so repairs are stored only for a key that keeps writing.
     job.holds = held || isBusy(job.activity, clock.now()) ? reconcile.holds : undefined;
     return outcomes;
+  }
+
+  async #onSchedule(job: Ran, reconcile: () => unknown): Promise<Outcome> {
+    const schedule = this.#engine.schedulesIn(this.#cluster).find(({ name }) => name === job.task.key.name);
+    const { outcome = done, lastRun = undefined } = schedule
+      ? await serveSchedule(schedule, job.known?.state?.lastRun, () => outcomeOf(reconcile))
+      : {};
+    job.schedule = { lastRun };
+    return outcome;
   }
 
   #isDefaultSweep({ kind }: Key): boolean {

@@ -3,7 +3,7 @@ import { differences } from "../kube/diff.ts";
 import type { KubeObject } from "../kube/resources.ts";
 import type { KubeRequest } from "../kube/transport.ts";
 import { type Running, running } from "../running.ts";
-import type { Key } from "../sdk/key.ts";
+import { FLEET, type Key, SWEEP } from "../sdk/key.ts";
 import { nextTurn } from "../time.ts";
 import type { Gate } from "./gate.ts";
 import { causeOf, EVENT } from "./hint.ts";
@@ -22,6 +22,7 @@ type Answer = KubeObject<{
 export class Work implements Running {
   readonly keys: readonly Key[];
   readonly gate: Gate;
+  readonly about: Record<string, string>;
   hasEnded = false;
   /** The first error that its code threw where nothing could catch it. */
   uncaught: { error: unknown } | undefined;
@@ -31,7 +32,13 @@ export class Work implements Running {
   readonly #writes: { request: KubeRequest; before: KubeObject | undefined; after: Answer }[] = [];
 
   /** `reportLate` takes the uncaught errors that come after the end. */
-  constructor(keys: readonly Key[], gate: Gate, reportLate: (error: unknown) => void) {
+  constructor(cluster: string, keys: readonly Key[], gate: Gate, reportLate: (error: unknown) => void) {
+    const [key, other] = keys;
+    const isObject = key && !other && key.kind !== SWEEP.kind && key.kind !== EVENT;
+    this.about = {
+      ...(cluster !== FLEET && { cluster }),
+      ...(isObject && { kind: key.kind, object: [key.namespace, key.name].filter(Boolean).join("/") }),
+    };
     this.keys = keys;
     this.gate = gate;
     this.#reportLate = reportLate;

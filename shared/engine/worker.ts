@@ -194,7 +194,7 @@ export class Worker {
     await this.#reporter.note(result, ran);
     await this.#engine.requeuer.carryOut(this.#cluster, this.#contexts.own.log, result, plan, now);
     const { pending, deadLettered } = plan.state;
-    const learned = ran.refusal ? {} : { loop, holds: ran.holds, ...(sweep && { sweep: position }) };
+    const learned = ran.refusal ? {} : { loop, holds: ran.holds, ...ran.schedule, ...(sweep && { sweep: position }) };
     if (needsState) await this.#save(task.key, state, { pending, deadLettered, ...learned });
   }
 

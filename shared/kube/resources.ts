@@ -8,17 +8,23 @@ import type {
   V1ServiceCIDR,
 } from "@kubernetes/client-node";
 
-/** Objects stay as the JSON that the server sent, so times are strings. */
-export type Raw<T> = T extends Date ? string : T extends object ? { [K in keyof T]: Raw<T[K]> } : T;
+/** Objects stay as the JSON that the server sent. Times are strings, and no reserved word has client-node's underscore. */
+export type Raw<T> = T extends Date
+  ? string
+  : T extends readonly unknown[]
+    ? { [K in keyof T]: Raw<T[K]> }
+    : T extends object
+      ? { [K in keyof T as K extends `_${infer Word extends "from" | "default"}` ? Word : K]: Raw<T[K]> }
+      : T;
 
 export type Metadata = Raw<V1ObjectMeta> & { name: string; uid: string; resourceVersion: string };
 
 /** An object as read from the server. Items of a list carry no `apiVersion` or `kind`. */
 export type KubeObject<T = unknown> = Omit<Raw<T>, "metadata"> & { metadata: Metadata };
 
-export interface Resource<T = unknown> {
+export interface Resource<T = unknown, Kind extends string = string> {
   readonly apiVersion: string;
-  readonly kind: string;
+  readonly kind: Kind;
   readonly plural: string;
   /** A list of more objects than this is refused, instead of running out of time or memory. */
   readonly limit?: number;
@@ -31,18 +37,18 @@ export interface Ref {
   namespace?: string | undefined;
 }
 
-export function resource<T = unknown>(apiVersion: string, kind: string, plural: string): Resource<T> {
+export function resource<T = unknown, Kind extends string = string>(apiVersion: string, kind: Kind, plural: string): Resource<T, Kind> {
   return { apiVersion, kind, plural };
 }
 
 export type Node = KubeObject<V1Node>;
 
-export const NODES = { ...resource<V1Node>("v1", "Node", "nodes"), limit: 10_000 };
-export const NAMESPACES = resource<V1Namespace>("v1", "Namespace", "namespaces");
-export const CONFIG_MAPS = resource<V1ConfigMap>("v1", "ConfigMap", "configmaps");
-export const SECRETS = resource<V1Secret>("v1", "Secret", "secrets");
-export const EVENTS = resource<CoreV1Event>("v1", "Event", "events");
-export const SERVICE_CIDRS = resource<V1ServiceCIDR>("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs");
+export const NODES = { ...resource<V1Node, "Node">("v1", "Node", "nodes"), limit: 10_000 };
+export const NAMESPACES = resource<V1Namespace, "Namespace">("v1", "Namespace", "namespaces");
+export const CONFIG_MAPS = resource<V1ConfigMap, "ConfigMap">("v1", "ConfigMap", "configmaps");
+export const SECRETS = resource<V1Secret, "Secret">("v1", "Secret", "secrets");
+export const EVENTS = resource<CoreV1Event, "Event">("v1", "Event", "events");
+export const SERVICE_CIDRS = resource<V1ServiceCIDR, "ServiceCIDR">("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs");
 
 export function groupOf({ apiVersion }: Pick<Resource, "apiVersion">): string {
   return apiVersion.includes("/") ? apiVersion.slice(0, apiVersion.indexOf("/")) : "";

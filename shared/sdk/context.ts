@@ -9,7 +9,7 @@ import type { Tenures } from "../fleet/tenure.ts";
 import type { KubeClient } from "../kube/client.ts";
 import type { NewCondition } from "../kube/conditions.ts";
 import type { KubeEvent } from "../kube/events.ts";
-import type { KubeObject, Ref, Resource } from "../kube/resources.ts";
+import type { KubeObject, Raw, Ref, Resource } from "../kube/resources.ts";
 import type { Log } from "../telemetry/log.ts";
 import type { WithDryRun } from "./definition.ts";
 import type { RoutedKey } from "./key.ts";
@@ -51,6 +51,8 @@ export interface FleetContext<Settings = unknown> {
   publish(detailType: string, detail: object): Promise<void>;
   /** When the controller last took charge of each cluster. It needs `tracksTenure`. */
   tenures(): Promise<Tenures>;
+  /** The text of one of the controller's `files`. */
+  readFile(path: string): string;
   /** Runs `load` once for this context, which the keys of one invocation share. */
   once<T>(id: unknown, load: () => T): T;
 }
@@ -90,8 +92,21 @@ export interface Child {
   [field: string]: unknown;
 }
 
+/** A child of that kind, as in `ChildOf<typeof CONFIG_MAPS>`. A kind without a type allows any fields. */
+export type ChildOf<Kind> =
+  Kind extends Resource<infer Fields, infer Name>
+    ? string extends Name
+      ? Child
+      : Pick<Child, "apiVersion" | "cluster" | "metadata"> & { kind: Name } & Omit<
+            Raw<Fields>,
+            "apiVersion" | "kind" | "metadata" | "status"
+          >
+    : never;
+
+export type AnyStatus = Record<string, unknown>;
+
 /** For `reconcile` and `finalize`. */
-export interface ObjectContext<Settings = unknown> extends Context<Settings> {
+export interface ObjectContext<Settings = unknown, Status = AnyStatus> extends Context<Settings> {
   /**
    * Makes a child be as given, by server-side apply, and returns it as stored. It goes into the owner's namespace
    * unless it names another, and is deleted with its owner. An unchanged child is not written, and an object that
@@ -99,14 +114,14 @@ export interface ObjectContext<Settings = unknown> extends Context<Settings> {
    */
   apply<Fields = Record<string, unknown>>(child: Child): Promise<KubeObject<Fields>>;
   /** Sets fields of the status, or with `undefined` removes them. It is written afterwards, and only if it changed. */
-  setStatus(fields: Record<string, unknown>): void;
+  setStatus(fields: Status): void;
   /** Sets a condition. Its `lastTransitionTime` and `observedGeneration` are filled in. */
   setCondition(condition: NewCondition): void;
   removeCondition(type: string): void;
 }
 
 /** For `children`. */
-export interface ChildrenContext<Settings = unknown> extends ObjectContext<Settings> {
+export interface ChildrenContext<Settings = unknown, Status = AnyStatus> extends ObjectContext<Settings, Status> {
   /** The owner's present children of that kind, each with the name of its cluster. */
   observed<Fields>(kind: Resource<Fields>): (KubeObject<Fields> & { cluster: string })[];
 }

@@ -8,7 +8,7 @@ import type { KubeObject, Resource } from "../kube/resources.ts";
 import { HEALTH_CONTROLLER } from "../names.ts";
 import type { Alarm, Panel } from "../telemetry/metric.ts";
 import type { Finding } from "./cli.ts";
-import type { Child, ChildrenContext, Context, FleetContext, ObjectContext } from "./context.ts";
+import type { AnyStatus, Child, ChildOf, ChildrenContext, Context, FleetContext, ObjectContext } from "./context.ts";
 import type { Key, RoutedKey } from "./key.ts";
 import type { Owned, Primary } from "./kinds.ts";
 import type { Outcome } from "./outcome.ts";
@@ -37,13 +37,22 @@ export interface UntypedFields {
 export type Returned = Outcome | void | Promise<Outcome | void>;
 
 /** `false` and `undefined` in the list are skipped, so that a child can hang on a condition. */
-export type Wanted = readonly (Child | false | undefined)[] | Outcome;
+export type Wanted<Children = Child> = readonly (Children | false | undefined)[] | Outcome;
+
+export interface Schedule {
+  /** The name of its key. */
+  name: string;
+  /** Five fields, as in `30 3 * * MON-FRI`. */
+  cron: string;
+  /** Such as `Europe/Berlin`. The default is UTC. */
+  timeZone?: string | undefined;
+}
 
 /** Nothing once the sweep is complete, or else where it goes on. */
 // biome-ignore lint/suspicious/noConfusingVoidType: a function without a return statement gives void
 export type Swept = Promise<{ cursor: string } | void>;
 
-export interface Controller<Settings = unknown, Fields = unknown> extends Configurable {
+export interface Controller<Settings = unknown, Fields = unknown, Status = AnyStatus, Children = Child> extends Configurable {
   /** The heading of its row on the dashboard. The default is the name. */
   title?: string;
   /** Checks what is under its key, apart from `dryRun`. It must be synchronous, and give plain JSON. */
@@ -52,6 +61,8 @@ export interface Controller<Settings = unknown, Fields = unknown> extends Config
   privateSettings?: boolean;
   /** YAML files, relative to the controller's own, that `outboard connect` installs. */
   crds?: PerCluster<Settings, string>;
+  /** Text files, relative to the controller's own, that are bundled with it for `context.readFile`. */
+  files?: readonly string[];
 
   /** The kind that `children` and `reconcile` receive. Any change to an object but the controller's own status wakes it. */
   for?: Primary<Fields>;
@@ -62,15 +73,15 @@ export interface Controller<Settings = unknown, Fields = unknown> extends Config
    * gives are deleted. A throw, or `again(...)` in place of the list, changes nothing. It may be called more than once
    * for one change, so it should only compute.
    */
-  children?(object: KubeObject<Fields>, context: ChildrenContext<Settings>): Wanted | Promise<Wanted>;
+  children?(object: KubeObject<Fields>, context: ChildrenContext<Settings, Status>): Wanted<Children> | Promise<Wanted<Children>>;
   /**
    * Brings the world into line with one object. Return nothing when it is done, `again(seconds)` to be called later,
    * or `terminal(error)` if retrying cannot help. A throw is retried with backoff. No two invocations run it for one
    * object at once, and it must be safe to repeat.
    */
-  reconcile?(object: KubeObject<Fields>, context: ObjectContext<Settings>): Returned;
+  reconcile?(object: KubeObject<Fields>, context: ObjectContext<Settings, Status>): Returned;
   /** Cleans up before the object goes. Declaring it adds the finalizer `outboard.dev/<name>`. */
-  finalize?(object: KubeObject<Fields>, context: ObjectContext<Settings>): Returned;
+  finalize?(object: KubeObject<Fields>, context: ObjectContext<Settings, Status>): Returned;
 
   /** Further kinds to watch, each with its own mapping from a change to keys. */
   watches?: PerCluster<Settings, Watch>;
@@ -83,6 +94,11 @@ export interface Controller<Settings = unknown, Fields = unknown> extends Config
    * by position. Two invocations may then hold one key at once, so every write needs a precondition.
    */
   reconcileBatch?(keys: Key[], context: Context<Settings>): Promise<Outcome[]>;
+  /**
+   * Each yields a key of the kind `SCHEDULE` for `reconcileKey` in every cluster, or with `scope: "fleet"` one for
+   * `reconcileFleetKey`. Times that were missed in an outage yield one key afterwards.
+   */
+  schedules?: PerCluster<Settings, Schedule>;
   /** Kinds of key that read a whole cluster. Like a sweep, each gets an invocation that runs no other such work. */
   heavyKinds?: readonly string[];
   /** The kind of object that a key names, for its Warning Events, where that is not the watched kind of that name. */
@@ -147,19 +163,26 @@ export interface Controller<Settings = unknown, Fields = unknown> extends Config
  * @example
  * export default defineController({
  *   name: "greetings",
- *   for: { apiVersion: "example.com/v1", kind: "Greeting", plural: "greetings" },
- *   owns: [{ apiVersion: "v1", kind: "ConfigMap", plural: "configmaps" }],
- *   async reconcile({ metadata, spec }, { apply }) {
- *     await apply({ apiVersion: "v1", kind: "ConfigMap", metadata: { name: metadata.name }, data: { who: spec.who } });
- *   },
+ *   for: customResource({ apiVersion: "example.com/v1", kind: "Greeting", plural: "greetings", spec }),
+ *   owns: [CONFIG_MAPS],
+ *   children: ({ metadata, spec }) => [
+ *     { apiVersion: "v1", kind: "ConfigMap", metadata: { name: metadata.name }, data: { who: spec.who } },
+ *   ],
  * });
  */
-export function defineController<Settings = object, Fields = UntypedFields>(
-  controller: { settings?: StandardSchema<Settings>; for?: Primary<Fields> } & NoInfer<
-    Omit<Controller<WithDryRun<Settings>, Fields>, "settings" | "for">
-  >,
+export function defineController<
+  Settings = object,
+  Fields = UntypedFields,
+  Status = AnyStatus,
+  const Owns extends readonly Owned[] = readonly Owned[],
+>(
+  controller: {
+    settings?: StandardSchema<Settings>;
+    for?: Primary<Fields> & { readonly statusType?: Status };
+    owns?: Owns;
+  } & NoInfer<Omit<Controller<WithDryRun<Settings>, Fields, Status, ChildOf<Owns[number]>>, "settings" | "for" | "owns">>,
 ): Controller<Settings, Fields> {
-  return controller as Controller<Settings, Fields>;
+  return controller as unknown as Controller<Settings, Fields>;
 }
 
 /** The account and region that the deployment is in. */

@@ -20,3 +20,6 @@ export type RoutedKey = Key & { cluster?: string };
 
 /** The key that asks for a sweep of its cluster. */
 export const SWEEP: Key = { kind: "Sweep", name: "all" };
+
+/** The kind of the keys that schedules yield. No Kubernetes kind begins in lower case. */
+export const SCHEDULE = "schedule";
