@@ -66,3 +66,9 @@ export function renderLine({ time, function: name, fields }: Line, asJson = fals
   // One entry stays one line, so that text from a cluster cannot pose as another.
   return printable([timestamp, String(level).padEnd(5), `${about}:`, message, ...details].join(" "));
 }
+
+/** For someone who watches a terminal: the time of day, and a stack as lines of its own. */
+export function renderForPeople({ fields: { stack, ...fields }, ...line }: Line): string {
+  const frames = typeof stack === "string" ? stack.split("\n").map((frame) => `    ${printable(frame.trim())}`) : [];
+  return [renderLine({ ...line, fields }).replace(/^\S+/, new Date(line.time).toTimeString().slice(0, 8)), ...frames].join("\n");
+}

@@ -1,4 +1,5 @@
 // The commands that every configuration has.
+import { plan } from "./commands/plan.ts";
 import { Command } from "commander";
 import { packageVersion } from "../infra/root.ts";
 import { connect } from "./commands/connect.ts";
@@ -24,6 +25,7 @@ const COMMANDS = [
   connect,
   disconnect,
   local,
+  plan,
   manifests,
   status,
   doctor,

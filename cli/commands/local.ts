@@ -1,3 +1,8 @@
+import { within } from "../../shared/time.ts";
+import { installationOf } from "../../infra/cluster/manifests.ts";
+import { checkCrds, Rejected } from "../../infra/cluster/install.ts";
+import type { LocalOptions } from "../local-session.ts";
+import { readFileSync } from "node:fs";
 import { once } from "node:events";
 import { resolve } from "node:path";
 import type { Command } from "commander";
@@ -8,7 +13,7 @@ import { loadConfig } from "../../infra/config.ts";
 import { startDynamoDb } from "../../infra/local/dynamodb.ts";
 import { parseAddress, serveFunctionUrl } from "../../infra/local/function-url.ts";
 import { announce, findRunning } from "../../infra/local/running.ts";
-import type { ClusterConfig } from "../../shared/config/schema.ts";
+import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
 import { messageOf, UsageError } from "../../shared/errors.ts";
 import type { Credential } from "../../shared/fleet/credentials.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
@@ -17,14 +22,6 @@ import { some } from "../../shared/text.ts";
 import { identityOf } from "../aws-errors.ts";
 import { requireNoObjection } from "../plugins.ts";
 import { explainingAws } from "../target.ts";
-
-interface Options extends Consent {
-  aws?: boolean;
-  install?: boolean;
-  stateDir?: string;
-  metrics?: boolean;
-  webhookAddress: string;
-}
 
 export function local(program: Command): void {
   program
@@ -37,23 +34,24 @@ export function local(program: Command): void {
     .option("--replace", "accept another cluster under a known name")
     .option("--take-over", "take clusters from the deployment that owns them")
     .option("--metrics", "print metric lines as well as logs")
-    .action((options: Options) => {
+    .action((options: LocalOptions) => {
       if (program.opts().deployment) throw new UsageError("outboard local runs from a file, so leave out --deployment");
       return run(program.opts().config, options);
     });
 }
 
-async function run(file: string, options: Options): Promise<void> {
+async function run(file: string, options: LocalOptions): Promise<void> {
   const config = loadConfig(file);
   for (const cluster of config.clusters) loadKubeconfig(cluster);
-  const address = parseAddress(options.webhookAddress);
+  const text = readFileSync(file, "utf8");
+  parseAddress(options.webhookAddress);
   const calling = config.clusters.filter(({ events }) => events !== "watch");
   for (const { name } of options.install ? [] : calling.filter(({ events }) => events === "webhook")) {
     warn(`cluster ${name} has events: webhook, which takes --install, so only sweeps serve it`);
   }
   if (await findRunning(file)) throw new Error(`outboard local is already running with ${file}`);
+  if (options.install) await requireAcceptable(config);
   const stop = new AbortController();
-  const stopped = once(stop.signal, "abort");
   for (const name of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(name, () => stop.abort());
 
   const { env } = process;
@@ -68,57 +66,49 @@ async function run(file: string, options: Options): Promise<void> {
     );
   say("outboard: starting DynamoDB Local");
   // Only this command needs the CDK, which is slow to load.
-  const [dynamoDb, { LocalStack }, { joinAndStart }] = await Promise.all([
+  const [dynamoDb, { startSession }, reloading] = await Promise.all([
     startDynamoDb(options.stateDir && resolve(options.stateDir)),
-    import("../../infra/local/stack.ts"),
-    import("../../infra/local/join.ts"),
+    import("../local-session.ts"),
+    import("../../infra/local/reload.ts"),
   ]);
   await using cleanup = new AsyncDisposableStack();
   cleanup.defer(dynamoDb.stop);
-  say("outboard: building the functions");
-  const stack = await LocalStack.create({
-    config,
-    region: real?.region ?? env.AWS_REGION ?? env.AWS_DEFAULT_REGION ?? "us-east-1",
-    dynamoDbUrl: dynamoDb.url,
-    ec2Url,
-    account: real?.account,
-    endpoints: Object.fromEntries(Object.entries(env).filter(([name]) => name.startsWith("AWS_ENDPOINT_URL_"))),
-    log(name, line) {
-      if (!line.startsWith("{")) warn(`${name}: ${line}`);
-      else if (options.metrics || !line.startsWith('{"_aws"')) say(line);
-    },
-  });
-  cleanup.defer(() => stack.stop());
-  cleanup.defer(announce(file, stack.aws));
-  const webhook =
-    options.install && calling.length > 0 ? cleanup.use(await serveFunctionUrl(stack, address)) : undefined;
-  if (webhook) {
-    say(`outboard: the webhook is at ${webhook.url}; if an API server cannot reach that, use --webhook-address`);
-    cleanup.defer(() => withdraw(calling, webhook));
+  const setting = { file, options, dynamoDbUrl: dynamoDb.url, real, ec2Url, stop: stop.signal };
+  const sources = new Set(reloading.sourcesOf(config));
+  const reloader = cleanup.use(new reloading.Reloader());
+  let shape = reloading.shapeOf(config);
+  let [session] = await Promise.all([startSession(config, setting), reloader.prepare(config)]);
+  cleanup.defer(() => session.disposeAsync());
+
+  for await (const _ of reloading.editsOf(sources, stop.signal)) {
+    let edited: Config;
+    try {
+      // A half-made change to where and how things run must not take effect because some code was saved.
+      if (readFileSync(file, "utf8") !== text) throw new Error(`${file} has changed too, so restart to use both`);
+      edited = loadConfig(file);
+      for (const source of reloading.sourcesOf(edited)) sources.add(source);
+      if (reloading.shapeOf(edited) === shape) {
+        for (const name of await reloader.reload(session.stack, edited)) say(`outboard: reloaded ${name}`);
+        continue;
+      }
+      if (options.install) await requireAcceptable(edited);
+      await reloader.prepare(edited);
+    } catch (error) {
+      warn(`${messageOf(error)}; the last good version goes on running`);
+      continue;
+    }
+    say("outboard: a controller declares something new, so the stack starts again");
+    shape = reloading.shapeOf(edited);
+    await session.disposeAsync();
+    session = await startSession(edited, setting);
   }
-  say(`outboard: connecting ${some(config.clusters.map(({ name }) => name))}`);
-  const admit = (cluster: ClusterConfig, kube: KubeClient) => requireNoObjection(config, cluster, kube);
-  await Promise.race([
-    joinAndStart(stack, config, { ...options, webhook, admit, signal: stop.signal, report }),
-    stopped,
-  ]);
-  if (!stop.signal.aborted) say("outboard: waiting for the first sweeps");
-  // So that the first Node meets a warm function and an adopted cluster.
-  await Promise.race([stack.idle(300, 10_000), stopped]);
-  if (!stop.signal.aborted) say("outboard: ready");
-  await stopped;
 }
 
-/** Otherwise every write to a watched kind would go on calling an address where nothing listens. */
-async function withdraw(clusters: ClusterConfig[], webhook: WebhookAddress): Promise<void> {
-  const remove = (cluster: ClusterConfig) =>
-    inCluster(cluster, (kube) => removeWebhook(kube, webhook)).catch((error: unknown) =>
-      warn(`cluster ${cluster.name} may still have our webhook configuration: ${messageOf(error)}`),
-    );
-  await Promise.all(clusters.map(remove));
-}
-
-function report(cluster: string, credential: Credential): void {
-  if (credential.state !== "refused") say(`outboard: cluster ${cluster} is ${credential.state}`);
-  else warn(`cluster ${cluster} is ${credential.mismatched ? "mismatched" : "unreachable"}: ${credential.reason}`);
+/** A cluster that does not answer is reported later, and tried again. */
+async function requireAcceptable(config: Config): Promise<void> {
+  const check = (cluster: ClusterConfig) =>
+    inCluster(cluster, (kube) => checkCrds(kube, installationOf(cluster, config))).catch((error: unknown) => {
+      if (error instanceof Rejected) throw new UsageError(`cluster ${cluster.name}: ${error.message}`);
+    });
+  await within(5000, Promise.all(config.clusters.map(check)));
 }

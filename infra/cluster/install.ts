@@ -1,12 +1,13 @@
 // Puts CRDs and RBAC into a cluster and issues tokens, with the operator's own access.
 
+import { UsageError } from "../../shared/errors.ts";
 import type { AuthenticationV1TokenRequest } from "@kubernetes/client-node";
 import pMap from "p-map";
 import { MAX_TOKEN_SECONDS } from "../../shared/config/schema.ts";
 import type { Proof } from "../../shared/fleet/credentials.ts";
 import { SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
 import { randomId } from "../../shared/ids.ts";
-import type { KubeClient } from "../../shared/kube/client.ts";
+import { KubeClient } from "../../shared/kube/client.ts";
 import { hasCode } from "../../shared/kube/errors.ts";
 import { isManagedByUs } from "../../shared/kube/ownership.ts";
 import { type Metadata, pathOf, type Raw, type Resource, SECRETS } from "../../shared/kube/resources.ts";
@@ -59,7 +60,7 @@ export async function pruneIdentities(kube: KubeClient, installation: Installati
   for (const resource of RBAC_RESOURCES) await prune(kube, resource, rbac);
 }
 
-async function isOursToWrite(kube: KubeClient, manifest: Manifest): Promise<boolean> {
+export async function isOursToWrite(kube: KubeClient, manifest: Manifest): Promise<boolean> {
   const stored = await kube.get(resourceOf(manifest), manifest.metadata);
   const labels = Object.keys({ ...ACCESS_LABELS, ...CRD_LABELS });
   return !stored || isManagedByUs(stored) || labels.some((label) => stored.metadata.labels?.[label]);
@@ -72,9 +73,20 @@ export async function requireOurs(kube: KubeClient, manifest: Manifest): Promise
   throw new Error(`someone else made the ${kind} ${name}, so it is not overwritten; rename or delete it`);
 }
 
+/** The cluster answers, and the fault is in what it was given. */
+export class Rejected extends UsageError {}
+
+/** Asks the API server whether it would take the CRDs, and stores none. */
+export async function checkCrds(real: KubeClient, { crds }: Installation): Promise<void> {
+  const kube = new KubeClient((request) => real.request({ ...request, query: { ...request.query, dryRun: "All" } }));
+  for (const crd of crds) if (await isOursToWrite(real, crd)) await apply(kube, crd);
+}
+
 export async function apply(kube: KubeClient, manifest: Manifest): Promise<void> {
   const { kind, metadata } = manifest;
   await kube.patch(resourceOf(manifest), metadata, manifest, { type: "apply" }).catch((error: unknown) => {
+    if (hasCode(error, 400, 422))
+      throw new Rejected(`the API server rejects the ${kind} ${metadata.name}: ${error.status?.message ?? error.message}`);
     if (!hasCode(error, 404) || error.status?.details?.kind !== "namespaces") throw error;
     throw new Error(`the ${kind} ${metadata.name} needs the namespace ${metadata.namespace}; create it first`);
   });

@@ -32,6 +32,7 @@ export class LocalFunction {
   readonly #warm: Worker[] = [];
   readonly #log: (line: string) => void;
   #digest = "";
+  #version = 0;
 
   constructor(spec: FunctionSpec, log: (line: string) => void) {
     this.spec = spec;
@@ -46,7 +47,7 @@ export class LocalFunction {
   async invoke(event: unknown): Promise<unknown> {
     const { name, memorySize, timeoutSeconds } = this.spec;
     const worker = this.#warm.pop() ?? this.#spawn();
-    const settled = new AbortController();
+    const [settled, version] = [new AbortController(), this.#version];
     const timer = setTimeout(() => void worker.terminate(), timeoutSeconds * 1000);
     this.busy.add(worker);
     this.invocations++;
@@ -59,8 +60,9 @@ export class LocalFunction {
         once(worker, "exit", settled).then(() => Promise.reject(new Error("the invocation timed out or was killed"))),
       ]);
       // A worker that was killed with its reply on the way has exited already, and would never answer again.
-      if (worker.threadId !== -1) this.#warm.push(worker);
-      if (compiled) compiledCode.set(this.#digest, shareable(compiled));
+      if (version !== this.#version) void worker.terminate();
+      else if (worker.threadId !== -1) this.#warm.push(worker);
+      if (compiled && version === this.#version) compiledCode.set(this.#digest, shareable(compiled));
       if (error !== undefined) throw new Error(error);
       return result;
     } finally {
@@ -69,6 +71,13 @@ export class LocalFunction {
       this.busy.delete(worker);
       this.busyMs += performance.now() - started;
     }
+  }
+
+  /** For new code in its folder. As on Lambda, an invocation that is under way finishes on the old. */
+  retireWorkers(): void {
+    this.#version++;
+    this.#digest = "";
+    for (const worker of this.#warm.splice(0)) void worker.terminate();
   }
 
   /** Ends every worker at once, as a crash would. */

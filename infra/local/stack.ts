@@ -1,3 +1,7 @@
+import { LEASE_KEY } from "../../shared/fleet/lease.ts";
+import { remove } from "../../shared/aws/item.ts";
+import { Table } from "../../shared/aws/table.ts";
+import { envelope, MESSAGE_FORMAT, TICK } from "../../shared/engine/hint.ts";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -5,7 +9,7 @@ import { CreateTableCommand, type CreateTableInput, DynamoDBClient } from "@aws-
 import { type AwsOptions, errorName } from "../../shared/aws/client.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import { messageOf } from "../../shared/errors.ts";
-import { resourceNames } from "../../shared/names.ts";
+import { resourceNames, WATCHER } from "../../shared/names.ts";
 import { pause } from "../../shared/time.ts";
 import {
   ACCOUNT,
@@ -66,6 +70,7 @@ export class LocalStack {
   readonly #told = new Set<string>();
   readonly #services: Record<string, Service | undefined>;
   readonly #stopped = new AbortController();
+  #isRestarting = false;
 
   private constructor(options: LocalOptions) {
     this.#options = options;
@@ -111,7 +116,26 @@ export class LocalStack {
     this.events.startSchedules(signal);
     const deployed = { source: "aws.cloudformation", "detail-type": "CloudFormation Stack Status Change", detail: {} };
     this.events.put("default", { ...deployed, resources: [this.template.stackId] });
-    // A schedule would take up to a minute to start the watcher.
+    this.#startWatcher();
+  }
+
+  async sweep(controller: string): Promise<void> {
+    const MessageBody = JSON.stringify(envelope(TICK, { format: MESSAGE_FORMAT, scheduled: false }));
+    await this.queues.call(resourceNames(this.#options.config.name).queue(controller), "SendMessage", { MessageBody });
+  }
+
+  /** The new watcher lists everything afresh. */
+  async restartWatcher(): Promise<void> {
+    this.#isRestarting = true;
+    await this.functions.get(WATCHER)?.kill();
+    const table = new Table(resourceNames(this.#options.config.name).table, this.aws);
+    for (const lease of await table.query<object>(LEASE_KEY.pk)) await table.tryWrite(remove(lease));
+    this.#isRestarting = false;
+    this.#startWatcher();
+  }
+
+  /** Its schedule would take up to a minute. */
+  #startWatcher(): void {
     for (const rule of this.events.rules) {
       if (rule.ScheduleExpression && rule.Targets.some(({ Arn }) => Arn.includes(":lambda:"))) this.events.fire(rule);
     }
@@ -125,7 +149,8 @@ export class LocalStack {
       this.#stopped.signal.throwIfAborted();
       return { result: await target.invoke(event) };
     } catch (error) {
-      if (!this.#stopped.signal.aborted) this.#log(name, `the invocation failed: ${messageOf(error)}`);
+      if (!this.#stopped.signal.aborted && !(name === WATCHER && this.#isRestarting))
+ this.#log(name, `the invocation failed: ${messageOf(error)}`);
       return undefined;
     }
   }

@@ -16,7 +16,7 @@ export interface AwsClient {
 export type AwsClientClass<Client> = new (config: never) => Client;
 
 /** Every client and command has the same shape, but the SDK gives each its own type. */
-type Command = Pick<DynamoDBClient, "middlewareStack">;
+type Command = Pick<DynamoDBClient, "middlewareStack"> & { input?: object };
 type AnyClient = Command & { config: { serviceId: string }; send(command: Command, options: object): Promise<unknown> };
 
 interface Guard {
@@ -47,7 +47,7 @@ export function guardedClient<Client extends AwsClient>(
   );
   async function send(command: Command, options: object = {}) {
     const action = command.constructor.name.replace(/Command\d*$/, "");
-    if (!isRead(action) && !(await mayWrite(`${client.config.serviceId} ${action}`))) throw new SkippedByDryRun();
+    if (!isRead(action) && !(await mayWrite(`${client.config.serviceId} ${action}`, namesIn(command)))) throw new SkippedByDryRun();
     command.middlewareStack.add(
       (next, context) => (args) => {
         // A REST request does not name its operation otherwise.
@@ -59,4 +59,10 @@ export function guardedClient<Client extends AwsClient>(
     return client.send(command, { abortSignal: signal, ...options });
   }
   return { send } as Pick<Client, "send">;
+}
+
+/** What a call is about, for a dry run's log. The rest of its input may be secret. */
+function namesIn({ input = {} }: Command): object {
+  const isName = ([key, value]: [string, unknown]) => typeof value === "string" && /(Name|Id|Arn|^QueueUrl|^Bucket)$/.test(key);
+  return Object.fromEntries(Object.entries(input).filter(isName));
 }

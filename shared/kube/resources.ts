@@ -37,7 +37,7 @@ export interface Ref {
   namespace?: string | undefined;
 }
 
-export function resource<T = unknown, Kind extends string = string>(apiVersion: string, kind: Kind, plural: string): Resource<T, Kind> {
+export function resource<T = unknown, Kind extends string = string>(apiVersion: string, kind: NoInfer<Kind>, plural: string): Resource<T, NoInfer<Kind>> {
   return { apiVersion, kind, plural };
 }
 

@@ -93,15 +93,15 @@ export interface Child {
 }
 
 /** A child of that kind, as in `ChildOf<typeof CONFIG_MAPS>`. A kind without a type allows any fields. */
-export type ChildOf<Kind> =
-  Kind extends Resource<infer Fields, infer Name>
-    ? string extends Name
+export type ChildOf<Kind> = Kind extends { kind: infer Name; type?: infer Fields }
+  ? unknown extends Fields
+    ? Child
+    : string extends Name
       ? Child
-      : Pick<Child, "apiVersion" | "cluster" | "metadata"> & { kind: Name } & Omit<
-            Raw<Fields>,
-            "apiVersion" | "kind" | "metadata" | "status"
+      : Pick<Child, "apiVersion" | "cluster" | "metadata"> & { kind: Name } & Partial<
+            Omit<NonNullable<Fields>, "apiVersion" | "kind" | "metadata" | "status">
           >
-    : never;
+  : never;
 
 export type AnyStatus = Record<string, unknown>;
 

@@ -38,7 +38,7 @@ function bundleCli(outfile: string) {
     entryPoints: [packagePath("cli/main.ts")],
     ...{ outfile, bundle: true, platform: "node", format: "esm", mainFields: ["module", "main"], logLevel: "error" },
     banner: { js: 'const require = process.getBuiltinModule("module").createRequire(import.meta.url);' },
-    external: ["esbuild", "*/local/stack.ts", "*/local/join.ts"],
+    external: ["esbuild", "*/local-session.ts", "*/local/reload.ts", "../plan.ts"],
     plugins: [
       {
         name: "in place",
