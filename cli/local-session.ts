@@ -1,28 +1,20 @@
 // One run of the local stack: its functions, its webhook, and its connections to the clusters.
 import { once } from "node:events";
-import { resolve } from "node:path";
-import type { Command } from "commander";
-import { inCluster, loadKubeconfig } from "../infra/cluster/kubeconfig.ts";
+import { inCluster } from "../infra/cluster/kubeconfig.ts";
 import type { Consent } from "../infra/cluster/ownership.ts";
 import { removeWebhook, type WebhookAddress } from "../infra/cluster/webhook.ts";
-import { loadConfig } from "../infra/config.ts";
-import { startDynamoDb } from "../infra/local/dynamodb.ts";
 import { parseAddress, serveFunctionUrl } from "../infra/local/function-url.ts";
-import { announce, findRunning } from "../infra/local/running.ts";
-import type { ClusterConfig } from "../shared/config/schema.ts";
-import { messageOf, UsageError } from "../shared/errors.ts";
+import { joinAndStart } from "../infra/local/join.ts";
+import { announce } from "../infra/local/running.ts";
+import { LocalStack } from "../infra/local/stack.ts";
+import type { ClusterConfig, Config } from "../shared/config/schema.ts";
+import { messageOf } from "../shared/errors.ts";
 import type { Credential } from "../shared/fleet/credentials.ts";
 import type { KubeClient } from "../shared/kube/client.ts";
 import { say, warn } from "../shared/terminal.ts";
 import { some } from "../shared/text.ts";
-import { identityOf } from "./aws-errors.ts";
-import { requireNoObjection } from "./plugins.ts";
-import { explainingAws } from "./target.ts";
-
-import { joinAndStart } from "../infra/local/join.ts";
-import { LocalStack } from "../infra/local/stack.ts";
-import type { Config } from "../shared/config/schema.ts";
 import { lineOf, renderForPeople } from "./log-lines.ts";
+import { requireNoObjection } from "./plugins.ts";
 
 export interface LocalOptions extends Consent {
   aws?: boolean;
@@ -77,10 +69,7 @@ export async function startSession(config: Config, { file, options, dynamoDbUrl,
   }
   say(`outboard: connecting ${some(config.clusters.map(({ name }) => name))}`);
   const admit = (cluster: ClusterConfig, kube: KubeClient) => requireNoObjection(config, cluster, kube);
-  await Promise.race([
-    joinAndStart(stack, config, { ...options, webhook, admit, signal, report }),
-    stopped,
-  ]);
+  await Promise.race([joinAndStart(stack, config, { ...options, webhook, admit, signal, report }), stopped]);
   if (!signal.aborted) say("outboard: waiting for the first sweeps");
   // So that the first Node meets a warm function and an adopted cluster.
   await Promise.race([stack.idle(300, 10_000), stopped]);

@@ -70,5 +70,8 @@ export function renderLine({ time, function: name, fields }: Line, asJson = fals
 /** For someone who watches a terminal: the time of day, and a stack as lines of its own. */
 export function renderForPeople({ fields: { stack, ...fields }, ...line }: Line): string {
   const frames = typeof stack === "string" ? stack.split("\n").map((frame) => `    ${printable(frame.trim())}`) : [];
-  return [renderLine({ ...line, fields }).replace(/^\S+/, new Date(line.time).toTimeString().slice(0, 8)), ...frames].join("\n");
+  return [
+    renderLine({ ...line, fields }).replace(/^\S+/, new Date(line.time).toTimeString().slice(0, 8)),
+    ...frames,
+  ].join("\n");
 }

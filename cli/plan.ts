@@ -1,5 +1,5 @@
 // `outboard plan`: connects as the operator, rehearses the chosen controllers, and prints the result.
-import { type KubeRequest } from "../shared/kube/transport.ts";
+
 import { crdsOf, ownCrd } from "../infra/cluster/crds.ts";
 import { isOursToWrite } from "../infra/cluster/install.ts";
 import { endpointOf, loadKubeconfig, withKube } from "../infra/cluster/kubeconfig.ts";
@@ -15,6 +15,7 @@ import type { ClusterConfig, Config } from "../shared/config/schema.ts";
 import { Work } from "../shared/engine/work.ts";
 import { messageOf, SkippedByDryRun, UsageError } from "../shared/errors.ts";
 import { KubeClient } from "../shared/kube/client.ts";
+import type { KubeRequest } from "../shared/kube/transport.ts";
 import { resourceNames } from "../shared/names.ts";
 import { whereEnabled } from "../shared/sdk/definition.ts";
 import { report, warn } from "../shared/terminal.ts";
@@ -37,7 +38,9 @@ export async function printPlan(config: Config, only: string | undefined, option
 
   const tableName = resourceNames(config.name).table;
   if (options.aws) {
-    const { account } = await explainingAws({ name: config.name, aws: {}, local: false }, () => identityOf({ aws: {} }));
+    const { account } = await explainingAws({ name: config.name, aws: {}, local: false }, () =>
+      identityOf({ aws: {} }),
+    );
     warn(`reading the real account ${account} with your credentials`);
   }
   const { table } = options.aws ? { table: new Table(tableName) } : cleanup.use(await withoutAws(tableName));
@@ -48,7 +51,7 @@ export async function printPlan(config: Config, only: string | undefined, option
   });
   process.on("unhandledRejection", (error) => Work.current()?.blame(error));
 
-  const plans = [];
+  const plans: { controller: string; steps: Step[] }[] = [];
   for (const registered of controllers) {
     const { name } = registered.controller;
     recorder.captureLog((fields) => console.error(renderLine({ id: "", time: Date.now(), function: name, fields })));
@@ -73,7 +76,10 @@ export async function printPlan(config: Config, only: string | undefined, option
   }
   const steps = plans.flatMap((plan) => plan.steps);
   report(options, { plans }, () =>
-    [...plans.flatMap(({ controller, steps }) => steps.map((step) => render(controller, step))), summary(steps, options)].join("\n\n"),
+    [
+      ...plans.flatMap(({ controller, steps }) => steps.map((step) => render(controller, step))),
+      summary(steps, options),
+    ].join("\n\n"),
   );
   if (steps.some(({ action }) => action === "fail")) process.exitCode = 1;
 }
@@ -107,7 +113,7 @@ const byPlace = (a: Step, b: Step) => (a.for ?? "").localeCompare(b.for ?? "", "
 function render(controller: string, { action, cluster = "the fleet", what, for: owner, diff = [] }: Step): string {
   const verb = { call: "call", wait: "wait, because", fail: "fail, because" }[action as string] ?? action;
   const heading = `${controller} in ${cluster}${owner ? `, for ${owner},` : ""} would ${verb} ${what}`;
-  return [heading, ...diff].map(printable).join("\n");
+  return [heading, ...diff].map((line) => printable(line)).join("\n");
 }
 
 function summary(steps: Step[], { aws }: PlanOptions): string {

@@ -1,5 +1,5 @@
 // The commands that every configuration has.
-import { plan } from "./commands/plan.ts";
+
 import { Command } from "commander";
 import { packageVersion } from "../infra/root.ts";
 import { connect } from "./commands/connect.ts";
@@ -13,6 +13,7 @@ import { logs } from "./commands/logs.ts";
 import { manifests } from "./commands/manifests.ts";
 import { newController } from "./commands/new.ts";
 import { pauseAndResume } from "./commands/pause.ts";
+import { plan } from "./commands/plan.ts";
 import { policy } from "./commands/policy.ts";
 import { redrive } from "./commands/redrive.ts";
 import { resync } from "./commands/resync.ts";

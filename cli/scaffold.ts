@@ -13,103 +13,79 @@ export interface Names {
 export function scaffold(names: Names): Record<string, string> {
   return {
     [`${names.file}.ts`]: controller(names),
-    [`${names.file}.crd.yaml`]: crd(names),
     [`${names.file}.test.ts`]: test(names),
   };
 }
 
-const controller = ({
-  name,
-  file,
-  group,
-  kind,
-  plural,
-}: Names) => `import { defineController, resource } from "outboard-k8s/controller";
-import * as z from "zod/mini";
+/** For editors and `tsc`. Outboard compiles the controllers itself. */
+export const TSCONFIG = {
+  compilerOptions: {
+    target: "esnext",
+    module: "preserve",
+    types: ["node"],
+    strict: true,
+    allowImportingTsExtensions: true,
+    skipLibCheck: true,
+    noEmit: true,
+  },
+  include: ["controllers"],
+};
 
-interface Fields {
-  spec: { message: string };
-  status?: { configMap?: string };
-}
+const controller = ({ name, group, kind, plural }: Names) => `\
+import { CONFIG_MAPS, customResource, defineController } from "outboard-k8s/controller";
+import * as z from "zod";
 
-export const KIND = resource<Fields>("${group}/v1", "${kind}", "${plural}");
+// This gives both the CRD and the types of spec and status.
+export const KIND = customResource({
+  apiVersion: "${group}/v1",
+  kind: "${kind}",
+  plural: "${plural}",
+  spec: z.object({ message: z.string() }),
+  status: z.object({ configMaps: z.int() }),
+});
 
 export default defineController({
   name: "${name}",
   // What a cluster may have under "${name}" in outboard.yaml.
-  settings: z.object({ prefix: z._default(z.string(), "") }),
-  crds: ["./${file}.crd.yaml"],
+  settings: z.object({ prefix: z.string().default("") }),
   for: KIND,
-  owns: [{ apiVersion: "v1", kind: "ConfigMap", plural: "configmaps" }],
+  owns: [CONFIG_MAPS],
 
-  // This runs whenever a ${kind} or its ConfigMap changes, and at each sweep. It must be safe to repeat.
-  async reconcile({ metadata, spec }, { apply, setStatus, settings }) {
-    const configMap = await apply({
-      apiVersion: "v1",
-      kind: "ConfigMap",
-      metadata: { name: metadata.name },
-      data: { message: settings.prefix + spec.message },
-    });
-    setStatus({ configMap: configMap.metadata.name });
+  // Return all that should exist for a ${kind}. A child that is no longer returned is deleted.
+  children({ metadata, spec }, { observed, setStatus, settings }) {
+    setStatus({ configMaps: observed(CONFIG_MAPS).length });
+    return [
+      {
+        apiVersion: "v1",
+        kind: "ConfigMap",
+        metadata: { name: metadata.name },
+        data: { message: settings.prefix + spec.message },
+      },
+    ];
   },
 });
 `;
 
-const crd = ({ group, kind, plural }: Names) => `apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata:
-  name: ${plural}.${group}
-spec:
-  group: ${group}
-  scope: Namespaced
-  names: { kind: "${kind}", plural: "${plural}" }
-  versions:
-    - name: v1
-      served: true
-      storage: true
-      # With a status, Outboard keeps a Ready condition in it.
-      subresources: { status: {} }
-      additionalPrinterColumns:
-        - { name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status' }
-        - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
-      schema:
-        openAPIV3Schema:
-          type: object
-          required: [spec]
-          properties:
-            spec:
-              type: object
-              required: [message]
-              properties:
-                message: { type: string }
-            status:
-              type: object
-              properties:
-                configMap: { type: string }
-`;
-
-const test = ({ name, file, kind }: Names) => `import { CONFIG_MAPS } from "outboard-k8s/controller";
-import { startWorld, until } from "outboard-k8s/testing";
-import { afterAll, expect, test } from "vitest";
+const test = ({ name, file, kind }: Names) => `\
+import { CONFIG_MAPS } from "outboard-k8s/controller";
+import { startSimulation } from "outboard-k8s/testing";
+import { expect, test } from "vitest";
 import { KIND } from "./${file}.ts";
 
-// A real API server and DynamoDB Local. The first run downloads them.
-const world = await startWorld(["dev"]);
-afterAll(() => world.stop());
-
-test("a ${kind} gets its ConfigMap", { timeout: 180_000 }, async () => {
-  await world.deploy({
+test("a ${kind} gets its ConfigMap", async () => {
+  // The cluster is in memory, and time passes only when the test says so.
+  const simulation = await startSimulation({
     controllers: [new URL("./${file}.ts", import.meta.url)],
     clusters: [{ name: "dev", ${name}: { prefix: "> " } }],
   });
-  const { kube } = world.clusters.dev;
+  const { kube } = simulation.cluster("dev");
   const metadata = { namespace: "default", name: "first" };
 
   await kube.create(KIND, { metadata, spec: { message: "Hello" } });
+  await simulation.settle();
 
-  const configMap = await until("the ConfigMap exists", () => kube.get(CONFIG_MAPS, metadata));
-  expect(configMap.data).toEqual({ message: "> Hello" });
-  const status = await until("it has a status", async () => (await kube.get(KIND, metadata))?.status);
-  expect(status).toMatchObject({ configMap: "first", conditions: [{ type: "Ready", status: "True" }] });
+  expect((await kube.get(CONFIG_MAPS, metadata))?.data).toEqual({ message: "> Hello" });
+  const { status } = (await kube.get(KIND, metadata)) ?? {};
+  expect(status).toMatchObject({ configMaps: 1, conditions: [{ type: "Ready", status: "True" }] });
 });
 `;

@@ -45,6 +45,7 @@ export type { Tenure, Tenures } from "./fleet/tenure.ts";
 export { digest, randomId } from "./ids.ts";
 // Kubernetes.
 export type { KubeClient } from "./kube/client.ts";
+export * from "./kube/common-kinds.ts";
 export { type Condition, type NewCondition, withCondition } from "./kube/conditions.ts";
 export {
   hasCode,
@@ -61,6 +62,7 @@ export { setFinalizer } from "./kube/finalizers.ts";
 export { isUnmanaged, listNodes, taintOf, UNINITIALIZED_TAINT, UNMANAGED } from "./kube/nodes.ts";
 export { FIELD_MANAGER, isSetByOthers } from "./kube/ownership.ts";
 export { allow, type RbacRule } from "./kube/rbac.ts";
+export type { ObjectOf } from "./kube/resources.ts";
 export {
   CONFIG_MAPS,
   groupOf,
@@ -114,8 +116,10 @@ export {
   type Subject,
   stepForEach,
 } from "./sdk/cli.ts";
-export type { ChildrenContext, Warning } from "./sdk/context.ts";
+export type { ChildOf, ChildrenContext, Warning } from "./sdk/context.ts";
 export { type Child, type Context, eachKey, type FleetContext, type ObjectContext } from "./sdk/context.ts";
+export { type CustomResource, customResource } from "./sdk/custom-resource.ts";
+export type { Schedule } from "./sdk/definition.ts";
 // Declaring a controller.
 export {
   type Account,
@@ -126,9 +130,10 @@ export {
   type WithDryRun,
 } from "./sdk/definition.ts";
 export { fixFor } from "./sdk/fixes.ts";
-export { FLEET, type Key, type RoutedKey, SWEEP } from "./sdk/key.ts";
+export { FLEET, type Key, type RoutedKey, SCHEDULE, SWEEP } from "./sdk/key.ts";
 export type { Owned, Primary } from "./sdk/kinds.ts";
 export { again, done, failed, type Outcome, ReconcileError, terminal } from "./sdk/outcome.ts";
+export { readSecret, type SecretRef, secretRef } from "./sdk/secrets.ts";
 export { type Change, type Seen, selectedBy, type Watch, watch } from "./sdk/watch.ts";
 // Metrics.
 export { type Alarm, type Metric, metric, type Panel } from "./telemetry/metric.ts";
@@ -136,9 +141,3 @@ export { count, observe } from "./telemetry/metrics.ts";
 export { bar, say, table, warn } from "./terminal.ts";
 export { plural, some } from "./text.ts";
 export { backoff, batched, Cached, pause, secondsSince, timestamp, within } from "./time.ts";
-export * from "./kube/common-kinds.ts";
-export type { ChildOf } from "./sdk/context.ts";
-export { type CustomResource, customResource } from "./sdk/custom-resource.ts";
-export type { Schedule } from "./sdk/definition.ts";
-export { SCHEDULE } from "./sdk/key.ts";
-export { readSecret, type SecretRef, secretRef } from "./sdk/secrets.ts";

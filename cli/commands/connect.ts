@@ -1,3 +1,4 @@
+import { describeSkipped } from "../../infra/cluster/manifests.ts";
 import { readFileSync } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
 import { type Command, Option } from "commander";
@@ -135,6 +136,7 @@ async function connectOne(target: Target, { installation, kube, endpoint }: Join
   };
   const claimant = { config, owner: ownerOf(target), table, signOfLife, admit };
   const { uid, wasOurs } = await takeOwnership(claimant, name, kube, endpoint, options);
+  for (const line of describeSkipped(installation)) say(line);
   for (const crd of options.skipInstall ? [] : await install(kube, installation, options)) {
     say(
       `${name}: someone else installed the CRD ${crd}, so it is used as it is; --replace-crds puts ours in its place`,

@@ -1,26 +1,20 @@
-import { within } from "../../shared/time.ts";
-import { installationOf } from "../../infra/cluster/manifests.ts";
-import { checkCrds, Rejected } from "../../infra/cluster/install.ts";
-import type { LocalOptions } from "../local-session.ts";
+import { describeSkipped } from "../../infra/cluster/manifests.ts";
 import { readFileSync } from "node:fs";
-import { once } from "node:events";
 import { resolve } from "node:path";
 import type { Command } from "commander";
+import { checkCrds, Rejected } from "../../infra/cluster/install.ts";
 import { inCluster, loadKubeconfig } from "../../infra/cluster/kubeconfig.ts";
-import type { Consent } from "../../infra/cluster/ownership.ts";
-import { removeWebhook, type WebhookAddress } from "../../infra/cluster/webhook.ts";
+import { installationOf } from "../../infra/cluster/manifests.ts";
 import { loadConfig } from "../../infra/config.ts";
 import { startDynamoDb } from "../../infra/local/dynamodb.ts";
-import { parseAddress, serveFunctionUrl } from "../../infra/local/function-url.ts";
-import { announce, findRunning } from "../../infra/local/running.ts";
+import { parseAddress } from "../../infra/local/function-url.ts";
+import { findRunning } from "../../infra/local/running.ts";
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
 import { messageOf, UsageError } from "../../shared/errors.ts";
-import type { Credential } from "../../shared/fleet/credentials.ts";
-import type { KubeClient } from "../../shared/kube/client.ts";
 import { say, warn } from "../../shared/terminal.ts";
-import { some } from "../../shared/text.ts";
+import { within } from "../../shared/time.ts";
 import { identityOf } from "../aws-errors.ts";
-import { requireNoObjection } from "../plugins.ts";
+import type { LocalOptions } from "../local-session.ts";
 import { explainingAws } from "../target.ts";
 
 export function local(program: Command): void {
@@ -50,7 +44,10 @@ async function run(file: string, options: LocalOptions): Promise<void> {
     warn(`cluster ${name} has events: webhook, which takes --install, so only sweeps serve it`);
   }
   if (await findRunning(file)) throw new Error(`outboard local is already running with ${file}`);
-  if (options.install) await requireAcceptable(config);
+  if (options.install) {
+    await requireAcceptable(config);
+    for (const cluster of config.clusters) for (const line of describeSkipped(installationOf(cluster, config))) warn(line);
+  }
   const stop = new AbortController();
   for (const name of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(name, () => stop.abort());
 

@@ -9,7 +9,7 @@ import { packagePath } from "../../infra/root.ts";
 import { UsageError } from "../../shared/errors.ts";
 import { kebab } from "../../shared/names.ts";
 import { say } from "../../shared/terminal.ts";
-import { type Names, scaffold } from "../scaffold.ts";
+import { type Names, scaffold, TSCONFIG } from "../scaffold.ts";
 
 interface Options {
   group: string;
@@ -19,7 +19,7 @@ interface Options {
 export function newController(program: Command): void {
   program
     .command("new")
-    .description("write a controller, its CRD and its test")
+    .description("write a controller and its test")
     .argument("<name>", "the controller's name, such as widgets")
     .option("--group <group>", "the API group of its CRD", "example.com")
     .option("--kind <kind>", "the kind that it reconciles, if not the name's singular")
@@ -37,7 +37,9 @@ function run(file: string, given: string, options: Options): void {
   if (taken) throw new UsageError(`${taken[0]} exists; choose another name, or move it`);
   const { text, isOn } = configWith(file, names);
   const project = join(root, "package.json");
-  const writes = [...files, [file, text], [project, projectWithTests(project)]] as const;
+  const tsconfig = [join(root, "tsconfig.json"), `${JSON.stringify(TSCONFIG, undefined, 2)}\n`] as const;
+  const missing = existsSync(tsconfig[0]) ? [] : [tsconfig];
+  const writes = [...files, [file, text], [project, projectWithTests(project)], ...missing] as const;
 
   mkdirSync(join(root, "controllers"), { recursive: true });
   for (const [path, content] of writes) writeFileSync(path, content);
@@ -91,8 +93,13 @@ function projectWithTests(file: string): string {
     }
   };
   const project = existsSync(file) ? read(file) : { private: true, type: "module" };
-  const { vitest } = read(packagePath("package.json")).devDependencies;
-  if (!project.dependencies?.vitest) project.devDependencies = { vitest, ...project.devDependencies };
+  const { dependencies, devDependencies } = read(packagePath("package.json"));
+  const ours = { ...dependencies, ...devDependencies };
+  const lacking = ["@types/node", "typescript", "vitest", "zod"].filter((name) => !project.dependencies?.[name]);
+  project.devDependencies = {
+    ...Object.fromEntries(lacking.map((name) => [name, ours[name]])),
+    ...project.devDependencies,
+  };
   // npm init writes a test script that only fails.
   if (/^$|no test specified/.test(project.scripts?.test ?? ""))
     project.scripts = { ...project.scripts, test: "outboard test" };

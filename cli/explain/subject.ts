@@ -12,6 +12,14 @@ import { EVENTS, groupOf, type KubeObject, type Ref, type Resource } from "../..
 import { knownAccessTo, type Target } from "../target.ts";
 
 const MAX_EVENTS = 10;
+/** As kubectl has them. */
+const SHORT_NAMES: Record<string, string> = {
+  ...{ nodes: "no", namespaces: "ns", pods: "po", services: "svc", endpoints: "ep", events: "ev", configmaps: "cm" },
+  ...{ serviceaccounts: "sa", persistentvolumes: "pv", persistentvolumeclaims: "pvc", resourcequotas: "quota" },
+  ...{ limitranges: "limits", deployments: "deploy", replicasets: "rs", statefulsets: "sts", daemonsets: "ds" },
+  ...{ cronjobs: "cj", ingresses: "ing", networkpolicies: "netpol", poddisruptionbudgets: "pdb" },
+  ...{ horizontalpodautoscalers: "hpa", storageclasses: "sc", customresourcedefinitions: "crd" },
+};
 
 export interface Asked extends Ref {
   cluster: ClusterConfig;
@@ -57,12 +65,20 @@ export function candidatesFor(
       .map((resource) => ({ cluster, resource, name, namespace })),
   );
   const spellings = ({ kind, plural, apiVersion }: Resource) =>
-    [kind.toLowerCase(), plural].flatMap((each) => [each, `${each}.${groupOf({ apiVersion })}`]);
+    [kind.toLowerCase(), plural, ...shortNamesOf(target, { plural, apiVersion })].flatMap((each) => [
+      each,
+      `${each}.${groupOf({ apiVersion })}`,
+    ]);
   const matching = known.filter(({ resource }) => spellings(resource).includes(word.toLowerCase()));
   if (matching.length > 0)
     return [...new Map(matching.map((each) => [`${each.cluster.name} ${groupOf(each.resource)}`, each])).values()];
   const kinds = [...new Set(known.map(({ resource }) => resource.kind.toLowerCase()))].sort();
   throw new UsageError(`no controller there looks after the kind ${word}; the kinds are ${kinds.join(", ") || "none"}`);
+}
+
+function shortNamesOf({ description }: Target, { plural, apiVersion }: Omit<Resource, "kind">): string[] {
+  const custom = description.shortNames?.[`${plural}.${groupOf({ apiVersion })}`];
+  return custom ?? (Object.hasOwn(SHORT_NAMES, plural) ? [String(SHORT_NAMES[plural])] : []);
 }
 
 /** As the operator. The table has much to say even if this fails. */

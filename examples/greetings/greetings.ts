@@ -1,19 +1,28 @@
-import { defineController } from "outboard-k8s/controller";
-import * as z from "zod/mini";
+// Keeps a ConfigMap for each person in a Greeting.
+import { CONFIG_MAPS, customResource, defineController } from "outboard-k8s/controller";
+import * as z from "zod";
+
+export const GREETINGS = customResource({
+  apiVersion: "example.com/v1",
+  kind: "Greeting",
+  plural: "greetings",
+  spec: z.object({ people: z.array(z.string().regex(/^[a-z]+$/)).default([]) }),
+  status: z.object({ greeted: z.int().optional() }),
+});
 
 export default defineController({
   name: "greetings",
-  settings: z.object({ salute: z.string() }),
-  crds: ["./greeting.crd.yaml"],
-  for: { apiVersion: "example.com/v1", kind: "Greeting", plural: "greetings" },
-  owns: [{ apiVersion: "v1", kind: "ConfigMap", plural: "configmaps" }],
+  settings: z.object({ salute: z.string().default("Hello") }),
+  for: GREETINGS,
+  owns: [CONFIG_MAPS],
 
-  async reconcile(greeting, { apply, settings, cluster }) {
-    await apply({
+  children({ metadata, spec }, { observed, setStatus, settings }) {
+    setStatus({ greeted: observed(CONFIG_MAPS).length });
+    return spec.people.map((who) => ({
       apiVersion: "v1",
       kind: "ConfigMap",
-      metadata: { name: greeting.metadata.name },
-      data: { text: `${settings.salute} ${greeting.spec.who}, from ${cluster.name}` },
-    });
+      metadata: { name: `${metadata.name}-${who}` },
+      data: { text: `${settings.salute} ${who}` },
+    }));
   },
 });

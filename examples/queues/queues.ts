@@ -10,18 +10,24 @@ import {
 import {
   again,
   type Context,
+  customResource,
   defineController,
   type KubeObject,
   ReconcileError,
-  resource,
 } from "outboard-k8s/controller";
+import * as z from "zod";
 
-interface Fields {
-  spec: { visibilityTimeoutSeconds: number; deleteWithMessages: boolean };
-  status?: { url?: string; arn?: string };
-}
-
-export const QUEUES = resource<Fields>("example.com/v1", "Queue", "queues");
+export const QUEUES = customResource({
+  apiVersion: "example.com/v1",
+  kind: "Queue",
+  plural: "queues",
+  spec: z.object({
+    visibilityTimeoutSeconds: z.int().min(0).max(43_200).default(30),
+    deleteWithMessages: z.boolean().default(false).describe("Lets the queue be deleted though it has messages."),
+  }),
+  status: z.object({ url: z.string(), arn: z.string() }),
+  printerColumns: [{ name: "URL", jsonPath: ".status.url" }],
+});
 
 const PREFIX = "k8s-";
 
@@ -44,7 +50,6 @@ async function find({ aws }: Context, QueueName: string) {
 
 export default defineController({
   name: "queues",
-  crds: ["./queue.crd.yaml"],
   for: QUEUES,
   iam: ({ arn }) => [
     {

@@ -1,7 +1,5 @@
 // The CRDs that controllers bring.
 
-import { crdFor } from "./custom-resource.ts";
-import { type CustomResource, isCustom } from "../../shared/sdk/custom-resource.ts";
 import { statSync } from "node:fs";
 import type { V1CustomResourceDefinition, V1JSONSchemaProps } from "@kubernetes/client-node";
 import { getOrCreate } from "../../shared/collections.ts";
@@ -9,8 +7,10 @@ import { readText } from "../../shared/config/text-file.ts";
 import { KUBERNETES_YAML, parseYaml } from "../../shared/config/yaml.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { groupOf } from "../../shared/kube/resources.ts";
+import { type CustomResource, isCustom } from "../../shared/sdk/custom-resource.ts";
 import { listFor } from "../../shared/sdk/definition.ts";
 import { blame, fileOf, type Registered } from "../controllers/registry.ts";
+import { crdFor } from "./custom-resource.ts";
 import type { Manifest } from "./manifests.ts";
 import type { Running } from "./profile.ts";
 
@@ -64,7 +64,10 @@ function bundlesOf(running: Running): Bundle[] {
     try {
       return getOrCreate(parsed, [file, statSync(file).mtimeMs, controller.for?.plural].join(), () => {
         const { crds, skipped } = read(file);
-        return { crds: crds.map((crd) => (isFor(running, crd) && isOwnWork(crd) ? withConditions(crd) : crd)), skipped };
+        return {
+          crds: crds.map((crd) => (isFor(running, crd) && isOwnWork(crd) ? withConditions(crd) : crd)),
+          skipped,
+        };
       });
     } catch (error) {
       throw blame(running, `${path}: ${messageOf(error)}`);

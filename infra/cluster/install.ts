@@ -1,9 +1,9 @@
 // Puts CRDs and RBAC into a cluster and issues tokens, with the operator's own access.
 
-import { UsageError } from "../../shared/errors.ts";
 import type { AuthenticationV1TokenRequest } from "@kubernetes/client-node";
 import pMap from "p-map";
 import { MAX_TOKEN_SECONDS } from "../../shared/config/schema.ts";
+import { UsageError } from "../../shared/errors.ts";
 import type { Proof } from "../../shared/fleet/credentials.ts";
 import { SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
 import { randomId } from "../../shared/ids.ts";
@@ -86,7 +86,9 @@ export async function apply(kube: KubeClient, manifest: Manifest): Promise<void>
   const { kind, metadata } = manifest;
   await kube.patch(resourceOf(manifest), metadata, manifest, { type: "apply" }).catch((error: unknown) => {
     if (hasCode(error, 400, 422))
-      throw new Rejected(`the API server rejects the ${kind} ${metadata.name}: ${error.status?.message ?? error.message}`);
+      throw new Rejected(
+        `the API server rejects the ${kind} ${metadata.name}: ${error.status?.message ?? error.message}`,
+      );
     if (!hasCode(error, 404) || error.status?.details?.kind !== "namespaces") throw error;
     throw new Error(`the ${kind} ${metadata.name} needs the namespace ${metadata.namespace}; create it first`);
   });

@@ -1,4 +1,5 @@
 // What a cluster needs installed: CRDs, and a ServiceAccount with its RBAC for each identity.
+import { skippedBy } from "./crds.ts";
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
 import type { Profile } from "../../shared/fleet/description.ts";
 import { SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
@@ -42,10 +43,13 @@ export interface Installation {
   cluster: ClusterConfig;
   profile: Profile;
   crds: Crd[];
+  /** What the files of those CRDs hold besides, if the operator's file is at hand. */
+  skipped?: string[];
 }
 
 export function installationOf(cluster: ClusterConfig, config: Config): Installation {
-  return { cluster, profile: profileOf(cluster, config), crds: crdsFor(cluster, config) };
+  const skipped = runningIn(cluster, config).flatMap(skippedBy);
+  return { cluster, profile: profileOf(cluster, config), crds: crdsFor(cluster, config), skipped };
 }
 
 export function crdsFor(cluster: ClusterConfig, config: Config): Crd[] {
@@ -99,4 +103,8 @@ function rbacOf(identity: string, all: RbacRule[], { eks }: ClusterConfig): Mani
     { apiVersion: "v1", kind: "ServiceAccount", metadata: { ...account, labels }, automountServiceAccountToken: false },
     ...roles,
   ];
+}
+
+export function describeSkipped({ cluster, skipped = [] }: Installation): string[] {
+  return skipped.length > 0 ? [`${cluster.name}: only CRDs are installed, so these are skipped: ${skipped.join(", ")}`] : [];
 }

@@ -6,7 +6,7 @@ import { MARKER, SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
 import { allow, type RbacRule } from "../../shared/kube/rbac.ts";
 import { CONFIG_MAPS, EVENTS, NAMESPACES, pathOf, type Resource } from "../../shared/kube/resources.ts";
 import { HEALTH_CONTROLLER, WATCHER } from "../../shared/names.ts";
-import { type Enabled, enabledIn, listFor, usesFinalizer } from "../../shared/sdk/definition.ts";
+import { type Enabled, enabledIn, listFor, usesFinalizer, whereEnabled } from "../../shared/sdk/definition.ts";
 import { namespaceOf, plainKind } from "../../shared/sdk/kinds.ts";
 import { finalizerOf } from "../../shared/sdk/marks.ts";
 import { reviewedOf, watchedOf } from "../../shared/sdk/sources.ts";
@@ -133,6 +133,11 @@ export function describeDeployment(config: Config): Description {
     withOwnCli: named(({ controller, builtIn }) => controller.cli && !builtIn),
     diagnosed: named(({ controller }) => controller.diagnose),
     tenured: controllersOf(config).flatMap(({ controller }) => (controller.tracksTenure ? controller.name : [])),
+    shortNames: Object.fromEntries(
+      deployedControllers(config)
+        .flatMap((each) => whereEnabled(each.controller, config).flatMap((enabled) => crdsOf({ ...each, enabled })))
+        .flatMap(({ metadata, spec: { names } }) => (names.shortNames ? [[metadata.name, names.shortNames]] : [])),
+    ),
     profiles: distinct.map((text) => JSON.parse(text)),
     profileOf: texts.map((text) => distinct.indexOf(text)),
   };

@@ -94,7 +94,8 @@ function structural(given: Schema, path: string): Schema {
   if (own.type !== "object") return own.type ? own : { ...own, ...KEEPS_ALL };
   const { additionalProperties: rest } = given;
   const others = typeof rest === "object" ? structural(rest, `${path}.*`) : undefined;
-  if (others && !given.properties) return { ...own, ...(isDeepStrictEqual(others, KEEPS_ALL) ? others : { additionalProperties: others }) };
+  if (others && !given.properties)
+    return { ...own, ...(isDeepStrictEqual(others, KEEPS_ALL) ? others : { additionalProperties: others }) };
   if (others?.type) throw refuse("has both named fields and a catchall, which a CRD cannot express");
   const fields = Object.entries(given.properties ?? {}).map(([key, each]) => [key, structural(each, `${path}.${key}`)]);
   return { ...own, ...others, properties: Object.fromEntries(fields) };

@@ -1,13 +1,13 @@
 // What is wrong with a controller's declaration. A JavaScript file has had no compiler look at it. All of this is pure.
 
-import { messageOf } from "../../shared/errors.ts";
-import { nextTime } from "../../shared/engine/schedule.ts";
 import * as z from "zod/mini";
 import { stateOf } from "../../shared/aws/state.ts";
 import { choice, expecting, labelSelector, optional, section, text } from "../../shared/config/fields.ts";
 import { OWN_KEYS } from "../../shared/config/schema.ts";
 import { keysOf } from "../../shared/engine/keys.ts";
 import { problemsOf } from "../../shared/engine/problems.ts";
+import { nextTime } from "../../shared/engine/schedule.ts";
+import { messageOf } from "../../shared/errors.ts";
 import { WHEREABOUTS } from "../../shared/fleet/address.ts";
 import { PAUSES_KEY } from "../../shared/fleet/control.ts";
 import { ERASURES } from "../../shared/fleet/credentials.ts";
@@ -48,7 +48,10 @@ const kindFields = {
 };
 const kind = z.object(kindFields, expecting("a mapping with apiVersion, kind and plural"));
 function strictKind(options: Record<string, z.ZodMiniType>) {
-  const all = Object.entries({ ...options, limit: z.number(), definition: code }).map(([key, schema]) => [key, optional(schema)]);
+  const all = Object.entries({ ...options, limit: z.number(), definition: code }).map(([key, schema]) => [
+    key,
+    optional(schema),
+  ]);
   return section({ ...kindFields, ...Object.fromEntries(all) });
 }
 const namespace = text("a namespace", /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/);
@@ -74,7 +77,11 @@ export const watchesSchema = array(z.object({ resource: kind, view: code, keys: 
 export const rbacSchema = array(
   z.object({ apiGroups: words, resources: words, verbs: words }, expecting("an RBAC rule")),
 );
-const schedule = section({ name: text("a name"), cron: text("a cron expression"), timeZone: optional(text("a time zone")) });
+const schedule = section({
+  name: text("a name"),
+  cron: text("a cron expression"),
+  timeZone: optional(text("a time zone")),
+});
 export const schedulesSchema = array(
   schedule.check(
     z.superRefine((given: Schedule, context) => {

@@ -1,5 +1,5 @@
 // Finds, compiles and runs a file of the operator's own.
-import { addSourceMap, framesOf } from "../../shared/telemetry/stack.ts";
+
 import { existsSync, realpathSync, statSync } from "node:fs";
 import { createRequire } from "node:module";
 import { homedir } from "node:os";
@@ -8,6 +8,7 @@ import { compileFunction, runInNewContext } from "node:vm";
 import { type BuildFailure, type BuildOptions, buildSync } from "esbuild";
 import { messageOf, UsageError } from "../../shared/errors.ts";
 import * as sdk from "../../shared/sdk.ts";
+import { addSourceMap, framesOf } from "../../shared/telemetry/stack.ts";
 import { packagePath } from "../root.ts";
 
 export const SDK = "outboard-k8s/controller";

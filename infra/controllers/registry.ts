@@ -1,7 +1,5 @@
 // The controllers that a configuration can switch on: the runtime's own, the built-in ones, and the operator's.
-import { crdFor, optionsSchema } from "../cluster/custom-resource.ts";
-import { isCustom } from "../../shared/sdk/custom-resource.ts";
-import { MB, readText } from "../../shared/config/text-file.ts";
+
 import { existsSync } from "node:fs";
 import { dirname, normalize, relative, resolve } from "node:path";
 import { en } from "zod/locales";
@@ -11,9 +9,12 @@ import * as builtIns from "../../functions/index.ts";
 import clusters from "../../shared/clusters/controller.ts";
 import { describeIssue } from "../../shared/config/issues.ts";
 import type { Config } from "../../shared/config/schema.ts";
+import { MB, readText } from "../../shared/config/text-file.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { kebab } from "../../shared/names.ts";
+import { isCustom } from "../../shared/sdk/custom-resource.ts";
 import { type Controller, whereEnabled } from "../../shared/sdk/definition.ts";
+import { crdFor, optionsSchema } from "../cluster/custom-resource.ts";
 import { packagePath } from "../root.ts";
 import { clashOf, declarationSchema, inconsistencyIn } from "./check.ts";
 import { BadController, loadModule, resolveSource } from "./module.ts";

@@ -48,7 +48,7 @@ const ACTIONS: [RegExp, string][] = [
 ];
 
 export function needsOf(
-  { service, operation, input, method }: Pick<Call, "service" | "operation" | "input" | "method">,
+  { service, operation, input, method, path }: Pick<Call, "service" | "operation" | "input" | "method"> & { path?: string },
   arn: Arn,
 ): Need[] {
   const action = ACTIONS.reduce((name, [api, iam]) => name.replace(api, iam), `${service}:${operation}`);
@@ -115,10 +115,15 @@ export function needsOf(
       return [
         {
           action: operation ? action : `${service}:${/^(GET|HEAD)$/.test(method) ? ANY_READ : "*"}`,
-          resource: undefined,
+          resource: service === "route53" ? route53ResourceIn(path) : undefined,
         },
       ];
   }
+}
+
+function route53ResourceIn(path = ""): string | undefined {
+  const [, resource] = /^\/[\d-]+\/((?:hostedzone|change|healthcheck)\/[\w-]+)/.exec(path) ?? [];
+  return resource && `arn:aws:route53:::${resource}`;
 }
 
 function dynamoDbNeeds(operation: string, input: DynamoDbInput, arn: Arn): Need[] {

@@ -93,14 +93,24 @@ export class Reloader implements AsyncDisposable {
   }
 
   async #build(entry: Entry) {
-    const contents = (): { contents: string; resolveDir: string } => ({ contents: build.entry.source, resolveDir: packagePath() });
-    const options = { ...BUNDLE_OPTIONS, ...SOURCE_MAPS, entryPoints: ["entry:index"], plugins: [virtualEntry(contents)] };
+    const contents = (): { contents: string; resolveDir: string } => ({
+      contents: build.entry.source,
+      resolveDir: packagePath(),
+    });
+    const options = {
+      ...BUNDLE_OPTIONS,
+      ...SOURCE_MAPS,
+      entryPoints: ["entry:index"],
+      plugins: [virtualEntry(contents)],
+    };
     const build = this.#builds.get(entry.name) ?? { entry, context: context(options), built: undefined };
     this.#builds.set(entry.name, Object.assign(build, { entry }));
     const { outputFiles = [] } = await (await build.context).rebuild().catch((error: unknown) => {
       throw new BadController(`${entry.name}: ${describeFailure(error)}`);
     });
-    const [code = "", map = ""] = [".js", ".map"].map((end) => outputFiles.find(({ path }) => path.endsWith(end))?.text);
+    const [code = "", map = ""] = [".js", ".map"].map(
+      (end) => outputFiles.find(({ path }) => path.endsWith(end))?.text,
+    );
     // Two texts that give the same code may still have their lines in other places.
     const isNew = digest([code, map]) !== build.built;
     build.built = digest([code, map]);

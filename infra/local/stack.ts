@@ -1,14 +1,14 @@
-import { LEASE_KEY } from "../../shared/fleet/lease.ts";
-import { remove } from "../../shared/aws/item.ts";
-import { Table } from "../../shared/aws/table.ts";
-import { envelope, MESSAGE_FORMAT, TICK } from "../../shared/engine/hint.ts";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { CreateTableCommand, type CreateTableInput, DynamoDBClient } from "@aws-sdk/client-dynamodb";
 import { type AwsOptions, errorName } from "../../shared/aws/client.ts";
+import { remove } from "../../shared/aws/item.ts";
+import { Table } from "../../shared/aws/table.ts";
 import type { Config } from "../../shared/config/schema.ts";
+import { envelope, MESSAGE_FORMAT, TICK } from "../../shared/engine/hint.ts";
 import { messageOf } from "../../shared/errors.ts";
+import { LEASE_KEY } from "../../shared/fleet/lease.ts";
 import { resourceNames, WATCHER } from "../../shared/names.ts";
 import { pause } from "../../shared/time.ts";
 import {
@@ -150,7 +150,7 @@ export class LocalStack {
       return { result: await target.invoke(event) };
     } catch (error) {
       if (!this.#stopped.signal.aborted && !(name === WATCHER && this.#isRestarting))
- this.#log(name, `the invocation failed: ${messageOf(error)}`);
+        this.#log(name, `the invocation failed: ${messageOf(error)}`);
       return undefined;
     }
   }

@@ -24,9 +24,11 @@ function textOf(object: Stored | undefined, earlier: Stored | undefined): string
     (earlier?.data?.[key] ?? value) === value ? "(hidden)" : "(hidden, and changed)",
   ];
   const { data, stringData: _, ...rest } = object;
-  const shown = object.kind === "Secret" ? { ...rest, data: Object.fromEntries(Object.entries(data ?? {}).map(hide)) } : object;
+  const shown =
+    object.kind === "Secret" ? { ...rest, data: Object.fromEntries(Object.entries(data ?? {}).map(hide)) } : object;
   const { metadata, status, ...content } = shown as Stored & { status?: unknown };
-  const tidy = (part: unknown) => part && JSON.parse(JSON.stringify(part, (key, value) => (UNSHOWN.test(key) ? undefined : value)));
+  const tidy = (part: unknown) =>
+    part && JSON.parse(JSON.stringify(part, (key, value) => (UNSHOWN.test(key) ? undefined : value)));
   const clean = (_: string, value: unknown) => (typeof value === "string" ? withoutSecrets(value) : value);
   const plain = JSON.parse(JSON.stringify({ ...content, metadata: tidy(metadata), status: tidy(status) }, clean));
   return stringify(plain, { sortMapEntries: true, lineWidth: 0 });

@@ -54,7 +54,9 @@ export class Recorder {
     const { kind, metadata } = after ?? before ?? {};
     const name = [metadata?.namespace, metadata?.name].filter(Boolean).join("/");
     if (!name) return this.add({ action: "call", cluster, what: `${method} ${path}` });
-    const [action, diff] = after ? ([before ? "update" : "create", diffOf(before, after)] as const) : (["delete", []] as const);
+    const [action, diff] = after
+      ? ([before ? "update" : "create", diffOf(before, after)] as const)
+      : (["delete", []] as const);
     if (!after || diff.length > 0) this.add({ action, cluster, what: `${kind} ${name}`, diff: [...diff] });
   }
 

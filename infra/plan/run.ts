@@ -45,7 +45,14 @@ export async function rehearse(registered: Registered, clusters: string[], surro
     const budget = new Budget(1000 * (task.key.kind === SWEEP.kind ? 900 : (controller.timeoutSeconds ?? 60)));
     const contexts = new Contexts(engine, cluster, budget.work);
     const inPlace = async (tasks: Task[]) => (await pMap(tasks, (each) => reconcile(cluster, each), AT_ONCE)).length;
-    const runner = new Runner(engine, budget, cluster, contexts, new Reporter(engine, budget, cluster, contexts), inPlace);
+    const runner = new Runner(
+      engine,
+      budget,
+      cluster,
+      contexts,
+      new Reporter(engine, budget, cluster, contexts),
+      inPlace,
+    );
     const job = { task, activity: { hints: [], writes: [] }, known: { state: sweep && { sweep } } } as Job;
     const [ran] = await runner.run([job]).finally(() => budget.end());
     if (ran && "error" in ran.outcome) {
@@ -54,7 +61,8 @@ export async function rehearse(registered: Registered, clusters: string[], surro
       const action = ran.outcome.is === "again" && ran.outcome.delaySeconds !== undefined ? "wait" : "fail";
       surroundings.recorder.add({ action, cluster, for: about, what: messageOf(ran.outcome.error) });
     }
-    if (ran?.sweep?.cursor !== undefined) await reconcile(cluster, task, { ...ran.sweep.position, cursor: ran.sweep.cursor });
+    if (ran?.sweep?.cursor !== undefined)
+      await reconcile(cluster, task, { ...ran.sweep.position, cursor: ran.sweep.cursor });
   }
 
   const swept = [...(engine.sweepsEachCluster ? clusters : []), ...(controller.sweepFleet ? [FLEET] : [])];

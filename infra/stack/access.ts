@@ -1,6 +1,5 @@
 // The IAM rules that follow from a declaration.
 
-import { secretRules } from "./secrets.ts";
 import type { Stack } from "aws-cdk-lib";
 import { EVENT_SOURCE } from "../../shared/aws/events.ts";
 import type { IamRule } from "../../shared/aws/policy.ts";
@@ -15,6 +14,7 @@ import { resourceNames, sessionNameOf } from "../../shared/names.ts";
 import { type Controller, type Enabled, whereEnabled } from "../../shared/sdk/definition.ts";
 import { iamSchema } from "../controllers/check.ts";
 import { checked, type Registered } from "../controllers/registry.ts";
+import { secretRules } from "./secrets.ts";
 
 /** The services whose ARNs leave a part empty. */
 const WITHOUT_REGION =
@@ -101,7 +101,10 @@ export function declaredRules(stack: Stack, registered: Registered, config: Conf
   const conditions = { StringEquals: { "sts:RoleSessionName": sessionNameOf(name) } };
   return [
     ...own,
-    ...secretRules(clusters.map(({ settings }) => settings), arn),
+    ...secretRules(
+      clusters.map(({ settings }) => settings),
+      arn,
+    ),
     ...clusterRules(
       registered,
       clusters.filter(({ cluster }) => !cluster.roleArn),

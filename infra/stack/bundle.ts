@@ -1,5 +1,5 @@
 // Turns entry points into the functions' assets.
-import { SOURCE_MAP_FILE } from "../../shared/telemetry/stack.ts";
+
 import { chmodSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { basename, dirname, join, relative } from "node:path";
@@ -9,6 +9,7 @@ import type { Config } from "../../shared/config/schema.ts";
 import { digest } from "../../shared/ids.ts";
 import { HEALTH_CONTROLLER } from "../../shared/names.ts";
 import type { Controller } from "../../shared/sdk/definition.ts";
+import { SOURCE_MAP_FILE } from "../../shared/telemetry/stack.ts";
 import { BadController, BUILD_OPTIONS, describeFailure, SDK } from "../controllers/module.ts";
 import { bundledFilesOf, type Registered } from "../controllers/registry.ts";
 import { packagePath } from "../root.ts";
@@ -147,7 +148,12 @@ export function bundle(entry: Entry): string {
 /** Writes a function's asset. Its revision changes whenever its code or the configuration does. */
 export function writeAsset(entry: Entry, config: Config, values: DeferredValues, others: Record<string, string> = {}) {
   const [code, map] = [bundle(entry), cacheFor(entry).get(`${entry.name}.map`)];
-  const given = { "index.cjs": code, ...(map && { [SOURCE_MAP_FILE]: map }), [CONFIG_FILE]: JSON.stringify(config), ...others };
+  const given = {
+    "index.cjs": code,
+    ...(map && { [SOURCE_MAP_FILE]: map }),
+    [CONFIG_FILE]: JSON.stringify(config),
+    ...others,
+  };
   const files = Object.fromEntries(
     Object.entries(given).map(([name, text]) => [name, name.endsWith(".json") ? values.hide(text) : text]),
   );

@@ -30,8 +30,8 @@ export function runCli(
 ) {
   return new Promise<{ code: number; stdout: string; stderr: string }>((resolve) => {
     const options = { env: { ...process.env, ...OFFLINE_ENV, ...env }, maxBuffer: 1e8, cwd };
-    // The bundle that our own tests run lacks the local stack.
-    const script = (args[0] !== "local" && process.env.OUTBOARD_TEST_CLI) || CLI;
+    // The bundle that our own tests run lacks the local stack and the engine.
+    const script = (!/^(local|plan)$/.test(args[0] ?? "") && process.env.OUTBOARD_TEST_CLI) || CLI;
     execFile(process.execPath, [script, ...args], options, (error, stdout, stderr) =>
       resolve({ code: error ? Number(error.code ?? 1) : 0, stdout, stderr }),
     ).stdin?.end(input);

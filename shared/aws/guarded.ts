@@ -47,7 +47,8 @@ export function guardedClient<Client extends AwsClient>(
   );
   async function send(command: Command, options: object = {}) {
     const action = command.constructor.name.replace(/Command\d*$/, "");
-    if (!isRead(action) && !(await mayWrite(`${client.config.serviceId} ${action}`, namesIn(command)))) throw new SkippedByDryRun();
+    if (!isRead(action) && !(await mayWrite(`${client.config.serviceId} ${action}`, namesIn(command))))
+      throw new SkippedByDryRun();
     command.middlewareStack.add(
       (next, context) => (args) => {
         // A REST request does not name its operation otherwise.
@@ -63,6 +64,7 @@ export function guardedClient<Client extends AwsClient>(
 
 /** What a call is about, for a dry run's log. The rest of its input may be secret. */
 function namesIn({ input = {} }: Command): object {
-  const isName = ([key, value]: [string, unknown]) => typeof value === "string" && /(Name|Id|Arn|^QueueUrl|^Bucket)$/.test(key);
+  const isName = ([key, value]: [string, unknown]) =>
+    typeof value === "string" && /(Name|Id|Arn|^QueueUrl|^Bucket)$/.test(key);
   return Object.fromEntries(Object.entries(input).filter(isName));
 }

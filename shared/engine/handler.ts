@@ -1,17 +1,18 @@
 // A controller's Lambda handler. Middy does what lies between Lambda and the engine.
-import { addSourceMap, SOURCE_MAP_FILE } from "../telemetry/stack.ts";
-import { requireEnv } from "../config/deployed.ts";
-import { join } from "node:path";
+
 import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import type { MiddlewareObj } from "@middy/core";
 import type { Context as LambdaContext, SQSBatchResponse, SQSEvent } from "aws-lambda";
 import { guardOwnClients } from "../aws/own-clients.ts";
+import { requireEnv } from "../config/deployed.ts";
 import { messageOf } from "../errors.ts";
 import { Deployment } from "../fleet/deployment.ts";
 import { type ProbeRequest, probe } from "../fleet/probe.ts";
 import type { Controller } from "../sdk/definition.ts";
 import { FLEET } from "../sdk/key.ts";
 import { captureConsole, logger } from "../telemetry/log.ts";
+import { addSourceMap, SOURCE_MAP_FILE } from "../telemetry/stack.ts";
 import { Batch, type Received, receive } from "./batch.ts";
 import { Contexts } from "./contexts.ts";
 import { Budget } from "./deadline.ts";

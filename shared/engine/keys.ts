@@ -1,5 +1,5 @@
 // What the table remembers of a key between reconciles. A key at rest has no item.
-import { type LastRun } from "./schedule.ts";
+
 import { isDeepStrictEqual } from "node:util";
 import { put, remove, type Stored } from "../aws/item.ts";
 import { retryConflicts, type Table } from "../aws/table.ts";
@@ -11,6 +11,7 @@ import { keyId } from "./hint.ts";
 import type { Holding } from "./leases.ts";
 import { DEAD_LETTER_EVERY_MS, type RetryState } from "./retry.ts";
 import type { Loop } from "./runaway.ts";
+import type { LastRun } from "./schedule.ts";
 import type { SweepPosition } from "./sweep.ts";
 
 const MAX_HOLDS = 50;

@@ -1,5 +1,5 @@
 // Sends keys on through the controller's own queue, and maps outcomes onto it, the logs and the metrics.
-import { framesOf } from "../telemetry/stack.ts";
+
 import { MAX_DELAY_SECONDS, type Outgoing, sendMessages } from "../aws/queue.ts";
 import { requireEnv } from "../config/deployed.ts";
 import { messageOf } from "../errors.ts";
@@ -7,6 +7,7 @@ import { type RoutedKey, SWEEP } from "../sdk/key.ts";
 import { runtimeMetrics } from "../telemetry/catalog.ts";
 import type { Log } from "../telemetry/log.ts";
 import { count } from "../telemetry/metrics.ts";
+import { framesOf } from "../telemetry/stack.ts";
 import { batched, clock } from "../time.ts";
 import { envelope, HINT, type Hint, type QueuedKey, toHints } from "./hint.ts";
 import type { Plan, Progress, Result, Task } from "./retry.ts";
@@ -101,7 +102,11 @@ function report(Controller: string, log: Log, { key, outcome, attempt }: Result,
   if (outcome.is === "again" && plan.do === "give up" && !sweep) log.info("still waiting; left to the sweep", fields);
   if (outcome.is === "terminal") {
     count(runtimeMetrics.terminal, 1, { Controller });
-    log.warn("cannot be reconciled as it is", { ...fields, error: messageOf(outcome.error), stack: stackOf(outcome.error) });
+    log.warn("cannot be reconciled as it is", {
+      ...fields,
+      error: messageOf(outcome.error),
+      stack: stackOf(outcome.error),
+    });
   }
   if (outcome.is === "retry") {
     count(sweep ? runtimeMetrics.sweepFailures : runtimeMetrics.retried, 1, { Controller });

@@ -1,5 +1,5 @@
 // Calls the controller's function for a key, and charges whatever goes wrong in it to that key.
-import { type LastRun, serveSchedule } from "./schedule.ts";
+
 import { MalformedMessage } from "../aws/events.ts";
 import type { Hold } from "../kube/disputes.ts";
 import { hasCode } from "../kube/errors.ts";
@@ -15,6 +15,7 @@ import { reconcileObject } from "./object.ts";
 import type { Reporter } from "./reporter.ts";
 import type { Task } from "./retry.ts";
 import { type Loop, nextLoop, runawayError } from "./runaway.ts";
+import { type LastRun, serveSchedule } from "./schedule.ts";
 import type { ReconcileInPlace } from "./sweep.ts";
 import { type SweepPosition, sweepObjects } from "./sweep.ts";
 import { type Activity, isBusy, note } from "./throttle.ts";

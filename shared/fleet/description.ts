@@ -30,6 +30,8 @@ export interface Description {
   events: Record<string, object[]>;
   /** Those that track their tenure, deployed or not. */
   tenured: string[];
+  /** By the name of each CRD that has any. */
+  shortNames?: Record<string, string[]>;
   /** Clusters that are alike share one. */
   profiles: Profile[];
   /** For each cluster of the configuration, by position, the index of its profile. */

@@ -32,12 +32,19 @@ export interface Resource<T = unknown, Kind extends string = string> {
   readonly type?: KubeObject<T>;
 }
 
+/** An object of that kind, as in `ObjectOf<typeof DEPLOYMENTS>`. */
+export type ObjectOf<Kind extends Resource> = NonNullable<Kind["type"]>;
+
 export interface Ref {
   name: string;
   namespace?: string | undefined;
 }
 
-export function resource<T = unknown, Kind extends string = string>(apiVersion: string, kind: NoInfer<Kind>, plural: string): Resource<T, NoInfer<Kind>> {
+export function resource<T = unknown, Kind extends string = string>(
+  apiVersion: string,
+  kind: NoInfer<Kind>,
+  plural: string,
+): Resource<T, NoInfer<Kind>> {
   return { apiVersion, kind, plural };
 }
 
@@ -48,7 +55,11 @@ export const NAMESPACES = resource<V1Namespace, "Namespace">("v1", "Namespace", 
 export const CONFIG_MAPS = resource<V1ConfigMap, "ConfigMap">("v1", "ConfigMap", "configmaps");
 export const SECRETS = resource<V1Secret, "Secret">("v1", "Secret", "secrets");
 export const EVENTS = resource<CoreV1Event, "Event">("v1", "Event", "events");
-export const SERVICE_CIDRS = resource<V1ServiceCIDR, "ServiceCIDR">("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs");
+export const SERVICE_CIDRS = resource<V1ServiceCIDR, "ServiceCIDR">(
+  "networking.k8s.io/v1",
+  "ServiceCIDR",
+  "servicecidrs",
+);
 
 export function groupOf({ apiVersion }: Pick<Resource, "apiVersion">): string {
   return apiVersion.includes("/") ? apiVersion.slice(0, apiVersion.indexOf("/")) : "";

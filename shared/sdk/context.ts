@@ -9,7 +9,7 @@ import type { Tenures } from "../fleet/tenure.ts";
 import type { KubeClient } from "../kube/client.ts";
 import type { NewCondition } from "../kube/conditions.ts";
 import type { KubeEvent } from "../kube/events.ts";
-import type { KubeObject, Raw, Ref, Resource } from "../kube/resources.ts";
+import type { KubeObject, Ref, Resource } from "../kube/resources.ts";
 import type { Log } from "../telemetry/log.ts";
 import type { WithDryRun } from "./definition.ts";
 import type { RoutedKey } from "./key.ts";

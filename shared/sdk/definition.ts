@@ -52,7 +52,8 @@ export interface Schedule {
 // biome-ignore lint/suspicious/noConfusingVoidType: a function without a return statement gives void
 export type Swept = Promise<{ cursor: string } | void>;
 
-export interface Controller<Settings = unknown, Fields = unknown, Status = AnyStatus, Children = Child> extends Configurable {
+export interface Controller<Settings = unknown, Fields = unknown, Status = AnyStatus, Children = Child>
+  extends Configurable {
   /** The heading of its row on the dashboard. The default is the name. */
   title?: string;
   /** Checks what is under its key, apart from `dryRun`. It must be synchronous, and give plain JSON. */
@@ -73,7 +74,10 @@ export interface Controller<Settings = unknown, Fields = unknown, Status = AnySt
    * gives are deleted. A throw, or `again(...)` in place of the list, changes nothing. It may be called more than once
    * for one change, so it should only compute.
    */
-  children?(object: KubeObject<Fields>, context: ChildrenContext<Settings, Status>): Wanted<Children> | Promise<Wanted<Children>>;
+  children?(
+    object: KubeObject<Fields>,
+    context: ChildrenContext<Settings, Status>,
+  ): Wanted<Children> | Promise<Wanted<Children>>;
   /**
    * Brings the world into line with one object. Return nothing when it is done, `again(seconds)` to be called later,
    * or `terminal(error)` if retrying cannot help. A throw is retried with backoff. No two invocations run it for one
@@ -180,7 +184,9 @@ export function defineController<
     settings?: StandardSchema<Settings>;
     for?: Primary<Fields> & { readonly statusType?: Status };
     owns?: Owns;
-  } & NoInfer<Omit<Controller<WithDryRun<Settings>, Fields, Status, ChildOf<Owns[number]>>, "settings" | "for" | "owns">>,
+  } & NoInfer<
+    Omit<Controller<WithDryRun<Settings>, Fields, Status, ChildOf<Owns[number]>>, "settings" | "for" | "owns">
+  >,
 ): Controller<Settings, Fields> {
   return controller as unknown as Controller<Settings, Fields>;
 }

@@ -49,7 +49,11 @@ export async function readSecret(context: Pick<FleetContext, "aws" | "once">, re
     conceal(value);
     return value;
   } catch (cause) {
-    const options = { reason: "SecretUnreadable", fix: "create the secret, or correct the setting that names it", cause };
+    const options = {
+      reason: "SecretUnreadable",
+      fix: "create the secret, or correct the setting that names it",
+      cause,
+    };
     throw new ReconcileError(`the secret ${name} could not be read: ${messageOf(cause)}`, options);
   }
 }

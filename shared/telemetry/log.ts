@@ -1,7 +1,7 @@
-import { running } from "../running.ts";
-import { holdsSecrets, withoutSecrets } from "../concealed.ts";
 import { format, inspect } from "node:util";
 import { Logger } from "@aws-lambda-powertools/logger";
+import { holdsSecrets, withoutSecrets } from "../concealed.ts";
+import { running } from "../running.ts";
 
 export const logger = new Logger();
 

@@ -21,7 +21,8 @@ export function addSourceMap(filename: string, load: () => string): void {
 /** Such as `at reconcile (widgets.ts:12:7)`, innermost first. */
 export function framesOf(error: unknown): string[] {
   const stack = (error as Error | undefined)?.stack;
-  const frames = typeof stack === "string" ? stack.matchAll(/^\s+at (?:async )?(?:(.+?) \()?(.+?):(\d+):(\d+)\)?$/gm) : [];
+  const frames =
+    typeof stack === "string" ? stack.matchAll(/^\s+at (?:async )?(?:(.+?) \()?(.+?):(\d+):(\d+)\)?$/gm) : [];
   const own = [...frames].flatMap(([, name, file = "", line, column]) => {
     const map = maps.get(file)?.();
     const entry: Partial<SourceMapping> = map?.findEntry(Number(line) - 1, Number(column) - 1) ?? {};

@@ -12,7 +12,7 @@ const ref = (name) => ({ namespace: "default", name });
 let [deployed, kube] = [];
 
 beforeAll(async () => {
-  const controllers = ["test/fixtures/controllers/rogue.js", "examples/greetings/greetings.ts"];
+  const controllers = ["test/fixtures/controllers/rogue.js", "test/fixtures/controllers/released-greetings.ts"];
   deployed = await world.deploy({
     controllers,
     clusters: [{ name: "east", events: "both", rogue: {}, greetings: { salute: "Hi" } }],

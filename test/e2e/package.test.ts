@@ -59,10 +59,17 @@ test("engines asks for a Node that every dependency accepts", () => {
   expect(least(readJson(packagePath("package.json")).engines.node)).toBe(Math.max(...ranges.map(least)));
 });
 
-test("outboard new writes a controller whose test passes", { timeout: 400_000 }, async () => {
+test("outboard new writes a controller that passes tsc --strict and its test", { timeout: 400_000 }, async () => {
   await run(project, bin, ["new", "widgets"]);
   await run(project, "npm", ["install"]);
   expect((await run(project, bin, ["test"])).stdout).toMatch(/Tests +1 passed/);
+
+  // A child is checked against its kind, and a status against its schema.
+  const source = readFileSync(join(project, "controllers/widgets.ts"), "utf8");
+  writeFileSync(join(project, "controllers/child.ts"), source.replace("settings.prefix + spec.message", "1"));
+  writeFileSync(join(project, "controllers/status.ts"), source.replace("setStatus({ configMaps", "setStatus({ maps"));
+  const { message } = await run(project, "npx", ["tsc", "--strict"]).catch((error) => error);
+  expect(new Set(message.match(/^\S+(?=\(\d+,\d+\): error)/gm))).toEqual(new Set(["controllers/child.ts", "controllers/status.ts"]));
 });
 
 test("outboard local shows its progress, and serves that controller and a built-in one through the webhook", async () => {
@@ -81,8 +88,14 @@ test("outboard local shows its progress, and serves that controller and a built-
   expect((await until("it has its ConfigMap", () => east.kube.get(CONFIG_MAPS, metadata))).data).toEqual({
     message: "Hello",
   });
+  const source = join(project, "controllers/widgets.ts");
+  writeFileSync(source, readFileSync(source, "utf8").replace("settings.prefix + spec.message", "spec.message.toUpperCase()"));
+  await until("the edit shows", async () => (await east.kube.get(CONFIG_MAPS, metadata)).data.message === "HELLO");
   expect(await joinNode(east, "a")).toEqual(["10.0.0.0/24"]);
   expect([await local.stop(), await east.kube.get(WEBHOOKS, WEBHOOK)]).toEqual([0, undefined]);
+
+  writeFileSync(source, readFileSync(source, "utf8").replace("toUpperCase", "toLowerCase"));
+  expect((await run(project, bin, ["plan"])).stdout).toContain("-  message: HELLO\n+  message: hello");
 });
 
 test("a user's own CDK app synthesizes the construct, as an ES module and from CommonJS alike", async () => {

@@ -1,8 +1,10 @@
 // What an environment's code sees in place of Node's globals and modules, so that libraries and users' controllers are
 // on virtual time too, and nothing reaches the real network.
+
 import * as crypto from "node:crypto";
 import { createRequire } from "node:module";
 import { format } from "node:util";
+import { getOrCreate } from "../../../shared/collections.ts";
 import { type Environment, exchange } from "./environment.ts";
 import { type Scheduler, START } from "./scheduler.ts";
 import type { Telemetry } from "./telemetry.ts";
@@ -107,11 +109,29 @@ export function scopeOf(environment: Environment, surroundings: Surroundings): R
     ...globals,
     globalThis: overlay(globalThis, globals),
     fetch: (...args: Parameters<typeof fetch>) => globals.fetch(...args),
-    require: (id: string): unknown => modules[id.replace(/^node:/, "")] ?? load(id),
+    require: (id: string): unknown =>
+      modules[id.replace(/^node:/, "")] ?? (id.startsWith("@aws-sdk/client-") ? offline(load(id)) : load(id)),
     __filename: `${TASK_ROOT}/index.cjs`,
     __dirname: TASK_ROOT,
   };
 }
+
+/** The SDK is shared with the real process, so a client that nothing attaches to the simulation would reach real AWS. */
+function offline(sdk: Record<string, unknown>): object {
+  const send = () => Promise.reject(new Error("in the simulation, make AWS clients with context.aws"));
+  const construct = (Class: new () => object, args: unknown[]) =>
+    Object.assign(Reflect.construct(Class, args), { send });
+  return getOrCreate(offlineSdks, sdk, () => {
+    const isClient = (value: unknown) => typeof value === "function" && typeof value.prototype?.send === "function";
+    const clients = Object.entries(sdk).filter(([, value]) => isClient(value));
+    return {
+      ...sdk,
+      ...Object.fromEntries(clients.map(([name, Class]) => [name, new Proxy(Class as never, { construct })])),
+    };
+  });
+}
+
+const offlineSdks = new Map<object, object>();
 
 class Dispatcher {
   async close() {}

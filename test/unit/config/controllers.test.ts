@@ -1,9 +1,10 @@
 // Loading the operator's own controllers.
+import { parse } from "yaml";
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { afterAll, expect, test } from "vitest";
-import { crdsFor } from "../../../infra/cluster/manifests.ts";
+import { crdsFor, describeSkipped, installationOf } from "../../../infra/cluster/manifests.ts";
 import { describeDeployment } from "../../../infra/cluster/profile.ts";
 import { parseConfig } from "../../../infra/config.ts";
 import { packagePath } from "../../../infra/root.ts";
@@ -12,7 +13,7 @@ const root = mkdtempSync(join(tmpdir(), "outboard-controllers-"));
 afterAll(() => rmSync(root, { recursive: true }));
 
 const FOR = 'for: { apiVersion: "example.com/v1", kind: "Greeting", plural: "greetings" }, reconcile() {}';
-const CRD = readFileSync(packagePath("examples/greetings/greeting.crd.yaml"), "utf8");
+const CRD = readFileSync(packagePath("test/fixtures/controllers/greeting.crd.yaml"), "utf8");
 const controller = (fields = "", name = "mine") => `import { defineController } from "outboard-k8s/controller";
 import * as z from "zod/mini";
 export default defineController({ name: "${name}", ${FOR}, ${fields} });`;
@@ -57,7 +58,7 @@ test("a package loads by name, and its CRD is found beside the file that declare
 test.each([
   ["a syntax error", "export default {", /a\.ts: it does not compile at a\.ts:1:\d+/],
   ["a missing import", 'import "./gone.ts";', /a\.ts: it does not compile .*Could not resolve "\.\/gone\.ts"/],
-  ["a throw", 'throw new Error("boom");', /a\.ts: loading it threw: boom/],
+  ["a throw", 'throw new Error("boom");', /a\.ts: loading it threw: boom, at a\.ts:1:7/],
   ["no default export", "export const a = 1;", /a\.ts: its default export must be a controller/],
   ["a built-in's name", controller("", "podCidrs"), /a\.ts: another controller is named podCidrs/],
   ["a key's name", controller("", "region"), /a\.ts: the name region is reserved/],
@@ -80,6 +81,19 @@ test.each([
     /a\.ts: the table partition ipam#mine belongs to podCidrs/,
   ],
   ["the runtime's partition", controller('table: { read: ["state#other#*"] }'), /belongs to the runtime/],
+  ["a file that is not there", controller('files: ["./gone.txt"]'), /a\.ts: it names \.\/gone\.txt/],
+  ["a schedule that nothing takes", controller('schedules: [{ name: "a", cron: "* * * * *" }]'), /needs reconcileKey/],
+  ...['cron: "0 0 3 * * *"', 'cron: "0 0 30 2 *"', 'cron: "0 3 * * *", timeZone: "Mars/Olympus"'].map((fields) => [
+    `the schedule ${fields}`,
+    controller(`reconcileKey() {}, schedules: [{ name: "a", ${fields} }]`),
+    /a\.ts: schedules\[0\]: must have five cron fields/,
+  ]),
+  [
+    "a schema that no CRD can hold",
+    `import { customResource } from "outboard-k8s/controller";
+    ${controller('owns: [customResource({ apiVersion: "a.b/v1", kind: "C", plural: "cs", spec: z.object({ at: z.date() }) })]')}`,
+    /a\.ts: the schema of C: spec\.at is a Date/,
+  ],
   ["every partition", controller('table: { write: ["*"] }'), /table\.write\[0\]: must be a partition key/],
 ])("%s is refused, with the file and the cause", (_, source, message) => {
   expect(() => load({ "a.ts": source })).toThrow(message);
@@ -114,4 +128,19 @@ test.each([
   ],
 ])("the settings schema %s refuses %j", (schema, settings, message) => {
   expect(() => load({ "a.ts": controller(`settings: ${schema}`) }, settings)).toThrow(message);
+});
+
+test("a published bundle gives its CRDs as they are, and the rest is named as skipped", () => {
+  const published = CRD.replace("metadata:", "metadata:\n  annotations: { api-approved.kubernetes.io: yes }");
+  const policy = "apiVersion: admissionregistration.k8s.io/v1\nkind: ValidatingAdmissionPolicy\nmetadata: { name: safe }";
+  const { config } = load({ "a.ts": controller('crds: ["all.yaml"]'), "all.yaml": `${policy}\n---\n${published}\n---\n` });
+  const installation = installationOf(config.clusters[0], config);
+  expect(installation.crds.map(({ spec }) => spec)).toEqual([parse(published).spec]);
+  expect(describeSkipped(installation)).toEqual([expect.stringContaining("skipped: ValidatingAdmissionPolicy safe")]);
+});
+
+test("a secret that is typed in place of a reference is refused, and not repeated", () => {
+  const source = `import { secretRef } from "outboard-k8s/controller";\n${controller("settings: z.object({ token: secretRef() })")}`;
+  expect(() => load({ "a.ts": source }, { token: "hunter2" })).toThrow(/^(?!.*hunter2).*token: must be \{ fromSecretsManager/s);
+  expect(() => load({ "a.ts": source }, { token: { fromSecretsManager: "prod/*" } })).toThrow(/without wildcards/);
 });

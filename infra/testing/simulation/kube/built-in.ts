@@ -1,5 +1,6 @@
 // The built-in kinds that Outboard uses.
 import type { V1EndpointSlice } from "@kubernetes/client-node";
+import * as common from "../../../../shared/kube/common-kinds.ts";
 import { CRDS } from "./crds.ts";
 import { type ApiObject, equal, type Fields, valueAt } from "./json.ts";
 import { DNS_LABEL, defineKind, type Kind } from "./kind.ts";
@@ -107,7 +108,7 @@ function workload(kind: string): Kind {
 
 export const SERVICE_CIDRS = defineKind("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs", { namespaced: false });
 
-export const BUILT_IN: Kind[] = [
+const MODELLED: Kind[] = [
   NAMESPACES,
   NODES,
   PODS,
@@ -119,7 +120,18 @@ export const BUILT_IN: Kind[] = [
   SERVICE_CIDRS,
   CRDS,
   defineKind("v1", "ConfigMap", "configmaps", { admit: sealed }),
-  defineKind("v1", "PersistentVolumeClaim", "persistentvolumeclaims", { status: { initial: { phase: "Pending" } } }),
-  defineKind("v1", "PersistentVolume", "persistentvolumes", { namespaced: false }),
   ...["Deployment", "ReplicaSet", "StatefulSet"].map(workload),
+];
+
+/** The SDK's other common kinds are stored as they are given, with no defaults and no validation. */
+export const BUILT_IN: Kind[] = [
+  ...MODELLED,
+  ...Object.values(common)
+    .filter(({ kind }) => !MODELLED.some((each) => each.kind === kind))
+    .map(({ apiVersion, kind, plural }) =>
+      defineKind(apiVersion, kind, plural, {
+        namespaced: !/^(Cluster|PersistentVolume$)/.test(kind),
+        ...(!/Role|Account|Range|Policy/.test(kind) && { status: { initial: {} } }),
+      }),
+    ),
 ];

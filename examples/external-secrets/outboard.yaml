@@ -1,0 +1,4 @@
+controllers: [./external-secrets.ts]
+clusters:
+  - name: east
+    externalSecrets: {}

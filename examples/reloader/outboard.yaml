@@ -1,0 +1,4 @@
+controllers: [./reloader.ts]
+clusters:
+  - name: east
+    reloader: {}
