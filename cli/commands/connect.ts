@@ -1,4 +1,3 @@
-import { describeSkipped } from "../../infra/cluster/manifests.ts";
 import { readFileSync } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
 import { type Command, Option } from "commander";
@@ -8,6 +7,7 @@ import { install, issueTokens, prune, pruneIdentities, type Tokens } from "../..
 import type { Kubeconfig } from "../../infra/cluster/kubeconfig/files.ts";
 import { endpointOf, loadKubeconfig, withKube } from "../../infra/cluster/kubeconfig.ts";
 import type { Installation } from "../../infra/cluster/manifests.ts";
+import { describeSkipped } from "../../infra/cluster/manifests.ts";
 import { type Consent, takeOwnership } from "../../infra/cluster/ownership.ts";
 import { setWebhook, WEBHOOKS } from "../../infra/cluster/webhook.ts";
 import { publicForm } from "../../infra/private-settings.ts";

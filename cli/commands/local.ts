@@ -1,10 +1,9 @@
-import { describeSkipped } from "../../infra/cluster/manifests.ts";
 import { readFileSync } from "node:fs";
 import { resolve } from "node:path";
 import type { Command } from "commander";
 import { checkCrds, Rejected } from "../../infra/cluster/install.ts";
 import { inCluster, loadKubeconfig } from "../../infra/cluster/kubeconfig.ts";
-import { installationOf } from "../../infra/cluster/manifests.ts";
+import { describeSkipped, installationOf } from "../../infra/cluster/manifests.ts";
 import { loadConfig } from "../../infra/config.ts";
 import { startDynamoDb } from "../../infra/local/dynamodb.ts";
 import { parseAddress } from "../../infra/local/function-url.ts";
@@ -46,7 +45,8 @@ async function run(file: string, options: LocalOptions): Promise<void> {
   if (await findRunning(file)) throw new Error(`outboard local is already running with ${file}`);
   if (options.install) {
     await requireAcceptable(config);
-    for (const cluster of config.clusters) for (const line of describeSkipped(installationOf(cluster, config))) warn(line);
+    for (const cluster of config.clusters)
+      for (const line of describeSkipped(installationOf(cluster, config))) warn(line);
   }
   const stop = new AbortController();
   for (const name of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(name, () => stop.abort());

@@ -1,12 +1,12 @@
 // What a cluster needs installed: CRDs, and a ServiceAccount with its RBAC for each identity.
-import { skippedBy } from "./crds.ts";
+
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
 import type { Profile } from "../../shared/fleet/description.ts";
 import { SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
 import type { RbacRule } from "../../shared/kube/rbac.ts";
 import type { Ref, Resource } from "../../shared/kube/resources.ts";
 import { kebab } from "../../shared/names.ts";
-import { type Crd, crdsOf } from "./crds.ts";
+import { type Crd, crdsOf, skippedBy } from "./crds.ts";
 import { profileOf, runningIn } from "./profile.ts";
 
 export const NAME = "outboard";
@@ -106,5 +106,7 @@ function rbacOf(identity: string, all: RbacRule[], { eks }: ClusterConfig): Mani
 }
 
 export function describeSkipped({ cluster, skipped = [] }: Installation): string[] {
-  return skipped.length > 0 ? [`${cluster.name}: only CRDs are installed, so these are skipped: ${skipped.join(", ")}`] : [];
+  return skipped.length > 0
+    ? [`${cluster.name}: only CRDs are installed, so these are skipped: ${skipped.join(", ")}`]
+    : [];
 }

@@ -48,7 +48,13 @@ const ACTIONS: [RegExp, string][] = [
 ];
 
 export function needsOf(
-  { service, operation, input, method, path }: Pick<Call, "service" | "operation" | "input" | "method"> & { path?: string },
+  {
+    service,
+    operation,
+    input,
+    method,
+    path,
+  }: Pick<Call, "service" | "operation" | "input" | "method"> & { path?: string },
   arn: Arn,
 ): Need[] {
   const action = ACTIONS.reduce((name, [api, iam]) => name.replace(api, iam), `${service}:${operation}`);

@@ -38,9 +38,9 @@ const TASKS = {
   packets: { steps: [["test/packets/main.ts"]], tools: localTools },
   sabotage: {
     steps: [["node_modules/vitest/vitest.mjs", "run", "--mode", "sabotage"]],
-    tools: [...localTools, motoServer],
   },
-  soak: { steps: [["test/faults/main.ts"]], tools: [...localTools, motoServer] },
+  simulate: { steps: [["test/faults/simulate.ts"]] },
+  soak: { steps: [["test/faults/soak.ts"]], tools: localTools },
   test: {
     steps: [["node_modules/vitest/vitest.mjs", "run"]],
     tools: [...localTools, motoServer, cfnLint, oldestApiServer],

@@ -53,7 +53,10 @@ test("nothing is written at rest, whatever the server normalises, defaults or dr
   const template = podOf(container, { hostNetwork: false, nodeSelector: {}, volumes: null });
   await add("odd", {
     children: [
-      child(DEPLOYMENTS, "odd", { spec: { replicas: 2, selector: { matchLabels: { app: "a" } }, template }, status: {} }),
+      child(DEPLOYMENTS, "odd", {
+        spec: { replicas: 2, selector: { matchLabels: { app: "a" } }, template },
+        status: {},
+      }),
       child(SERVICES, "odd", { spec: { ports: [{ port: 80, targetPort: 0 }], clusterIP: "" } }),
       child(CONFIG_MAPS, "odd", { data: {} }),
       child(SECRETS, "odd", { stringData: { a: "1" } }),
@@ -80,7 +83,8 @@ test("a Secret loses the key that we dropped, and keeps another writer's", async
 });
 
 test("a Job is replaced with its pods, but not by one that is invalid", async () => {
-  const job = (image, restartPolicy = "Never") => child(JOBS, "job", { spec: { template: podOf({ image }, { restartPolicy }) } });
+  const job = (image, restartPolicy = "Never") =>
+    child(JOBS, "job", { spec: { template: podOf({ image }, { restartPolicy }) } });
   const image = async () => (await east.kube.get(JOBS, ref("job")))?.spec.template.spec.containers[0].image;
   await add("job", { children: [job("app:1")] });
   await settled("job");
@@ -88,7 +92,9 @@ test("a Job is replaced with its pods, but not by one that is invalid", async ()
   // The server's default would orphan the pods, and with no garbage collector here the old Job would then stay.
   await until("it is replaced", async () => (await image()) === "app:2");
   await edit("job", job("app:3", "Sometimes"));
-  await until("it has failed", async () => (await east.kube.get(LITERALS, ref("job"))).status.conditions[0].message.includes("Sometimes"));
+  await until("it has failed", async () =>
+    (await east.kube.get(LITERALS, ref("job"))).status.conditions[0].message.includes("Sometimes"),
+  );
   expect(await image()).toBe("app:2");
   await east.kube.delete(LITERALS, ref("job"));
 });
@@ -104,7 +110,10 @@ test("a kind whose status has no place for Ready gets none, and does not fail", 
 
 test("an error names the controller's file and line, and what it prints names its object", async () => {
   await add("mishap", { mishap: "throw" });
-  const line = readFileSync(fixture("literal"), "utf8").split("\n").findIndex((each) => each.includes("a mishap")) + 1;
+  const line =
+    readFileSync(fixture("literal"), "utf8")
+      .split("\n")
+      .findIndex((each) => each.includes("a mishap")) + 1;
   const logged = (test) => until("it is logged", () => deployed.logs.find(test));
   expect((await logged(({ error }) => error === "a mishap")).stack).toContain(`at children (literal.ts:${line}:`);
   expect(await logged(({ message }) => message === "about to throw")).toMatchObject({ object: "default/mishap" });
@@ -118,7 +127,8 @@ test("a plan shows what would be made, changed and pruned, without a Secret's va
   await settled("planned");
   await deployed.stop();
   await edit("planned", secret("hunter2"), map("changed", "2"), map("made", "1"));
-  const versions = async () => JSON.stringify(await Promise.all([CONFIG_MAPS, SECRETS, LITERALS].map((kind) => east.kube.list(kind))));
+  const versions = async () =>
+    JSON.stringify(await Promise.all([CONFIG_MAPS, SECRETS, LITERALS].map((kind) => east.kube.list(kind))));
   const before = await versions();
 
   const { code, stdout, stderr } = await runCli(["plan", "literal", "--config", deployed.file]);

@@ -29,12 +29,16 @@ export default defineController({
 test("a CRD that the API server rejects is named as the cause", async () => {
   const file = write({ options: 'validations: [{ rule: "self.nothing" }]' });
   const { code, stderr } = await runCli(["local", "--install", "--config", file]);
-  expect([code, stderr]).toEqual([2, expect.stringContaining("rejects the CustomResourceDefinition notes.test.example.com")]);
+  expect([code, stderr]).toEqual([
+    2,
+    expect.stringContaining("rejects the CustomResourceDefinition notes.test.example.com"),
+  ]);
 });
 
 test("an edit is reloaded, a broken one changes nothing, and a new declaration is installed", async () => {
   const { kube } = world.clusters.east;
-  const says = (text) => until(`it says ${text}`, async () => (await kube.get(CONFIG_MAPS, metadata))?.data.text === text);
+  const says = (text) =>
+    until(`it says ${text}`, async () => (await kube.get(CONFIG_MAPS, metadata))?.data.text === text);
   await using local = await startLocal(write({}), ["--install"]);
   await kube.create(NOTES, { metadata });
   await says("one");
@@ -58,7 +62,9 @@ test.each([
   ['new SQSClient().send(new CreateQueueCommand({ QueueName: "q" }))', "would call sqs CreateQueue"],
   ['fetch("http://127.0.0.1:1/hook", { method: "POST" })', "would call POST http://127.0.0.1:1"],
 ])("a plan shows %s, and does not send it", async (call, line) => {
-  const file = write({ more: `async reconcile(_, { aws, state }) { await state.update("a", () => 1); await ${call}; }` });
+  const file = write({
+    more: `async reconcile(_, { aws, state }) { await state.update("a", () => 1); await ${call}; }`,
+  });
   const { code, stdout } = await runCli(["plan", "--config", file]);
   expect([code, stdout]).toEqual([0, expect.stringContaining(line)]);
   expect(stdout).toContain("would update CustomResourceDefinition notes.test.example.com");

@@ -69,7 +69,9 @@ test("outboard new writes a controller that passes tsc --strict and its test", {
   writeFileSync(join(project, "controllers/child.ts"), source.replace("settings.prefix + spec.message", "1"));
   writeFileSync(join(project, "controllers/status.ts"), source.replace("setStatus({ configMaps", "setStatus({ maps"));
   const { message } = await run(project, "npx", ["tsc", "--strict"]).catch((error) => error);
-  expect(new Set(message.match(/^\S+(?=\(\d+,\d+\): error)/gm))).toEqual(new Set(["controllers/child.ts", "controllers/status.ts"]));
+  expect(new Set(message.match(/^\S+(?=\(\d+,\d+\): error)/gm))).toEqual(
+    new Set(["controllers/child.ts", "controllers/status.ts"]),
+  );
 });
 
 test("outboard local shows its progress, and serves that controller and a built-in one through the webhook", async () => {
@@ -89,7 +91,10 @@ test("outboard local shows its progress, and serves that controller and a built-
     message: "Hello",
   });
   const source = join(project, "controllers/widgets.ts");
-  writeFileSync(source, readFileSync(source, "utf8").replace("settings.prefix + spec.message", "spec.message.toUpperCase()"));
+  writeFileSync(
+    source,
+    readFileSync(source, "utf8").replace("settings.prefix + spec.message", "spec.message.toUpperCase()"),
+  );
   await until("the edit shows", async () => (await east.kube.get(CONFIG_MAPS, metadata)).data.message === "HELLO");
   expect(await joinNode(east, "a")).toEqual(["10.0.0.0/24"]);
   expect([await local.stop(), await east.kube.get(WEBHOOKS, WEBHOOK)]).toEqual([0, undefined]);

@@ -12,7 +12,8 @@ describe("a schedule", () => {
   async function scheduled(schedule, onRun = () => {}, more = {}) {
     const runs = [];
     const note = (key, { cluster }) =>
-      onRun() ?? void runs.push(`${key.name} ${cluster?.name ?? "fleet"} ${new Date(clock.now()).toISOString().slice(11, 16)}`);
+      onRun() ??
+      void runs.push(`${key.name} ${cluster?.name ?? "fleet"} ${new Date(clock.now()).toISOString().slice(11, 16)}`);
     const fleet = await inline(
       () => ({
         ...{ for: undefined, crds: undefined, reconcileKey: note, reconcileFleetKey: note },
@@ -52,7 +53,10 @@ describe("a schedule", () => {
 
   test("of the fleet's scope runs once for all clusters", async () => {
     const config = { ...configOf({}), clusters: [{ name: "east" }, { name: "west" }], inline: {} };
-    const { sim, runs } = await scheduled({ cron: "10 0 * * *" }, undefined, { declared: { scope: "fleet" }, options: { config } });
+    const { sim, runs } = await scheduled({ cron: "10 0 * * *" }, undefined, {
+      declared: { scope: "fleet" },
+      options: { config },
+    });
     await sim.run(HOUR);
     expect(runs).toEqual(["clean fleet 00:10"]);
   });

@@ -1,9 +1,10 @@
 // Loading the operator's own controllers.
-import { parse } from "yaml";
+
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { afterAll, expect, test } from "vitest";
+import { parse } from "yaml";
 import { crdsFor, describeSkipped, installationOf } from "../../../infra/cluster/manifests.ts";
 import { describeDeployment } from "../../../infra/cluster/profile.ts";
 import { parseConfig } from "../../../infra/config.ts";
@@ -132,8 +133,12 @@ test.each([
 
 test("a published bundle gives its CRDs as they are, and the rest is named as skipped", () => {
   const published = CRD.replace("metadata:", "metadata:\n  annotations: { api-approved.kubernetes.io: yes }");
-  const policy = "apiVersion: admissionregistration.k8s.io/v1\nkind: ValidatingAdmissionPolicy\nmetadata: { name: safe }";
-  const { config } = load({ "a.ts": controller('crds: ["all.yaml"]'), "all.yaml": `${policy}\n---\n${published}\n---\n` });
+  const policy =
+    "apiVersion: admissionregistration.k8s.io/v1\nkind: ValidatingAdmissionPolicy\nmetadata: { name: safe }";
+  const { config } = load({
+    "a.ts": controller('crds: ["all.yaml"]'),
+    "all.yaml": `${policy}\n---\n${published}\n---\n`,
+  });
   const installation = installationOf(config.clusters[0], config);
   expect(installation.crds.map(({ spec }) => spec)).toEqual([parse(published).spec]);
   expect(describeSkipped(installation)).toEqual([expect.stringContaining("skipped: ValidatingAdmissionPolicy safe")]);
@@ -141,6 +146,8 @@ test("a published bundle gives its CRDs as they are, and the rest is named as sk
 
 test("a secret that is typed in place of a reference is refused, and not repeated", () => {
   const source = `import { secretRef } from "outboard-k8s/controller";\n${controller("settings: z.object({ token: secretRef() })")}`;
-  expect(() => load({ "a.ts": source }, { token: "hunter2" })).toThrow(/^(?!.*hunter2).*token: must be \{ fromSecretsManager/s);
+  expect(() => load({ "a.ts": source }, { token: "hunter2" })).toThrow(
+    /^(?!.*hunter2).*token: must be \{ fromSecretsManager/s,
+  );
   expect(() => load({ "a.ts": source }, { token: { fromSecretsManager: "prod/*" } })).toThrow(/without wildcards/);
 });

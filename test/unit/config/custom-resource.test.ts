@@ -9,7 +9,10 @@ const tree = z.object({ children: z.array(z.lazy(() => tree)) });
 const rules = { "x-kubernetes-validations": [{ rule: "self == oldSelf" }] };
 
 test.each([
-  [z.int().min(1).default(3).describe("How many"), { type: "integer", minimum: 1, default: 3, description: "How many" }],
+  [
+    z.int().min(1).default(3).describe("How many"),
+    { type: "integer", minimum: 1, default: 3, description: "How many" },
+  ],
   [z.string().nullable().meta(rules), { type: "string", nullable: true, ...rules }],
   [z.union([z.literal("a"), z.literal("b")]), { type: "string", enum: ["a", "b"] }],
   [z.union([z.int(), z.string()]), { "x-kubernetes-int-or-string": true }],

@@ -1,8 +1,13 @@
 // EC2 in one account and region: instances, their scheduled events, and one route table.
+
 import type * as sdk from "@aws-sdk/client-ec2";
+import { digest } from "../../../../shared/ids.ts";
+import { OFFLINE_ENV } from "../../offline.ts";
 import { awsError, notModelled } from "./call.ts";
 
 export const ROUTE_TABLE = "rtb-0123456789abcdef0";
+const VPC = "vpc-12345678";
+const TABLE_FILTERS: Record<string, string> = { "route-table-id": ROUTE_TABLE, "vpc-id": VPC };
 
 /** A test changes these fields as it likes. No change sends an event. */
 export interface Instance {
@@ -40,15 +45,21 @@ export class Ec2 {
   /** By destination: the instance that it leads to, and whether someone else made the route. */
   readonly routes = new Map<string, { id: string; isForeign?: boolean }>();
   readonly #region: string;
+  /** Keeps the ids of two regions apart. */
+  readonly #prefix: string;
 
   constructor(region: string) {
     this.#region = region;
+    this.#prefix = region === OFFLINE_ENV.AWS_REGION ? "0000" : digest(region, 4);
   }
 
   launch(fields: Partial<Instance> = {}): Instance & { providerId: string; name: string } {
     const n = this.instances.size + 1;
     const instance: Instance = {
-      ...{ id: `i-e${n.toString(16).padStart(16, "0")}`, ip: `172.${16 + (n >> 16)}.${(n >> 8) & 255}.${n & 255}` },
+      ...{
+        id: `i-e${this.#prefix}${n.toString(16).padStart(12, "0")}`,
+        ip: `172.${16 + (n >> 16)}.${(n >> 8) & 255}.${n & 255}`,
+      },
       ...{ zone: `${this.#region}a`, type: "m5.large", state: "running", hidden: false, check: true, tags: {} },
       ...fields,
     };
@@ -82,9 +93,9 @@ export class Ec2 {
     DescribeInstanceTopology: () => ({ Instances: [] }),
 
     DescribeRouteTables: ({ Filters: [filter] = [] }: sdk.DescribeRouteTablesRequest) => {
-      if (filter?.Name !== "route-table-id") notModelled(`route tables by ${filter?.Name}`);
+      const wanted = TABLE_FILTERS[filter?.Name ?? ""] ?? notModelled(`route tables by ${filter?.Name}`);
       const Routes = [...this.routes].map(([cidr, { id }]) => describeRoute(cidr, id, this.instances.get(id)?.state));
-      return { RouteTables: filter.Values?.includes(ROUTE_TABLE) ? [{ RouteTableId: ROUTE_TABLE, Routes }] : [] };
+      return { RouteTables: filter?.Values?.includes(wanted) ? [{ RouteTableId: ROUTE_TABLE, Routes }] : [] };
     },
 
     CreateRoute: (input: sdk.CreateRouteRequest) => {
@@ -141,7 +152,7 @@ function describe(instance: Instance): sdk.Instance {
   const address = { PrivateIpAddress: ip, PrivateDnsName: nameOf(instance) };
   const attached = { NetworkInterfaceId: interfaceOf(id), Status: "in-use", Attachment: { DeviceIndex: 0 } } as const;
   return {
-    ...{ InstanceId: id, InstanceType: type as sdk._InstanceType, State: { Name: state }, VpcId: "vpc-12345678" },
+    ...{ InstanceId: id, InstanceType: type as sdk._InstanceType, State: { Name: state }, VpcId: VPC },
     ...{ SourceDestCheck: check, Placement: { AvailabilityZone: zone }, ...(state !== "terminated" && address) },
     Tags: Object.entries(tags).map(([Key, Value]) => ({ Key, Value })),
     NetworkInterfaces: state === "terminated" ? [] : [{ ...attached, PrivateIpAddresses: [address] }],
