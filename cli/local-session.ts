@@ -1,6 +1,7 @@
 // One run of the local stack: its functions, its webhook, and its connections to the clusters.
 import { once } from "node:events";
 import { inCluster } from "../infra/cluster/kubeconfig.ts";
+import type { Consent } from "../infra/cluster/ownership.ts";
 import { removeWebhook, type WebhookAddress } from "../infra/cluster/webhook.ts";
 import { parseAddress, serveFunctionUrl } from "../infra/local/function-url.ts";
 import { joinAndStart } from "../infra/local/join.ts";
@@ -9,7 +10,6 @@ import { LocalStack } from "../infra/local/stack.ts";
 import type { ClusterConfig, Config } from "../shared/config/schema.ts";
 import { messageOf } from "../shared/errors.ts";
 import type { Credential } from "../shared/fleet/credentials.ts";
-import type { Consent } from "../shared/fleet/ownership.ts";
 import type { KubeClient } from "../shared/kube/client.ts";
 import { say, warn } from "../shared/terminal.ts";
 import { some } from "../shared/text.ts";
@@ -59,6 +59,7 @@ export async function startSession(config: Config, { file, options, dynamoDbUrl,
     },
   });
   cleanup.defer(() => stack.stop());
+  stack.events.onPublished = (event) => say(`outboard: published ${JSON.stringify(event)}`);
   cleanup.defer(() => ended.abort());
   cleanup.defer(announce(file, stack.aws));
   const webhook =

@@ -88,7 +88,8 @@ function structural(given: Schema, path: string): Schema {
     delete own.format;
   }
   delete own.pattern;
-  Object.assign(own, usable.length > 1 ? { allOf: usable.map((pattern) => ({ pattern })) } : { pattern: usable[0] });
+  if (usable.length > 1) own.allOf = usable.map((pattern) => ({ pattern }));
+  else if (usable[0]) own.pattern = usable[0];
 
   if (own.type === "array") return { ...own, items: structural(given.items ?? {}, `${path}[]`) };
   if (own.type !== "object") return own.type ? own : { ...own, ...KEEPS_ALL };
