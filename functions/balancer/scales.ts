@@ -1,4 +1,5 @@
 // Reads and writes the `/scale` of targets.
+import { retryOnConflict } from "../../shared/kube/conflicts.ts";
 import type { V1Scale } from "@kubernetes/client-node";
 import { type Context, hasCode, isStale, type KubeObject, type Resource } from "../../shared/sdk.ts";
 import { describeTarget, type Target, type TargetRef, workloadId } from "./api.ts";
@@ -6,8 +7,6 @@ import { forget, scalableResources } from "./discovery.ts";
 import { Failure, failIn } from "./failure.ts";
 import type { Settings } from "./settings.ts";
 import { watchedKinds } from "./watches.ts";
-
-const WRITE_ATTEMPTS = 5;
 
 type Scale = KubeObject<V1Scale>;
 
@@ -63,17 +62,11 @@ async function findScale(context: Context, namespace: string | undefined, ref: T
 
 /** Returns false if someone else has resized or replaced the workload since it was read. */
 export async function writeScale({ kube }: Context, { resource, scale }: Workload, replicas: number): Promise<boolean> {
-  let current: Scale | undefined = scale;
-  for (let attempt = 0; attempt < WRITE_ATTEMPTS; attempt++) {
-    try {
-      await kube.replace(resource, { ...current, spec: { replicas } }, "scale");
-      return true;
-    } catch (error) {
-      if (!isStale(error)) throw error;
-    }
+  return retryOnConflict(async (attempt) => {
     // A workload's status moves its version all through a rollout, and that is no reason to decide again.
-    current = await kube.get(resource, scale.metadata, "scale");
-    if (current?.metadata.uid !== scale.metadata.uid || replicasOf(current) !== replicasOf(scale)) break;
-  }
-  return false;
+    const current: Scale | undefined = attempt === 0 ? scale : await kube.get(resource, scale.metadata, "scale");
+    if (current?.metadata.uid !== scale.metadata.uid || replicasOf(current) !== replicasOf(scale)) return false;
+    await kube.replace(resource, { ...current, spec: { replicas } }, "scale");
+    return true;
+  }).catch((error: unknown) => (isStale(error) ? false : Promise.reject(error)));
 }

@@ -1,4 +1,5 @@
 // Every write carries the Node's UID and version, so none lands on a Node that has changed since it was judged.
+import { updateObject } from "../../shared/kube/conflicts.ts";
 import { isDeepStrictEqual } from "node:util";
 import {
   again,
@@ -21,27 +22,15 @@ import { isManaged, waitedSeconds } from "./node-state.ts";
 import { type Cloud, type Plan, planFor } from "./plan.ts";
 import { LIFECYCLE_CONTROLLER, NODE_CONTROLLER } from "./warnings.ts";
 
-/** The kubelet, the CIDR allocator and kube-controller-manager all write to a new Node. */
-const MAX_CONFLICTS = 8;
-
 /** Returns the plan that was carried out, or undefined if the Node is gone or no longer ours. */
 export async function update(context: Context, seen: Node, cloud?: Cloud): Promise<Plan | undefined> {
-  const { name, uid } = seen.metadata;
-  let node = seen;
-  for (let conflicts = 0; conflicts < MAX_CONFLICTS; conflicts++) {
-    try {
-      return await apply(context, node, planFor(node, cloud));
-    } catch (error) {
-      if (isGone(error, name)) return undefined;
-      if (!isStale(error)) throw error;
-    }
-    const latest = await context.kube.get(NODES, { name });
-    if (latest?.metadata.uid !== uid || !isManaged(latest)) return undefined;
+  const changed = () => new Waiting(`Node ${seen.metadata.name} changed while it was being updated`);
+  return updateObject(context.kube, NODES, seen, async (node) => {
+    if (node !== seen && !isManaged(node)) return undefined;
     // What EC2 said holds only while the Node names the same instance.
-    if (!isDeepStrictEqual(locate(latest), locate(seen))) break;
-    node = latest;
-  }
-  throw new Waiting(`Node ${name} changed while it was being updated`);
+    if (!isDeepStrictEqual(locate(node), locate(seen))) throw changed();
+    return apply(context, node, planFor(node, cloud));
+  }).catch((error: unknown) => Promise.reject(isStale(error) ? changed() : error));
 }
 
 async function apply(context: Context, node: Node, plan: Plan): Promise<Plan> {

@@ -1,11 +1,11 @@
 // The cordon and the load balancer label, and the annotation that says which of them are ours. One fenced patch
 // writes them together, so the Node itself always knows what there is to undo.
+import { updateObject } from "../../shared/kube/conflicts.ts";
 import { isSetByOthers, isStale, type KubeClient, NODES, type Node, timestamp } from "../../shared/sdk.ts";
 import { clock } from "../../shared/time.ts";
 
 export const MARKS = "outboard.dev/drain";
 export const EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers";
-const MAX_TRIES = 4;
 
 /** A Node that is only cordoned keeps its pods, so it stays in load balancers. */
 export type Level = "none" | "cordon" | "drain";
@@ -67,16 +67,9 @@ export async function mark(
   levelOf: (node: Node) => Level,
   warnedAt?: number,
 ): Promise<void> {
-  let node: Node | undefined = seen;
-  for (let tries = 1; node?.metadata.uid === seen.metadata.uid; tries++) {
+  const marked = await updateObject(kube, NODES, seen, async (node) => {
     const patch = patchFor(node, levelOf(node), clock.now(), warnedAt);
-    try {
-      if (patch) await kube.patch(NODES, node.metadata, patch);
-      return;
-    } catch (error) {
-      if (!isStale(error) || tries === MAX_TRIES) throw error;
-      node = await kube.get(NODES, seen.metadata);
-    }
-  }
-  throw new Error(`Node ${seen.metadata.name} was deleted or replaced`);
+    return patch ? kube.patch(NODES, node.metadata, patch) : node;
+  });
+  if (!marked) throw new Error(`Node ${seen.metadata.name} was deleted or replaced`);
 }

@@ -1,8 +1,9 @@
 // What a member's copy of the hub's Service should be. All of this is pure.
+import { managersOf } from "../../shared/kube/ownership.ts";
 import { isDeepStrictEqual } from "node:util";
 import { FIELD_MANAGER } from "../../shared/sdk.ts";
 import { json, type Service, type ServiceRef } from "./core/api.ts";
-import { managersOf, type Origin, originMark, overlay, portable, type Strings, without } from "./core/metadata.ts";
+import { type Origin, originMark, overlay, portable, type Strings, without } from "./core/metadata.ts";
 import { ANNOTATIONS, COPY_KEYS, claim, KEY_LISTS, LABELS } from "./resources.ts";
 
 type ServiceSpec = NonNullable<Service["spec"]>;

@@ -27,7 +27,7 @@ import { memberOf, type Network, networkKey, withMember } from "./ledger/network
 import { inTransactions, LOCK_FROM } from "./ledger/transactions.ts";
 import { metrics } from "./metrics.ts";
 import { ADOPTED, ASSIGNED, type NodeFacts, POOL } from "./node.ts";
-import { type Offer, readOffer, readPools, setFinalizer } from "./offer.ts";
+import { type Offer, readOffer, readPools, holdPool } from "./offer.ts";
 import { type Cut, type Plan, plan, type Source } from "./plan.ts";
 import { selects } from "./pools.ts";
 import { requireNoHold } from "./second-allocator.ts";
@@ -179,12 +179,7 @@ async function stillUsable(context: NetworkContext, opened: Opened, plans: [Pend
   const usable = new Set<string | undefined>([undefined]);
   for (const { name, object, terminating } of current) {
     if (terminating || !used.some((pool) => pool.object.metadata.uid === object.metadata.uid)) continue;
-    try {
-      await setFinalizer(context, object, true);
-      usable.add(name);
-    } catch (error) {
-      if (!isStale(error)) throw error;
-    }
+    if (await holdPool(context, object, true)) usable.add(name);
   }
   return ({ pool }: Plan) => usable.has(pool);
 }

@@ -1,4 +1,5 @@
 // What a cluster's own objects say about ranges: its pools, and its service ranges.
+import { setFinalizer } from "../../shared/kube/finalizers.ts";
 import { formatCidr, formatSelector, isGone, SERVICE_CIDRS, tryParseCidr } from "../../shared/sdk.ts";
 import type { NetworkContext } from "./context.ts";
 import type { Ranges } from "./ledger/network.ts";
@@ -46,15 +47,7 @@ export function storedForm({ serviceCidrs, pools }: Offer): Required<Ranges> {
   return { serviceCidrs, pools: pools.map(summary) };
 }
 
-export async function setFinalizer(
-  { kube }: NetworkContext,
-  { metadata }: ClusterCidr,
-  present: boolean,
-): Promise<void> {
-  const { name, uid, resourceVersion, finalizers: current = [] } = metadata;
-  if (current.includes(POOL_FINALIZER) === present) return;
-  const finalizers = present ? [...current, POOL_FINALIZER] : current.filter((each) => each !== POOL_FINALIZER);
-  await kube.patch(CLUSTER_CIDRS, { name }, { metadata: { uid, resourceVersion, finalizers } }).catch((error) => {
-    if (!isGone(error, name)) throw error;
-  });
+/** Says no if the pool has gone, or has begun to go and so takes no finalizer. */
+export async function holdPool({ kube }: NetworkContext, pool: ClusterCidr, isHeld: boolean): Promise<boolean> {
+  return (await setFinalizer(kube, CLUSTER_CIDRS, pool, POOL_FINALIZER, isHeld)) !== undefined;
 }

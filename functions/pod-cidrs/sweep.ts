@@ -10,7 +10,7 @@ import { eventSource, INSTANCES, type NetworkContext, NODE, RANGES } from "./con
 import { generationOf, memberOf, type Network, networkKey, nextGeneration, withMember } from "./ledger/network.ts";
 import { metrics } from "./metrics.ts";
 import { type NodeFacts, needsCidrs } from "./node.ts";
-import { type Offer, readOffer, setFinalizer, storedForm } from "./offer.ts";
+import { type Offer, readOffer, holdPool, storedForm } from "./offer.ts";
 import { CLUSTER_CIDRS, poolOf } from "./pools.ts";
 import { reportHold } from "./second-allocator.ts";
 
@@ -110,9 +110,9 @@ async function tendPools(
   const failures = await Promise.allSettled([
     ...pools
       .filter(({ name, terminating }) => !(terminating && inUse.has(name)))
-      .map(({ object, terminating }) => setFinalizer(context, object, !terminating)),
+      .map(({ object, terminating }) => holdPool(context, object, !terminating)),
     ...invalid.map(({ object, problem }) => {
-      if (object.metadata.deletionTimestamp) return setFinalizer(context, object, false);
+      if (object.metadata.deletionTimestamp) return holdPool(context, object, false);
       const fix = "delete the pool and create it again, since its spec cannot be changed";
       const warning = { source: eventSource(context), reason: "InvalidClusterCIDR", message: problem, fix };
       return context.warn(CLUSTER_CIDRS, object.metadata, warning);

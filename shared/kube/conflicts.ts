@@ -2,7 +2,8 @@ import type { KubeClient } from "./client.ts";
 import { isGone, isStale } from "./errors.ts";
 import type { KubeObject, Resource } from "./resources.ts";
 
-const MAX_ATTEMPTS = 4;
+/** The kubelet, the CIDR allocator and kube-controller-manager all write to a new Node. */
+const MAX_ATTEMPTS = 8;
 
 /** Repeats a read and a fenced write for as long as someone else changes the object in between, a few times at most. */
 export async function retryOnConflict<Result>(step: (attempt: number) => Promise<Result>): Promise<Result> {

@@ -1,4 +1,6 @@
 // One cluster, as one pass over one Service reads and writes it.
+import { differences } from "../../../shared/kube/diff.ts";
+import { afterRepair, describeRepair, holdOn, isActive } from "../../../shared/kube/disputes.ts";
 import {
   type Context,
   digest,
@@ -14,7 +16,7 @@ import {
 } from "../../../shared/sdk.ts";
 import { clock } from "../../../shared/time.ts";
 import { type Job, json, type ServiceRef, SLICES, type Slice } from "./api.ts";
-import { afterRepair, describeRepair, type Hold, isActive, isHeld, NAMESPACE, terminatingHold } from "./holds.ts";
+import { type Hold, NAMESPACE, terminatingHold } from "./holds.ts";
 import { type Origin, originOf } from "./metadata.ts";
 import type { Occupant } from "./overlap.ts";
 
@@ -137,9 +139,9 @@ export class Member {
     const [job, object] = [jobFor(resource), `${resource.kind} ${desired.metadata.name}`];
     const repair =
       this.isKnown && intent !== undefined
-        ? { cluster: this.name, job, object, intent: digest(intent), ...describeRepair(object, desired, existing) }
+        ? { cluster: this.name, job, object, intent: digest(intent), ...describeRepair(object, differences(desired, existing, 3), existing) }
         : undefined;
-    if (repair && isHeld(this.holds, repair, clock.now())) return existing;
+    if (repair && holdOn(this.holds, repair, clock.now())) return existing;
     const stored = await send();
     // Admission, or an older CRD, can turn a write into one that changes nothing.
     if (!stored || stored.metadata.resourceVersion === existing?.metadata.resourceVersion) return stored;

@@ -75,12 +75,3 @@ export function overlay(current: Marks | undefined, given: Marks, lists: Record<
   return { labels: Object.keys(labels).length > 0 ? labels : undefined, annotations: annotations as Strings };
 }
 
-/** The field managers that have set a field. One that the API server defaulted or allocated has none. */
-export function managersOf({ metadata }: KubeObject, ...path: string[]): string[] {
-  type Fields = { [key: string]: Fields | undefined } | undefined;
-  const has = (fields: Fields) =>
-    path.reduce((inner, key) => inner?.[key.startsWith("k:{") ? key : `f:${key}`], fields) !== undefined;
-  return (metadata.managedFields ?? []).flatMap(({ manager = "", fieldsV1 }) =>
-    has(fieldsV1 as Fields) ? manager : [],
-  );
-}

@@ -17,7 +17,7 @@ import {
 import { clock, nextTurn } from "../../../shared/time.ts";
 import { type Job, json, type ServiceRef, union } from "./api.ts";
 import type { FleetHealth } from "./health.ts";
-import { isActive, isRemembered } from "./holds.ts";
+import { isActive, isRemembered } from "../../../shared/kube/disputes.ts";
 import { type Access, Member } from "./member.ts";
 import { membersOf, type Settings } from "./settings.ts";
 import { fitted, type ServiceRecord } from "./store.ts";

@@ -1,6 +1,6 @@
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { afterRepair, isHeld } from "../../../functions/multi-cluster-service/core/holds.ts";
+import { afterRepair, holdOn } from "../../../shared/kube/disputes.ts";
 import { originOf } from "../../../functions/multi-cluster-service/core/metadata.ts";
 import {
   copyBody,
@@ -13,6 +13,7 @@ import {
 import { SLICE_MARKS as MARKS } from "../../../functions/multi-cluster-service/resources.ts";
 import { copyOf, immutableDifference, templateOf } from "../../../functions/multi-cluster-service/service-copy.ts";
 
+const isHeld = (...args) => holdOn(...args) !== undefined;
 const REF = { namespace: "shop", name: "api" };
 
 describe("slices", () => {
