@@ -1,6 +1,7 @@
 // Reads and writes the `/scale` of targets.
-import { retryOnConflict } from "../../shared/kube/conflicts.ts";
+
 import type { V1Scale } from "@kubernetes/client-node";
+import { retryOnConflict } from "../../shared/kube/conflicts.ts";
 import { type Context, hasCode, isStale, type KubeObject, type Resource } from "../../shared/sdk.ts";
 import { describeTarget, type Target, type TargetRef, workloadId } from "./api.ts";
 import { forget, scalableResources } from "./discovery.ts";

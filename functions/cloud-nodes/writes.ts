@@ -1,13 +1,13 @@
 // Every write carries the Node's UID and version, so none lands on a Node that has changed since it was judged.
-import { updateObject } from "../../shared/kube/conflicts.ts";
+
 import { isDeepStrictEqual } from "node:util";
+import { updateObject } from "../../shared/kube/conflicts.ts";
 import {
   again,
   type Context,
   count,
   done,
   fixFor,
-  isGone,
   isStale,
   locate,
   messageOf,

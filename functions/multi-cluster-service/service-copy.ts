@@ -1,6 +1,7 @@
 // What a member's copy of the hub's Service should be. All of this is pure.
-import { managersOf } from "../../shared/kube/ownership.ts";
+
 import { isDeepStrictEqual } from "node:util";
+import { managersOf } from "../../shared/kube/ownership.ts";
 import { FIELD_MANAGER } from "../../shared/sdk.ts";
 import { json, type Service, type ServiceRef } from "./core/api.ts";
 import { type Origin, originMark, overlay, portable, type Strings, without } from "./core/metadata.ts";

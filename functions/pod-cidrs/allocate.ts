@@ -27,7 +27,7 @@ import { memberOf, type Network, networkKey, withMember } from "./ledger/network
 import { inTransactions, LOCK_FROM } from "./ledger/transactions.ts";
 import { metrics } from "./metrics.ts";
 import { ADOPTED, ASSIGNED, type NodeFacts, POOL } from "./node.ts";
-import { type Offer, readOffer, readPools, holdPool } from "./offer.ts";
+import { holdPool, type Offer, readOffer, readPools } from "./offer.ts";
 import { type Cut, type Plan, plan, type Source } from "./plan.ts";
 import { selects } from "./pools.ts";
 import { requireNoHold } from "./second-allocator.ts";

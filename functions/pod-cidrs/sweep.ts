@@ -10,7 +10,7 @@ import { eventSource, INSTANCES, type NetworkContext, NODE, RANGES } from "./con
 import { generationOf, memberOf, type Network, networkKey, nextGeneration, withMember } from "./ledger/network.ts";
 import { metrics } from "./metrics.ts";
 import { type NodeFacts, needsCidrs } from "./node.ts";
-import { type Offer, readOffer, holdPool, storedForm } from "./offer.ts";
+import { holdPool, type Offer, readOffer, storedForm } from "./offer.ts";
 import { CLUSTER_CIDRS, poolOf } from "./pools.ts";
 import { reportHold } from "./second-allocator.ts";
 

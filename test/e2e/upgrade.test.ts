@@ -1,4 +1,4 @@
-// This version, deployed over what the first release left in the table, the queues and a cluster.
+// This version, deployed over what each release left in the table, the queues and a cluster.
 
 import { readFileSync } from "node:fs";
 import { CreateRouteCommand, DescribeRouteTablesCommand, ModifyInstanceAttributeCommand } from "@aws-sdk/client-ec2";
@@ -7,10 +7,11 @@ import { apply } from "../../infra/cluster/install.ts";
 import { resourceOf } from "../../infra/cluster/manifests.ts";
 import { localOwner } from "../../infra/local/owner.ts";
 import { packagePath } from "../../infra/root.ts";
+import { State } from "../../shared/aws/state.ts";
 import { Table } from "../../shared/aws/table.ts";
 import { readClusterUid } from "../../shared/fleet/marker.ts";
 import { resourceNames } from "../../shared/names.ts";
-import { CONFIG_MAPS, MARKER, NODES } from "../../shared/sdk.ts";
+import { CONFIG_MAPS, MARKER, NODES, resource, SECRETS } from "../../shared/sdk.ts";
 import { Shop } from "../support/balancer.ts";
 import { startEc2 } from "../support/ec2.ts";
 import { nodesOf, startReceiver } from "../support/ec2-nodes.ts";
@@ -120,4 +121,59 @@ test("a released deployment is unreachable under an alarm until it is connected 
   expect((await deployed.findings()).filter((finding) => !finding.includes("after"))).toEqual([]);
   expect(east.proxy.calls.filter(({ status }) => status === 403)).toEqual([]);
   for (const controller of Object.keys(released().settings)) expect(await deployed.deadLetters(controller)).toEqual([]);
+});
+
+test("what version 0.2 stored and queued opens whole, with its user's controller unchanged", async () => {
+  const { east } = world.clusters;
+  let text = readFileSync(packagePath("test/fixtures/format-1/version-0.2.json"), "utf8");
+  const released = () => JSON.parse(text);
+  const rename = (from, to) => {
+    text = text.replaceAll(from, to);
+  };
+  const WIDGETS = resource("test.example.com/v1", "Widget", "widgets");
+  const ref = (name) => ({ namespace: "default", name });
+  await east.kubectl(["apply", "-f", packagePath("test/fixtures/controllers/widget.crd.yaml")]);
+  await east.kubectl(["wait", "--for=condition=Established", "crd", "--all"]);
+  for (const i of released().objects.keys()) {
+    const { metadata, ...object } = released().objects[i];
+    const kind = [NODES, WIDGETS, CONFIG_MAPS, SECRETS].find(({ kind }) => kind === object.kind);
+    const fresh = { ...metadata, uid: undefined, resourceVersion: undefined };
+    rename(metadata.uid, (await east.kube.create(kind, { ...object, metadata: fresh })).metadata.uid);
+    if (metadata.deletionTimestamp) await east.kube.delete(kind, fresh);
+  }
+  rename(released().clusterUid, await readClusterUid(east.kube));
+
+  const deployed = await world.deploy(
+    {
+      controllers: [packagePath("test/fixtures/format-1/counters.ts")],
+      clusters: [{ name: "east", ...released().settings }],
+    },
+    {
+      // Only the old messages may do the work, so no new hint or sweep arrives.
+      deliver: () => {},
+      async beforeStart(stack) {
+        rename(released().tableId, await new Table("outboard", stack.aws).id(0));
+        await restoreTable(world, released().items);
+        for (const message of released().messages) {
+          const queue = resourceNames("outboard").queue(message.detail.controller);
+          await stack.queues.call(queue, "SendMessage", { MessageBody: JSON.stringify(message) });
+        }
+      },
+    },
+  );
+  const state = new State(deployed.table, "counters", "east");
+  await expect.poll(async () => (await east.kube.get(SECRETS, ref("edited"))).data).toEqual({ new: btoa("1") });
+  await expect.poll(() => east.kube.get(WIDGETS, ref("deleted"))).toBeUndefined();
+  await expect
+    .poll(() => deployed.logs)
+    .toContainEqual(expect.objectContaining({ object: "default/failing", error: "it fails" }));
+  const values = await Promise.all(["edited", "deleted", "waiting"].map((name) => state.get(name)));
+  expect(values).toEqual([["old", "new"], ["finalized"], ["old"]]);
+  expect((await east.kube.get(CONFIG_MAPS, ref("edited"))).data).toEqual({ text: "new" });
+
+  deployed.deliver = undefined;
+  await deployed.sweep();
+  await expect.poll(async () => (await east.kube.get(NODES, { name: "n2" })).spec.podCIDR).toBe("10.0.2.0/24");
+  await assertConverged(deployed.table, "prod", [east]);
+  expect([await deployed.stuck("counters", "east"), await deployed.deadLetters("counters")]).toEqual([["failing"], []]);
 });

@@ -139,7 +139,13 @@ export class Member {
     const [job, object] = [jobFor(resource), `${resource.kind} ${desired.metadata.name}`];
     const repair =
       this.isKnown && intent !== undefined
-        ? { cluster: this.name, job, object, intent: digest(intent), ...describeRepair(object, differences(desired, existing, 3), existing) }
+        ? {
+            cluster: this.name,
+            job,
+            object,
+            intent: digest(intent),
+            ...describeRepair(object, differences(desired, existing, 3), existing),
+          }
         : undefined;
     if (repair && holdOn(this.holds, repair, clock.now())) return existing;
     const stored = await send();

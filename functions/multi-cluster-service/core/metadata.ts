@@ -1,6 +1,3 @@
-// Labels and annotations: which of them travel, and how ours live beside a member's own. All of this is pure.
-import type { KubeObject } from "../../../shared/sdk.ts";
-
 export type Strings = Record<string, string>;
 
 export interface Marks {
@@ -74,4 +71,3 @@ export function overlay(current: Marks | undefined, given: Marks, lists: Record<
   const annotations = { ...merged("annotations"), ...listOf("labels"), ...listOf("annotations"), [ORIGIN]: origin };
   return { labels: Object.keys(labels).length > 0 ? labels : undefined, annotations: annotations as Strings };
 }
-

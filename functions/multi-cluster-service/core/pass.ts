@@ -1,5 +1,6 @@
 // One pass over one Service: work in several clusters side by side, of which none may fail or hold up another.
 import { isDeepStrictEqual } from "node:util";
+import { isActive, isRemembered } from "../../../shared/kube/disputes.ts";
 import {
   ClusterUnavailable,
   type Config,
@@ -17,7 +18,6 @@ import {
 import { clock, nextTurn } from "../../../shared/time.ts";
 import { type Job, json, type ServiceRef, union } from "./api.ts";
 import type { FleetHealth } from "./health.ts";
-import { isActive, isRemembered } from "../../../shared/kube/disputes.ts";
 import { type Access, Member } from "./member.ts";
 import { membersOf, type Settings } from "./settings.ts";
 import { fitted, type ServiceRecord } from "./store.ts";

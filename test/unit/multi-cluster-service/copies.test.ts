@@ -1,6 +1,5 @@
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { afterRepair, holdOn } from "../../../shared/kube/disputes.ts";
 import { originOf } from "../../../functions/multi-cluster-service/core/metadata.ts";
 import {
   copyBody,
@@ -12,6 +11,7 @@ import {
 } from "../../../functions/multi-cluster-service/core/slices.ts";
 import { SLICE_MARKS as MARKS } from "../../../functions/multi-cluster-service/resources.ts";
 import { copyOf, immutableDifference, templateOf } from "../../../functions/multi-cluster-service/service-copy.ts";
+import { afterRepair, holdOn } from "../../../shared/kube/disputes.ts";
 
 const isHeld = (...args) => holdOn(...args) !== undefined;
 const REF = { namespace: "shop", name: "api" };
