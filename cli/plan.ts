@@ -72,7 +72,7 @@ export async function printPlan(config: Config, only: string | undefined, option
       }
     }
     await rehearse(registered, served, { config, table, send, recorder });
-    plans.push({ controller: name, steps: recorder.steps.splice(0).sort(byPlace) });
+    plans.push({ controller: name, steps: recorder.take().sort(byPlace) });
   }
   const steps = plans.flatMap((plan) => plan.steps);
   report(options, { plans }, () =>
@@ -111,8 +111,8 @@ const dry = ({ method, query }: KubeRequest) => (method === "GET" ? query : { ..
 const byPlace = (a: Step, b: Step) => (a.for ?? "").localeCompare(b.for ?? "", "en");
 
 function render(controller: string, { action, cluster = "the fleet", what, for: owner, diff = [] }: Step): string {
-  const verb = { call: "call", wait: "wait, because", fail: "fail, because" }[action as string] ?? action;
-  const heading = `${controller} in ${cluster}${owner ? `, for ${owner},` : ""} would ${verb} ${what}`;
+  const verb = { do: "", wait: "wait, because ", fail: "fail, because " }[action as string] ?? `${action} `;
+  const heading = `${controller} in ${cluster}${owner ? `, for ${owner},` : ""} would ${verb}${what}`;
   return [heading, ...diff].map((line) => printable(line)).join("\n");
 }
 

@@ -28,6 +28,8 @@ export const BUILD_OPTIONS = {
   // A controller may use our own dependencies, such as zod, without installing them again.
   nodePaths: [packagePath("node_modules"), dirname(packagePath())],
   logLevel: "silent",
+  // Otherwise the first request would wait for the ES module loader to start.
+  supported: { "dynamic-import": false },
   // Some packages find their own files by this, which CommonJS lacks.
   define: {
     "import.meta.url": "__importMetaUrl",

@@ -8,7 +8,7 @@ import { logger } from "../../shared/telemetry/log.ts";
 import { diffOf, type Stored } from "./diff.ts";
 
 export interface Step {
-  action: "create" | "update" | "delete" | "call" | "wait" | "fail";
+  action: "create" | "update" | "delete" | "call" | "do" | "wait" | "fail";
   /** Where it would happen. */
   cluster?: string | undefined;
   /** The object, the call, or the cause of the failure. */
@@ -21,11 +21,20 @@ export interface Step {
 const KUBERNETES_WRITE = /^(POST|PUT|PATCH|DELETE) \/api/;
 
 export class Recorder {
-  readonly steps: Step[] = [];
+  readonly #steps = new Map<string, Step>();
+
+  /** Gives the steps so far, and forgets them. */
+  take(): Step[] {
+    const steps = [...this.#steps.values()];
+    this.#steps.clear();
+    return steps;
+  }
 
   add(step: Step): void {
     const { cluster, kind, object } = Work.current()?.about ?? {};
-    this.steps.push({ cluster, for: object && `${kind} ${object}`, ...step });
+    const whole = { cluster, for: object && `${kind} ${object}`, ...step };
+    // A reconcile starts again where it needs fresher reads, and a dry run then meets the same work twice.
+    this.#steps.set(JSON.stringify(whole), whole);
   }
 
   /** Sends a cluster's requests. A write is sent only as a dry run, whose answer shows what it would change. */
@@ -67,7 +76,9 @@ export class Recorder {
         const { action = "", cluster: _, kind: __, object: ___, ...details } = fields;
         if (message !== "dry run: would write") return print({ level: level.toUpperCase(), message, ...fields });
         const shown = Object.entries(details).map(([key, value]) => ` ${key}=${JSON.stringify(value)}`);
-        if (!KUBERNETES_WRITE.test(String(action))) this.add({ action: "call", what: action + shown.join("") });
+        const isOurs = /^(store|record|publish) /.test(String(action));
+        if (!KUBERNETES_WRITE.test(String(action)))
+          this.add({ action: isOurs ? "do" : "call", what: action + shown.join("") });
       });
     }
   }

@@ -111,8 +111,6 @@ export const BUNDLE_OPTIONS = {
   absWorkingDir: packagePath(),
   // The SDK has to be the copy that the runtime uses, whichever one a controller's package has installed.
   alias: { [SDK]: packagePath("shared/sdk.ts") },
-  // Otherwise the first request would wait for the ES module loader to start.
-  supported: { "dynamic-import": false },
   minifyWhitespace: true,
   minifySyntax: true,
   legalComments: "none",
