@@ -68,7 +68,7 @@ const SLICES = defineKind("discovery.k8s.io/v1", "EndpointSlice", "endpointslice
   defaults(slice) {
     const { endpoints, ports } = slice as Partial<V1EndpointSlice>;
     // These two lists are null when they are empty.
-    slice.endpoints = endpoints?.map((endpoint) => ({ conditions: {}, ...endpoint })) ?? null;
+    slice.endpoints = endpoints?.map(({ addresses, ...rest }) => ({ addresses, conditions: {}, ...rest })) ?? null;
     slice.ports = ports?.map((port) => ({ name: "", protocol: "TCP", ...port })) ?? null;
   },
   admit(slice, before) {
@@ -120,6 +120,8 @@ const MODELLED: Kind[] = [
   SERVICE_CIDRS,
   CRDS,
   defineKind("v1", "ConfigMap", "configmaps", { admit: sealed }),
+  defineKind("v1", "PersistentVolume", "persistentvolumes", { namespaced: false }),
+  defineKind("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
   ...["Deployment", "ReplicaSet", "StatefulSet"].map(workload),
 ];
 
