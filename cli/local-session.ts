@@ -1,7 +1,6 @@
 // One run of the local stack: its functions, its webhook, and its connections to the clusters.
 import { once } from "node:events";
 import { inCluster } from "../infra/cluster/kubeconfig.ts";
-import type { Consent } from "../infra/cluster/ownership.ts";
 import { removeWebhook, type WebhookAddress } from "../infra/cluster/webhook.ts";
 import { parseAddress, serveFunctionUrl } from "../infra/local/function-url.ts";
 import { joinAndStart } from "../infra/local/join.ts";
@@ -10,6 +9,7 @@ import { LocalStack } from "../infra/local/stack.ts";
 import type { ClusterConfig, Config } from "../shared/config/schema.ts";
 import { messageOf } from "../shared/errors.ts";
 import type { Credential } from "../shared/fleet/credentials.ts";
+import type { Consent } from "../shared/fleet/ownership.ts";
 import type { KubeClient } from "../shared/kube/client.ts";
 import { say, warn } from "../shared/terminal.ts";
 import { some } from "../shared/text.ts";

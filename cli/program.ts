@@ -11,6 +11,7 @@ import { init } from "./commands/init.ts";
 import { local } from "./commands/local.ts";
 import { logs } from "./commands/logs.ts";
 import { manifests } from "./commands/manifests.ts";
+import { members } from "./commands/members.ts";
 import { newController } from "./commands/new.ts";
 import { pauseAndResume } from "./commands/pause.ts";
 import { plan } from "./commands/plan.ts";
@@ -25,6 +26,7 @@ const COMMANDS = [
   init,
   connect,
   disconnect,
+  members,
   local,
   plan,
   manifests,

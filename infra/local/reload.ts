@@ -8,7 +8,7 @@ import { WATCHER } from "../../shared/names.ts";
 import { listFor, whereEnabled } from "../../shared/sdk/definition.ts";
 import { SOURCE_MAP_FILE } from "../../shared/telemetry/stack.ts";
 import { pause } from "../../shared/time.ts";
-import { describeCrds, describeDeployment } from "../cluster/profile.ts";
+import { describeCrds, describeDeployment } from "../cluster/describe.ts";
 import { BadController, describeFailure } from "../controllers/module.ts";
 import { deployedControllers, fileOf, type Registered } from "../controllers/registry.ts";
 import { packagePath } from "../root.ts";
@@ -49,7 +49,7 @@ export function shapeOf(config: Config): string {
     const rights = typeof iam === "function" ? iam({ arn: (...parts) => parts.join(), config }) : iam;
     return [rest, kind, Boolean(watches ?? kind?.view), rights, clusterIam?.(whereEnabled(controller, config))];
   });
-  return digest([config, description, describeCrds(config, description), declared]);
+  return digest([config, description, describeCrds(config), declared]);
 }
 
 /** It keeps each build's parsed files, so that the next one reads only what was edited. */

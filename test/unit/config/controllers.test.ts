@@ -5,8 +5,8 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import { parse } from "yaml";
+import { describeDeployment } from "../../../infra/cluster/describe.ts";
 import { crdsFor, describeSkipped, installationOf } from "../../../infra/cluster/manifests.ts";
-import { describeDeployment } from "../../../infra/cluster/profile.ts";
 import { parseConfig } from "../../../infra/config.ts";
 import { packagePath } from "../../../infra/root.ts";
 
