@@ -7,6 +7,7 @@ import { install, issueTokens, prune, pruneIdentities, type Tokens } from "../..
 import type { Kubeconfig } from "../../infra/cluster/kubeconfig/files.ts";
 import { endpointOf, loadKubeconfig, withKube } from "../../infra/cluster/kubeconfig.ts";
 import type { Installation } from "../../infra/cluster/manifests.ts";
+import { describeSkipped } from "../../infra/cluster/manifests.ts";
 import { setWebhook, WEBHOOKS } from "../../infra/cluster/webhook.ts";
 import { publicForm } from "../../infra/private-settings.ts";
 import { describeDifference, differences } from "../../shared/config/drift.ts";
@@ -152,6 +153,7 @@ async function connectOne(target: Target, { installation, kube, endpoint, joinin
   };
   const claimant = { config, owner: ownerOf(target), table, signOfLife, admit };
   const { uid, wasOurs } = await takeOwnership(claimant, name, kube, endpoint, options);
+  for (const line of describeSkipped(installation)) say(line);
   for (const crd of options.skipInstall ? [] : await install(kube, installation, options)) {
     say(
       `${name}: someone else installed the CRD ${crd}, so it is used as it is; --replace-crds puts ours in its place`,

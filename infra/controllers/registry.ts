@@ -1,7 +1,7 @@
 // The controllers that a configuration can switch on: the runtime's own, the built-in ones, and the operator's.
 
 import { existsSync } from "node:fs";
-import { dirname, relative, resolve } from "node:path";
+import { dirname, normalize, relative, resolve } from "node:path";
 import { en } from "zod/locales";
 import type * as z from "zod/mini";
 import { config as configureZod } from "zod/mini";
@@ -10,9 +10,12 @@ import clusters from "../../shared/clusters/controller.ts";
 import { withStandIns } from "../../shared/config/groups.ts";
 import { describeIssue } from "../../shared/config/issues.ts";
 import type { Config } from "../../shared/config/schema.ts";
+import { MB, readText } from "../../shared/config/text-file.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { kebab } from "../../shared/names.ts";
+import { isCustom } from "../../shared/sdk/custom-resource.ts";
 import { type Controller, whereEnabled } from "../../shared/sdk/definition.ts";
+import { crdFor, optionsSchema } from "../cluster/custom-resource.ts";
 import { packagePath } from "../root.ts";
 import { clashOf, declarationSchema, inconsistencyIn } from "./check.ts";
 import { BadController, loadModule, resolveSource } from "./module.ts";
@@ -27,6 +30,8 @@ export interface Registered {
   /** Where the files that it names are looked for. */
   dirs: string[];
   builtIn: boolean;
+  /** The files that its code was compiled from, if it is the operator's. */
+  sources?: string[];
 }
 
 function builtIn(controller: Controller, ...folder: string[]): Registered {
@@ -71,8 +76,8 @@ export function deployedControllers(config: Config): Registered[] {
 }
 
 function load(file: string): Registered {
-  const { exported, dirs } = loadModule(file);
-  const registered = { controller: exported as Controller, file, dirs, builtIn: false };
+  const { exported, dirs, sources } = loadModule(file);
+  const registered = { controller: exported as Controller, file, dirs, sources, builtIn: false };
   if (typeof exported !== "object" || exported === null || !("name" in exported)) {
     throw blame(
       registered,
@@ -82,8 +87,13 @@ function load(file: string): Registered {
   checked(registered, "", declarationSchema, () => exported);
   const inconsistency = inconsistencyIn(registered.controller);
   if (inconsistency) throw blame(registered, inconsistency);
-  const { crds, cli } = registered.controller;
+  const { crds, cli, for: own, owns = [] } = registered.controller;
   for (const path of [...(Array.isArray(crds) ? crds : []), ...(cli ? [cli] : [])]) fileOf(registered, path);
+  for (const { kind, definition } of [...(own ? [own] : []), ...owns].filter(isCustom)) {
+    const options = checked(registered, kind, optionsSchema, definition);
+    blaming(registered, `the schema of ${kind}`, () => crdFor(options));
+  }
+  bundledFilesOf(registered);
   loaded.set(file, registered);
   return registered;
 }
@@ -106,6 +116,23 @@ export function checked<T>(registered: Registered, field: string, schema: z.ZodM
   );
   if (problems.length > 0) throw blame(registered, problems.slice(0, 3).join("; "));
   return value;
+}
+
+function blaming<T>(registered: Registered, what: string, evaluate: () => T): T {
+  try {
+    return evaluate();
+  } catch (error) {
+    throw blame(registered, `${what}: ${messageOf(error)}`);
+  }
+}
+
+/** The text of each file that it declares in `files`. */
+export function bundledFilesOf(registered: Registered): Record<string, string> {
+  const read = (path: string) => {
+    const file = fileOf(registered, path);
+    return [normalize(path), blaming(registered, path, () => readText(file, MB))];
+  };
+  return Object.fromEntries((registered.controller.files ?? []).map(read));
 }
 
 /** A file that a controller names. */

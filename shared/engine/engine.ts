@@ -3,7 +3,7 @@ import { getOrCreate } from "../collections.ts";
 import type { ClusterConfig, Config } from "../config/schema.ts";
 import type { Deployment } from "../fleet/deployment.ts";
 import type { Resource } from "../kube/resources.ts";
-import { type Controller, type Enabled, whereEnabled } from "../sdk/definition.ts";
+import { type Controller, type Enabled, listFor, type Schedule, whereEnabled } from "../sdk/definition.ts";
 import { FLEET, type Key, SWEEP } from "../sdk/key.ts";
 import { watchesOf } from "../sdk/watch.ts";
 import { AllClear } from "./all-clear.ts";
@@ -16,6 +16,8 @@ import { Activities } from "./throttle.ts";
 export class Engine {
   readonly controller: Controller;
   readonly deployment: Deployment;
+  /** The text of each file that the controller declares, by its path. */
+  readonly files: ReadonlyMap<string, string>;
   readonly requeuer: Requeuer;
   readonly slots: Slots;
   readonly allClear: AllClear;
@@ -30,10 +32,11 @@ export class Engine {
   #hasFollowed = false;
   readonly #watched = new Map<string, Resource[]>();
 
-  constructor(controller: Controller, deployment: Deployment) {
+  constructor(controller: Controller, deployment: Deployment, files: Record<string, string> = {}) {
     const { config, table } = deployment;
     this.controller = controller;
     this.deployment = deployment;
+    this.files = new Map(Object.entries(files));
     this.#adopt(config);
     this.requeuer = new Requeuer(controller.name);
     this.slots = new Slots(table, controller.name, concurrencyOf(config, controller.name, this.clusters.length));
@@ -75,6 +78,14 @@ export class Engine {
   /** The fleet is in a dry run if all of its clusters are. */
   isDry(cluster: string): boolean {
     return cluster === FLEET ? this.#isAllDry : (this.enabled.get(cluster)?.settings.dryRun ?? true);
+  }
+
+  /** A controller of the fleet's scope has its schedules once, and any other has them in each cluster. */
+  schedulesIn(cluster: string): readonly Schedule[] {
+    const { scope, schedules } = this.controller;
+    if ((scope === "fleet") !== (cluster === FLEET)) return [];
+    const enabled = cluster === FLEET ? this.enabled.values().next().value : this.enabled.get(cluster);
+    return enabled ? listFor(schedules, enabled) : [];
   }
 
   watchedIn(cluster: string): Resource[] {

@@ -412,29 +412,22 @@ test("a call that is in flight when Lambda freezes the process counts against no
   expect(probes).toBeGreaterThan(0);
 });
 
-test("a hundred cold clusters stay within Parameter Store's reads", async () => {
-  let throttled = 0;
+test("after a deploy, a hundred clusters' cold functions stay within Parameter Store's reads", async () => {
   const clusters = names(100, "c").map((name) => ({ name, inline: {}, balancer: {}, nodeCache: {} }));
-  const { sim } = await inline(() => ({ reconcile() {} }), {
-    config: { clusters },
-    settle: false,
-    beforeStart(sim) {
-      for (const name of sim.description.controllers) sim.queue(name).purge();
-      sim.tick();
-      sim.intercept = async (call, forward) => {
-        try {
-          return await forward(call);
-        } catch (error) {
-          throttled += Number(/Throttl/.test(error.name));
-          throw error;
-        }
-      };
-    },
-  });
-  await sim.run(3 * MINUTE);
-  expect(sim.calls.filter(({ operation }) => operation === "GetParameters").length).toBeGreaterThan(300);
-  expect([sim.total("ClusterUnreachable"), failures(sim)]).toEqual([0, []]);
-  expect(throttled).toBeLessThan(40);
+  const { sim } = await inline(() => ({ reconcile() {} }), { config: { clusters }, settle: false });
+  const reads = () => sim.calls.filter(({ operation }) => operation === "GetParameters").length;
+  await sim.run(2 * MINUTE);
+  const [readBefore, throttledBefore] = [reads(), sim.aws.parameters.throttled];
+  await sim.redeploy({ clusters, sweepInterval: "2h" });
+  sim.startWatcher();
+  sim.tick();
+  await sim.run(2 * MINUTE);
+  expect(reads() - readBefore).toBeGreaterThan(300);
+  expect([sim.aws.parameters.throttled - throttledBefore, sim.total("ClusterUnreachable"), failures(sim)]).toEqual([
+    0,
+    0,
+    [],
+  ]);
 });
 
 test("a throttled read of a credential is a wait, and no failure", async () => {
