@@ -10,15 +10,17 @@ import { faultRun } from "./run.ts";
 import { Totals } from "./totals.ts";
 
 const HOUR_MS = 3600_000;
+const AWAKE_MS = 2 * 60_000;
 const DAY_MS = 24 * HOUR_MS;
 
 export async function liveFor(days: number, sim: Simulation, platform, plan: Plan) {
   const [totals, evenings, began] = [new Totals(), [], clock.now()];
   for (let day = 1; day <= days; day++) {
-    totals.add(await faultRun(platform, { ...plan, wipes: false }, undefined, `${plan.seed}-${day}`));
+    totals.add(await faultRun(platform, { ...plan, wipes: false, sweeps: true }, undefined, `${plan.seed}-${day}`));
     await clearAway(sim);
     const timer = await longDelay(platform, `timer-${day}`);
-    while (clock.now() < began + day * DAY_MS) await pause(HOUR_MS).then(platform.forget);
+    await pause(AWAKE_MS);
+    while (clock.now() < began + day * DAY_MS) await doze(sim, platform);
     await timer.check();
     evenings.push(leftovers(sim));
     assert.deepEqual(sim.problems, []);
@@ -26,6 +28,24 @@ export async function liveFor(days: number, sim: Simulation, platform, plan: Pla
   assertNoGrowth(evenings);
   totals.add({ chances: { "Nothing grows, and long delays end on time: days": days } });
   return totals;
+}
+
+/**
+ * An idle watcher's requests would take ten minutes of CPU a week. So the watcher and the sweeps run only for a few
+ * minutes in every four hours, which is also an outage to recover from.
+ */
+async function doze(sim: Simulation, { hooks, forget }) {
+  const [watcher, { deliver }] = [sim.functions.get("watcher"), hooks];
+  hooks.deliver = (event, send) => event["detail-type"] !== "Tick" && send();
+  watcher.invoke = async () => ({ result: undefined });
+  watcher.kill();
+  await pause(4 * HOUR_MS - AWAKE_MS);
+  hooks.deliver = deliver;
+  delete watcher.invoke;
+  sim.startWatcher();
+  sim.tick();
+  await pause(AWAKE_MS);
+  forget();
 }
 
 /** With everything gone that the day's run made, each evening should look like the first. */

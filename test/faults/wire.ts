@@ -9,6 +9,7 @@ const EC2_NAMES = {
   Events: "eventsSet",
   InstanceStatuses: "instanceStatusSet",
   Instances: "instancesSet",
+  Ipv6Addresses: "ipv6AddressesSet",
   NetworkInterfaces: "networkInterfaceSet",
   PrivateIpAddresses: "privateIpAddressesSet",
   Reservations: "reservationSet",
@@ -32,7 +33,8 @@ export async function serve(call: Call, forward: Service, modelsIn, hook) {
   try {
     const output = await hook({ ...call, input }, pass);
     if (!model) return json(output);
-    const content = service === "ec2" ? ec2Xml(output) : element(`${operation}Result`, queryXml(output));
+    const named = operation === "DescribeInstanceTopology" ? { InstanceSet: output.Instances } : output;
+    const content = service === "ec2" ? ec2Xml(named) : element(`${operation}Result`, queryXml(output));
     return { status: 200, body: element(`${operation}Response`, content) };
   } catch (error) {
     const { reply, name, message, CancellationReasons } = error;

@@ -66,7 +66,7 @@ export class AutoScaling {
       AutoScalingGroups: AutoScalingGroupNames.flatMap((name) => this.groups.get(name) ?? []).map((group) => ({
         AutoScalingGroupName: group.name,
         DesiredCapacity: group.desired,
-        Instances: group.ids.map((id) => this.#describe(id)),
+        Instances: group.ids.map((id) => ({ ...this.#describe(id), AutoScalingGroupName: undefined })),
       })),
     }),
 
