@@ -46,6 +46,11 @@ export class Contexts {
     return getOrCreate(this.#contexts, cluster, () => this.#contextOf(cluster));
   }
 
+  /** The clusters whose contexts have been asked for, the work's own first. */
+  get reached(): string[] {
+    return [...this.#contexts.keys()];
+  }
+
   problemsIn(cluster: string): Problems {
     const { deployment, controller } = this.#engine;
     return getOrCreate(this.problems, cluster, () => new Problems(deployment.table, controller.name, cluster));

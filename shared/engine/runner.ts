@@ -2,7 +2,6 @@
 
 import { MalformedMessage } from "../aws/events.ts";
 import type { Hold } from "../kube/disputes.ts";
-import { hasCode } from "../kube/errors.ts";
 import type { Swept } from "../sdk/definition.ts";
 import { FLEET, type Key, SCHEDULE, SWEEP } from "../sdk/key.ts";
 import { done, failed, type Outcome, outcomeOf, ReconcileError, terminal } from "../sdk/outcome.ts";
@@ -19,6 +18,7 @@ import { type LastRun, serveSchedule } from "./schedule.ts";
 import type { ReconcileInPlace } from "./sweep.ts";
 import { type SweepPosition, sweepObjects } from "./sweep.ts";
 import { type Activity, isBusy, note } from "./throttle.ts";
+import { unlessKindIsGone } from "./unserved.ts";
 import { Work } from "./work.ts";
 
 /** A key that began within this share of the invocation's time has had its chance. */
@@ -102,8 +102,8 @@ export class Runner {
       const returned =
         outcomes?.[i] ?? (whole === done ? failed(new Error("reconcileBatch gave no outcome for it")) : whole);
       const stray = work.uncaught && returned && !("error" in returned) && failed(work.uncaught.error);
-      const outcome = await this.#unlessKindIsGone(
-        each.task.key,
+      const outcome = await unlessKindIsGone(
+        { engine: this.#engine, contexts: this.#contexts, home: this.#cluster, key: each.task.key },
         stray || returned || failed(this.#budget.overdue.reason),
       );
       if (work.hasWritten && each.task.causes) note(each.activity.writes, clock.now());
@@ -169,21 +169,6 @@ export class Runner {
     };
     const cursor = (await step())?.cursor;
     job.sweep = { position, cursor: typeof cursor === "string" ? cursor : undefined };
-  }
-
-  /** Objects go with their CRD, so their keys are done. A sweep says once what is missing. */
-  async #unlessKindIsGone({ kind }: Key, outcome: Outcome): Promise<Outcome> {
-    const error = outcome.is === "retry" ? outcome.error : undefined;
-    const notFound = [error, error instanceof Error && error.cause].find((each) => hasCode(each, 404));
-    const suspects = notFound ? this.#engine.watchedIn(this.#cluster) : [];
-    const resource = suspects.find(({ apiVersion, plural }) =>
-      [`/${apiVersion}/`, `/${plural}`].every((part) => notFound?.message.includes(part)),
-    );
-    if (!resource || !(await this.#contexts.in(this.#cluster).kube.lacks(resource))) return outcome;
-    if (kind === resource.kind) return done;
-    const fix = "install its CRD, as outboard connect does for a controller's own, or switch the controller off there";
-    const message = `the cluster does not serve ${resource.kind} of ${resource.apiVersion}`;
-    return terminal(new ReconcileError(message, { reason: "KindNotServed", fix }));
   }
 
   /** Running out of time is a key's failure only if it has had all of the time. */
