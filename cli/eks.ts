@@ -115,10 +115,9 @@ export class AccessEntries {
     if (credential.state !== "connected" || credential.eks?.cluster !== clusterName) return;
     const kept = Object.values(inUse).map(({ principal }) => principal);
     const commands: string[] = [];
-    for (const { principal: principalArn } of Object.values(proofs)) {
+    for (const [identity, { principal: principalArn }] of Object.entries(proofs)) {
       if (!principalArn || kept.includes(principalArn)) continue;
-      const command = new eks.DeleteAccessEntryCommand({ clusterName, principalArn });
-      if (this.#client) await this.#client.send(command).catch(unless("ResourceNotFoundException"));
+      if (this.#client) await deleteIfOurs(this.#client, identity, { clusterName, principalArn });
       else commands.push(this.#command("delete", principalArn));
     }
     this.#ask("these entries are no longer used, so run this in the cluster's account", commands);
@@ -148,4 +147,12 @@ export class AccessEntries {
   #ask(what: string, commands: string[]): void {
     if (commands.length > 0) say([`${this.#name}: ${what}:`, ...commands].join("\n  "));
   }
+}
+
+/** A function can write its own parameter, so only the entry's group proves that the entry is ours. */
+async function deleteIfOurs(client: eks.EKSClient, identity: string, entry: { clusterName: string; principalArn: string }) {
+  const isGone = unless("ResourceNotFoundException");
+  const found = await client.send(new eks.DescribeAccessEntryCommand(entry)).catch(isGone);
+  if (found?.accessEntry?.kubernetesGroups?.includes(eksGroupOf(identity)))
+    await client.send(new eks.DeleteAccessEntryCommand(entry)).catch(isGone);
 }

@@ -1,5 +1,6 @@
 // What the CLI asks of the deployed functions.
 
+import { tokenSecondsIn } from "../infra/cluster/manifests.ts";
 import {
   GetFunctionConfigurationCommand,
   GetFunctionUrlConfigCommand,
@@ -60,7 +61,7 @@ export async function installationIn(target: Target, name: string): Promise<Inst
   const positions = cluster.joined
     ? offersFor(description, cluster.joined.runs).map((offer) => offer.profile)
     : [description.profiles.indexOf(profile)];
-  return { cluster, profile, crds: await crdsOf(target, positions) };
+  return { cluster, profile, crds: await crdsOf(target, positions), tokenSeconds: tokenSecondsIn(cluster, target.config) };
 }
 
 export async function crdsOf(deployment: Deployment, profiles: number[]): Promise<Crd[]> {
@@ -95,7 +96,8 @@ export async function probe(target: Target, cluster: string): Promise<ProbeResul
     concurrency: 4,
   });
   const denied = [first, ...results].flatMap((result) => (result.state === "reachable" ? result.denied : []));
-  return results.find(({ state }) => state !== "reachable") ?? { state: "reachable", denied };
+  const [expiring] = [first, ...results].flatMap((result) => result.expiring ?? []).sort();
+  return results.find(({ state }) => state !== "reachable") ?? { state: "reachable", denied, expiring };
 }
 
 export async function knockFromFunction(deployment: Deployment, cluster: string): Promise<Reply[]> {

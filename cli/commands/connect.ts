@@ -1,3 +1,4 @@
+import { outlastRenewals, warnOfShortTokens } from "../tokens.ts";
 import { readFileSync } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
 import { type Command, Option } from "commander";
@@ -12,7 +13,7 @@ import { publicForm } from "../../infra/private-settings.ts";
 import { describeDifference, differences } from "../../shared/config/drift.ts";
 import { listedIn } from "../../shared/config/groups.ts";
 import { clusterNamed } from "../../shared/config/lookup.ts";
-import { type ClusterConfig, MAX_TOKEN_SECONDS } from "../../shared/config/schema.ts";
+import type { ClusterConfig } from "../../shared/config/schema.ts";
 import { instanceIdOf } from "../../shared/ec2/provider-id.ts";
 import { UsageError } from "../../shared/errors.ts";
 import { addressOf } from "../../shared/fleet/address.ts";
@@ -124,19 +125,18 @@ interface Connecting {
 
 async function connectOne(target: Target, { installation, kube, endpoint, joining }: Connecting, options: Options) {
   const { config, table, credentials, description } = target;
-  const { cluster, profile } = installation;
+  const { cluster, profile, tokenSeconds: seconds } = installation;
   const { name } = cluster;
   refuseLosses(target, name);
   if (!(cluster.server ?? endpoint.server).startsWith("https:")) throw new Error("its server is not an https:// URL");
   const previous = await credentials.readAll(name);
   const identities = Object.keys(profile.rules);
   const entries = await AccessEntries.of(target, cluster, endpoint.server);
-  const seconds = (target.file ?? config).tokenLifetime ?? MAX_TOKEN_SECONDS;
 
   // With --skip-install, whatever can be missing is found before anything is written.
   let tokens: Tokens | undefined;
   if (options.skipInstall) await requireInstalled(kube, identities, installation.crds);
-  if (options.skipInstall && !entries) {
+  if (options.skipInstall && seconds) {
     const inUse = previous.credential.state === "connected" ? previous.credential.anchor : undefined;
     tokens = await issueAnchoredTokens(kube, identities, {
       seconds,
@@ -157,7 +157,7 @@ async function connectOne(target: Target, { installation, kube, endpoint, joinin
       `${name}: someone else installed the CRD ${crd}, so it is used as it is; --replace-crds puts ours in its place`,
     );
   }
-  if (!entries) tokens ??= await issueTokens(kube, identities, seconds);
+  if (seconds) tokens ??= await issueTokens(kube, identities, seconds);
 
   // A controller that the file has, and the deployment has not yet, gets its entry from the next connect.
   const deployed = identities.filter((identity) => profileIn(description, name)?.rules[identity]);
@@ -167,10 +167,11 @@ async function connectOne(target: Target, { installation, kube, endpoint, joinin
   await joining?.announce(isRotation);
   if (!isRotation) await breakTenure(table, description.tenured, name);
   // Of the operator's kubeconfig, only the way to the server is kept.
-  const { issuedAt, expiresAt, anchor } = tokens ?? {};
-  const way = { endpoint: addressOf(endpoint), eks: entries?.access, issuedAt, expiresAt, anchor };
+  const way = { endpoint: addressOf(endpoint), eks: entries?.access, tokenSeconds: seconds, anchor: tokens?.anchor };
+  const credential = { state: "connected", uid, ...way, identities: Object.keys(proofs) } as const;
   await untilWritable(target, name);
-  await credentials.write(name, { state: "connected", uid, ...way, identities: Object.keys(proofs) }, proofs);
+  await credentials.write(name, credential, proofs);
+  await outlastRenewals(target, name, previous, { credential, proofs });
 
   const problem = await problemOf(target, name, entries).catch((error: unknown) => describeError(error, target));
   if (problem && isRotation) {
@@ -194,8 +195,7 @@ async function connectOne(target: Target, { installation, kube, endpoint, joinin
     if (options.skipInstall) warnOfLeftovers(name, previous.credential, options);
     else await pruneIdentities(kube, installation);
   }
-  if (issuedAt && expiresAt && Date.parse(expiresAt) - Date.parse(issuedAt) < 900 * seconds)
-    warn(`${name}: the API server limits tokens, so connect it again before ${expiresAt}`);
+  warnOfShortTokens(config, name, proofs);
   await connectWebhook(target, installation, kube, options);
   await new Queues(target).resync({ cluster: name });
 }

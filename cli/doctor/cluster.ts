@@ -1,11 +1,13 @@
 // Findings about one cluster: as a deployed function sees it, and as the operator does.
 
+import { hasCode } from "../../shared/kube/errors.ts";
+import { POLICIES, POLICY_BINDINGS } from "../../infra/cluster/token-policy.ts";
 import { inCluster } from "../../infra/cluster/kubeconfig.ts";
-import { CRDS } from "../../infra/cluster/manifests.ts";
+import { CRDS, NAME } from "../../infra/cluster/manifests.ts";
 import { isCurrent, WEBHOOK, WEBHOOKS } from "../../infra/cluster/webhook.ts";
 import type { ClusterConfig } from "../../shared/config/schema.ts";
 import { messageOf } from "../../shared/errors.ts";
-import { isExpiring } from "../../shared/fleet/credentials.ts";
+import { hasRunOut } from "../../shared/fleet/credentials.ts";
 import { profileIn } from "../../shared/fleet/description.ts";
 import { readClusterUid } from "../../shared/fleet/marker.ts";
 import { describeRights } from "../../shared/fleet/probe.ts";
@@ -27,7 +29,10 @@ export async function* checkCluster(target: Target, cluster: ClusterConfig, chec
   if (credential.state === "disconnected" && cluster.joined && target.members.get(cluster.name)?.waiting) return;
   const isFromGit = credential.state === "connected" && credential.anchor;
   const connect = `${isFromGit ? "sync outboard manifests, and run " : ""}outboard connect --cluster ${cluster.name}${cluster.joined ? " --context CONTEXT" : ""}${isFromGit ? " --skip-install" : ""}`;
-  if (result && result.state !== "reachable") {
+  if (hasRunOut(result?.expiring)) {
+    const problem = `a token ran out at ${result?.expiring} without being renewed, and cannot renew itself any more`;
+    yield { check: "tokens", problem, fix: `${connect}; nothing was deleted or released meanwhile` };
+  } else if (result && result.state !== "reachable") {
     const fix = {
       disconnected: connect,
       unreachable: `check the API server and the way to it (vpc, server); for a refused credential, run ${connect}`,
@@ -39,9 +44,14 @@ export async function* checkCluster(target: Target, cluster: ClusterConfig, chec
   }
   if (credential.state !== "connected") return;
   yield* await checkProblems(target, cluster.name);
-  if (isExpiring(credential)) {
-    yield { check: "access", problem: `its token ends at ${credential.expiresAt}`, fix: connect };
+  if (credential.expiresAt && !credential.tokenSeconds && !hasRunOut(result?.expiring)) {
+    const problem = `its tokens do not renew themselves, and stay valid until ${credential.expiresAt} even without this deployment`;
+    yield { check: "tokens", problem, fix: connect };
+  } else if (result?.expiring && !hasRunOut(result.expiring)) {
+    const fix = `${connect}; outboard logs has the cause, under "could not renew the token"`;
+    yield { check: "tokens", problem: `a token has not been renewed, and ends at ${result.expiring}`, fix };
   }
+  const renews = Boolean(credential.tokenSeconds);
 
   const running = controllersIn(target, cluster.name);
   for (const name of result?.state === "reachable" && !target.local ? target.description.diagnosed : []) {
@@ -60,6 +70,12 @@ export async function* checkCluster(target: Target, cluster: ClusterConfig, chec
     for (const name of profile?.crds ?? []) {
       if (await kube.get(CRDS, { name })) continue;
       findings.push({ check: "crds", problem: `the CRD ${name} is not installed`, fix: connect });
+    }
+    for (const resource of renews ? [POLICIES, POLICY_BINDINGS] : []) {
+      // An operator may be allowed to read less than this.
+      const isThere = await kube.get(resource, { name: NAME }).catch((error: unknown) => hasCode(error, 403) || Promise.reject(error));
+      const problem = `the ${resource.kind} ${NAME} is missing, so a stolen token could get itself a lasting one`;
+      if (!isThere) findings.push({ check: "tokens", problem, fix: connect });
     }
     if (profile && cluster.events !== "watch") {
       const webhook = await kube.get(WEBHOOKS, WEBHOOK);

@@ -1,4 +1,5 @@
 // A cluster whose CRDs and RBAC come from Git. Connecting it takes a small role, with no right to read a Secret.
+import { SERVICE_ACCOUNTS, serviceAccountOf } from "../../shared/fleet/token.ts";
 import type { V1APIResourceList } from "@kubernetes/client-node";
 import type { ClusterConfig } from "../../shared/config/schema.ts";
 import type { Profile } from "../../shared/fleet/description.ts";
@@ -9,8 +10,8 @@ import { allow } from "../../shared/kube/rbac.ts";
 import { CONFIG_MAPS, NAMESPACES, SECRETS } from "../../shared/kube/resources.ts";
 import { some } from "../../shared/text.ts";
 import type { Crd } from "./crds.ts";
-import { requestTokens, SERVICE_ACCOUNTS, type Tokens } from "./install.ts";
-import { ACCESS_LABELS, type Manifest, NAME, rbacKind, serviceAccountOf } from "./manifests.ts";
+import { requestTokens, type Tokens } from "./install.ts";
+import { ACCESS_LABELS, type Manifest, NAME, rbacKind } from "./manifests.ts";
 import { WEBHOOK, WEBHOOKS } from "./webhook.ts";
 
 /**
@@ -83,10 +84,10 @@ async function isServed(kube: KubeClient, { spec: { group, names, versions } }: 
 export async function issueAnchoredTokens(
   kube: KubeClient,
   identities: string[],
-  { seconds, inUse, revoke }: { seconds: number | undefined; inUse: string | undefined; revoke: boolean },
+  { seconds, inUse, revoke }: { seconds: number; inUse: string | undefined; revoke: boolean },
 ): Promise<Tokens> {
   const [name, other] = inUse === ANCHORS[0] ? [ANCHORS[1], ANCHORS[0]] : ANCHORS;
-  const issued = await requestTokens(kube, identities, { name }, seconds).catch((error: unknown) => {
+  const proofs = await requestTokens(kube, identities, { name }, seconds).catch((error: unknown) => {
     if (!hasCode(error, 404) || error.status?.details?.name !== name) throw error;
     throw new Error(
       `it lacks the Secret ${SYSTEM_NAMESPACE}/${name}, which the last rotation may have deleted; ${SYNC}`,
@@ -95,5 +96,5 @@ export async function issueAnchoredTokens(
   const revokeOthers = async () => {
     if (revoke) await kube.delete(SECRETS, { namespace: SYSTEM_NAMESPACE, name: other });
   };
-  return { ...issued, anchor: name, revokeOthers };
+  return { proofs, anchor: name, revokeOthers };
 }

@@ -38,5 +38,5 @@ export async function installationFor(
     );
   profile.rules[HEALTH_CONTROLLER]?.push(WRITE_MARKER);
   const crds = new Map((await crdsOf(positions)).map((crd) => [crd.metadata.name, crd]));
-  return { cluster: { name: STAND_IN, eks: STAND_IN, events: "watch" }, profile, crds: [...crds.values()] };
+  return { cluster: { name: STAND_IN, eks: STAND_IN, events: "watch" }, profile, crds: [...crds.values()], tokenSeconds: undefined };
 }

@@ -1,8 +1,9 @@
 // Puts CRDs and RBAC into a cluster and issues tokens, with the operator's own access.
 
+import { POLICIES, POLICY_BINDINGS, TOKEN_SECRET } from "./token-policy.ts";
+import { type BoundSecret, requestToken, SERVICE_ACCOUNTS, serviceAccountOf } from "../../shared/fleet/token.ts";
 import type { AuthenticationV1TokenRequest } from "@kubernetes/client-node";
 import pMap from "p-map";
-import { MAX_TOKEN_SECONDS } from "../../shared/config/schema.ts";
 import type { Proof } from "../../shared/fleet/credentials.ts";
 import { SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
 import { randomId } from "../../shared/ids.ts";
@@ -22,17 +23,17 @@ import {
   rbacFor,
   rbacKind,
   resourceOf,
-  serviceAccountOf,
 } from "./manifests.ts";
 
 const AT_ONCE = { concurrency: 8 };
 const ACCESS_SELECTOR = Object.entries(ACCESS_LABELS).map((label) => label.join("="))[0];
-export const SERVICE_ACCOUNTS = resourceOf({ apiVersion: "v1", kind: "ServiceAccount" });
 /** In an order that takes rights away before the things they refer to. */
 export const RBAC_RESOURCES = [
   ...["RoleBinding", "ClusterRoleBinding", "Role", "ClusterRole"].map((kind) => resourceOf(rbacKind(kind))),
   SERVICE_ACCOUNTS,
   resourceOf(FLOW_SCHEMA),
+  POLICY_BINDINGS,
+  POLICIES,
 ];
 
 /** Adds and updates. It returns the CRDs that were left as they are, because someone else installed them. */
@@ -44,10 +45,11 @@ export async function install(kube: KubeClient, installation: Installation, { re
     if (replaceCrds || (await isOursToWrite(kube, crd))) await apply(kube, crd);
     else foreign.push(crd.metadata.name);
   }
-  // Someone who may not bind any role can bind only one that exists.
-  const isBinding = ({ kind }: Manifest) => kind.endsWith("Binding");
-  for (const wave of [rbac.filter((each) => !isBinding(each)), rbac.filter(isBinding)]) {
-    await pMap(wave, (manifest) => apply(kube, manifest), AT_ONCE);
+  // The policy comes before the right that it limits. Someone who may not bind any role can bind only one that exists.
+  const waveOf = ({ kind }: Manifest) => (kind.startsWith(POLICIES.kind) ? 0 : kind.endsWith("Binding") ? 2 : 1);
+  for (const wave of [0, 1, 2]) {
+    const due = rbac.filter((manifest) => waveOf(manifest) === wave);
+    await pMap(due, (manifest) => apply(kube, manifest), AT_ONCE);
   }
   for (const crd of crds) await untilEstablished(kube, crd);
   return foreign;
@@ -85,7 +87,7 @@ function hasOurName({ name, labels }: Metadata): boolean {
   const identity = labels?.[IDENTITY_LABEL];
   return identity
     ? name === serviceAccountOf(identity).name
-    : new RegExp(`^${NAME}(-token-([0-9a-f]{16}|a|b))?$`).test(name);
+    : new RegExp(`^(${NAME}|${TOKEN_SECRET})$`).test(name);
 }
 
 /** Deletes our objects of one kind, except those to keep. */
@@ -102,22 +104,20 @@ export async function prune(kube: KubeClient, resource: Resource, keep: Pick<Man
 
 export interface Tokens {
   proofs: Record<string, Proof>;
-  issuedAt: string;
-  expiresAt: string | undefined;
   /** The Secret that they are bound to, if it is one from the manifests. */
   anchor?: string;
   revokeOthers(): Promise<void>;
 }
 
 /** A token for each identity. They are bound to one empty Secret, so that deleting the Secret revokes them. */
-export async function issueTokens(kube: KubeClient, identities: readonly string[], seconds?: number): Promise<Tokens> {
+export async function issueTokens(kube: KubeClient, identities: readonly string[], seconds: number): Promise<Tokens> {
   const namespace = SYSTEM_NAMESPACE;
   const metadata = { namespace, name: `${NAME}-token-${randomId()}`, labels: ACCESS_LABELS };
   // Tokens that are issued after this are another operator's, who may be about to store them.
   const earlier = await kube.list(SECRETS, { namespace, labelSelector: ACCESS_SELECTOR });
   const { uid } = (await kube.create(SECRETS, { metadata })).metadata;
   return {
-    ...(await requestTokens(kube, identities, { name: metadata.name, uid }, seconds)),
+    proofs: await requestTokens(kube, identities, { name: metadata.name, uid }, seconds),
     async revokeOthers() {
       for (const { metadata } of earlier.filter((secret) => hasOurName(secret.metadata))) {
         await kube.delete(SECRETS, { ...metadata, resourceVersion: undefined });
@@ -126,28 +126,12 @@ export async function issueTokens(kube: KubeClient, identities: readonly string[
   };
 }
 
-export async function requestTokens(
-  kube: KubeClient,
-  identities: readonly string[],
-  secret: { name: string; uid?: string },
-  expirationSeconds = MAX_TOKEN_SECONDS,
-): Promise<Omit<Tokens, "revokeOthers">> {
-  const boundObjectRef = { apiVersion: "v1", kind: "Secret", ...secret };
-  const issuedAt = timestamp();
-  const proofs: Record<string, Proof> = {};
-  let expiresAt: string | undefined;
-  async function issue(identity: string) {
-    const { status } = await kube.request<Raw<AuthenticationV1TokenRequest>>({
-      method: "POST",
-      path: pathOf(SERVICE_ACCOUNTS, serviceAccountOf(identity), "token"),
-      body: { spec: { expirationSeconds, boundObjectRef } },
-    });
-    if (!status?.token) throw new Error("the API server issued no token");
-    proofs[identity] = { authorization: `Bearer ${status.token}` };
-    expiresAt ??= status.expirationTimestamp;
-  }
-  await pMap(identities, issue, AT_ONCE);
-  return { proofs, issuedAt, expiresAt };
+export async function requestTokens(kube: KubeClient, identities: readonly string[], secret: BoundSecret, seconds: number) {
+  const issue = async (identity: string): Promise<[string, Proof]> => [
+    identity,
+    { authorization: await requestToken(kube, identity, secret, seconds) },
+  ];
+  return Object.fromEntries(await pMap(identities, issue, AT_ONCE));
 }
 
 async function untilEstablished(kube: KubeClient, crd: Manifest): Promise<void> {

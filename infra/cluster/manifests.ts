@@ -1,4 +1,7 @@
 // What a cluster needs installed: CRDs, and a ServiceAccount with its RBAC for each identity.
+import { DEFAULT_TOKEN_SECONDS } from "../../shared/config/schema.ts";
+import { tokenPolicy } from "./token-policy.ts";
+import { renewalRule, serviceAccountOf } from "../../shared/fleet/token.ts";
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
 import type { Profile } from "../../shared/fleet/description.ts";
 import { SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
@@ -15,10 +18,6 @@ export const ACCESS_LABELS = { "outboard.dev/access": "true" };
 /** On what belongs to one identity, which is a controller or the watcher. */
 export const IDENTITY_LABEL = "outboard.dev/identity";
 
-export const serviceAccountOf = (identity: string) => ({
-  namespace: SYSTEM_NAMESPACE,
-  name: `${NAME}-${kebab(identity)}`,
-});
 /** The group that an EKS access entry puts the identity's function in. */
 export const eksGroupOf = (identity: string) => `${NAME}:${kebab(identity)}`;
 
@@ -29,9 +28,9 @@ export interface Manifest {
   [field: string]: unknown;
 }
 
-/** The plural of every kind that we install is regular. */
+/** For the kinds that we install. */
 export function resourceOf({ apiVersion, kind }: Pick<Manifest, "apiVersion" | "kind">): Resource {
-  return { apiVersion, kind, plural: `${kind.toLowerCase()}s` };
+  return { apiVersion, kind, plural: `${kind.toLowerCase().replace(/y$/, "ie")}s` };
 }
 
 export const rbacKind = (kind: string) => ({ apiVersion: `${RBAC_GROUP}/v1`, kind });
@@ -42,19 +41,27 @@ export interface Installation {
   cluster: ClusterConfig;
   profile: Profile;
   crds: Crd[];
+  /** How long its tokens last. An EKS cluster has none. */
+  tokenSeconds: number | undefined;
 }
 
+export const tokenSecondsIn = ({ eks }: ClusterConfig, { tokenLifetime = DEFAULT_TOKEN_SECONDS }: Config) =>
+  eks ? undefined : tokenLifetime;
+
 export function installationOf(cluster: ClusterConfig, config: Config): Installation {
-  return { cluster, profile: profileOf(cluster, config), crds: crdsFor(cluster, config) };
+  return { cluster, profile: profileOf(cluster, config), crds: crdsFor(cluster, config), tokenSeconds: tokenSecondsIn(cluster, config) };
 }
 
 export function crdsFor(cluster: ClusterConfig, config: Config): Crd[] {
   return runningIn(cluster, config).flatMap(crdsOf);
 }
 
-export function rbacFor({ cluster, profile }: Installation): Manifest[] {
+export function rbacFor({ cluster, profile, tokenSeconds }: Installation): Manifest[] {
   return [
-    ...Object.entries(profile.rules).flatMap(([identity, rules]) => rbacOf(identity, rules, cluster)),
+    ...(tokenSeconds ? tokenPolicy({ name: NAME, labels: ACCESS_LABELS }, tokenSeconds) : []),
+    ...Object.entries(profile.rules).flatMap(([identity, rules]) =>
+      rbacOf(identity, tokenSeconds ? [...rules, renewalRule(identity)] : rules, cluster),
+    ),
     flowSchemaFor(Object.keys(profile.rules), cluster),
   ];
 }

@@ -1,5 +1,6 @@
 // Connects the configured clusters to a local stack, and keeps trying those that do not answer.
 
+import { DEFAULT_TOKEN_SECONDS } from "../../shared/config/schema.ts";
 import { isDeepStrictEqual } from "node:util";
 import pMap from "p-map";
 import { remove } from "../../shared/aws/item.ts";
@@ -100,9 +101,9 @@ function link(claimant: Claimant, cluster: ClusterConfig, credentials: Credentia
       identity,
       { proxy, ...(tokens?.proofs[identity] ?? { authorization, cert, key, impersonation }) },
     ]);
-    const lifetime = { issuedAt: tokens?.issuedAt, expiresAt: tokens?.expiresAt };
+    const tokenSeconds = tokens && installation.tokenSeconds;
     return {
-      credential: { state: "connected", uid, endpoint: { ...addressOf(own), systemCa }, identities, ...lifetime },
+      credential: { state: "connected", uid, endpoint: { ...addressOf(own), systemCa }, identities, tokenSeconds },
       proofs: Object.fromEntries(proofs),
     };
   }
@@ -125,7 +126,7 @@ function link(claimant: Claimant, cluster: ClusterConfig, credentials: Credentia
       await breakTenure(table, tenured, cluster.name);
       if (!options.install) return connected(uid, own);
       await install(kube, installation);
-      const tokens = await issueTokens(kube, identities, config.tokenLifetime);
+      const tokens = await issueTokens(kube, identities, config.tokenLifetime ?? DEFAULT_TOKEN_SECONDS);
       await Promise.all([tokens.revokeOthers(), pruneIdentities(kube, installation)]);
       if (options.webhook && cluster.events !== "watch") await setWebhook(kube, table, installation, options.webhook);
       return connected(uid, own, tokens);

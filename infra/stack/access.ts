@@ -61,13 +61,14 @@ export function accessRules(stack: Stack, name: string, needs: Pick<Controller, 
 export const parameterArn = (stack: Stack, name: string) =>
   stack.formatArn({ service: "ssm", resource: `parameter${name}` });
 
-/** The way to each cluster, and the identity's own proof. */
-export function credentialRules(stack: Stack, deployment: string, identity: string): IamRule[] {
-  const names = resourceNames(deployment);
+/** To read the way to each cluster and the identity's own proof, and to store that proof when it is renewed. */
+export function credentialRules(stack: Stack, { name, clusters }: Config, identity: string): IamRule[] {
+  const names = resourceNames(name);
   const whyWildcard = "It stands for the clusters' names; a list would outgrow the policy size.";
-  const parameters = [names.clusterParameter("*"), names.identityParameter(identity, "*")];
+  const [ways, own] = [parameterArn(stack, names.clusterParameter("*")), parameterArn(stack, names.identityParameter(identity, "*"))];
   return [
-    { actions: ["ssm:GetParameters"], resources: parameters.map((name) => parameterArn(stack, name)), whyWildcard },
+    { actions: ["ssm:GetParameters"], resources: [ways, own], whyWildcard },
+    ...(clusters.some(({ eks }) => !eks) ? [{ actions: ["ssm:PutParameter"], resources: [own], whyWildcard }] : []),
   ];
 }
 

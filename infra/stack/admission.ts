@@ -14,7 +14,7 @@ export const EKS_READS = {
 };
 
 /** `identities` are the functions that sign in to clusters. */
-export function addAdmissionRights(identities: OutboardFunction[], { config, encryptionKey }: DeploymentProps): void {
+export function addAdmissionRights(identities: OutboardFunction[], { config }: DeploymentProps): void {
   const health = identities.find(({ node }) => node.id === HEALTH_CONTROLLER);
   const { groups = [] } = config;
   const eks = config.clusters.filter((cluster) => cluster.eks);
@@ -27,16 +27,6 @@ export function addAdmissionRights(identities: OutboardFunction[], { config, enc
     resources: [parameterArn(stack, names.clusterParameter("*"))],
     whyWildcard,
   });
-  if (encryptionKey) {
-    const conditions = { StringEquals: { "kms:ViaService": `ssm.${stack.region}.amazonaws.com` } };
-    health.role.addToPolicy(
-      new PolicyStatement({
-        actions: ["kms:Encrypt", "kms:GenerateDataKey"],
-        resources: [encryptionKey.keyArn],
-        conditions,
-      }),
-    );
-  }
   const roles = new Set([
     ...eks.flatMap(({ roleArn }) => roleArn ?? []),
     ...groups.flatMap(({ accounts }) => accounts),

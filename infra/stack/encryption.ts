@@ -78,6 +78,11 @@ export function grantKey(lambda: OutboardFunction, key: IKey, deployment: string
     grant(lambda.role, { actions, resources: [key.keyArn], conditions });
   };
   through(["kms:Decrypt"], ["dynamodb", "ssm"]);
+  // Parameter Store encrypts a standard parameter with the key, and an advanced one with a data key.
+  if (lambda.services.has("ssm")) {
+    const conditions = { StringEquals: { "kms:ViaService": `ssm.${stack.region}.amazonaws.com` } };
+    grant(lambda.role, { actions: ["kms:Encrypt", "kms:GenerateDataKey"], resources: [key.keyArn], conditions });
+  }
   through(USE, ["sqs", "logs"]);
   if (lambda.services.has("events")) {
     const conditions = { StringEquals: { [BUS_CONTEXT]: busArn(stack, deployment) } };

@@ -63,7 +63,7 @@ export class OutboardFunction extends Construct {
     this.role = new Role(this, "Role", { assumedBy: new ServicePrincipal("lambda.amazonaws.com") });
     this.logs.grantWrite(this.role);
     for (const tagged of [this.role, this.logs]) Tags.of(tagged).add(DEPLOYMENT_TAG, config.name);
-    const credentials = hasIdentity ? credentialRules(Stack.of(this), config.name, name) : [];
+    const credentials = hasIdentity ? credentialRules(Stack.of(this), config, name) : [];
     for (const rule of [...props.rules, ...credentials]) this.allow(rule);
 
     this.function = new lambda.Function(this, "Function", {
@@ -83,6 +83,7 @@ export class OutboardFunction extends Construct {
         OUTBOARD_REVISION: revision,
         POWERTOOLS_SERVICE_NAME: config.name,
         ...(hasIdentity && { OUTBOARD_IDENTITY: name }),
+        ...(hasIdentity && encryptionKey && { OUTBOARD_KEY_ARN: encryptionKey.keyArn }),
         ...values.environment,
         ...props.environment,
       },

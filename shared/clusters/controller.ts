@@ -10,7 +10,6 @@ import { metric } from "../telemetry/metric.ts";
 export const metrics = {
   unreachable: metric("ClusterUnreachable", "Count", ["Cluster"]),
   mismatched: metric("ClusterMismatched", "Count", ["Cluster"]),
-  expiring: metric("TokenExpiring", "Count", ["Cluster"]),
   joined: metric("ClustersJoined", "Count"),
   waiting: metric("ClustersWaiting", "Count"),
   frozen: metric("ClusterFrozen", "Count", ["Cluster"]),
@@ -66,12 +65,6 @@ export default defineController({
       name: "ClusterMismatched",
       description: "Another cluster answers under this name, or another deployment owns it. Nothing is written to it.",
       metric: metrics.mismatched,
-      threshold: 0,
-    },
-    {
-      name: "TokenExpiring",
-      description: "A cluster's tokens are in their last 30 days, or the last third of a shorter life.",
-      metric: metrics.expiring,
       threshold: 0,
     },
   ],

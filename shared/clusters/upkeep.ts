@@ -39,10 +39,7 @@ export class Upkeep {
       (error: unknown) => ({ error }),
     );
     try {
-      if ((await connection.verify(0)).isExpiring) {
-        count(metrics.expiring, 1, { Cluster: cluster.name });
-        log.warn("the cluster's tokens are near their end; run outboard connect");
-      }
+      await connection.verify(0);
     } catch (error) {
       if (!(error instanceof ClusterUnavailable)) throw error;
       if (error.state === "disconnected") log.info("not connected yet");

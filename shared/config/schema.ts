@@ -39,8 +39,8 @@ import { vpc } from "./vpc.ts";
 /** In the file. A test holds a list of this size against the limits of CloudFormation and IAM, several of which it nears. */
 export const MAX_CLUSTERS = 300;
 const MAX_GROUPS = 50;
-/** Also the default. */
-export const MAX_TOKEN_SECONDS = 3650 * 86_400;
+const MAX_TOKEN_SECONDS = 3650 * 86_400;
+export const DEFAULT_TOKEN_SECONDS = 30 * 86_400;
 
 // YAML reads an id as a number, which is harmless unless that drops a leading zero.
 const accountId = z.pipe(
@@ -161,8 +161,8 @@ const fleetFields = {
   ),
   tokenLifetime: about(
     optional(duration(86_400, MAX_TOKEN_SECONDS)),
-    "How long the tokens that `connect` stores last, from `1d`",
-    "`3650d`",
+    "How long a stored token lasts, from `1d`. Its function renews it after a third of that",
+    "`30d`",
   ),
   alarms: about(optional(alarms), "Who hears of alarms"),
   discovery: about(optional(discovery), "Finds clusters by an AWS tag"),

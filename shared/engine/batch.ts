@@ -1,4 +1,8 @@
 // From a batch of SQS messages to keys, and from those to one worker for each cluster's changes and one for its sweep.
+import { renewToken } from "../fleet/renewal.ts";
+import { MAX_DELAY_SECONDS } from "../aws/queue.ts";
+import { chunks } from "../collections.ts";
+import { TOKEN } from "./hint.ts";
 import type { SQSRecord } from "aws-lambda";
 import { type AwsEvent, MalformedMessage } from "../aws/events.ts";
 import { getOrCreate } from "../collections.ts";
@@ -19,6 +23,7 @@ import { Worker } from "./worker.ts";
 const VERSION_FRESH_MS = 15_000;
 /** By this delivery, two invocations have died with the message in them. */
 const SUSPECT_FROM_DELIVERY = 3;
+const TOKENS_PER_MESSAGE = 20;
 
 export interface Received {
   id: string;
@@ -91,6 +96,8 @@ export class Batch {
       return this.#add(received, toHints(controller.name, FLEET, [keyOfEvent(message.event)]));
     }
     const { hint } = message;
+    if (hint.kind === TOKEN) return this.#renew(hint.keys);
+    if (hint.kind === SWEEP.kind) this.#jobs.push(this.#renew([{ name: hint.cluster }]));
     if (hint.changes) return this.#add(received, [hint]);
     const keys = hint.keys.flatMap(({ retry, causes, rerun, event, ...key }) => {
       const current = this.#spelled({ ...key, kind: hint.kind, ...(isOld && { version: undefined }) }, hint.cluster);
@@ -112,7 +119,26 @@ export class Batch {
       controller.sweepFleet && this.#add(received, toHints(controller.name, FLEET, [SWEEP])),
       ...clusters.map(({ name }, i) => requeuer.send({ cluster: name, key: SWEEP, delaySeconds: delays[i] ?? 0 })),
       allClear.tick(),
+      !sweepsEachCluster && this.#renewAll(),
     ]);
+  }
+
+  /** A token is looked at with its cluster's sweep. Without such sweeps, all but the first few come by message. */
+  #renewAll(): Promise<unknown> {
+    const { clusters, requeuer, config } = this.#engine;
+    const keys = clusters.flatMap(({ name, eks }) => (eks ? [] : { kind: TOKEN, name }));
+    const [first = [], ...later] = chunks(keys, TOKENS_PER_MESSAGE);
+    const stepSeconds = Math.min(MAX_DELAY_SECONDS, config.sweepInterval) / (later.length + 1);
+    const sent = later.flatMap((some, i) =>
+      some.map((key) => requeuer.send({ cluster: FLEET, key, delaySeconds: (i + 1) * stepSeconds })),
+    );
+    return Promise.all([this.#renew(first), ...sent]);
+  }
+
+  #renew(clusters: { name: string }[]): Promise<unknown> {
+    const { enabled, deployment } = this.#engine;
+    const hasToken = (name: string) => enabled.has(name) && !enabled.get(name)?.cluster.eks;
+    return Promise.all(clusters.map(({ name }) => hasToken(name) && renewToken(deployment, name)));
   }
 
   /** Gives each key the one spelling under which it is leased. */

@@ -26,6 +26,8 @@ export type QueuedKey = Key & Routing;
 
 /** The kind of key that stands for one of AWS's events. */
 export const EVENT = "AwsEvent";
+/** The kind of key that names a cluster whose token may be due for renewal. */
+export const TOKEN = "~token";
 /** The cause of a key that its own reconcile has enqueued. */
 export const SELF = "self";
 const MAX_CAUSES = 20;

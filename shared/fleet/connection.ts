@@ -8,7 +8,7 @@ import { type Endpoint, type KubeTransport, kubernetes, type Send } from "../kub
 import { Cached, clock, watchForFreeze, within } from "../time.ts";
 import { type Address, addressOf, withOverrides } from "./address.ts";
 import type { Control } from "./control.ts";
-import { type Credential, type Credentials, type EksAccess, isExpiring } from "./credentials.ts";
+import { type Credential, type Credentials, type EksAccess, hasRunOut } from "./credentials.ts";
 import { type Marker, readClusterUid, readMarker } from "./marker.ts";
 
 const VERIFIED_FOR_MS = 5000;
@@ -45,8 +45,6 @@ export interface Verified {
   transport: KubeTransport;
   uid: string;
   marker: Marker;
-  /** Whether its token is near its end. */
-  isExpiring: boolean;
   /** Aborts when the credential is replaced or erased. */
   superseded: AbortSignal;
 }
@@ -93,9 +91,14 @@ export class Connection {
     return credential.state === "connected" ? addressOf(withOverrides(credential.endpoint, this.#cluster)) : undefined;
   }
 
+  /** What is stored for this identity. A replacement by the operator is seen whatever the `maxAgeMs`. */
+  async credential(maxAgeMs = CREDENTIAL_FOR_MS): Promise<Credential> {
+    return this.#credential.get((await this.#isOutdated()) ? 0 : maxAgeMs);
+  }
+
   /** Whether the cluster has joined the fleet, reachable or not. */
   async hasJoined(): Promise<boolean> {
-    const known = await this.#credential.get((await this.#isOutdated()) ? 0 : FAILING_CREDENTIAL_FOR_MS);
+    const known = await this.credential(FAILING_CREDENTIAL_FOR_MS);
     return known.state !== "disconnected" || (await this.#credential.get(0)).state !== "disconnected";
   }
 
@@ -130,8 +133,7 @@ export class Connection {
   }
 
   async #verifyOrHoldOff(): Promise<Verified> {
-    const maxAgeMs = this.#down ? FAILING_CREDENTIAL_FOR_MS : CREDENTIAL_FOR_MS;
-    const credential = await this.#credential.get((await this.#isOutdated()) ? 0 : maxAgeMs);
+    const credential = await this.credential(this.#down ? FAILING_CREDENTIAL_FOR_MS : CREDENTIAL_FOR_MS);
     const [started, wasFrozen] = [clock.now(), watchForFreeze()];
     try {
       const verified = await this.#probe(credential).catch(async (error: unknown) => {
@@ -162,7 +164,10 @@ export class Connection {
     }
     const { transport, superseded } = this.#transport(credential.endpoint, credential.eks);
     const kube = new KubeClient((request) => transport.send({ ...request, timeoutMs: PROBE_TIMEOUT_MS }));
-    const [uid, marker] = await Promise.all([readClusterUid(kube), readMarker(kube)]);
+    const [uid, marker] = await Promise.all([readClusterUid(kube), readMarker(kube)]).catch((error: unknown) => {
+      if (!hasCode(error, 401) || !hasRunOut(credential.expiresAt)) throw error;
+      throw this.#unavailable("unreachable", `its token ran out at ${credential.expiresAt}; run outboard connect`);
+    });
     if (uid !== credential.uid) {
       throw this.#unavailable("mismatched", "another cluster answers under this name; if that is meant, use --replace");
     }
@@ -170,13 +175,7 @@ export class Connection {
     if (marker.owner !== this.#owner || marker.cluster !== this.#cluster.name) {
       throw this.#unavailable("mismatched", `its marker gives it to ${marker.owner}, as ${marker.cluster}`);
     }
-    return {
-      transport,
-      uid,
-      marker,
-      isExpiring: isExpiring(credential),
-      superseded: superseded.signal,
-    };
+    return { transport, uid, marker, superseded: superseded.signal };
   }
 
   #transport(stored: Endpoint, eks: EksAccess | undefined) {

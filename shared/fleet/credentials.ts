@@ -1,5 +1,6 @@
 // How functions get into clusters. Parameter Store holds the way to each cluster, which every function may read, and
 // one proof for each identity in it, which only that identity's function may.
+import { claimsOf } from "./token.ts";
 import { DeleteParametersCommand, PutParameterCommand, SSMClient } from "@aws-sdk/client-ssm";
 import pMap from "p-map";
 import { type AwsOptions, aws, withDeadlines } from "../aws/client.ts";
@@ -9,7 +10,7 @@ import { chunks } from "../collections.ts";
 import { randomId } from "../ids.ts";
 import type { Endpoint } from "../kube/transport.ts";
 import { resourceNames } from "../names.ts";
-import { clock } from "../time.ts";
+import { clock, timestamp } from "../time.ts";
 import { type LegacyItem, legacyRevision, REVISIONS_KEY } from "./legacy.ts";
 import { type Pin, pinKey } from "./pin.ts";
 import { type Entry, entryKey, updateEntry } from "./roster.ts";
@@ -29,6 +30,9 @@ export type Credential = { revision?: string | undefined } & (
       uid: string;
       endpoint: Endpoint;
       eks?: EksAccess | undefined;
+      /** The lifetime that its tokens were asked for with. Set if they renew themselves, as those of 0.2 do not. */
+      tokenSeconds?: number | undefined;
+      /** Where tokens renew themselves, these two are not stored, and `read` gives those of the identity's token. */
       issuedAt?: string | undefined;
       expiresAt?: string | undefined;
       /** The Secret from the manifests that its tokens are bound to, after `connect --skip-install`. */
@@ -50,6 +54,8 @@ export function isExpiring(credential: Credential, now = clock.now()): boolean {
   const lifetime = end - Date.parse(credential.issuedAt ?? "1970");
   return end - now < Math.min(EXPIRY_WARNING_MS, Math.max(0, lifetime / 3));
 }
+
+export const hasRunOut = (expiresAt: string | undefined) => Date.parse(expiresAt ?? "") <= clock.now();
 
 /** The secret part of an endpoint. */
 export type Proof = Pick<Endpoint, "authorization" | "cert" | "key" | "impersonation" | "proxy"> & {
@@ -99,7 +105,10 @@ export class Credentials {
     if (credential.state !== "connected") return credential;
     // A replacement writes the proofs first, and none may be sent to the cluster that it is not for.
     const { uid, proof } = (stored ?? {}) as { uid?: string; proof?: Proof };
-    return uid === credential.uid ? { ...credential, endpoint: { ...credential.endpoint, ...proof } } : credential;
+    if (uid !== credential.uid) return credential;
+    const claims = credential.tokenSeconds && claimsOf(proof?.authorization);
+    const lifetime = claims && { issuedAt: timestamp(claims.issuedAt), expiresAt: timestamp(claims.expiresAt) };
+    return { ...credential, ...lifetime, endpoint: { ...credential.endpoint, ...proof } };
   }
 
   async readAll(cluster: string): Promise<Stored> {
@@ -140,6 +149,15 @@ export class Credentials {
     await this.#announce(cluster, revision);
   }
 
+  /** Stores a renewed token, but not after the deadline. Other processes go on with the old one, which stays valid. */
+  async writeProof(cluster: string, identity: string, value: { uid: string; proof: Proof }, deadline: number) {
+    const late = new AbortController();
+    const abort = () => late.abort(new Error("the renewal took too long, so its token was not stored"));
+    const cancel = clock.after(deadline - clock.now(), abort);
+    if (clock.now() >= deadline) abort();
+    await this.#put(this.#names.identityParameter(identity, cluster), value, late.signal).finally(cancel);
+  }
+
   /** How long a write has to wait, in milliseconds, because it may use the name of a parameter that was just deleted. */
   async waitBeforeWrite(cluster: string): Promise<number> {
     const { at = 0 } = (await this.#table.get<{ at: number }>({ pk: ERASURES, sk: cluster })) ?? {};
@@ -175,11 +193,12 @@ export class Credentials {
     return Promise.all(names.map(read));
   }
 
-  async #put(Name: string, value: object): Promise<void> {
+  async #put(Name: string, value: object, abortSignal?: AbortSignal): Promise<void> {
+    abortSignal?.throwIfAborted();
     const Value = JSON.stringify({ ...value, format: FORMAT });
     // That is the free tier, unless a bundle of CA certificates makes the value larger than 4 KB.
     const kind = { Type: "SecureString", Tier: "Intelligent-Tiering", KeyId: this.#keyArn } as const;
-    await this.#parameters.send(new PutParameterCommand({ Name, Value, Overwrite: true, ...kind }));
+    await this.#parameters.send(new PutParameterCommand({ Name, Value, Overwrite: true, ...kind }), { ...(abortSignal && { abortSignal }) });
   }
 }
 

@@ -26,8 +26,8 @@ export class Deployment {
   readonly table = new Table(this.names.table);
   readonly control = new Control(this.table);
   readonly owner = requireEnv("OUTBOARD_OWNER");
-  readonly credentials = new Credentials(this.config.name);
-  readonly #identity = process.env.OUTBOARD_IDENTITY ?? "";
+  readonly credentials = new Credentials(this.config.name, undefined, process.env.OUTBOARD_KEY_ARN);
+  readonly identity = process.env.OUTBOARD_IDENTITY ?? "";
   readonly #copies = new Cached(() => new MemberStore(this.config.name, this.table).copies());
   #resolved = { source: undefined as unknown, members: new Map<string, Member>(), config: this.#file };
   #bus: Bus | undefined;
@@ -72,7 +72,7 @@ export class Deployment {
 
   /** A connection that nobody else shares. */
   connect(cluster: string, config = this.config): Connection {
-    return new Connection(clusterNamed(config, cluster), this.owner, this.#identity, this.credentials, this.control);
+    return new Connection(clusterNamed(config, cluster), this.owner, this.identity, this.credentials, this.control);
   }
 
   #resolve(source: Entries | Map<string, Member>, read: () => Map<string, Member>): Config {

@@ -1,4 +1,6 @@
 // How the CLI learns what a function sees of a cluster. Each function answers for its own identity.
+import { renewalRule } from "./token.ts";
+import { isExpiring } from "./credentials.ts";
 import pMap from "p-map";
 import { messageOf } from "../errors.ts";
 import { KubeClient } from "../kube/client.ts";
@@ -22,7 +24,10 @@ export interface ProbeRequest {
   rights: Right[];
 }
 
-export type ProbeResult = { state: "reachable"; denied: Right[] } | { state: Unavailability; reason: string };
+export type ProbeResult = ({ state: "reachable"; denied: Right[] } | { state: Unavailability; reason: string }) & {
+  /** When the identity's token ends, if that is near or past. */
+  expiring?: string | undefined;
+};
 
 const REVIEWS = resource<{ status?: { allowed?: boolean } }>(
   "authorization.k8s.io/v1",
@@ -30,22 +35,27 @@ const REVIEWS = resource<{ status?: { allowed?: boolean } }>(
   "selfsubjectaccessreviews",
 );
 
-export async function probe(deployment: Deployment, { probe: cluster, rights }: ProbeRequest): Promise<ProbeResult> {
+export async function probe(deployment: Deployment, { probe: cluster, rights: asked }: ProbeRequest): Promise<ProbeResult> {
   const config = await deployment.fleet(0);
   if (!config.clusters.some(({ name }) => name === cluster)) {
     return { state: "disconnected", reason: "the deployed configuration does not have it; deploy first" };
   }
   // A connection that remembers no earlier credential or failure.
   const connection = deployment.connect(cluster, config);
+  let expiring: string | undefined;
   try {
+    const credential = await connection.credential();
+    const stored = credential.state === "connected" ? credential : undefined;
+    if (isExpiring(credential)) expiring = stored?.expiresAt;
+    const rights = [...asked, ...(stored?.tokenSeconds ? rightsIn(renewalRule(deployment.identity)) : [])];
     const { transport } = await connection.verify(0);
     const kube = new KubeClient(transport.send);
     const isDenied = async (resourceAttributes: Right) =>
       !(await kube.create(REVIEWS, { metadata: {}, spec: { resourceAttributes } })).status?.allowed;
     const denied = await pMap(rights, isDenied, { concurrency: 4 });
-    return { state: "reachable", denied: rights.filter((_, i) => denied[i]) };
+    return { state: "reachable", denied: rights.filter((_, i) => denied[i]), expiring };
   } catch (error) {
-    if (error instanceof ClusterUnavailable) return { state: error.state, reason: error.reason };
+    if (error instanceof ClusterUnavailable) return { state: error.state, reason: error.reason, expiring };
     return { state: error instanceof NoIdentity ? "disconnected" : "unreachable", reason: messageOf(error) };
   } finally {
     connection.close();

@@ -10,6 +10,7 @@ export const runtimeMetrics = {
   yielded: metric("ClustersYielded", "Count", ["Controller"]),
   coalesced: metric("HintsCoalesced", "Count", ["Controller"]),
   runaways: metric("RunawayKeys", "Count", ["Controller"]),
+  tokenExpiring: metric("TokenExpiring", "Count", ["Cluster"]),
   apiRetries: metric("ApiRetries", "Count", ["Api"]),
   apiThrottles: metric("ApiThrottles", "Count", ["Api"]),
 };
@@ -66,6 +67,12 @@ export const runtimeAlarms: Alarm[] = [
     name: "RunawayKeys",
     description: "A reconcile keeps changing a field, and that change wakes it again. outboard doctor names the field.",
     metric: runtimeMetrics.runaways,
+    threshold: 0,
+  },
+  {
+    name: "TokenExpiring",
+    description: "A cluster's token has not been renewed, and is near its end or past it.",
+    metric: runtimeMetrics.tokenExpiring,
     threshold: 0,
   },
 ];

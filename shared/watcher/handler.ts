@@ -1,3 +1,4 @@
+import { renewToken } from "../fleet/renewal.ts";
 import type { Context } from "aws-lambda";
 import type { Table } from "../aws/table.ts";
 import { readDeployedFile, requireEnv } from "../config/deployed.ts";
@@ -73,6 +74,7 @@ export function watcherHandler(builtIn: readonly Controller[]) {
     const running = Promise.all([
       fleet.run(stateChanged).finally(() => stop.abort()),
       ...guests.map((guest) => guest.run(stop.signal, stateChanged)),
+      renewTokens(deployment, shards[shard] ?? [], stop.signal),
     ]);
     const progress = () => ({ ...combined(fleet.progress, guests), isIdle: !shards[shard]?.length || undefined });
     while (!stop.signal.aborted) {
@@ -91,6 +93,11 @@ export function watcherHandler(builtIn: readonly Controller[]) {
   });
   return (event: object, lambda: Context) =>
     "probe" in event ? probe(deployment, event as ProbeRequest) : watch(event, lambda);
+}
+
+/** One after another, since Parameter Store takes only a few writes a second. */
+async function renewTokens(deployment: Deployment, clusters: readonly string[], signal: AbortSignal): Promise<void> {
+  for (const cluster of clusters) if (!signal.aborted) await renewToken(deployment, cluster);
 }
 
 function combined(own: Progress, guests: GuestWatch[]): Progress & Pick<Lease, "guests"> {

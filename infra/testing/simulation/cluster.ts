@@ -1,4 +1,5 @@
 // One cluster: its API server, who may use it, and the hook for faults in front of it.
+import { Tokens } from "./tokens.ts";
 import { KubeClient } from "../../../shared/kube/client.ts";
 import { KubeError } from "../../../shared/kube/errors.ts";
 import { EVENTS } from "../../../shared/kube/resources.ts";
@@ -51,8 +52,7 @@ export class SimulatedCluster {
   /** Whether objects go with their owners and namespaces, a second later. */
   collectsGarbage = true;
   isUp = true;
-  /** By `Authorization` header. */
-  readonly tokens = new Map<string | undefined, { user: string; expiresAt: number }>();
+  readonly tokens: Tokens;
   /** The functions that break each open watch. */
   readonly watches = new Set<() => void>();
   readonly #scheduler: Scheduler;
@@ -62,6 +62,7 @@ export class SimulatedCluster {
     this.name = name;
     this.#scheduler = scheduler;
     this.#problems = problems;
+    this.tokens = new Tokens(scheduler);
     this.server = new ApiServer({ now: () => scheduler.now, randomId: scheduler.random.uuid });
     this.kube = new KubeClient(async (request) => {
       const { status, body } = this.server.handle(request);
@@ -138,9 +139,8 @@ export class SimulatedCluster {
     this.#scheduler.note(`${call.caller} ${this.name} ${method} ${path}?${query} ${body}`);
     const pass = () => {
       if (!this.isUp) return "drop";
-      const token = this.tokens.get(authorization);
-      const isValid = token && token.expiresAt > this.#scheduler.now;
-      const reply = isValid ? answer(token.user) : kubeStatus(401, "Unauthorized");
+      const user = this.tokens.userOf(authorization);
+      const reply = user ? (this.tokens.answer(request, user) ?? answer(user)) : kubeStatus(401, "Unauthorized");
       call.status = reply.status;
       if (reply.status === 403 && /cannot \w+ resource/.test(textOf(reply.body)))
         this.#problems.push(`${call.caller}: RBAC denied ${method} ${path} in ${this.name}`);

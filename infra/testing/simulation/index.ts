@@ -8,7 +8,7 @@
 //
 // Time        It passes only within `run(ms)`, `until(predicate, maxMs)`, `settle()`, `sweep()` and `drive(promise)`.
 //             `clock`, `pause` and `timestamp` of shared/time.ts are virtual in the test too, and `Date` is not. So wrap
-//             a helper that waits: `await sim.drive(join(east, "a"))`.
+//             a helper that waits: `await sim.drive(join(east, "a"))`. `skip(ms)` jumps over days.
 // Clusters    `clusters.east` has `kube`, `events(name)`, `calls`, `writes`, `stop()`, `start()`, `cutWatches()`, the
 //             model as `server`, and `fault = (call, send) => undefined | "drop" | "silence" | kubeStatus(500, "X")`.
 // AWS         `table` answers at once. `queue(name)` has `send`, `messages` and `purge`. `send(event)` is an event of
@@ -118,6 +118,13 @@ export class Simulation extends SimulatedWorld {
 
   run(ms: number): Promise<void> {
     return this.drive(new Promise((resolve) => this.scheduler.after(ms, resolve)));
+  }
+
+  /** Jumps ahead at no cost, as if nothing had run meanwhile. Every function starts cold, the watcher at once. */
+  skip(ms: number): void {
+    for (const lambda of this.functions.values()) lambda.kill();
+    this.scheduler.skip(ms);
+    this.startWatcher();
   }
 
   /** Lets time pass until the answer is truthy, and gives it. It asks every 10 ms at first, and then less often. */

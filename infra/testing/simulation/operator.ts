@@ -1,7 +1,8 @@
 // What the operator's commands write, without their checks.
+import { renewalRule } from "../../../shared/fleet/token.ts";
 import type { Table } from "../../../shared/aws/table.ts";
 import { clusterNamed } from "../../../shared/config/lookup.ts";
-import { type Config, MAX_TOKEN_SECONDS } from "../../../shared/config/schema.ts";
+import { type Config, DEFAULT_TOKEN_SECONDS } from "../../../shared/config/schema.ts";
 import { type Whereabouts, whereaboutsKey, whereaboutsOf } from "../../../shared/fleet/address.ts";
 import { covers, PAUSES_KEY, type Pauses, type Scope } from "../../../shared/fleet/control.ts";
 import { Credentials } from "../../../shared/fleet/credentials.ts";
@@ -37,22 +38,13 @@ export async function connectCluster({ config, description, table }: Target, clu
 
   const credentials = new Credentials(config.name);
   if ((await credentials.read(name)).state !== "connected") await breakTenure(table, description.tenured, name);
-  const expiresAt = clock.now() + 1000 * (config.tokenLifetime ?? MAX_TOKEN_SECONDS);
-  tokens.clear();
+  const tokenSeconds = config.tokenLifetime ?? DEFAULT_TOKEN_SECONDS;
+  tokens.rotate(tokenSeconds);
   const proofs = Object.entries(profile.rules).map(([user, rules]) => {
-    const authorization = `Bearer ${randomId()}`;
-    server.authorize(user, rules);
-    tokens.set(authorization, { user, expiresAt });
-    return [user, { authorization }];
+    server.authorize(user, [...rules, renewalRule(user)]);
+    return [user, { authorization: `Bearer ${tokens.issue(user)}` }];
   });
-  const lifetime = { issuedAt: timestamp(), expiresAt: timestamp(expiresAt) };
-  const credential = {
-    state: "connected",
-    uid,
-    endpoint,
-    identities: Object.keys(profile.rules),
-    ...lifetime,
-  } as const;
+  const credential = { state: "connected", uid, endpoint, identities: Object.keys(profile.rules), tokenSeconds } as const;
   await credentials.write(name, credential, Object.fromEntries(proofs));
 }
 

@@ -54,6 +54,12 @@ export class Scheduler {
     return () => cancel();
   }
 
+  /** Moves the clock, and every pending event with it. */
+  skip(ms: number): void {
+    this.now += ms;
+    for (const entry of this.#heap) entry.at += ms;
+  }
+
   /** One way across a network: mostly about that long, and now and then several times as long. */
   latency(usualMs: number): number {
     return Math.ceil(usualMs * (0.5 - Math.log(1 - this.random.next()) / 2));
