@@ -150,7 +150,11 @@ export class AccessEntries {
 }
 
 /** A function can write its own parameter, so only the entry's group proves that the entry is ours. */
-async function deleteIfOurs(client: eks.EKSClient, identity: string, entry: { clusterName: string; principalArn: string }) {
+async function deleteIfOurs(
+  client: eks.EKSClient,
+  identity: string,
+  entry: { clusterName: string; principalArn: string },
+) {
   const isGone = unless("ResourceNotFoundException");
   const found = await client.send(new eks.DescribeAccessEntryCommand(entry)).catch(isGone);
   if (found?.accessEntry?.kubernetesGroups?.includes(eksGroupOf(identity)))

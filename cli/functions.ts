@@ -1,6 +1,5 @@
 // What the CLI asks of the deployed functions.
 
-import { tokenSecondsIn } from "../infra/cluster/manifests.ts";
 import {
   GetFunctionConfigurationCommand,
   GetFunctionUrlConfigCommand,
@@ -9,7 +8,7 @@ import {
 } from "@aws-sdk/client-lambda";
 import pMap from "p-map";
 import type { Crd } from "../infra/cluster/crds.ts";
-import { type Installation, installationOf } from "../infra/cluster/manifests.ts";
+import { type Installation, installationOf, tokenSecondsIn } from "../infra/cluster/manifests.ts";
 import { withDeadlines } from "../shared/aws/client.ts";
 import type { CrdsRequest, DescribeRequest, KnockRequest } from "../shared/clusters/handler.ts";
 import { clusterNamed } from "../shared/config/lookup.ts";
@@ -61,7 +60,12 @@ export async function installationIn(target: Target, name: string): Promise<Inst
   const positions = cluster.joined
     ? offersFor(description, cluster.joined.runs).map((offer) => offer.profile)
     : [description.profiles.indexOf(profile)];
-  return { cluster, profile, crds: await crdsOf(target, positions), tokenSeconds: tokenSecondsIn(cluster, target.config) };
+  return {
+    cluster,
+    profile,
+    crds: await crdsOf(target, positions),
+    tokenSeconds: tokenSecondsIn(cluster, target.config),
+  };
 }
 
 export async function crdsOf(deployment: Deployment, profiles: number[]): Promise<Crd[]> {

@@ -10,11 +10,18 @@ import type { Target } from "./target.ts";
 /** Parameter Store may give a function the old value for a moment after a write. */
 const WAIT_MS = RENEWAL_MS + 5000;
 
-const claimsIn = (proofs: Stored["proofs"]) => Object.values(proofs).flatMap(({ authorization }) => claimsOf(authorization) ?? []);
+const claimsIn = (proofs: Stored["proofs"]) =>
+  Object.values(proofs).flatMap(({ authorization }) => claimsOf(authorization) ?? []);
 
 /** A renewal that was under way may overwrite a new token with one that is about to be revoked. */
-export async function outlastRenewals({ credentials }: Pick<Target, "credentials">, name: string, previous: Stored, written: Stored): Promise<void> {
-  const old = previous.credential.state === "connected" && previous.credential.tokenSeconds ? claimsIn(previous.proofs) : [];
+export async function outlastRenewals(
+  { credentials }: Pick<Target, "credentials">,
+  name: string,
+  previous: Stored,
+  written: Stored,
+): Promise<void> {
+  const old =
+    previous.credential.state === "connected" && previous.credential.tokenSeconds ? claimsIn(previous.proofs) : [];
   if (!old.some((claims) => isDue(claims, clock.now() - WAIT_MS) || isDue(claims, clock.now() + WAIT_MS))) return;
   say(`${name}: waiting ${WAIT_MS / 1000} s, in case a function is renewing its old token`);
   await pause(WAIT_MS);

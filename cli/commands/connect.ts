@@ -1,4 +1,3 @@
-import { outlastRenewals, warnOfShortTokens } from "../tokens.ts";
 import { readFileSync } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
 import { type Command, Option } from "commander";
@@ -38,6 +37,7 @@ import { lossesIn } from "../losses.ts";
 import { requireNoObjection } from "../plugins.ts";
 import { CLUSTER_OPTION, Queues } from "../queues.ts";
 import { accessTo, operating, ownerOf, requireConfirmed, type Target, withKubeconfig, withTarget } from "../target.ts";
+import { outlastRenewals, warnOfShortTokens } from "../tokens.ts";
 
 /** Access entries, RBAC and secrets each take a moment to reach everyone. */
 const PROBES = 5;

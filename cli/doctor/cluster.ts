@@ -1,9 +1,8 @@
 // Findings about one cluster: as a deployed function sees it, and as the operator does.
 
-import { hasCode } from "../../shared/kube/errors.ts";
-import { POLICIES, POLICY_BINDINGS } from "../../infra/cluster/token-policy.ts";
 import { inCluster } from "../../infra/cluster/kubeconfig.ts";
 import { CRDS, NAME } from "../../infra/cluster/manifests.ts";
+import { POLICIES, POLICY_BINDINGS } from "../../infra/cluster/token-policy.ts";
 import { isCurrent, WEBHOOK, WEBHOOKS } from "../../infra/cluster/webhook.ts";
 import type { ClusterConfig } from "../../shared/config/schema.ts";
 import { messageOf } from "../../shared/errors.ts";
@@ -12,6 +11,7 @@ import { profileIn } from "../../shared/fleet/description.ts";
 import { readClusterUid } from "../../shared/fleet/marker.ts";
 import { describeRights } from "../../shared/fleet/probe.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
+import { hasCode } from "../../shared/kube/errors.ts";
 import type { Finding } from "../../shared/sdk/cli.ts";
 import { diagnoseIn, probe } from "../functions.ts";
 import { controllersIn } from "../queues.ts";
@@ -73,7 +73,9 @@ export async function* checkCluster(target: Target, cluster: ClusterConfig, chec
     }
     for (const resource of renews ? [POLICIES, POLICY_BINDINGS] : []) {
       // An operator may be allowed to read less than this.
-      const isThere = await kube.get(resource, { name: NAME }).catch((error: unknown) => hasCode(error, 403) || Promise.reject(error));
+      const isThere = await kube
+        .get(resource, { name: NAME })
+        .catch((error: unknown) => hasCode(error, 403) || Promise.reject(error));
       const problem = `the ${resource.kind} ${NAME} is missing, so a stolen token could get itself a lasting one`;
       if (!isThere) findings.push({ check: "tokens", problem, fix: connect });
     }

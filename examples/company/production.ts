@@ -39,7 +39,7 @@ export class Production extends Stage {
 
     const podCidrs = { network: "production", clusterCidrs: ["10.128.0.0/12"] };
     const config = defineConfig({
-      tokenLifetime: "90d",
+      tokenLifetime: "14d",
       clusters: [
         // Only CloudFormation will know this name.
         { name: "tools", eks: StringParameter.valueForStringParameter(platform, "/clusters/tools/name"), balancer: {} },

@@ -4,12 +4,12 @@ import { checkCoreDns } from "./coredns.ts";
 import {
   derivedFrom,
   isImported,
+  NAME,
   PARTITION,
   SERVICE_EXPORTS,
   SERVICE_IMPORTS,
   type ServiceExport,
   SLICE_MARKS,
-  NAME,
 } from "./resources.ts";
 
 const isMember = ({ config }: CliContext, cluster: string) =>

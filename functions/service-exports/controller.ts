@@ -71,8 +71,7 @@ export default defineController({
     return fleet.enqueue([...records.keys()].map((id) => serviceKey(api.root, refOf(id))));
   },
   cli: "cli.ts",
-  watches: (enabled) =>
-    isMember(enabled) ? watchesFor(api, membersOf(enabled.config, NAME)) : [],
+  watches: (enabled) => (isMember(enabled) ? watchesFor(api, membersOf(enabled.config, NAME)) : []),
   rbac(enabled) {
     const verbs = ["get", "list", "delete", ...(isMember(enabled) ? ["create", "update"] : [])];
     return [

@@ -1,9 +1,10 @@
 // A cluster whose CRDs and RBAC come from Git. Connecting it takes a small role, with no right to read a Secret.
-import { SERVICE_ACCOUNTS, serviceAccountOf } from "../../shared/fleet/token.ts";
+
 import type { V1APIResourceList } from "@kubernetes/client-node";
 import type { ClusterConfig } from "../../shared/config/schema.ts";
 import type { Profile } from "../../shared/fleet/description.ts";
 import { MARKER, SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
+import { SERVICE_ACCOUNTS, serviceAccountOf } from "../../shared/fleet/token.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import { hasCode } from "../../shared/kube/errors.ts";
 import { allow } from "../../shared/kube/rbac.ts";

@@ -38,5 +38,10 @@ export async function installationFor(
     );
   profile.rules[HEALTH_CONTROLLER]?.push(WRITE_MARKER);
   const crds = new Map((await crdsOf(positions)).map((crd) => [crd.metadata.name, crd]));
-  return { cluster: { name: STAND_IN, eks: STAND_IN, events: "watch" }, profile, crds: [...crds.values()], tokenSeconds: undefined };
+  return {
+    cluster: { name: STAND_IN, eks: STAND_IN, events: "watch" },
+    profile,
+    crds: [...crds.values()],
+    tokenSeconds: undefined,
+  };
 }

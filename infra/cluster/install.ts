@@ -1,17 +1,15 @@
 // Puts CRDs and RBAC into a cluster and issues tokens, with the operator's own access.
 
-import { POLICIES, POLICY_BINDINGS, TOKEN_SECRET } from "./token-policy.ts";
-import { type BoundSecret, requestToken, SERVICE_ACCOUNTS, serviceAccountOf } from "../../shared/fleet/token.ts";
-import type { AuthenticationV1TokenRequest } from "@kubernetes/client-node";
 import pMap from "p-map";
 import type { Proof } from "../../shared/fleet/credentials.ts";
 import { SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
+import { type BoundSecret, requestToken, SERVICE_ACCOUNTS, serviceAccountOf } from "../../shared/fleet/token.ts";
 import { randomId } from "../../shared/ids.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import { hasCode } from "../../shared/kube/errors.ts";
 import { isManagedByUs } from "../../shared/kube/ownership.ts";
-import { type Metadata, pathOf, type Raw, type Resource, SECRETS } from "../../shared/kube/resources.ts";
-import { pause, timestamp } from "../../shared/time.ts";
+import { type Metadata, type Resource, SECRETS } from "../../shared/kube/resources.ts";
+import { pause } from "../../shared/time.ts";
 import { CRD_LABELS } from "./crds.ts";
 import {
   ACCESS_LABELS,
@@ -24,6 +22,7 @@ import {
   rbacKind,
   resourceOf,
 } from "./manifests.ts";
+import { POLICIES, POLICY_BINDINGS, TOKEN_SECRET } from "./token-policy.ts";
 
 const AT_ONCE = { concurrency: 8 };
 const ACCESS_SELECTOR = Object.entries(ACCESS_LABELS).map((label) => label.join("="))[0];
@@ -85,9 +84,7 @@ export async function apply(kube: KubeClient, manifest: Manifest): Promise<void>
 /** A copy that someone has made of one of ours has the label too, but another name. */
 function hasOurName({ name, labels }: Metadata): boolean {
   const identity = labels?.[IDENTITY_LABEL];
-  return identity
-    ? name === serviceAccountOf(identity).name
-    : new RegExp(`^(${NAME}|${TOKEN_SECRET})$`).test(name);
+  return identity ? name === serviceAccountOf(identity).name : new RegExp(`^(${NAME}|${TOKEN_SECRET})$`).test(name);
 }
 
 /** Deletes our objects of one kind, except those to keep. */
@@ -126,7 +123,12 @@ export async function issueTokens(kube: KubeClient, identities: readonly string[
   };
 }
 
-export async function requestTokens(kube: KubeClient, identities: readonly string[], secret: BoundSecret, seconds: number) {
+export async function requestTokens(
+  kube: KubeClient,
+  identities: readonly string[],
+  secret: BoundSecret,
+  seconds: number,
+) {
   const issue = async (identity: string): Promise<[string, Proof]> => [
     identity,
     { authorization: await requestToken(kube, identity, secret, seconds) },

@@ -1,15 +1,15 @@
 // What a cluster needs installed: CRDs, and a ServiceAccount with its RBAC for each identity.
-import { DEFAULT_TOKEN_SECONDS } from "../../shared/config/schema.ts";
-import { tokenPolicy } from "./token-policy.ts";
-import { renewalRule, serviceAccountOf } from "../../shared/fleet/token.ts";
+
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
+import { DEFAULT_TOKEN_SECONDS } from "../../shared/config/schema.ts";
 import type { Profile } from "../../shared/fleet/description.ts";
-import { SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
+import { renewalRule, serviceAccountOf } from "../../shared/fleet/token.ts";
 import type { RbacRule } from "../../shared/kube/rbac.ts";
 import type { Ref, Resource } from "../../shared/kube/resources.ts";
 import { kebab } from "../../shared/names.ts";
 import { type Crd, crdsOf } from "./crds.ts";
 import { profileOf, runningIn } from "./profile.ts";
+import { tokenPolicy } from "./token-policy.ts";
 
 export const NAME = "outboard";
 const RBAC_GROUP = "rbac.authorization.k8s.io";
@@ -49,7 +49,12 @@ export const tokenSecondsIn = ({ eks }: ClusterConfig, { tokenLifetime = DEFAULT
   eks ? undefined : tokenLifetime;
 
 export function installationOf(cluster: ClusterConfig, config: Config): Installation {
-  return { cluster, profile: profileOf(cluster, config), crds: crdsFor(cluster, config), tokenSeconds: tokenSecondsIn(cluster, config) };
+  return {
+    cluster,
+    profile: profileOf(cluster, config),
+    crds: crdsFor(cluster, config),
+    tokenSeconds: tokenSecondsIn(cluster, config),
+  };
 }
 
 export function crdsFor(cluster: ClusterConfig, config: Config): Crd[] {

@@ -4,7 +4,11 @@ import { resource } from "../../shared/kube/resources.ts";
 
 const API_VERSION = "admissionregistration.k8s.io/v1";
 export const POLICIES = resource(API_VERSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies");
-export const POLICY_BINDINGS = resource(API_VERSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings");
+export const POLICY_BINDINGS = resource(
+  API_VERSION,
+  "ValidatingAdmissionPolicyBinding",
+  "validatingadmissionpolicybindings",
+);
 
 /** The Secrets that tokens are bound to: those that `connect` makes, and the two of the manifests. */
 export const TOKEN_SECRET = "outboard-token-([0-9a-f]{16}|a|b)";
@@ -28,13 +32,21 @@ const IS_RENEWAL = [
 ].join(" && ");
 
 export function tokenPolicy(metadata: { name: string; labels: Record<string, string> }, seconds: number) {
-  const requests = { apiGroups: [""], apiVersions: ["v1"], operations: ["CREATE"], resources: ["serviceaccounts/token"] };
+  const requests = {
+    apiGroups: [""],
+    apiVersions: ["v1"],
+    operations: ["CREATE"],
+    resources: ["serviceaccounts/token"],
+  };
   const spec = {
     failurePolicy: "Fail",
     matchConstraints: { resourceRules: [requests] },
     matchConditions: [{ name: "renewal", expression: IS_RENEWAL }],
     validations: [
-      { expression: `object.spec.expirationSeconds <= ${seconds}`, message: `a renewed token may last ${seconds} s at most` },
+      {
+        expression: `object.spec.expirationSeconds <= ${seconds}`,
+        message: `a renewed token may last ${seconds} s at most`,
+      },
       { expression: IS_BOUND, message: "a renewed token must be bound to the same Secret, by its name and UID" },
     ],
   };

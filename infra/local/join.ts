@@ -1,11 +1,11 @@
 // Connects the configured clusters to a local stack, and keeps trying those that do not answer.
 
-import { DEFAULT_TOKEN_SECONDS } from "../../shared/config/schema.ts";
 import { isDeepStrictEqual } from "node:util";
 import pMap from "p-map";
 import { remove } from "../../shared/aws/item.ts";
 import { Table } from "../../shared/aws/table.ts";
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
+import { DEFAULT_TOKEN_SECONDS } from "../../shared/config/schema.ts";
 import { keysOf } from "../../shared/engine/keys.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { addressOf } from "../../shared/fleet/address.ts";

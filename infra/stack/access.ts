@@ -65,7 +65,10 @@ export const parameterArn = (stack: Stack, name: string) =>
 export function credentialRules(stack: Stack, { name, clusters }: Config, identity: string): IamRule[] {
   const names = resourceNames(name);
   const whyWildcard = "It stands for the clusters' names; a list would outgrow the policy size.";
-  const [ways, own] = [parameterArn(stack, names.clusterParameter("*")), parameterArn(stack, names.identityParameter(identity, "*"))];
+  const [ways, own] = [
+    parameterArn(stack, names.clusterParameter("*")),
+    parameterArn(stack, names.identityParameter(identity, "*")),
+  ];
   return [
     { actions: ["ssm:GetParameters"], resources: [ways, own], whyWildcard },
     ...(clusters.some(({ eks }) => !eks) ? [{ actions: ["ssm:PutParameter"], resources: [own], whyWildcard }] : []),

@@ -1,7 +1,6 @@
 // The rights with which the `clusters` function finds clusters, admits them and keeps their addresses fresh.
 
 import { Stack } from "aws-cdk-lib";
-import { PolicyStatement } from "aws-cdk-lib/aws-iam";
 import { SELF } from "../../shared/config/groups.ts";
 import { HEALTH_CONTROLLER, resourceNames, sessionNameOf } from "../../shared/names.ts";
 import { parameterArn } from "./access.ts";

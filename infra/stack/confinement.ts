@@ -55,7 +55,10 @@ export function confine(stack: Stack, deployment: string, controller: Controller
     }),
     deny({ actions: ["ssm:DeleteParameter*"], resources: parameters([`${root}/*`]) }),
     // It stores its own renewed tokens.
-    deny({ actions: ["ssm:PutParameter"], resources: parameters([names.clusterParameter("*"), names.memberParameter("*")]) }),
+    deny({
+      actions: ["ssm:PutParameter"],
+      resources: parameters([names.clusterParameter("*"), names.memberParameter("*")]),
+    }),
     deny({ notActions: [...TABLE_READS, ...TABLE_WRITES, "dynamodb:DescribeTable"], resources: [table, `${table}/*`] }),
     deny({ actions: TABLE_READS, resources: [table], conditions: outside([...READ_BY_ALL, ...read, ...write]) }),
     deny({ actions: TABLE_WRITES, resources: [table], conditions: outside(write) }),

@@ -1,12 +1,11 @@
 // From a batch of SQS messages to keys, and from those to one worker for each cluster's changes and one for its sweep.
-import { renewToken } from "../fleet/renewal.ts";
-import { MAX_DELAY_SECONDS } from "../aws/queue.ts";
-import { chunks } from "../collections.ts";
-import { TOKEN } from "./hint.ts";
+
 import type { SQSRecord } from "aws-lambda";
 import { type AwsEvent, MalformedMessage } from "../aws/events.ts";
-import { getOrCreate } from "../collections.ts";
+import { MAX_DELAY_SECONDS } from "../aws/queue.ts";
+import { chunks, getOrCreate } from "../collections.ts";
 import { messageOf } from "../errors.ts";
+import { renewToken } from "../fleet/renewal.ts";
 import { digest } from "../ids.ts";
 import { FLEET, type Key, type RoutedKey, SWEEP } from "../sdk/key.ts";
 import { logger } from "../telemetry/log.ts";
@@ -14,7 +13,7 @@ import { clock } from "../time.ts";
 import type { Budget } from "./deadline.ts";
 import { answerEcho } from "./echo.ts";
 import type { Engine } from "./engine.ts";
-import { EVENT, envelope, HINT, type Hint, type QueuedKey, toHints } from "./hint.ts";
+import { EVENT, envelope, HINT, type Hint, type QueuedKey, TOKEN, toHints } from "./hint.ts";
 import { type Message, parseMessage } from "./message.ts";
 import { SWEEPS_PER_SECOND, sweepDelays } from "./sweep.ts";
 import { Worker } from "./worker.ts";

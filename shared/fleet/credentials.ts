@@ -1,6 +1,6 @@
 // How functions get into clusters. Parameter Store holds the way to each cluster, which every function may read, and
 // one proof for each identity in it, which only that identity's function may.
-import { claimsOf } from "./token.ts";
+
 import { DeleteParametersCommand, PutParameterCommand, SSMClient } from "@aws-sdk/client-ssm";
 import pMap from "p-map";
 import { type AwsOptions, aws, withDeadlines } from "../aws/client.ts";
@@ -14,6 +14,7 @@ import { clock, timestamp } from "../time.ts";
 import { type LegacyItem, legacyRevision, REVISIONS_KEY } from "./legacy.ts";
 import { type Pin, pinKey } from "./pin.ts";
 import { type Entry, entryKey, updateEntry } from "./roster.ts";
+import { claimsOf } from "./token.ts";
 
 const FORMAT = 1;
 
@@ -198,7 +199,9 @@ export class Credentials {
     const Value = JSON.stringify({ ...value, format: FORMAT });
     // That is the free tier, unless a bundle of CA certificates makes the value larger than 4 KB.
     const kind = { Type: "SecureString", Tier: "Intelligent-Tiering", KeyId: this.#keyArn } as const;
-    await this.#parameters.send(new PutParameterCommand({ Name, Value, Overwrite: true, ...kind }), { ...(abortSignal && { abortSignal }) });
+    await this.#parameters.send(new PutParameterCommand({ Name, Value, Overwrite: true, ...kind }), {
+      ...(abortSignal && { abortSignal }),
+    });
   }
 }
 

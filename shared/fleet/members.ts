@@ -50,7 +50,11 @@ export function resolveMember(config: Config, name: string, member: Member, home
     if (settings && from) keys[controller] = settings;
   }
   const frozen = frozenIn(member, runs);
-  const joined = { runs, ...(frozen.length > 0 && { frozen }), ...(discovered && !discovered.approved && { isUnapproved: true }) };
+  const joined = {
+    runs,
+    ...(frozen.length > 0 && { frozen }),
+    ...(discovered && !discovered.approved && { isUnapproved: true }),
+  };
   // A cluster's owner controls its tags, so controllers go by those that were approved.
   const trusted = discovered?.approved ?? labels;
   return { ...keys, name, labels: trusted, eks, region, roleArn, server, tlsServerName, events: "watch", joined };

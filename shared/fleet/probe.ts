@@ -1,13 +1,14 @@
 // How the CLI learns what a function sees of a cluster. Each function answers for its own identity.
-import { renewalRule } from "./token.ts";
-import { isExpiring } from "./credentials.ts";
+
 import pMap from "p-map";
 import { messageOf } from "../errors.ts";
 import { KubeClient } from "../kube/client.ts";
 import type { RbacRule } from "../kube/rbac.ts";
 import { resource } from "../kube/resources.ts";
 import { ClusterUnavailable, NoIdentity, type Unavailability } from "./connection.ts";
+import { isExpiring } from "./credentials.ts";
 import type { Deployment } from "./deployment.ts";
+import { renewalRule } from "./token.ts";
 
 /** The `resourceAttributes` of a SelfSubjectAccessReview. */
 export interface Right {
@@ -35,7 +36,10 @@ const REVIEWS = resource<{ status?: { allowed?: boolean } }>(
   "selfsubjectaccessreviews",
 );
 
-export async function probe(deployment: Deployment, { probe: cluster, rights: asked }: ProbeRequest): Promise<ProbeResult> {
+export async function probe(
+  deployment: Deployment,
+  { probe: cluster, rights: asked }: ProbeRequest,
+): Promise<ProbeResult> {
   const config = await deployment.fleet(0);
   if (!config.clusters.some(({ name }) => name === cluster)) {
     return { state: "disconnected", reason: "the deployed configuration does not have it; deploy first" };

@@ -50,6 +50,11 @@ async function renew(deployment: Deployment, cluster: string): Promise<void> {
   const kube = new KubeClient((request) => connection.send({ ...request, timeoutMs: RENEWAL_MS / 2 }));
   const authorization = await requestToken(kube, identity, due.secret, seconds);
   if (!claimsOf(authorization)) throw new Error("the API server issued a token that is not bound to the Secret");
-  await credentials.writeProof(cluster, identity, { uid: due.uid, proof: { authorization, proxy: due.proxy } }, deadline);
+  await credentials.writeProof(
+    cluster,
+    identity,
+    { uid: due.uid, proof: { authorization, proxy: due.proxy } },
+    deadline,
+  );
   logger.info("renewed the token", { cluster });
 }

@@ -57,5 +57,7 @@ export function claimsOf(authorization: string | undefined): Claims | undefined 
 
 /** From a third of the lifetime that the server granted, and for as long as the token can still ask for another. */
 export function isDue(claims: Claims | undefined, now: number): claims is Claims {
-  return claims !== undefined && now >= claims.issuedAt + (claims.expiresAt - claims.issuedAt) / 3 && now < claims.expiresAt;
+  return (
+    claims !== undefined && now >= claims.issuedAt + (claims.expiresAt - claims.issuedAt) / 3 && now < claims.expiresAt
+  );
 }

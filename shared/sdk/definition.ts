@@ -1,8 +1,9 @@
 // What a controller declares, once. Its function, queue, rules, watches, RBAC, IAM, dashboard and alarms derive from it.
-import { selects } from "../config/groups.ts";
+
 import type { AwsEvent } from "../aws/events.ts";
 import type { IamRule } from "../aws/policy.ts";
 import type { StandardSchema } from "../config/controller-settings.ts";
+import { selects } from "../config/groups.ts";
 import type { ClusterConfig, Config, Configurable } from "../config/schema.ts";
 import type { RbacRule } from "../kube/rbac.ts";
 import type { KubeObject, Resource } from "../kube/resources.ts";

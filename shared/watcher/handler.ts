@@ -1,4 +1,3 @@
-import { renewToken } from "../fleet/renewal.ts";
 import type { Context } from "aws-lambda";
 import type { Table } from "../aws/table.ts";
 import { readDeployedFile, requireEnv } from "../config/deployed.ts";
@@ -8,6 +7,7 @@ import { messageOf } from "../errors.ts";
 import { Deployment } from "../fleet/deployment.ts";
 import { type Lease, leaseKey, readLeases, summarize } from "../fleet/lease.ts";
 import { type ProbeRequest, probe } from "../fleet/probe.ts";
+import { renewToken } from "../fleet/renewal.ts";
 import { SHARDS_FILE, type ShardPlan, shardsOf } from "../fleet/shards.ts";
 import { randomId } from "../ids.ts";
 import type { Controller } from "../sdk/definition.ts";

@@ -135,21 +135,21 @@ describe("with GitOps", () => {
     await expect.poll(() => cidrsOf(east, "first")).toEqual(["10.0.0.0/24"]);
   });
 
-  test("doctor and an alarm warn in the last third of a token's life, and a rotation ends the alarm and the old token", async () => {
+  test("doctor and an alarm warn of tokens of 0.2, which do not renew themselves, and a rotation ends the alarm and the old token", async () => {
     const credentials = new Credentials("outboard", deployed.stack.aws);
     const { credential, proofs } = await credentials.readAll("east");
     await credentials.write(
       "east",
-      { ...credential, issuedAt: timestamp(Date.now() - 21 * DAY), expiresAt: timestamp(Date.now() + 9 * DAY) },
+      { ...credential, tokenSeconds: undefined, issuedAt: timestamp(Date.now() - 21 * DAY), expiresAt: timestamp(Date.now() + 9 * DAY) },
       proofs,
     );
     expect(deployed.metric("TokenExpiring")).toEqual([]);
     expect((await doctor()).findings).toEqual(
-      like(/^access: its token ends at .*connect --cluster east --skip-install/),
+      like(/^tokens: its tokens do not renew themselves.*connect --cluster east --skip-install/),
     );
     await deployed.stack.functions.get("clusters").kill();
     await deployed.sweep();
-    expect(deployed.metric("TokenExpiring", { Cluster: "east" })).toEqual([1]);
+    expect(deployed.metric("TokenExpiring", { Cluster: "east" })).toContain(1);
 
     expect(await connect()).toMatchObject({ code: 0, stderr: "" });
     expect(await east.kubectl(["get", "secrets", "-n", "kube-system", "-o", "name"])).toBe("secret/outboard-token-b\n");

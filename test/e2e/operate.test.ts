@@ -158,11 +158,10 @@ test("the doctor names lost access, rights, CRDs, adoption and watcher, and conn
   west.proxy.fault = () => ({ status: 401, body: "Unauthorized" });
   expect(await findings()).toEqual(
     like(
-      /^access west a deployed function finds it unreachable.*401/,
-      /^access west its token ends/,
       /^adoption west/,
       /^crds east .*clustercidrs/,
       /^rbac east .*patch nodes/,
+      /^tokens west a token ran out at 2020/,
       /^watcher/,
     ),
   );

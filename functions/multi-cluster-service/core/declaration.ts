@@ -1,8 +1,9 @@
 // What the two controllers declare alike.
-import { checkClusters, serves } from "./settings.ts";
+
 import { digest, type FleetContext, type Key, type Panel, type Seen, type Watch, watch } from "../../../shared/sdk.ts";
 import { type Api, type ServiceRef, SLICES, serviceKey } from "./api.ts";
 import { reconcileKey } from "./reconcile.ts";
+import { checkClusters, serves } from "./settings.ts";
 import { contentOf, fingerprint, intactSeal, isSource, SERVICE_NAME, sourceName } from "./slices.ts";
 import { sweep } from "./sweep.ts";
 

@@ -116,7 +116,8 @@ export class Pass<Facts> {
       member.holds = record?.holds.filter(({ cluster }) => cluster === name) ?? [];
       member.mayOverlap = record?.overlapping?.includes(name) ?? false;
       member.createdUid = this.#created.get(name);
-      if (this.#frozen.includes(name)) member.leftOut = new Down("it is frozen, because its labels are no longer selected");
+      if (this.#frozen.includes(name))
+        member.leftOut = new Down("it is frozen, because its labels are no longer selected");
       else if (probe !== "answering") member.leftOut = new Down(`it is ${probe}`);
       else if (!catchingUp && slowUntil > clock.now()) member.leftOut = new Late("it is slow");
       return member;

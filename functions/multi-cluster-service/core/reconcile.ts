@@ -1,5 +1,5 @@
 // A Service's key, and a member's, which probes it and catches it up.
-import { membershipOf } from "./settings.ts";
+
 import pMap from "p-map";
 import {
   again,
@@ -26,6 +26,7 @@ import { auditAddresses } from "./audit.ts";
 import { type Health, nextHealth, nextProbeDelay, outagesIn, type Probe } from "./health.ts";
 import { Refused, RefusedForNow } from "./member.ts";
 import { type Failure, Pass } from "./pass.ts";
+import { membershipOf } from "./settings.ts";
 import { healthKey, Store } from "./store.ts";
 import { sweepSoon } from "./sweep-soon.ts";
 

@@ -1,14 +1,12 @@
 // The sweep lists each cluster once, makes every Service's pass over those lists, and enqueues each that would write.
 // A large fleet is swept in parts.
 
-import { type Position, START, stepAt } from "./parts.ts";
 import pMap from "p-map";
 import {
   type Context,
   digest,
   type FleetContext,
   getOrCreate,
-  isDefined,
   type KubeObject,
   messageOf,
   observe,
@@ -22,6 +20,7 @@ import { type Api, addressesKey, idOf, memberKey, refOf, SLICES, type Slice, ser
 import { type FleetHealth, nextProbeDelay } from "./health.ts";
 import type { Access } from "./member.ts";
 import { NOBODY } from "./overlap.ts";
+import { type Position, START, stepAt } from "./parts.ts";
 import { Late, Pass } from "./pass.ts";
 import { outcomeOf, probe } from "./reconcile.ts";
 import { membershipOf, membersOf } from "./settings.ts";
@@ -196,9 +195,17 @@ function reportHealth<Facts>({ name, metrics }: Api<Facts>, { config, log }: Fle
 }
 
 /** Keeps only what concerns a Service that is shared, has a record, or has left our marks behind. */
-async function listAll<Facts>(api: Api<Facts>, fleet: FleetContext, health: FleetHealth, listed: ReadonlySet<string>, recorded: string[]) {
+async function listAll<Facts>(
+  api: Api<Facts>,
+  fleet: FleetContext,
+  health: FleetHealth,
+  listed: ReadonlySet<string>,
+  recorded: string[],
+) {
   const { config } = fleet;
-  const reachable = fleet.clusters.filter(({ name }) => listed.has(name) && (health.get(name)?.probe ?? "answering") === "answering");
+  const reachable = fleet.clusters.filter(
+    ({ name }) => listed.has(name) && (health.get(name)?.probe ?? "answering") === "answering",
+  );
   const snapshots = new Map(reachable.map(({ name }) => [name, new Snapshot()]));
   const inEach = (
     timeoutMs: number,

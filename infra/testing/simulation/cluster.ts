@@ -1,5 +1,5 @@
 // One cluster: its API server, who may use it, and the hook for faults in front of it.
-import { Tokens } from "./tokens.ts";
+
 import { KubeClient } from "../../../shared/kube/client.ts";
 import { KubeError } from "../../../shared/kube/errors.ts";
 import { EVENTS } from "../../../shared/kube/resources.ts";
@@ -8,6 +8,7 @@ import { kubeStatus } from "../api-proxy.ts";
 import type { Environment } from "./environment.ts";
 import { ApiServer } from "./kube/api-server.ts";
 import type { Scheduler } from "./scheduler.ts";
+import { Tokens } from "./tokens.ts";
 
 const COLLECT_AFTER_MS = 1000;
 

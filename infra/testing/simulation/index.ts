@@ -27,7 +27,7 @@
 // Controllers `controllers` are files. They find `sim.shared` as the global `shared`, and `http` answers their `fetch`.
 //
 // One simulation runs at a time. It ends at the next `simulate`, at `stop()`, or with its test file.
-import { approveCluster, consent, joinCluster, showInEks, storeOf, withMembers } from "./joining.ts";
+
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { Table } from "../../../shared/aws/table.ts";
@@ -44,6 +44,7 @@ import type { Deliver } from "./aws/bus.ts";
 import type { Queue } from "./aws/queues.ts";
 import type { Cut } from "./bundle.ts";
 import type { SimulatedCluster } from "./cluster.ts";
+import { approveCluster, consent, joinCluster, showInEks, storeOf, withMembers } from "./joining.ts";
 import { occupy, stopSimulation } from "./occupant.ts";
 import { connectCluster, pauseScope, resumeScope } from "./operator.ts";
 import { describeLine } from "./telemetry.ts";

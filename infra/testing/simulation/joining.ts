@@ -1,17 +1,18 @@
 // What the operator's commands write for a cluster that the file does not list.
-import type { Crd } from "../../cluster/crds.ts";
-import { CRDS } from "../../cluster/manifests.ts";
-import { installationFor } from "../../cluster/group-manifests.ts";
-import { describeCrds } from "../../cluster/describe.ts";
-import { accessEntryOf, serverOf } from "./world.ts";
-import type { Eks } from "./aws/eks.ts";
+
 import { admit, planFor, runsOf } from "../../../shared/fleet/admission.ts";
 import { MemberStore } from "../../../shared/fleet/member-store.ts";
 import { type Member, resolveFleet } from "../../../shared/fleet/members.ts";
 import type { Labels } from "../../../shared/kube/selector.ts";
 import { clock } from "../../../shared/time.ts";
+import type { Crd } from "../../cluster/crds.ts";
+import { describeCrds } from "../../cluster/describe.ts";
+import { installationFor } from "../../cluster/group-manifests.ts";
+import { CRDS } from "../../cluster/manifests.ts";
+import type { Eks } from "./aws/eks.ts";
 import type { SimulatedCluster } from "./cluster.ts";
 import { connectCluster, type Target } from "./operator.ts";
+import { accessEntryOf, serverOf } from "./world.ts";
 
 export const storeOf = ({ config, table }: Target) => new MemberStore(config.name, table);
 
@@ -65,6 +66,6 @@ export async function consent({ config, description }: Target, cluster: Simulate
   for (const crd of crds) if (!(await cluster.kube.get(CRDS, crd.metadata))) cluster.server.install(crd);
   for (const [user, rules] of Object.entries(profile.rules)) {
     cluster.server.authorize(user, rules);
-    cluster.tokens.set(accessEntryOf(user), { user, expiresAt: Infinity });
+    cluster.tokens.admit(accessEntryOf(user), user);
   }
 }

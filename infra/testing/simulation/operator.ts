@@ -1,5 +1,5 @@
 // What the operator's commands write, without their checks.
-import { renewalRule } from "../../../shared/fleet/token.ts";
+
 import type { Table } from "../../../shared/aws/table.ts";
 import { clusterNamed } from "../../../shared/config/lookup.ts";
 import { type Config, DEFAULT_TOKEN_SECONDS } from "../../../shared/config/schema.ts";
@@ -10,9 +10,8 @@ import type { Description } from "../../../shared/fleet/description.ts";
 import { MARKER, readClusterUid, readMarker } from "../../../shared/fleet/marker.ts";
 import { type Pin, pinKey } from "../../../shared/fleet/pin.ts";
 import { breakTenure, later, updateTenures } from "../../../shared/fleet/tenure.ts";
-import { randomId } from "../../../shared/ids.ts";
+import { renewalRule } from "../../../shared/fleet/token.ts";
 import { CONFIG_MAPS } from "../../../shared/kube/resources.ts";
-import { clock, timestamp } from "../../../shared/time.ts";
 import { CRDS, installationOf } from "../../cluster/manifests.ts";
 import type { SimulatedCluster } from "./cluster.ts";
 import { ownerOf } from "./plan.ts";
@@ -44,7 +43,13 @@ export async function connectCluster({ config, description, table }: Target, clu
     server.authorize(user, [...rules, renewalRule(user)]);
     return [user, { authorization: `Bearer ${tokens.issue(user)}` }];
   });
-  const credential = { state: "connected", uid, endpoint, identities: Object.keys(profile.rules), tokenSeconds } as const;
+  const credential = {
+    state: "connected",
+    uid,
+    endpoint,
+    identities: Object.keys(profile.rules),
+    tokenSeconds,
+  } as const;
   await credentials.write(name, credential, Object.fromEntries(proofs));
 }
 

@@ -1,9 +1,9 @@
 // What the stack would deploy for a configuration, without the CDK. A test holds it to the synthesized template.
 
-import { withStandIns } from "../../../shared/config/groups.ts";
 import { EVENT_SOURCE } from "../../../shared/aws/events.ts";
 import { SESSION_ROLE } from "../../../shared/aws/policy.ts";
 import { CONFIG_FILE } from "../../../shared/config/deployed.ts";
+import { withStandIns } from "../../../shared/config/groups.ts";
 import type { Config } from "../../../shared/config/schema.ts";
 import { concurrencyOf } from "../../../shared/engine/fairness.ts";
 import { HINT, TICK } from "../../../shared/engine/hint.ts";

@@ -30,10 +30,20 @@ export class Tokens {
 
   issue(user: string, seconds = this.#allowedSeconds): string {
     const iat = Math.floor(this.#scheduler.now / 1000);
-    const claims = { sub: user, iat, exp: iat + Math.min(seconds, this.maxSeconds), "kubernetes.io": { secret: this.#secret } };
+    const claims = {
+      sub: user,
+      iat,
+      exp: iat + Math.min(seconds, this.maxSeconds),
+      "kubernetes.io": { secret: this.#secret },
+    };
     const token = `simulated.${Buffer.from(JSON.stringify(claims)).toString("base64url")}.unsigned`;
     this.#issued.set(`Bearer ${token}`, { user, expiresAt: 1000 * claims.exp });
     return token;
+  }
+
+  /** For a sign-in that is no ServiceAccount's, and never runs out. */
+  admit(authorization: string, user: string): void {
+    this.#issued.set(authorization, { user, expiresAt: Infinity });
   }
 
   /** Undefined for a token that has been revoked, or has run out. */

@@ -63,6 +63,8 @@ describe("a function", () => {
     ["balancer", "ssm:GetParameters", parameter("identities/balancer/tools"), {}, YES],
     ["balancer", "ssm:GetParameters", parameter("identities/cloud-nodes/shop"), {}, NO],
     ["balancer", "ssm:PutParameter", parameter("clusters/shop"), {}, NO],
+    ["balancer", "ssm:PutParameter", parameter("identities/balancer/tools"), {}, YES],
+    ["balancer", "ssm:PutParameter", parameter("identities/cloud-nodes/shop"), {}, NO],
   ])("%s: %s on %s with %j is %s", async (name, action, resource, context, verdict) => {
     expect(await from(platform, name)(action, resource, context)).toBe(verdict);
   });
@@ -81,6 +83,9 @@ describe("a function", () => {
     ["ssm:GetParametersByPath", arn("ssm", "parameter/outboard"), NEVER],
     ["ssm:GetParametersByPath", parameter("identities"), NEVER],
     ["ssm:PutParameter", parameter("clusters/shop"), NEVER],
+    ["ssm:PutParameter", parameter("members/shop"), NEVER],
+    ["ssm:PutParameter", parameter("identities/routes/shop"), NEVER],
+    ["ssm:PutParameter", parameter("identities/widgets/shop"), YES],
     ["ssm:DeleteParameters", parameter("identities/widgets/shop"), NEVER],
   ])("of the operator's own, with all of ssm and secretsmanager: %s on %s is %s", async (action, resource, verdict) => {
     expect(await from(plain, "widgets")(action, resource)).toBe(verdict);

@@ -1,5 +1,5 @@
 // All of AWS that the functions call, with the hook for faults in front of it. IAM is not modelled.
-import { Eks } from "./eks.ts";
+
 import { getOrCreate } from "../../../../shared/collections.ts";
 import { accountOf } from "../../../../shared/names.ts";
 import { ACCOUNT } from "../../../local/call.ts";
@@ -9,6 +9,7 @@ import { AutoScaling } from "./auto-scaling.ts";
 import { Buses } from "./bus.ts";
 import { type AwsCall, type AwsService, notModelled, type Operations, statusOf } from "./call.ts";
 import { Ec2 } from "./ec2.ts";
+import { Eks } from "./eks.ts";
 import { Parameters } from "./parameters.ts";
 import { Queues } from "./queues.ts";
 import { TableModel } from "./table.ts";
@@ -60,7 +61,14 @@ export class Account {
   readonly #forward: AwsService = (call) => {
     const { service, operation, input } = call;
     const { table: dynamodb, queues: sqs, buses: events, parameters: ssm } = this;
-    const models: Record<string, { operations: Operations }> = { dynamodb, sqs, events, ssm, lambda: this.#lambda, ...this.in(call) };
+    const models: Record<string, { operations: Operations }> = {
+      dynamodb,
+      sqs,
+      events,
+      ssm,
+      lambda: this.#lambda,
+      ...this.in(call),
+    };
     const answer = models[service]?.operations[operation] ?? notModelled(`${service}:${operation}`);
     return answer(input as never, call);
   };

@@ -5,7 +5,6 @@ import { type BusEvent, matches } from "../../../local/events.ts";
 import { OFFLINE_ENV } from "../../offline.ts";
 import type { Scheduler } from "../scheduler.ts";
 import { awsError } from "./call.ts";
-import type { Queue } from "./queues.ts";
 
 const MAX_BYTES = 1024 * 1024;
 

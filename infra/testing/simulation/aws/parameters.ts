@@ -1,8 +1,9 @@
 // Parameter Store, with its limits for the whole account. They hold only for functions.
-import { RateLimit } from "./rate-limit.ts";
+
 import type * as sdk from "@aws-sdk/client-ssm";
 import type { Scheduler } from "../scheduler.ts";
 import { type AwsCall, awsError } from "./call.ts";
+import { RateLimit } from "./rate-limit.ts";
 
 export class Parameters {
   readonly values = new Map<string, string>();
