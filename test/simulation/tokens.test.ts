@@ -22,11 +22,13 @@ async function pass(sim, days, step = days) {
 
 test("tokens survive 90 days of a pause and of a dry run, and none outlasts the deployment by over 30", async () => {
   const { sim, east, west, add, ready } = await inline(idle, { clusters: { east: {}, west: { dryRun: true } } });
+  const began = sim.now;
   await sim.pause({ cluster: "east" });
-  await pass(sim, 90, 6);
+  await pass(sim, 90, 9);
   for (const cluster of [east, west]) {
-    // The first look after a third of their life is on the twelfth day.
-    expect(["clusters", "inline", "watcher"].map((caller) => renewals(cluster, caller).length)).toEqual([7, 7, 7]);
+    // Functions run on every ninth day here, and the first of those after a third of 30 days is the eighteenth.
+    for (const caller of ["clusters", "inline", "watcher"])
+      expect(new Set(renewals(cluster, caller).map(({ at }) => Math.round((at - began) / DAY)))).toEqual(new Set([18, 36, 54, 72, 90]));
     expect(cluster.calls.filter(({ status }) => status === 401)).toEqual([]);
     for (const { authorization } of Object.values((await stored(cluster.name)).proofs))
       expect(claimsOf(authorization).expiresAt - sim.now).toBeLessThan(30 * DAY);
@@ -40,7 +42,7 @@ test("tokens survive 90 days of a pause and of a dry run, and none outlasts the 
 
 test("renewal goes by the lifetime that the server grants, also for a controller that sweeps no single cluster", async () => {
   const clusters = Object.fromEntries(Array.from({ length: 22 }, (_, i) => [`c${i}`, {}]));
-  const { sim, c21 } = await inline(() => ({ for: undefined, async sweepFleet() {} }), { clusters });
+  const { sim, c21 } = await inline(() => ({ for: undefined, crds: [], async sweepFleet() {} }), { clusters });
   c21.tokens.maxSeconds = 86_400;
   await sim.connect("c21");
   sim.skip(0.4 * DAY);
@@ -57,7 +59,7 @@ test("a renewal that fails raises an alarm in good time, and connect is the way 
   await pass(sim, 2);
   expect(sim.metric("TokenExpiring", { Cluster: "east" }).length).toBeGreaterThan(0);
   await pass(sim, 10);
-  expect(await sim.drive(sim.functions.get("inline").invoke({ probe: "east", rights: [] }))).toMatchObject({
+  expect((await sim.drive(sim.functions.get("inline").invoke({ probe: "east", rights: [] }))).result).toMatchObject({
     state: "unreachable",
     reason: expect.stringMatching(/^its token ran out at 2030-01-31T.*; run outboard connect$/),
   });

@@ -35,7 +35,7 @@ import type { Config } from "../../../shared/config/schema.ts";
 import { envelope, HINT, type Hint, toHints } from "../../../shared/engine/hint.ts";
 import type { Scope } from "../../../shared/fleet/control.ts";
 import { type Description, profileIn } from "../../../shared/fleet/description.ts";
-import { resourceNames } from "../../../shared/names.ts";
+import { resourceNames, WATCHER } from "../../../shared/names.ts";
 import { type RoutedKey, SWEEP } from "../../../shared/sdk/key.ts";
 import { parseConfig } from "../../config.ts";
 import type { BusEvent } from "../../local/events.ts";
@@ -126,9 +126,9 @@ export class Simulation extends SimulatedWorld {
     return this.drive(new Promise((resolve) => this.scheduler.after(ms, resolve)));
   }
 
-  /** Jumps ahead at no cost, as if nothing had run meanwhile. Every function starts cold, the watcher at once. */
+  /** Jumps ahead at no cost, as if nothing had run meanwhile. The watcher starts anew. */
   skip(ms: number): void {
-    for (const lambda of this.functions.values()) lambda.kill();
+    this.functions.get(WATCHER)?.kill();
     this.scheduler.skip(ms);
     this.startWatcher();
   }
