@@ -101,7 +101,7 @@ export async function probe(target: Target, cluster: string): Promise<ProbeResul
   });
   const denied = [first, ...results].flatMap((result) => (result.state === "reachable" ? result.denied : []));
   const [expiring] = [first, ...results].flatMap((result) => result.expiring ?? []).sort();
-  return results.find(({ state }) => state !== "reachable") ?? { state: "reachable", denied, expiring };
+  return results.find(({ state }) => state !== "reachable") ?? { ...first, denied, expiring };
 }
 
 export async function knockFromFunction(deployment: Deployment, cluster: string): Promise<Reply[]> {

@@ -1,5 +1,8 @@
 // What leaving takes, as steps that can be shown before they are run. Each is safe to repeat.
 
+import { footprintsInRoles } from "../infra/cluster/role-footprints.ts";
+import { mergeFootprints, parseFootprints, updateFootprints } from "../shared/fleet/footprints.ts";
+import { inOrder, undoSteps } from "./leftovers.ts";
 import pMap from "p-map";
 import { prune, RBAC_RESOURCES } from "../infra/cluster/install.ts";
 import { WEBHOOKS } from "../infra/cluster/webhook.ts";
@@ -20,8 +23,6 @@ import { finalizerOf } from "../shared/sdk/marks.ts";
 import { fromEach } from "./plugins.ts";
 import type { Target } from "./target.ts";
 
-const inOrder = (steps: Step[]) => steps.toSorted((a, b) => Number(a.last ?? false) - Number(b.last ?? false));
-
 /** Our rights go first, or the functions would restore what is removed. The marker goes last, so a rerun is ours. */
 export async function clusterSteps(
   target: Target,
@@ -30,23 +31,16 @@ export async function clusterSteps(
   marker: Marker | undefined,
 ): Promise<Step[]> {
   const revoke = async () => {
+    await keepRecord();
     for (const resource of [SECRETS, ...RBAC_RESOURCES]) await prune(kube, resource);
   };
-  const written = controllersOf(target.file ?? {}).flatMap(({ controller }) =>
-    controller.for && controller.finalize ? { resource: controller.for, finalizer: finalizerOf(controller) } : [],
-  );
-  const known = [...written, ...target.description.profiles.flatMap(({ finalizers }) => finalizers)];
-  const finalizers = [...new Map(known.map(({ finalizer, resource }) => [finalizer, resource]))].map(
-    ([finalizer, resource]) => liftFinalizer(kube, resource, finalizer),
-  );
-  const [lifting, own] = await Promise.all([
-    Promise.all(finalizers),
-    fromEach(target, (plugin, context) => plugin.disconnect?.(context, cluster, kube)),
-  ]);
+  const recorded = parseFootprints(marker?.controllers) ?? (await footprintsInRoles(kube));
+  // The roles go before the finalizers, and a run that is cut short must still know the kinds.
+  const keepRecord = () => updateFootprints(kube, (current) => mergeFootprints(recorded, current));
   return [
     { what: "delete our webhook configuration", run: () => prune(kube, WEBHOOKS) },
     { what: "delete our tokens, RBAC and ServiceAccounts", run: revoke },
-    ...inOrder([...own, ...lifting]),
+    ...(await undoSteps(target, kube, cluster, recorded)),
     ...(marker ? [{ what: "delete our marker", run: () => deleteMarker(kube, marker) }] : []),
   ];
 }

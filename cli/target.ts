@@ -111,7 +111,7 @@ export async function locate({ config, deployment, local = false }: TargetOption
   return { file, name: (file ?? emptyDeployment(deployment)).name, aws, local };
 }
 
-function emptyDeployment(name: string | undefined): Config {
+export function emptyDeployment(name: string | undefined): Config {
   return { ...parseConfig({ name, clusters: [{ name: "none" }] }, "--deployment"), clusters: [] };
 }
 

@@ -1,3 +1,5 @@
+import { recordedIn } from "../leftovers.ts";
+import { pruneCluster, recordInstalled, reportLeftovers } from "../prune.ts";
 import { readFileSync } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
 import { type Command, Option } from "commander";
@@ -18,7 +20,7 @@ import { UsageError } from "../../shared/errors.ts";
 import { addressOf } from "../../shared/fleet/address.ts";
 import type { Credential } from "../../shared/fleet/credentials.ts";
 import { profileIn } from "../../shared/fleet/description.ts";
-import { SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
+import { readMarker, SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
 import { type Consent, takeOwnership } from "../../shared/fleet/ownership.ts";
 import { describeRights } from "../../shared/fleet/probe.ts";
 import { breakTenure } from "../../shared/fleet/tenure.ts";
@@ -45,6 +47,8 @@ const PROBES = 5;
 interface Options extends Consent, JoinOptions {
   cluster?: string;
   skipInstall?: boolean;
+  prune?: boolean;
+  yes?: boolean;
   replaceCrds?: boolean;
   skipAwsChecks?: boolean;
   webhookUrl?: string;
@@ -57,6 +61,11 @@ export function connect(program: Command): void {
     .addOption(
       new Option("--skip-install", "use the CRDs and RBAC that were applied from manifests").conflicts("replaceCrds"),
     )
+    .addOption(
+      // A mistyped label would otherwise stop a controller and prune it in one go.
+      new Option("--prune", "also undo what controllers that no longer run there have left").conflicts([...JOIN_FLAGS, "replace", "takeOver"]),
+    )
+    .option("--yes", "with --prune: do not ask")
     .option("--replace", "accept a rebuilt cluster under a known name")
     .option(...SKIP_AWS_OPTION)
     .option("--take-over", "take the cluster from the deployment that owns it")
@@ -97,8 +106,13 @@ async function connectAll(deployed: Target, options: Options): Promise<void> {
         throw new Error(`the deployment ${ownerOf(target)} does not have it; deploy first`);
       const installation = await installationIn(target, name);
       if (!target.local) warnOfEks(installation.cluster, kubeconfig);
-      await withKube(endpoint, (kube) => connectOne(target, { installation, kube, endpoint, joining }, options));
-      say(`${name}: connected; a deployed function reaches it, with every right it needs`);
+      await withKube(endpoint, (kube) => {
+        const connect = () => connectOne(target, { installation, kube, endpoint, joining }, options);
+        if (!options.prune) return connect();
+        // A discovered cluster's rights are its owner's to give and take.
+        const isDiscovered = deployed.members.get(name)?.discovered && joining;
+        return pruneCluster(deployed, installation, kube, { yes: options.yes, connect: isDiscovered ? undefined : connect });
+      });
     } catch (error) {
       warn(`${name}: ${await describeError(error, deployed)}`);
       process.exitCode = error instanceof UsageError && !isListed(name) ? 2 : 1;
@@ -151,7 +165,9 @@ async function connectOne(target: Target, { installation, kube, endpoint, joinin
     await requireNoObjection(target.file ?? config, cluster, kube);
   };
   const claimant = { config, owner: ownerOf(target), table, signOfLife, admit };
+  const earlier = await recordedIn(kube, await readMarker(kube), previous.credential);
   const { uid, wasOurs } = await takeOwnership(claimant, name, kube, endpoint, options);
+  await recordInstalled(target, installation, kube, earlier);
   for (const crd of options.skipInstall ? [] : await install(kube, installation, options)) {
     say(
       `${name}: someone else installed the CRD ${crd}, so it is used as it is; --replace-crds puts ours in its place`,
@@ -198,6 +214,8 @@ async function connectOne(target: Target, { installation, kube, endpoint, joinin
   warnOfShortTokens(config, name, proofs);
   await connectWebhook(target, installation, kube, options);
   await new Queues(target).resync({ cluster: name });
+  say(`${name}: connected; a deployed function reaches it, with every right it needs`);
+  if (!options.prune) await reportLeftovers(target, installation, kube, earlier);
 }
 
 async function untilWritable({ credentials, local }: Target, name: string): Promise<void> {

@@ -1,3 +1,10 @@
+import { messageOf } from "../../shared/errors.ts";
+import { whereIs } from "../plugins.ts";
+import { emptyDeployment, locate } from "../target.ts";
+import { awsOwner, resourceNames } from "../../shared/names.ts";
+import { deployedDescription } from "../functions.ts";
+import { identityOf, isMissing } from "../aws-errors.ts";
+import { agreeOn } from "../leftovers.ts";
 import { existsSync } from "node:fs";
 import type { Command } from "commander";
 import { endpointOf, inCluster, loadKubeconfig, withKube } from "../../infra/cluster/kubeconfig.ts";
@@ -5,7 +12,7 @@ import { loadConfig } from "../../infra/config.ts";
 import { LOCAL_OWNER_PREFIX, localOwner } from "../../infra/local/owner.ts";
 import { findRunning } from "../../infra/local/running.ts";
 import { clusterNamed } from "../../shared/config/lookup.ts";
-import type { Config } from "../../shared/config/schema.ts";
+import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
 import { UsageError } from "../../shared/errors.ts";
 import { KNOWN_FOR_MS } from "../../shared/fleet/control.ts";
 import { readClusterUid, readMarker } from "../../shared/fleet/marker.ts";
@@ -53,9 +60,20 @@ export function disconnect(program: Command): void {
     .option("--yes", "do not ask")
     .action(async (_: unknown, command: Command) => {
       const options = optionsOf(command) as Options & TargetOptions;
+      const withDeployment = () => withTarget<Options>(run)(command);
+      if (options.gone) return withDeployment();
       const path = options.config ?? DEFAULT_FILE;
-      const hasStopped = options.local && !options.gone && existsSync(path) && !(await findRunning(path));
-      return hasStopped ? undoTrial(loadConfig(path), options) : withTarget<Options>(run)(command);
+      const hasFile = options.config !== undefined || existsSync(path);
+      if (!hasFile && !options.deployment && (options.kubeconfig ?? options.context)) return leaveAlone(undefined, options);
+      if (options.local && existsSync(path) && !(await findRunning(path))) return leaveAlone(loadConfig(path), options);
+      return withDeployment().catch(async (error: unknown) => {
+        if (options.local || !isMissing((error as Error).cause)) throw error;
+        const { file, name, aws } = await locate(options);
+        // Something else than the deployment itself may be what is missing.
+        if (!(await deployedDescription({ aws, names: resourceNames(name) }).then(() => false, isMissing))) throw error;
+        const { account, region } = await identityOf({ aws }).catch(() => Promise.reject(error));
+        return leaveAlone(file, options, { owner: awsOwner(account, region, name), error });
+      });
     });
 }
 
@@ -71,9 +89,12 @@ function run(target: Target, options: Options): Promise<void> {
 }
 
 async function leave(target: Target, options: Options): Promise<void> {
-  // One that has been deployed away can still be cleaned, with the file that had it.
-  const isDeployed = target.config.clusters.some(({ name }) => name === options.cluster);
-  const cluster = clusterNamed(isDeployed ? target.config : (target.file ?? target.config), options.cluster);
+  // One that has been deployed away can still be cleaned, with the file that had it or with its kubeconfig.
+  const isIn = (config: Config | undefined) => config?.clusters.some(({ name }) => name === options.cluster);
+  const known = [target.config, target.file].find(isIn) ?? (target.access ? undefined : (target.file ?? target.config));
+  const cluster: ClusterConfig = known
+    ? clusterNamed(known, options.cluster)
+    : { name: options.cluster, events: "watch", ...(await whereIs(target, options.cluster)) };
   const owner = ownerOf(target);
   const endpoint = await endpointOf(loadKubeconfig(accessTo(target, cluster.name)));
   const [pin, entries, stored] = await Promise.all([
@@ -104,23 +125,34 @@ async function leave(target: Target, options: Options): Promise<void> {
   say("Its Nodes keep their CIDRs, so its claims and routes stay. Once it is destroyed, release them with --gone.");
 }
 
-/** The table went with the `outboard local`, so only the cluster's side is left. */
-async function undoTrial(file: Config, options: Options & TargetOptions): Promise<void> {
-  const target = offlineTarget(file, options);
-  const cluster = clusterNamed(file, options.cluster);
-  await inCluster(accessTo(target, cluster.name), async (kube) => {
+/** The cluster's side alone, which takes only a kubeconfig. `destroyed` is a deployment that AWS does not have. */
+async function leaveAlone(
+  file: Config | undefined,
+  options: Options & TargetOptions,
+  destroyed?: { owner: string; error: unknown },
+): Promise<void> {
+  const { cluster: name } = options;
+  const target = offlineTarget(file ?? emptyDeployment(options.deployment), options);
+  const cluster: ClusterConfig = file && !target.access ? clusterNamed(file, name) : (file?.clusters.find((each) => each.name === name) ?? { name, events: "watch" });
+  await inCluster(accessTo(target, name), async (kube) => {
     const marker = await readMarker(kube);
-    if (!marker) throw new Error(`cluster ${cluster.name} is not connected`);
-    const isTrial = marker.owner?.startsWith(LOCAL_OWNER_PREFIX);
-    if (!isTrial || (marker.owner !== localOwner(file.name) && !options.takeOver)) {
-      const advice = isTrial ? "if that trial is over, add --take-over" : "leave out --local";
-      throw new Error(`cluster ${cluster.name} belongs to ${marker.owner}, so nothing is touched; ${advice}`);
+    if (!marker) throw new Error(`cluster ${name} is not connected`);
+    const { owner = "" } = marker;
+    const refusal = (advice: string) => new Error(`cluster ${name} belongs to ${owner}, so nothing is touched; ${advice}`);
+    const isTrial = owner.startsWith(LOCAL_OWNER_PREFIX);
+    // A wrong profile or region looks just like a destroyed stack.
+    if (destroyed && owner !== destroyed.owner) throw refusal(messageOf(destroyed.error));
+    if (options.local && !isTrial) throw refusal("leave out --local");
+    if (isTrial && owner !== localOwner(file?.name ?? owner.split("/").at(-1) ?? "") && !options.takeOver)
+      throw refusal("if that trial is over, add --take-over");
+    if (marker.cluster !== name) throw new Error(`its marker names it ${marker.cluster}; check the context`);
+    if (destroyed) say(`The deployment ${owner} no longer exists, so only the cluster's side is undone.`);
+    else if (!file) {
+      const advice = "If it still exists, run this again with --deployment NAME, or it takes the cluster for unreachable";
+      say(`No file names a deployment, so only the cluster's side is undone, and ${owner} is not told. ${advice}.`);
     }
-    if (marker.cluster !== cluster.name) throw new Error(`its marker names it ${marker.cluster}; check the context`);
-    await carryOut(
-      (await clusterSteps(target, kube, cluster, marker)).filter(({ inTable }) => !inTable),
-      options,
-    );
+    const steps = await clusterSteps(target, kube, cluster, marker);
+    await carryOut(steps.filter(({ inTable }) => !inTable), options);
   });
 }
 
@@ -180,9 +212,7 @@ function takeOut({ members, memberStore, description }: Target, name: string): S
 }
 
 async function carryOut(steps: Step[], { cluster, yes }: Options): Promise<void> {
-  const plan = `For cluster ${cluster}, this will:\n${steps.map(({ what }) => `  - ${what}`).join("\n")}`;
-  if (yes) say(plan);
-  else await confirm(plan);
+  await agreeOn(cluster, steps, yes);
   for (const step of steps) await step.run();
   say(`${cluster}: disconnected`);
 }

@@ -1,5 +1,6 @@
 // Findings about one cluster: as a deployed function sees it, and as the operator does.
 
+import { checkLeftovers } from "./leftovers.ts";
 import { inCluster } from "../../infra/cluster/kubeconfig.ts";
 import { CRDS, NAME } from "../../infra/cluster/manifests.ts";
 import { POLICIES, POLICY_BINDINGS } from "../../infra/cluster/token-policy.ts";
@@ -44,6 +45,7 @@ export async function* checkCluster(target: Target, cluster: ClusterConfig, chec
   }
   if (credential.state !== "connected") return;
   yield* await checkProblems(target, cluster.name);
+  if (result?.state === "reachable") yield* checkLeftovers(target, cluster, credential, result.controllers);
   if (credential.expiresAt && !credential.tokenSeconds && !hasRunOut(result?.expiring)) {
     const problem = `its tokens do not renew themselves, and stay valid until ${credential.expiresAt} even without this deployment`;
     yield { check: "tokens", problem, fix: connect };

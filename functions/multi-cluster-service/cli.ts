@@ -17,8 +17,11 @@ function removal(context: CliContext, cluster: string) {
 export default defineCli({
   async disconnect(context, { name: cluster }, kube) {
     const origin = ({ metadata }: KubeObject) => originOf(metadata, cluster);
+    // Once the controller's key is gone, only our finalizers show which cluster was the hub.
+    const lifting = await liftFinalizer(kube, karmada.MULTI_CLUSTER_SERVICES, karmada.FINALIZER);
+    const wasHub = context.config.multiClusterService ? isHub(context, cluster) : !lifting.isEmpty;
     // A hub's Services are its own, even those that began as copies.
-    const isCreated = (service: KubeObject) => origin(service) === "created" && !isHub(context, cluster);
+    const isCreated = (service: KubeObject) => origin(service) === "created" && !wasHub;
     const unmark = (service: KubeObject) => {
       const marks = karmada.removing(origin(service) ? karmada.COPY_KEYS : karmada.CLAIM_KEYS);
       return kube.patch(SERVICES, service.metadata, { metadata: { uid: service.metadata.uid, ...marks } });
@@ -35,7 +38,7 @@ export default defineCli({
         (each) => isMarked(each) && !isCreated(each),
         unmark,
       ),
-      await liftFinalizer(kube, karmada.MULTI_CLUSTER_SERVICES, karmada.FINALIZER),
+      lifting,
     ];
   },
   release: async (context, cluster) =>

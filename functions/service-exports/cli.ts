@@ -1,3 +1,4 @@
+import { FIELD_MANAGER, managersOf } from "../../shared/kube/ownership.ts";
 import { type CliContext, defineCli, type KubeObject, stepForEach } from "../../shared/sdk.ts";
 import { deleteCopies, deleteEach, membersOf, removalStep, SERVICES } from "../multi-cluster-service/public.ts";
 import { checkCoreDns } from "./coredns.ts";
@@ -25,7 +26,8 @@ export default defineCli({
 
   async disconnect(context, { name: cluster }, kube) {
     // Elsewhere another implementation may have written them.
-    const hasOurStatus = ({ status }: ServiceExport) => isMember(context, cluster) && status?.conditions;
+    const hasOurStatus = (each: ServiceExport) =>
+      each.status?.conditions && (isMember(context, cluster) || managersOf(each, "status", "conditions").includes(FIELD_MANAGER));
     const clearStatus = ({ metadata }: KubeObject) =>
       kube.patch(SERVICE_EXPORTS, metadata, { status: { conditions: null } }, { subresource: "status" });
     return [

@@ -43,7 +43,7 @@ export default defineController({
     {
       name: "ClusterFrozen",
       description:
-        "A controller has stopped in a cluster that no group gives it to any more. What it made is still there.",
+        "A controller no longer runs in a cluster. What it made is still there, and is no longer updated.",
       metric: metrics.frozen,
       threshold: 0,
     },

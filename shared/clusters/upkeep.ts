@@ -1,9 +1,10 @@
 // What the `clusters` function does at each sweep.
+import { recordAdmitted, reportStopped } from "./leftovers.ts";
 import { isDeepStrictEqual } from "node:util";
 import { InvokeCommand, LambdaClient } from "@aws-sdk/client-lambda";
 import { listedIn } from "../config/groups.ts";
 import { messageOf } from "../errors.ts";
-import { admit, check, retagged } from "../fleet/admission.ts";
+import { admit, check, retagged, runsOf } from "../fleet/admission.ts";
 import { ClusterUnavailable } from "../fleet/connection.ts";
 import type { Deployment } from "../fleet/deployment.ts";
 import { type Description, deployedDescription } from "../fleet/description.ts";
@@ -39,7 +40,7 @@ export class Upkeep {
       (error: unknown) => ({ error }),
     );
     try {
-      await connection.verify(0);
+      await reportStopped(this, context, (await connection.verify(0)).marker);
     } catch (error) {
       if (!(error instanceof ClusterUnavailable)) throw error;
       if (error.state === "disconnected") log.info("not connected yet");
@@ -117,6 +118,8 @@ export class Upkeep {
     const shutOut = isOutside && found ? await enterEks(this, context, member, found) : undefined;
     const probeAs = (identity: string, request: ProbeRequest) => this.#probe(context, identity, request);
     const verdicts = shutOut ? new Map() : await check(description, name, member, probeAs);
+    const passed = [...verdicts].flatMap(([offer, obstacle]) => (obstacle ? [] : offer));
+    if (member.discovered && passed.length > 0) await recordAdmitted(this, context, runsOf(passed));
     await this.#store(context, stored, (current) => {
       const { member, refusal } = withTags(current);
       const admitted = admit(description, name, member, verdicts);

@@ -15,18 +15,21 @@ export interface Marker {
   generation: string | undefined;
   /** Its owner is an `outboard local` that changes nothing, so anyone may take the cluster. */
   dryRun: boolean;
+  /** The controllers that have been installed there, for `parseFootprints`. */
+  controllers: string | undefined;
   resourceVersion: string;
 }
 
 export async function readMarker(kube: KubeClient): Promise<Marker | undefined> {
   const map = await kube.get(CONFIG_MAPS, MARKER);
   if (!map) return undefined;
-  const { owner, cluster, epoch, generation, dryRun } = map.data ?? {};
+  const { owner, cluster, epoch, generation, dryRun, controllers } = map.data ?? {};
   return {
     owner,
     cluster,
     epoch,
     generation,
+    controllers,
     dryRun: dryRun === "true",
     resourceVersion: map.metadata.resourceVersion,
   };

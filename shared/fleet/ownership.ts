@@ -77,7 +77,8 @@ export async function takeOwnership(
   await claimant.admit?.(wasOurs && !marker.dryRun);
 
   // Of two who race for one cluster, one fails here. A new owner starts without an epoch, so it adopts.
-  const data = { owner, cluster: name, ...(onlyLooks && { dryRun: "true" }) };
+  // What the last owner's controllers have left is the new owner's to report.
+  const data = { owner, cluster: name, controllers: marker?.controllers, ...(onlyLooks && { dryRun: "true" }) };
   const metadata = { ...MARKER, resourceVersion: marker?.resourceVersion ?? CREATE_ONLY };
   // RBAC can limit an apply to one name, but not a create.
   if (!marker)

@@ -1,5 +1,6 @@
 // How the CLI learns what a function sees of a cluster. Each function answers for its own identity.
 
+import { HEALTH_CONTROLLER } from "../names.ts";
 import pMap from "p-map";
 import { messageOf } from "../errors.ts";
 import { KubeClient } from "../kube/client.ts";
@@ -28,6 +29,8 @@ export interface ProbeRequest {
 export type ProbeResult = ({ state: "reachable"; denied: Right[] } | { state: Unavailability; reason: string }) & {
   /** When the identity's token ends, if that is near or past. */
   expiring?: string | undefined;
+  /** The marker's record of controllers. Only the `clusters` function gives it. */
+  controllers?: string | undefined;
 };
 
 const REVIEWS = resource<{ status?: { allowed?: boolean } }>(
@@ -52,12 +55,13 @@ export async function probe(
     const stored = credential.state === "connected" ? credential : undefined;
     if (isExpiring(credential)) expiring = stored?.expiresAt;
     const rights = [...asked, ...(stored?.tokenSeconds ? rightsIn(renewalRule(deployment.identity)) : [])];
-    const { transport } = await connection.verify(0);
+    const { transport, marker } = await connection.verify(0);
     const kube = new KubeClient(transport.send);
     const isDenied = async (resourceAttributes: Right) =>
       !(await kube.create(REVIEWS, { metadata: {}, spec: { resourceAttributes } })).status?.allowed;
     const denied = await pMap(rights, isDenied, { concurrency: 4 });
-    return { state: "reachable", denied: rights.filter((_, i) => denied[i]), expiring };
+    const controllers = deployment.identity === HEALTH_CONTROLLER ? marker.controllers : undefined;
+    return { state: "reachable", denied: rights.filter((_, i) => denied[i]), expiring, controllers };
   } catch (error) {
     if (error instanceof ClusterUnavailable) return { state: error.state, reason: error.reason, expiring };
     return { state: error instanceof NoIdentity ? "disconnected" : "unreachable", reason: messageOf(error) };

@@ -86,6 +86,8 @@ export interface Step {
   last?: boolean;
   /** It changes only the table, and is left out if the deployment no longer exists. */
   inTable?: boolean;
+  /** As things stand, it has nothing to do. */
+  isEmpty?: boolean;
 }
 
 /** Each hook is called whether or not the controller is switched on, since it may have been once. */
@@ -106,7 +108,7 @@ export interface Cli {
   explain?(context: CliContext, subject: Subject): Promise<Explanation | undefined>;
   /** For `policy`: the AWS rights that these commands and hooks need beyond the table. */
   iam?(config: Config): readonly IamRule[];
-  /** For `disconnect`: what to undo. The functions have lost their rights by the time that the steps run. */
+  /** For `disconnect` and `connect --prune`: what to undo. The controller has stopped by the time that the steps run. */
   disconnect?(context: CliContext, cluster: ClusterConfig, kube: KubeClient): Promise<Step[]>;
   /** For `disconnect --gone`: what to release, besides `state`. */
   release?(context: CliContext, cluster: string): Promise<Step[]>;
@@ -137,7 +139,8 @@ export async function stepForEach<T>(
   const run = async () => {
     for (const object of await find()) await act(object);
   };
-  return { what: what.replace(/\bN\b/, plural((await find()).length, resource.kind)), run };
+  const { length } = await find();
+  return { what: what.replace(/\bN\b/, plural(length, resource.kind)), run, isEmpty: length === 0 };
 }
 
 /** Only where we wrote it, since another controller may use the same name. */

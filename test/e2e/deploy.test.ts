@@ -238,7 +238,7 @@ test("connect stores a least-privilege credential, probes from a function, and r
     stdout: expect.stringContaining("east: connected"),
     stderr: "",
   });
-  expect((await east.kube.get(CONFIG_MAPS, MARKER)).data).toEqual({ owner: OWNER, cluster: "east" });
+  expect((await east.kube.get(CONFIG_MAPS, MARKER)).data).toMatchObject({ owner: OWNER, cluster: "east" });
   const tokenOf = async () =>
     (await credentials.read("east", "podCidrs")).endpoint.authorization.replace("Bearer ", "");
   const first = await tokenOf();

@@ -1,5 +1,6 @@
 // What the operator's commands write, without their checks.
 
+import { footprintsOf, mergeFootprints, updateFootprints } from "../../../shared/fleet/footprints.ts";
 import type { Table } from "../../../shared/aws/table.ts";
 import { clusterNamed } from "../../../shared/config/lookup.ts";
 import { type Config, DEFAULT_TOKEN_SECONDS } from "../../../shared/config/schema.ts";
@@ -32,6 +33,7 @@ export async function connectCluster({ config, description, table }: Target, clu
   const [uid, endpoint] = [await readClusterUid(kube), { server: serverOf(name) }];
   if (!(await readMarker(kube)))
     await kube.create(CONFIG_MAPS, { metadata: MARKER, data: { owner: ownerOf(config), cluster: name } });
+  await updateFootprints(kube, (recorded) => mergeFootprints(recorded, footprintsOf(profile, entry.joined && [])));
   await table.update<Pin>(pinKey(name), (pin) => (pin?.uid === uid ? undefined : { uid, connected: false }));
   await table.update<Whereabouts>(whereaboutsKey(name), () => whereaboutsOf(endpoint, entry));
 

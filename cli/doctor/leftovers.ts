@@ -1,0 +1,41 @@
+// Findings about controllers that no longer run in a cluster.
+import { inCluster } from "../../infra/cluster/kubeconfig.ts";
+import type { ClusterConfig } from "../../shared/config/schema.ts";
+import type { Credential } from "../../shared/fleet/credentials.ts";
+import { footprintsOfIdentities, parseFootprints, stoppedIn } from "../../shared/fleet/footprints.ts";
+import { readClusterUid, readMarker } from "../../shared/fleet/marker.ts";
+import type { Finding } from "../../shared/sdk/cli.ts";
+import { recordedIn, undoSteps, upkeepState } from "../leftovers.ts";
+import { controllersIn } from "../queues.ts";
+import { knownAccessTo, type Target } from "../target.ts";
+
+/** `record` is the marker's. With the operator's own access, each finding also counts what is left. */
+export async function* checkLeftovers(
+  target: Target,
+  cluster: ClusterConfig,
+  credential: Credential & { state: "connected" },
+  record: string | undefined,
+): AsyncGenerator<Finding> {
+  const { name } = cluster;
+  // A frozen member is a finding already.
+  if (cluster.joined) return;
+  const footprints = parseFootprints(record) ?? footprintsOfIdentities(credential.identities);
+  const access = knownAccessTo(target, name);
+  const stepsFor = async (controller: string) =>
+    access &&
+    inCluster(access, async (kube) => {
+      if ((await readClusterUid(kube)) !== credential.uid) return undefined;
+      return undoSteps(target, kube, cluster, await recordedIn(kube, await readMarker(kube), credential), [controller]);
+    });
+  for (const controller of await stoppedIn(footprints, controllersIn(target, name), upkeepState(target, name))) {
+    // A kubeconfig that does not work is a finding of its own.
+    const steps = await stepsFor(controller).catch(() => undefined);
+    const left = steps?.flatMap(({ what, isEmpty }) => (isEmpty ? [] : what)).join("; ");
+    const flags = `--cluster ${name}${credential.anchor ? " --skip-install" : ""} --prune`;
+    yield {
+      check: "leftovers",
+      problem: `${controller} no longer runs there, and what it made is still in place`,
+      fix: `switch it on again, or run outboard connect ${flags}${left ? `, which will: ${left}` : ""}`,
+    };
+  }
+}
