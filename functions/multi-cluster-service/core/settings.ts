@@ -43,7 +43,7 @@ export type Settings = WithDryRun<{
 }>;
 
 /** With names it runs in every listed cluster, because one that was taken out of `members` has copies to remove. */
-export function serves({ members, hub }: Settings & { hub?: string }) {
+export function serves({ members, hub }: Pick<Settings, "members"> & { hub?: string }) {
   return Array.isArray(members) ? ("listed" as const) : { ...members, names: hub ? [hub] : [] };
 }
 
