@@ -1,10 +1,8 @@
 // What leaving takes, as steps that can be shown before they are run. Each is safe to repeat.
 
-import { footprintsInRoles } from "../infra/cluster/role-footprints.ts";
-import { mergeFootprints, parseFootprints, updateFootprints } from "../shared/fleet/footprints.ts";
-import { inOrder, undoSteps } from "./leftovers.ts";
 import pMap from "p-map";
 import { prune, RBAC_RESOURCES } from "../infra/cluster/install.ts";
+import { footprintsInRoles } from "../infra/cluster/role-footprints.ts";
 import { WEBHOOKS } from "../infra/cluster/webhook.ts";
 import { controllersOf } from "../infra/controllers/registry.ts";
 import { remove } from "../shared/aws/item.ts";
@@ -14,12 +12,13 @@ import type { ClusterConfig } from "../shared/config/schema.ts";
 import { keysOf } from "../shared/engine/keys.ts";
 import { problemsOf } from "../shared/engine/problems.ts";
 import { whereaboutsKey } from "../shared/fleet/address.ts";
+import { mergeFootprints, parseFootprints, updateFootprints } from "../shared/fleet/footprints.ts";
 import { MARKER, type Marker, readMarker } from "../shared/fleet/marker.ts";
 import { PINS, type Pin, pinKey } from "../shared/fleet/pin.ts";
 import type { KubeClient } from "../shared/kube/client.ts";
 import { CONFIG_MAPS, SECRETS } from "../shared/kube/resources.ts";
-import { liftFinalizer, type Step } from "../shared/sdk/cli.ts";
-import { finalizerOf } from "../shared/sdk/marks.ts";
+import type { Step } from "../shared/sdk/cli.ts";
+import { inOrder, undoSteps } from "./leftovers.ts";
 import { fromEach } from "./plugins.ts";
 import type { Target } from "./target.ts";
 

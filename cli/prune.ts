@@ -3,7 +3,14 @@ import type { Installation } from "../infra/cluster/manifests.ts";
 import { controllersOf } from "../infra/controllers/registry.ts";
 import { clusterNamed } from "../shared/config/lookup.ts";
 import { profileIn } from "../shared/fleet/description.ts";
-import { type Footprints, footprintsOf, forgetFootprints, mergeFootprints, stoppedIn, updateFootprints } from "../shared/fleet/footprints.ts";
+import {
+  type Footprints,
+  footprintsOf,
+  forgetFootprints,
+  mergeFootprints,
+  stoppedIn,
+  updateFootprints,
+} from "../shared/fleet/footprints.ts";
 import { readClusterUid, readMarker } from "../shared/fleet/marker.ts";
 import { frozenIn, resolveMember } from "../shared/fleet/members.ts";
 import type { KubeClient } from "../shared/kube/client.ts";
@@ -14,7 +21,12 @@ import { controllersIn, Queues } from "./queues.ts";
 import { ownerOf, type Target, withMembers } from "./target.ts";
 
 /** Call this before the controllers get their rights. `earlier` is what the cluster had before it was claimed. */
-export function recordInstalled(target: Target, { cluster, profile }: Installation, kube: KubeClient, earlier: Footprints) {
+export function recordInstalled(
+  target: Target,
+  { cluster, profile }: Installation,
+  kube: KubeClient,
+  earlier: Footprints,
+) {
   const installed = footprintsOf(profile, cluster.joined ? [] : controllersIn(target, cluster.name));
   return updateFootprints(kube, (recorded) => mergeFootprints(earlier, recorded, installed));
 }
@@ -28,7 +40,12 @@ async function stoppedBy(target: Target, { cluster: { name }, profile }: Install
 }
 
 /** After a plain `connect`, which has taken their rights: forgets the controllers that left nothing, and names the others. */
-export async function reportLeftovers(target: Target, installation: Installation, kube: KubeClient, recorded: Footprints) {
+export async function reportLeftovers(
+  target: Target,
+  installation: Installation,
+  kube: KubeClient,
+  recorded: Footprints,
+) {
   const { cluster } = installation;
   // A member stays frozen until it is pruned, and its own report says so.
   for (const name of cluster.joined ? [] : await stoppedBy(target, installation, recorded)) {
@@ -48,10 +65,16 @@ export async function pruneCluster(
 ): Promise<void> {
   const { cluster } = installation;
   const { name } = cluster;
-  const [uid, marker, credential] = await Promise.all([readClusterUid(kube), readMarker(kube), target.credentials.read(name)]);
+  const [uid, marker, credential] = await Promise.all([
+    readClusterUid(kube),
+    readMarker(kube),
+    target.credentials.read(name),
+  ]);
   const isOurs = marker?.owner === ownerOf(target) && marker.cluster === name;
   if (!isOurs || credential.state !== "connected" || credential.uid !== uid)
-    throw new Error(`this is not the cluster that is connected as ${name}, so nothing is pruned; check the context, or connect it first`);
+    throw new Error(
+      `this is not the cluster that is connected as ${name}, so nothing is pruned; check the context, or connect it first`,
+    );
   const recorded = await recordedIn(kube, marker, credential);
   const stopped = await stoppedBy(target, installation, recorded);
   if (stopped.length === 0) {
@@ -60,7 +83,10 @@ export async function pruneCluster(
   }
 
   const steps = await undoSteps(target, kube, cluster, recorded, stopped);
-  const forget = { what: `forget that ${stopped.join(", ")} ran there`, run: () => forgetAll(target, name, kube, stopped) };
+  const forget = {
+    what: `forget that ${stopped.join(", ")} ran there`,
+    run: () => forgetAll(target, name, kube, stopped),
+  };
   const known = controllersOf(target.file ?? {}).map(({ controller }) => controller.name);
   for (const each of stopped.filter((controller) => !known.includes(controller)))
     say(`${name}: no file at hand names the code of ${each}, so any disconnect hook of its own is not run`);

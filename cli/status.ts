@@ -82,7 +82,11 @@ export function* membershipFindings({ clusters }: Status): Generator<Finding> {
     const found = { check: "membership", cluster };
     if (frozen.length > 0) {
       const problem = `it is frozen for ${frozen.join(", ")}, which no group gives it any more; what they made is still in place`;
-      yield { ...found, problem, fix: `give it its old labels again, or run outboard connect --cluster ${cluster} --context CONTEXT --prune` };
+      yield {
+        ...found,
+        problem,
+        fix: `give it its old labels again, or run outboard connect --cluster ${cluster} --context CONTEXT --prune`,
+      };
     }
     if (waiting) yield { ...found, ...waiting };
     if (isMissing) {

@@ -1,5 +1,3 @@
-import { recordedIn } from "../leftovers.ts";
-import { pruneCluster, recordInstalled, reportLeftovers } from "../prune.ts";
 import { readFileSync } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
 import { type Command, Option } from "commander";
@@ -34,9 +32,11 @@ import { describeError } from "../aws-errors.ts";
 import { AccessEntries } from "../eks.ts";
 import { installationIn, probe, probeAs, webhookUrl } from "../functions.ts";
 import { JOIN_FLAGS, Joining, type JoinOptions, withJoinOptions } from "../joining.ts";
+import { recordedIn } from "../leftovers.ts";
 import { askEc2, SKIP_AWS_OPTION, unanswered } from "../liveness.ts";
 import { lossesIn } from "../losses.ts";
 import { requireNoObjection } from "../plugins.ts";
+import { pruneCluster, recordInstalled, reportLeftovers } from "../prune.ts";
 import { CLUSTER_OPTION, Queues } from "../queues.ts";
 import { accessTo, operating, ownerOf, requireConfirmed, type Target, withKubeconfig, withTarget } from "../target.ts";
 import { outlastRenewals, warnOfShortTokens } from "../tokens.ts";
@@ -63,7 +63,11 @@ export function connect(program: Command): void {
     )
     .addOption(
       // A mistyped label would otherwise stop a controller and prune it in one go.
-      new Option("--prune", "also undo what controllers that no longer run there have left").conflicts([...JOIN_FLAGS, "replace", "takeOver"]),
+      new Option("--prune", "also undo what controllers that no longer run there have left").conflicts([
+        ...JOIN_FLAGS,
+        "replace",
+        "takeOver",
+      ]),
     )
     .option("--yes", "with --prune: do not ask")
     .option("--replace", "accept a rebuilt cluster under a known name")
@@ -111,7 +115,10 @@ async function connectAll(deployed: Target, options: Options): Promise<void> {
         if (!options.prune) return connect();
         // A discovered cluster's rights are its owner's to give and take.
         const isDiscovered = deployed.members.get(name)?.discovered && joining;
-        return pruneCluster(deployed, installation, kube, { yes: options.yes, connect: isDiscovered ? undefined : connect });
+        return pruneCluster(deployed, installation, kube, {
+          yes: options.yes,
+          connect: isDiscovered ? undefined : connect,
+        });
       });
     } catch (error) {
       warn(`${name}: ${await describeError(error, deployed)}`);

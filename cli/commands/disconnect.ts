@@ -1,10 +1,3 @@
-import { messageOf } from "../../shared/errors.ts";
-import { whereIs } from "../plugins.ts";
-import { emptyDeployment, locate } from "../target.ts";
-import { awsOwner, resourceNames } from "../../shared/names.ts";
-import { deployedDescription } from "../functions.ts";
-import { identityOf, isMissing } from "../aws-errors.ts";
-import { agreeOn } from "../leftovers.ts";
 import { existsSync } from "node:fs";
 import type { Command } from "commander";
 import { endpointOf, inCluster, loadKubeconfig, withKube } from "../../infra/cluster/kubeconfig.ts";
@@ -13,23 +6,28 @@ import { LOCAL_OWNER_PREFIX, localOwner } from "../../infra/local/owner.ts";
 import { findRunning } from "../../infra/local/running.ts";
 import { clusterNamed } from "../../shared/config/lookup.ts";
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
-import { UsageError } from "../../shared/errors.ts";
+import { messageOf, UsageError } from "../../shared/errors.ts";
 import { KNOWN_FOR_MS } from "../../shared/fleet/control.ts";
 import { readClusterUid, readMarker } from "../../shared/fleet/marker.ts";
 import { type Pin, pinKey } from "../../shared/fleet/pin.ts";
 import { breakTenure } from "../../shared/fleet/tenure.ts";
+import { awsOwner, resourceNames } from "../../shared/names.ts";
 import type { Step } from "../../shared/sdk/cli.ts";
 import { say } from "../../shared/terminal.ts";
 import { pause } from "../../shared/time.ts";
-import { confirm } from "../confirm.ts";
+import { identityOf, isMissing } from "../aws-errors.ts";
 import { AccessEntries } from "../eks.ts";
+import { deployedDescription } from "../functions.ts";
 import { clusterSteps, successorOf, tableSteps } from "../leave.ts";
+import { agreeOn } from "../leftovers.ts";
 import { askEc2, askEks, SKIP_AWS_OPTION, signsOfLife, unanswered } from "../liveness.ts";
-import { fromEach, withoutCode } from "../plugins.ts";
+import { fromEach, whereIs, withoutCode } from "../plugins.ts";
 import { Queues } from "../queues.ts";
 import {
   accessTo,
   DEFAULT_FILE,
+  emptyDeployment,
+  locate,
   offlineTarget,
   operating,
   optionsOf,
@@ -64,7 +62,8 @@ export function disconnect(program: Command): void {
       if (options.gone) return withDeployment();
       const path = options.config ?? DEFAULT_FILE;
       const hasFile = options.config !== undefined || existsSync(path);
-      if (!hasFile && !options.deployment && (options.kubeconfig ?? options.context)) return leaveAlone(undefined, options);
+      if (!hasFile && !options.deployment && (options.kubeconfig ?? options.context))
+        return leaveAlone(undefined, options);
       if (options.local && existsSync(path) && !(await findRunning(path))) return leaveAlone(loadConfig(path), options);
       return withDeployment().catch(async (error: unknown) => {
         if (options.local || !isMissing((error as Error).cause)) throw error;
@@ -133,12 +132,16 @@ async function leaveAlone(
 ): Promise<void> {
   const { cluster: name } = options;
   const target = offlineTarget(file ?? emptyDeployment(options.deployment), options);
-  const cluster: ClusterConfig = file && !target.access ? clusterNamed(file, name) : (file?.clusters.find((each) => each.name === name) ?? { name, events: "watch" });
+  const cluster: ClusterConfig =
+    file && !target.access
+      ? clusterNamed(file, name)
+      : (file?.clusters.find((each) => each.name === name) ?? { name, events: "watch" });
   await inCluster(accessTo(target, name), async (kube) => {
     const marker = await readMarker(kube);
     if (!marker) throw new Error(`cluster ${name} is not connected`);
     const { owner = "" } = marker;
-    const refusal = (advice: string) => new Error(`cluster ${name} belongs to ${owner}, so nothing is touched; ${advice}`);
+    const refusal = (advice: string) =>
+      new Error(`cluster ${name} belongs to ${owner}, so nothing is touched; ${advice}`);
     const isTrial = owner.startsWith(LOCAL_OWNER_PREFIX);
     // A wrong profile or region looks just like a destroyed stack.
     if (destroyed && owner !== destroyed.owner) throw refusal(messageOf(destroyed.error));
@@ -148,11 +151,15 @@ async function leaveAlone(
     if (marker.cluster !== name) throw new Error(`its marker names it ${marker.cluster}; check the context`);
     if (destroyed) say(`The deployment ${owner} no longer exists, so only the cluster's side is undone.`);
     else if (!file) {
-      const advice = "If it still exists, run this again with --deployment NAME, or it takes the cluster for unreachable";
+      const advice =
+        "If it still exists, run this again with --deployment NAME, or it takes the cluster for unreachable";
       say(`No file names a deployment, so only the cluster's side is undone, and ${owner} is not told. ${advice}.`);
     }
     const steps = await clusterSteps(target, kube, cluster, marker);
-    await carryOut(steps.filter(({ inTable }) => !inTable), options);
+    await carryOut(
+      steps.filter(({ inTable }) => !inTable),
+      options,
+    );
   });
 }
 

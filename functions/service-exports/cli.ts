@@ -27,7 +27,8 @@ export default defineCli({
   async disconnect(context, { name: cluster }, kube) {
     // Elsewhere another implementation may have written them.
     const hasOurStatus = (each: ServiceExport) =>
-      each.status?.conditions && (isMember(context, cluster) || managersOf(each, "status", "conditions").includes(FIELD_MANAGER));
+      each.status?.conditions &&
+      (isMember(context, cluster) || managersOf(each, "status", "conditions").includes(FIELD_MANAGER));
     const clearStatus = ({ metadata }: KubeObject) =>
       kube.patch(SERVICE_EXPORTS, metadata, { status: { conditions: null } }, { subresource: "status" });
     return [

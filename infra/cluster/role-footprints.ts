@@ -19,7 +19,9 @@ export async function footprintsInRoles(kube: KubeClient): Promise<Footprints> {
     const identity = metadata.labels?.[IDENTITY_LABEL] ?? "";
     if (builtIn.includes(identity)) continue;
     for (const { apiGroups: [group = ""] = [], resources = [], verbs } of rules ?? []) {
-      const plurals = resources.filter((plural) => verbs.includes("patch") && plural !== "events" && !plural.includes("/"));
+      const plurals = resources.filter(
+        (plural) => verbs.includes("patch") && plural !== "events" && !plural.includes("/"),
+      );
       if (plurals.length > 0) found.push({ [identity]: { finalizes: await served(kube, group, plurals) } });
     }
   }
@@ -28,8 +30,12 @@ export async function footprintsInRoles(kube: KubeClient): Promise<Footprints> {
 
 async function served(kube: KubeClient, group: string, plurals: string[]): Promise<Resource[]> {
   const get = <T>(path: string) =>
-    kube.request<T>({ method: "GET", path }).catch((error: unknown) => (hasCode(error, 404) ? undefined : Promise.reject(error)));
-  const versions = group ? (await get<V1APIGroup>(`/apis/${encodeURIComponent(group)}`))?.versions : [{ groupVersion: "v1" }];
+    kube
+      .request<T>({ method: "GET", path })
+      .catch((error: unknown) => (hasCode(error, 404) ? undefined : Promise.reject(error)));
+  const versions = group
+    ? (await get<V1APIGroup>(`/apis/${encodeURIComponent(group)}`))?.versions
+    : [{ groupVersion: "v1" }];
   const kinds: Resource[] = [];
   for (const { groupVersion: apiVersion } of versions ?? []) {
     const { resources = [] } = (await get<V1APIResourceList>(`/${group ? "apis" : "api"}/${apiVersion}`)) ?? {};

@@ -1,6 +1,5 @@
 // Connects the configured clusters to a local stack, and keeps trying those that do not answer.
 
-import { footprintsOf, mergeFootprints, updateFootprints } from "../../shared/fleet/footprints.ts";
 import { isDeepStrictEqual } from "node:util";
 import pMap from "p-map";
 import { remove } from "../../shared/aws/item.ts";
@@ -11,6 +10,7 @@ import { keysOf } from "../../shared/engine/keys.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { addressOf } from "../../shared/fleet/address.ts";
 import { type Credential, Credentials, type Stored } from "../../shared/fleet/credentials.ts";
+import { footprintsOf, mergeFootprints, updateFootprints } from "../../shared/fleet/footprints.ts";
 import { hasStarted, LEASE_KEY, readLeases } from "../../shared/fleet/lease.ts";
 import { readClusterUid } from "../../shared/fleet/marker.ts";
 import { type Claimant, type Consent, NotOurs, takeOwnership } from "../../shared/fleet/ownership.ts";
@@ -123,7 +123,8 @@ function link(claimant: Claimant, cluster: ClusterConfig, credentials: Credentia
       const { uid, wasOurs } = await takeOwnership({ ...claimant, onlyLooks, admit }, cluster.name, kube, own, options);
       // Joining beside that command would revoke the tokens that it is about to store.
       if (refusal && wasOurs && triesLeft-- > 0) return refusal;
-      if (!onlyLooks) await updateFootprints(kube, (recorded) => mergeFootprints(recorded, footprintsOf(installation.profile)));
+      if (!onlyLooks)
+        await updateFootprints(kube, (recorded) => mergeFootprints(recorded, footprintsOf(installation.profile)));
       // Anything may have happened since the last run, and a state folder may be an old copy.
       await breakTenure(table, tenured, cluster.name);
       if (!options.install) return connected(uid, own);

@@ -42,8 +42,7 @@ export default defineController({
   alarms: [
     {
       name: "ClusterFrozen",
-      description:
-        "A controller no longer runs in a cluster. What it made is still there, and is no longer updated.",
+      description: "A controller no longer runs in a cluster. What it made is still there, and is no longer updated.",
       metric: metrics.frozen,
       threshold: 0,
     },

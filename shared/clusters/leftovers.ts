@@ -1,7 +1,15 @@
 // The `clusters` function's part in leaving: it raises the alarm for a controller that has stopped, and undoes nothing.
 import { messageOf } from "../errors.ts";
 import { profileIn, profileWith } from "../fleet/description.ts";
-import { footprintsOf, footprintsOfIdentities, mergeFootprints, noteRunning, parseFootprints, stoppedIn, updateFootprints } from "../fleet/footprints.ts";
+import {
+  footprintsOf,
+  footprintsOfIdentities,
+  mergeFootprints,
+  noteRunning,
+  parseFootprints,
+  stoppedIn,
+  updateFootprints,
+} from "../fleet/footprints.ts";
 import type { Marker } from "../fleet/marker.ts";
 import type { Context } from "../sdk/context.ts";
 import { observe } from "../telemetry/metrics.ts";
@@ -24,7 +32,11 @@ export async function reportStopped({ deployment, description }: Upkeep, context
 }
 
 /** No operator runs `connect` for a discovered cluster, so its record is made when a controller is about to begin. */
-export async function recordAdmitted({ description }: Upkeep, { cluster, kube, log }: Context, runs: Record<string, string>) {
+export async function recordAdmitted(
+  { description }: Upkeep,
+  { cluster, kube, log }: Context,
+  runs: Record<string, string>,
+) {
   const footprints = footprintsOf(profileWith(description, cluster.name, runs), []);
   await updateFootprints(kube, (recorded) => mergeFootprints(recorded, footprints)).catch((error: unknown) =>
     log.warn("could not record the new controllers in the marker", { error: messageOf(error) }),

@@ -1,5 +1,5 @@
 // What the `clusters` function does at each sweep.
-import { recordAdmitted, reportStopped } from "./leftovers.ts";
+
 import { isDeepStrictEqual } from "node:util";
 import { InvokeCommand, LambdaClient } from "@aws-sdk/client-lambda";
 import { listedIn } from "../config/groups.ts";
@@ -21,6 +21,7 @@ import { metrics } from "./controller.ts";
 import { labelsOf, placesToSearch } from "./discovery.ts";
 import { describeEks, isTagged } from "./eks.ts";
 import { enterEks, refreshAddress } from "./eks-access.ts";
+import { recordAdmitted, reportStopped } from "./leftovers.ts";
 
 export class Upkeep {
   readonly deployment: Deployment;

@@ -70,7 +70,9 @@ export class Applier {
     const name = metadata?.name;
     if (typeof name !== "string" || !name) throw invalidChild(`a ${kind} among the children has no metadata.name`);
     if (cluster !== this.#owner.cluster && !this.#context.clusters.some((each) => each.name === cluster))
-      throw invalidChild(`the ${kind} ${name} is for the cluster ${cluster}, where the controller does not run, or one of the two clusters awaits outboard approve`);
+      throw invalidChild(
+        `the ${kind} ${name} is for the cluster ${cluster}, where the controller does not run, or one of the two clusters awaits outboard approve`,
+      );
     const hasNamespace = await isNamespaced(this.#context.in(cluster), owned).catch((error: unknown) => {
       if (this.#pretended.some((place) => place.name.startsWith(`${owned.plural}.`))) return true;
       throw error;

@@ -26,7 +26,10 @@ const SEEN = "seenRunning";
 const word = z.string().check(z.regex(/^[A-Za-z0-9][\w.-]*(\/\w+)?$/));
 const schema = z.record(
   z.string().check(z.regex(/^[a-z][A-Za-z0-9]*$/)),
-  z.object({ finalizes: z.array(z.object({ apiVersion: word, kind: word, plural: word })), isAhead: z.optional(z.boolean()) }),
+  z.object({
+    finalizes: z.array(z.object({ apiVersion: word, kind: word, plural: word })),
+    isAhead: z.optional(z.boolean()),
+  }),
 );
 
 /** Undefined if there is no record, as in a marker of 0.2, or if someone has garbled it. */
@@ -93,6 +96,8 @@ export async function stoppedIn(footprints: Footprints, running: readonly string
 }
 
 export async function forgetFootprints(kube: KubeClient, names: readonly string[], state: State): Promise<void> {
-  await updateFootprints(kube, (all) => Object.fromEntries(Object.entries(all).filter(([name]) => !names.includes(name))));
+  await updateFootprints(kube, (all) =>
+    Object.fromEntries(Object.entries(all).filter(([name]) => !names.includes(name))),
+  );
   await state.update<string[]>(SEEN, (seen) => seen?.filter((name) => !names.includes(name)));
 }

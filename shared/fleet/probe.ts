@@ -1,11 +1,11 @@
 // How the CLI learns what a function sees of a cluster. Each function answers for its own identity.
 
-import { HEALTH_CONTROLLER } from "../names.ts";
 import pMap from "p-map";
 import { messageOf } from "../errors.ts";
 import { KubeClient } from "../kube/client.ts";
 import type { RbacRule } from "../kube/rbac.ts";
 import { resource } from "../kube/resources.ts";
+import { HEALTH_CONTROLLER } from "../names.ts";
 import { ClusterUnavailable, NoIdentity, type Unavailability } from "./connection.ts";
 import { isExpiring } from "./credentials.ts";
 import type { Deployment } from "./deployment.ts";

@@ -140,7 +140,12 @@ describe("with GitOps", () => {
     const { credential, proofs } = await credentials.readAll("east");
     await credentials.write(
       "east",
-      { ...credential, tokenSeconds: undefined, issuedAt: timestamp(Date.now() - 21 * DAY), expiresAt: timestamp(Date.now() + 9 * DAY) },
+      {
+        ...credential,
+        tokenSeconds: undefined,
+        issuedAt: timestamp(Date.now() - 21 * DAY),
+        expiresAt: timestamp(Date.now() + 9 * DAY),
+      },
       proofs,
     );
     expect(deployed.metric("TokenExpiring")).toEqual([]);

@@ -52,7 +52,9 @@ test.each(["joined", "listed"])("a mistyped label on a %s exporter deletes nothi
   await sim.sweep();
   expect([await api.addresses("east"), await api.addresses("west")]).toEqual([["10.0.0.1"], ["10.0.0.1"]]);
   expect((await api.conditions("west")).Ready).toBe("True Exported");
-  expect(Object.values(sim.clusters).flatMap(({ writes }) => writes.filter(({ method }) => method === "DELETE"))).toEqual([]);
+  expect(
+    Object.values(sim.clusters).flatMap(({ writes }) => writes.filter(({ method }) => method === "DELETE")),
+  ).toEqual([]);
 
   await label(PROD);
   await sim.until(async () => (await api.addresses("east")).includes("10.0.0.2"), 90_000);
@@ -77,7 +79,11 @@ test("a sweep in parts leaves what is right alone, and finds a missed change in 
 
   sim.deliver = (event, send) => event["detail-type"] === "Hint" || send();
   await all[0].putSlice("c-7", "own", ["10.0.0.9"]);
-  for (const [api, cluster] of [[all[1], "c-7"], [all[2], "c-1"], [all[3], "c-5"]]) {
+  for (const [api, cluster] of [
+    [all[1], "c-7"],
+    [all[2], "c-1"],
+    [all[3], "c-5"],
+  ]) {
     const [name] = Object.keys(await api.copies(cluster));
     await api.kube(cluster).delete(SLICES, { ...api.ref, name });
   }

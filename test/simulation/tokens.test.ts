@@ -1,7 +1,7 @@
 // Tokens renew themselves, whatever else the functions may or may not do.
 import { expect, test } from "vitest";
-import { gate, kubeStatus } from "../../infra/testing/simulation/index.ts";
 import { outlastRenewals } from "../../cli/tokens.ts";
+import { gate, kubeStatus } from "../../infra/testing/simulation/index.ts";
 import { Credentials } from "../../shared/fleet/credentials.ts";
 import { claimsOf } from "../../shared/fleet/token.ts";
 import { timestamp } from "../../shared/time.ts";
@@ -28,7 +28,9 @@ test("tokens survive 90 days of a pause and of a dry run, and none outlasts the 
   for (const cluster of [east, west]) {
     // Functions run on every ninth day here, and the first of those after a third of 30 days is the eighteenth.
     for (const caller of ["clusters", "inline", "watcher"])
-      expect(new Set(renewals(cluster, caller).map(({ at }) => Math.round((at - began) / DAY)))).toEqual(new Set([18, 36, 54, 72, 90]));
+      expect(new Set(renewals(cluster, caller).map(({ at }) => Math.round((at - began) / DAY)))).toEqual(
+        new Set([18, 36, 54, 72, 90]),
+      );
     expect(cluster.calls.filter(({ status }) => status === 401)).toEqual([]);
     for (const { authorization } of Object.values((await stored(cluster.name)).proofs))
       expect(claimsOf(authorization).expiresAt - sim.now).toBeLessThan(30 * DAY);

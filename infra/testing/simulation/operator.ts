@@ -1,6 +1,5 @@
 // What the operator's commands write, without their checks.
 
-import { footprintsOf, mergeFootprints, updateFootprints } from "../../../shared/fleet/footprints.ts";
 import type { Table } from "../../../shared/aws/table.ts";
 import { clusterNamed } from "../../../shared/config/lookup.ts";
 import { type Config, DEFAULT_TOKEN_SECONDS } from "../../../shared/config/schema.ts";
@@ -8,6 +7,7 @@ import { type Whereabouts, whereaboutsKey, whereaboutsOf } from "../../../shared
 import { covers, PAUSES_KEY, type Pauses, type Scope } from "../../../shared/fleet/control.ts";
 import { Credentials } from "../../../shared/fleet/credentials.ts";
 import type { Description } from "../../../shared/fleet/description.ts";
+import { footprintsOf, mergeFootprints, updateFootprints } from "../../../shared/fleet/footprints.ts";
 import { MARKER, readClusterUid, readMarker } from "../../../shared/fleet/marker.ts";
 import { type Pin, pinKey } from "../../../shared/fleet/pin.ts";
 import { breakTenure, later, updateTenures } from "../../../shared/fleet/tenure.ts";
