@@ -6,7 +6,10 @@ import { WIDGETS } from "../support/widgets.ts";
 
 const podCidrs = { network: "prod", clusterCidrs: "10.0.0.0/16" };
 const PROD = { env: "prod" };
-const NETWORK = { groups: [{ name: "prod", selector: "env=prod", podCidrs }], clusters: [{ name: "east", labels: PROD }] };
+const NETWORK = {
+  groups: [{ name: "prod", selector: "env=prod", podCidrs }],
+  clusters: [{ name: "east", labels: PROD }],
+};
 const TAG = { "outboard.dev/fleet": "main" };
 const discovery = { eks: { tag: "outboard.dev/fleet=main" } };
 const served = async (sim, cluster, node) => {
@@ -81,7 +84,9 @@ test("a deployment that makes two groups disagree leaves a member what it had", 
   const gold = { name: "gold", selector: "tier=gold", podCidrs: { clusterCidrs: "10.9.0.0/16" } };
   await sim.redeploy({ groups: [gold, ...NETWORK.groups] });
   await sim.run(70_000);
-  expect((await sim.member("west")).waiting.problem).toMatch(/gold and prod select it.*different settings for podCidrs/);
+  expect((await sim.member("west")).waiting.problem).toMatch(
+    /gold and prod select it.*different settings for podCidrs/,
+  );
   expect(await served(sim, west, "a")).toEqual(["10.0.0.0/24"]);
   await expect(sim.join("north", { ...PROD, tier: "gold" })).rejects.toThrow("different settings");
 });
@@ -109,6 +114,7 @@ test.each([1, 2, 3])("clusters join and leave a network under faults, and none o
   sim.deliver = (_, send) => random.chance(0.1) || send();
   const others = names("c", 4);
   const [joined, brought] = [new Set(["east"]), []];
+  let freezes = 0;
   for (let step = 0; step < 60; step++) {
     const name = pick(others);
     if (random.chance(0.25)) {
@@ -122,6 +128,7 @@ test.each([1, 2, 3])("clusters join and leave a network under faults, and none o
       const cluster = await sim.join(name, !joined.has(name) || random.chance(0.5) ? PROD : { env: "dev" });
       cluster.fault = () => (random.chance(0.03) ? pick(["drop", kubeStatus(500, "InternalError")]) : undefined);
       joined.add(name);
+      if ((await sim.member(name)).frozen) freezes++;
     }
     const cluster = sim.clusters[pick([...joined])];
     await addNode(cluster, `n-${step}`);
@@ -133,7 +140,7 @@ test.each([1, 2, 3])("clusters join and leave a network under faults, and none o
   for (const name of others.filter((each) => joined.has(each))) await sim.join(name, PROD);
   await sim.run(8 * 60_000);
   expect(await assertConverged(sim.table, "prod", Object.values(sim.clusters))).toBeGreaterThan(40);
-  expect(sim.logs.filter(({ message }) => message === "adopted").length).toBeGreaterThan(5);
+  expect([joined.size > 3, freezes > 0]).toEqual([true, true]);
 });
 
 test("a tagged cluster waits for its owner's consent, and for approval before it enters a network", async () => {
@@ -213,7 +220,8 @@ test("a discovered cluster gets no other cluster's children, and gives none, unt
   await sim.consent("west", ["prod"]);
   await sim.sweep();
   const add = (cluster, name, spec) => cluster.kube.create(WIDGETS, { metadata: { namespace: "default", name }, spec });
-  const made = async ({ kube }) => (await kube.list(CONFIG_MAPS, { namespace: "default" })).map((each) => each.metadata.name);
+  const made = async ({ kube }) =>
+    (await kube.list(CONFIG_MAPS, { namespace: "default" })).map((each) => each.metadata.name);
   await add(east, "east-to-all", {});
   await add(east, "east-to-west", { to: "west" });
   await add(west, "west-to-all", {});
