@@ -1,4 +1,3 @@
-import { FIELD_MANAGER, managersOf } from "../../shared/kube/ownership.ts";
 import { type CliContext, defineCli, type KubeObject, stepForEach } from "../../shared/sdk.ts";
 import { deleteCopies, deleteEach, membersOf, removalStep, SERVICES } from "../multi-cluster-service/public.ts";
 import { checkCoreDns } from "./coredns.ts";
@@ -25,18 +24,17 @@ export default defineCli({
   doctorCluster: async (context, { name }, kube) => (isMember(context, name) ? checkCoreDns(kube) : []),
 
   async disconnect(context, { name: cluster }, kube) {
-    // Elsewhere another implementation may have written them.
-    const hasOurStatus = (each: ServiceExport) =>
-      each.status?.conditions &&
-      (isMember(context, cluster) || managersOf(each, "status", "conditions").includes(FIELD_MANAGER));
+    const imports = await deleteEach(kube, "delete N that we made", SERVICE_IMPORTS, (each) => isImported(each, cluster));
+    // Elsewhere another implementation may have written them. Our imports show that a cluster was once a member.
+    const hasOurStatus = ({ status }: ServiceExport) => (isMember(context, cluster) || !imports.isEmpty) && status?.conditions;
     const clearStatus = ({ metadata }: KubeObject) =>
       kube.patch(SERVICE_EXPORTS, metadata, { status: { conditions: null } }, { subresource: "status" });
     return [
       ...removal(context, cluster),
       await deleteCopies(kube, SLICE_MARKS, "delete N that we imported"),
       await deleteEach(kube, "delete N that we derived", SERVICES, (each) => derivedFrom(each, cluster) !== undefined),
-      await deleteEach(kube, "delete N that we made", SERVICE_IMPORTS, (each) => isImported(each, cluster)),
       await stepForEach(kube, "remove our conditions from N", SERVICE_EXPORTS, hasOurStatus, clearStatus),
+      imports,
     ];
   },
   release: async (context, cluster) => removal(context, cluster),
