@@ -15,7 +15,7 @@ import { clusterNamed } from "../shared/config/lookup.ts";
 import type { Config } from "../shared/config/schema.ts";
 import type { ConfigRequest, DiagnoseRequest } from "../shared/engine/handler.ts";
 import type { Reply } from "../shared/fleet/address.ts";
-import { type Description, offersFor, profileIn } from "../shared/fleet/description.ts";
+import { type Description, partsOf, profileIn } from "../shared/fleet/description.ts";
 import type { ProbeRequest, ProbeResult } from "../shared/fleet/probe.ts";
 import { rightsIn } from "../shared/fleet/probe.ts";
 import type { RbacRule } from "../shared/kube/rbac.ts";
@@ -58,7 +58,7 @@ export async function installationIn(target: Target, name: string): Promise<Inst
   if (!profile) throw new Error(`the deployment does not say what cluster ${name} needs`);
   const { description } = target;
   const positions = cluster.joined
-    ? offersFor(description, cluster.joined.runs).map((offer) => offer.profile)
+    ? partsOf(description, cluster.joined.runs, cluster.labels)
     : [description.profiles.indexOf(profile)];
   return {
     cluster,

@@ -1,5 +1,6 @@
 // The IAM rights that the commands need. All of this is pure.
 
+import { canaryNamesIn } from "../shared/config/canary.ts";
 import { eksGroupOf } from "../infra/cluster/manifests.ts";
 import { EVENT_SOURCE } from "../shared/aws/events.ts";
 import type { IamRule } from "../shared/aws/policy.ts";
@@ -33,7 +34,7 @@ export function operatorRules(description: Description, home: Home): { readOnly:
   const arn = (service: string, resource: string, where = region) =>
     `arn:${partition}:${service}:${where}:${account}:${resource}`;
   const functionOf = (name: string) => arn("lambda", `function:${names.function(name)}`);
-  const functions = [...controllers, ...sourcesOf(description)].map(functionOf);
+  const functions = [...controllers, ...canaryNamesIn(config), ...sourcesOf(description)].map(functionOf);
   const queues = controllers.map((name) => arn("sqs", names.queue(name)));
   const deadLetters = controllers.map((name) => arn("sqs", names.deadLetters(name)));
   const table = [arn("dynamodb", `table/${names.table}`)];

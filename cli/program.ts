@@ -1,5 +1,6 @@
 // The commands that every configuration has.
 
+import { canary } from "./commands/canary.ts";
 import { Command } from "commander";
 import { packageVersion } from "../infra/root.ts";
 import { connect } from "./commands/connect.ts";
@@ -34,6 +35,7 @@ const COMMANDS = [
   logs,
   policy,
   pauseAndResume,
+  canary,
   resync,
   redrive,
   event,

@@ -1,5 +1,6 @@
 // The state of a deployment, read from its table and queues alone.
 
+import { readCanaries } from "./canary.ts";
 import { type Group, outsideOf, selects } from "../shared/config/groups.ts";
 import type { ClusterConfig } from "../shared/config/schema.ts";
 import { PAUSES_KEY, type Pauses } from "../shared/fleet/control.ts";
@@ -65,6 +66,7 @@ export async function readStatus(target: Target) {
     paused: pauses?.scopes ?? [],
     clusters: await Promise.all(clusters),
     queues,
+    ...(config.canaries && { canaries: await readCanaries(target) }),
     stoppedWatches: [...watchers.failures].map(([controller, reason]) => ({ controller, reason })),
   };
 }

@@ -1,3 +1,5 @@
+import { checkCanary, requireAlike } from "./controllers/canary.ts";
+import { type ControllerSource, controllerSources } from "../shared/config/canary.ts";
 import { X509Certificate } from "node:crypto";
 import { homedir } from "node:os";
 import { dirname, relative, resolve } from "node:path";
@@ -8,7 +10,6 @@ import {
   type Config as BaseConfig,
   type ClusterConfig,
   configSchema,
-  controllerSources,
 } from "../shared/config/schema.ts";
 import { isMissingFile, MB, readText } from "../shared/config/text-file.ts";
 import { holdsToken } from "../shared/config/tokens.ts";
@@ -17,7 +18,7 @@ import { messageOf, UsageError } from "../shared/errors.ts";
 import { HEALTH_CONTROLLER } from "../shared/names.ts";
 import type { Controller, WithDryRun } from "../shared/sdk/definition.ts";
 import { NEEDED_NOW, tokenProblems, valueAt } from "./config-tokens.ts";
-import { BadController } from "./controllers/module.ts";
+import { BadController, resolveSource } from "./controllers/module.ts";
 import { controllersOf, loadControllers } from "./controllers/registry.ts";
 
 const MAX_LISTED = 10;
@@ -57,7 +58,23 @@ export function loadConfig(file: string): Config {
 export function parseConfig(data: unknown, file: string): Config {
   const tokens = tokenProblems(data, false);
   if (tokens.length > 0) throw new ConfigError(file, tokens);
-  const controllers = ownControllers(data, file);
+  const sources = sourcesIn(data, file)?.map((each) => (typeof each === "string" ? { use: each, canary: undefined } : each));
+  const dir = dirname(resolve(file));
+  const load = (uses: string[]) => blamingControllers(file, () => loadControllers(uses, dir));
+  const find = (use: string) => blamingControllers(file, () => resolveSource(use, dir));
+  const config = parseWith(sources && load(sources.map(({ use }) => use)), data, file);
+  if (!sources?.some(({ canary }) => canary)) return config;
+
+  // A canary reads its settings by its own schema, which may have further defaults.
+  const pairs = sources.flatMap(({ use, canary }) => (canary ? { use, canary } : []));
+  const files = pairs.map(({ use, canary }) => ({ selector: canary.selector, stable: find(use), next: find(canary.use) }));
+  const replaced = load(config.controllers?.map((each) => files.find(({ stable }) => stable === each)?.next ?? each) ?? []);
+  blamingControllers(file, () => requireAlike(files));
+  const whole: Config = { ...config, withCanaries: parseWith(replaced, data, file) };
+  return { ...whole, canaries: blamingControllers(file, () => files.map((each) => checkCanary(whole, each))) };
+}
+
+function parseWith(controllers: string[] | undefined, data: unknown, file: string): Config {
   const all = controllersOf({ controllers });
   const result = configSchema(
     all.filter(({ controller }) => controller.name !== HEALTH_CONTROLLER).map(({ controller }) => controller),
@@ -92,7 +109,7 @@ export function parseConfig(data: unknown, file: string): Config {
 }
 
 /** They come first, because they say which keys there are. */
-function ownControllers(data: unknown, file: string): string[] | undefined {
+function sourcesIn(data: unknown, file: string): ControllerSource[] | undefined {
   const sources = controllerSources.safeParse((data as { controllers?: unknown } | null | undefined)?.controllers);
   if (!sources.success) {
     throw new ConfigError(
@@ -100,8 +117,12 @@ function ownControllers(data: unknown, file: string): string[] | undefined {
       sources.error.issues.flatMap((issue) => describeIssue({ ...issue, path: ["controllers", ...issue.path] })),
     );
   }
+  return sources.data;
+}
+
+function blamingControllers<T>(file: string, run: () => T): T {
   try {
-    return sources.data && loadControllers(sources.data, dirname(resolve(file)));
+    return run();
   } catch (error) {
     throw error instanceof BadController
       ? new ConfigError(file, [`controllers: ${error.message}`], 4 * MAX_PROBLEM_LENGTH)

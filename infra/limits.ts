@@ -10,6 +10,9 @@ import { WATCHER } from "../shared/names.ts";
 export const NEW_ACCOUNT_CONCURRENCY = 10;
 export const RAISE_CONCURRENCY = `ask for more of Lambda's "Concurrent executions" in Service Quotas`;
 
+/** A canary that dies gives up a message sooner than the stable version would, so that its clusters go back in minutes. */
+export const CANARY_QUEUE = { marginSeconds: 10, maxReceives: 2 };
+
 /** A test holds this against cfn-lint's schemas. */
 export const WITHOUT_FUNCTION_URLS = [
   ...["ap-east-2", "ap-south-2", "ap-southeast-4", "ap-southeast-5", "ap-southeast-6", "ap-southeast-7"],
@@ -23,7 +26,7 @@ export function peakConcurrency(description: Description): number {
   const watcherShards = shards && sourcesOf(description).includes(WATCHER) ? shardsOf(shards, config).length : 0;
   const clustersOf = (name: string) =>
     profileOf.filter((i) => profiles[i]?.controllers.some((each) => each.name === name));
-  return controllers.reduce(
+  return [...controllers, ...(config.canaries ?? []).map(({ controller }) => controller)].reduce(
     (total, name) => total + concurrencyOf(config, name, clustersOf(name).length),
     2 * (watcherShards + Number(sourcesOf(description).includes("webhook"))),
   );

@@ -1,3 +1,4 @@
+import { canaryFindings } from "../canary.ts";
 import { type Command, InvalidArgumentError } from "commander";
 import pMap from "p-map";
 import { clusterNamed } from "../../shared/config/lookup.ts";
@@ -47,6 +48,7 @@ async function examine(target: Target, { cluster: only, probeTimeout }: Options)
     ...checkDrift(target),
     ...checkDeployment(status),
     ...membershipFindings(status),
+    ...canaryFindings(status.canaries ?? []),
     ...(await checkProblems(target, FLEET)),
     ...(await checkedByControllers(target, (plugin, context) => plugin.doctor?.(context))),
   ];

@@ -1,3 +1,4 @@
+import { canaryNameOf, canaryOf } from "../../shared/config/canary.ts";
 import type { Command } from "commander";
 import pMap from "p-map";
 import { withDeadlines } from "../../shared/aws/client.ts";
@@ -86,8 +87,10 @@ function functionsFor(target: Target, { cluster, controller, object }: Filter): 
   const scope = scopeFrom(target, { cluster, controller: isSource ? undefined : controller });
   const filter = { cluster: scope.cluster, object };
   if (controller && isSource) return [{ name: controller, filter }];
+  const controllers = scope.controller ? [scope.controller] : controllersIn(target, scope.cluster);
+  const canaries = controllers.filter((name) => canaryOf(target.config, name)).map(canaryNameOf);
   return [
-    ...(scope.controller ? [scope.controller] : controllersIn(target, scope.cluster)).map((name) => ({ name, filter })),
+    ...[...controllers, ...canaries].map((name) => ({ name, filter })),
     ...sources.map((name) => ({ name, filter: { ...filter, controller: scope.controller } })),
   ];
 }

@@ -1,3 +1,4 @@
+import { renderCanary } from "../canary.ts";
 import type { Command } from "commander";
 import { messageOf } from "../../shared/errors.ts";
 import { describeScope } from "../../shared/fleet/control.ts";
@@ -60,5 +61,6 @@ function render(status: Status): string {
     headline.join("\n"),
     table(["CLUSTER", "STATE", "EVENTS", ...(hasGroups ? ["GROUPS"] : []), "CONTROLLERS"], clusterRows),
     table(["QUEUE", "WAITING", "RUNNING", "DELAYED", "DEAD"], queueRows),
+    ...(status.canaries ?? []).map(renderCanary),
   ].join("\n\n");
 }

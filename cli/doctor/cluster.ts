@@ -1,5 +1,6 @@
 // Findings about one cluster: as a deployed function sees it, and as the operator does.
 
+import { checkCanaryChildren } from "./leftovers.ts";
 import { inCluster } from "../../infra/cluster/kubeconfig.ts";
 import { CRDS, NAME } from "../../infra/cluster/manifests.ts";
 import { POLICIES, POLICY_BINDINGS } from "../../infra/cluster/token-policy.ts";
@@ -90,6 +91,7 @@ export async function* checkCluster(target: Target, cluster: ClusterConfig, chec
     }
     return [
       ...findings,
+      ...(await checkCanaryChildren(target, cluster, kube)),
       ...(await checkedByControllers(target, (plugin, context) => plugin.doctorCluster?.(context, cluster, kube))),
     ];
   }

@@ -1,4 +1,9 @@
 // Findings about controllers that no longer run in a cluster.
+import { type KubeClient } from "../../shared/kube/client.ts";
+import { some } from "../../shared/text.ts";
+import { CANARY_LABEL, CONTROLLER_LABEL } from "../../shared/sdk/marks.ts";
+import { readTrial } from "../../shared/engine/trial.ts";
+import { selects } from "../../shared/config/groups.ts";
 import { inCluster } from "../../infra/cluster/kubeconfig.ts";
 import type { ClusterConfig } from "../../shared/config/schema.ts";
 import type { Credential } from "../../shared/fleet/credentials.ts";
@@ -38,4 +43,20 @@ export async function* checkLeftovers(
       fix: `switch it on again, or run outboard connect ${flags}${left ? `, which will: ${left}` : ""}`,
     };
   }
+}
+
+/** The stable version reports a stopped canary's children itself, except those of kinds that it does not know. */
+export async function checkCanaryChildren({ config, table }: Target, cluster: ClusterConfig, kube: KubeClient): Promise<Finding[]> {
+  const findings: Finding[] = [];
+  for (const canary of config.canaries ?? []) {
+    if (selects(canary.selector, cluster) && !(await readTrial(table, canary)).stopped) continue;
+    const labelSelector = `${CONTROLLER_LABEL}=${canary.controller},${CANARY_LABEL}`;
+    for (const kind of canary.newKinds) {
+      const objects = await kube.listIfServed(kind, { labelSelector, metadataOnly: true });
+      const names = objects.map(({ metadata: { namespace, name } }) => [namespace, name].filter(Boolean).join("/"));
+      const problem = `only the canary of ${canary.controller} wants the ${kind.kind} ${some(names)}, so that is neither updated nor pruned`;
+      if (names.length > 0) findings.push({ check: "canary", problem, fix: "delete it, or run the canary again" });
+    }
+  }
+  return findings;
 }

@@ -36,6 +36,7 @@ const CONDITIONS: V1JSONSchemaProps = {
 const parsed = new Map<string, Crd[]>();
 
 export function crdsOf(running: Running): Crd[] {
+  if (running.canary) return crdsOf(running.canary);
   const { controller, enabled } = running;
   return listFor(controller.crds, enabled).flatMap((path) => {
     const file = fileOf(running, path);

@@ -33,7 +33,8 @@ function selectorOf({ controller: { scope, serves }, enabled }: Running): string
 }
 
 function partOf(running: Running, group: Group | undefined, config: Config): Profile {
-  const alone = (each: Running) => profileOf(each.enabled.cluster, each.enabled.config, [each]);
+  const alone = (each: Running) =>
+    profileOf(each.enabled.cluster, each.enabled.config, [{ ...each, canary: running.canary && (each.canary ?? running.canary) }]);
   if (!group || typeof running.controller.rbac !== "function") return alone(running);
   // Its rights may depend on another controller's settings, which the cluster may get from another group.
   const beside = (config.groups ?? []).flatMap((other) =>
@@ -63,7 +64,9 @@ function needsApproval({ controller, builtIn, enabled }: Running): boolean {
 function catalogOf(config: Config) {
   const profiles = new Map<string, { index: number; running: Running[] }>();
   const add = (profile: Profile, running: Running[]) => {
-    const text = JSON.stringify(profile);
+    // A canary may differ in nothing but the content of its CRDs.
+    const canaries = running.flatMap(({ controller, canary }) => (canary ? controller.name : []));
+    const text = JSON.stringify({ ...profile, ...(canaries.length > 0 && { canaries }) });
     if (!profiles.has(text)) profiles.set(text, { index: profiles.size, running });
     return profiles.get(text)?.index ?? -1;
   };
@@ -72,6 +75,7 @@ function catalogOf(config: Config) {
   // The CDK numbers its tokens anew in each run.
   const tokens = [...new Set(JSON.stringify(config.groups ?? []).match(TOKEN))];
   const offers = offeredIn(listed).map(({ running, group }): Offer => {
+    const stable = { ...running, canary: undefined };
     const settings = JSON.stringify(sorted(running.enabled.settings));
     return {
       controller: running.controller.name,
@@ -81,9 +85,10 @@ function catalogOf(config: Config) {
         settings.replace(TOKEN, (token) => String(tokens.indexOf(token))),
         8,
       ),
-      needsApproval: needsApproval(running),
+      needsApproval: needsApproval(running) || (running.canary !== undefined && needsApproval(running.canary)),
       refusalOnEks: refusalOnEks(running),
-      profile: add(partOf(running, group, listed), [running]),
+      profile: add(partOf(stable, group, listed), [stable]),
+      canaryProfile: running.canary && add(partOf(running, group, listed), [running]),
     };
   });
   return { profiles, positions, offers };

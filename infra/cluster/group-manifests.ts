@@ -18,7 +18,7 @@ const WRITE_MARKER = {
 };
 
 export async function installationFor(
-  { config: { groups = [] }, offers = [], profiles }: Description,
+  { config: { groups = [], canaries = [] }, offers = [], profiles }: Description,
   names: string[],
   crdsOf: (profiles: number[]) => Promise<Crd[]>,
 ): Promise<Installation> {
@@ -30,7 +30,9 @@ export async function installationFor(
   const standIns = groups.filter(({ name }) => names.includes(name)).map((group) => standInFor(group));
   const isGiven = ({ group, selector = "" }: Offer) =>
     group ? names.includes(group) : standIns.some((standIn) => selects(selector, standIn));
-  const positions = offers.filter(isGiven).map(({ profile }) => profile);
+  const mayBeSelected = ({ controller }: Offer) =>
+    canaries.some((canary) => canary.controller === controller && standIns.some((each) => selects(canary.selector, each)));
+  const positions = offers.filter(isGiven).map((offer) => (mayBeSelected(offer) ? offer.canaryProfile : undefined) ?? offer.profile);
   const profile = joinProfiles(positions.flatMap((position) => profiles[position] ?? []));
   if (JSON.stringify(profile.rules).includes(STAND_IN))
     throw new UsageError(

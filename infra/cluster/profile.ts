@@ -1,5 +1,7 @@
 // What runs in each cluster and what it needs there, derived from the controllers' declarations.
 
+import { selects } from "../../shared/config/groups.ts";
+import { canaryIn } from "../controllers/registry.ts";
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
 import type { Profile, Reviewed } from "../../shared/fleet/description.ts";
 import { MARKER, SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
@@ -15,7 +17,11 @@ import { rbacSchema, watchesSchema } from "../controllers/check.ts";
 import { checked, controllersOf, type Registered } from "../controllers/registry.ts";
 import { crdsOf, ownCrd } from "./crds.ts";
 
-export type Running = Registered & { enabled: Enabled };
+export type Running = Registered & {
+  enabled: Enabled;
+  /** Set where its canary is selected. That cluster gets the canary's CRDs, and the rights of both versions. */
+  canary?: Running | undefined;
+};
 
 /** Every identity checks that the cluster is the one that its name is pinned to, and is ours. */
 const VERIFY: RbacRule[] = [
@@ -26,9 +32,21 @@ const VERIFY: RbacRule[] = [
 export function runningIn(cluster: ClusterConfig, config: Config): Running[] {
   return controllersOf(config).flatMap((registered) => {
     const enabled = enabledIn(registered.controller, cluster, config);
-    return enabled ? [{ ...registered, enabled }] : [];
+    return enabled ? [{ ...registered, enabled, canary: canaryRunning(registered.controller.name, enabled) }] : [];
   });
 }
+
+function canaryRunning(name: string, { cluster, config: stable }: Enabled): Running | undefined {
+  const canary = canaryIn(stable, name);
+  if (!canary || !selects(canary.selector, cluster)) return undefined;
+  const { registered, config } = canary;
+  const holders: Record<string, unknown>[] = (cluster.joined ? config.groups : config.clusters) ?? [];
+  const holder = holders.find((each) => each.name === (cluster.joined?.runs[name] ?? cluster.name));
+  const enabled = enabledIn(registered.controller, { ...cluster, [name]: holder?.[name] }, config);
+  return enabled && { ...registered, enabled };
+}
+
+const withCanary = (running: Running) => [running, ...(running.canary ? [running.canary] : [])];
 
 export function watchesIn(running: Running): Watch[] {
   const watches = () => watchesOf(running.controller, running.enabled);
@@ -36,9 +54,10 @@ export function watchesIn(running: Running): Watch[] {
 }
 
 export function profileOf(cluster: ClusterConfig, config: Config, running = runningIn(cluster, config)): Profile {
-  const watches = running.flatMap((each) => watchedOf(watchesIn(each), cluster));
+  const versions = running.flatMap(withCanary);
+  const watches = versions.flatMap((each) => watchedOf(watchesIn(each), cluster));
   const rules = Object.fromEntries(
-    running.map((each) => [each.controller.name, merged([...VERIFY, ...rulesOf(each)])]),
+    running.map((each) => [each.controller.name, merged([...VERIFY, ...withCanary(each).flatMap(rulesOf)])]),
   );
   if (watches.length > 0) {
     rules[WATCHER] = merged([...VERIFY, ...watches.map((watch) => reading(watch, ["list", "watch"]))]);
@@ -46,10 +65,10 @@ export function profileOf(cluster: ClusterConfig, config: Config, running = runn
   return {
     controllers: running.map(({ controller, enabled }) => ({ name: controller.name, dryRun: enabled.settings.dryRun })),
     rules,
-    reviewed: widest(running.flatMap((each) => reviewedOf(watchesIn(each), cluster))),
+    reviewed: widest(versions.flatMap((each) => reviewedOf(watchesIn(each), cluster))),
     crds: running.flatMap(crdsOf).map(({ metadata }) => metadata.name),
     kinds: Object.fromEntries(running.map((each) => [each.controller.name, kindsOf(each)])),
-    finalizers: running.flatMap(({ controller }) =>
+    finalizers: versions.flatMap(({ controller }) =>
       controller.for && usesFinalizer(controller)
         ? { resource: plainKind(controller.for), finalizer: finalizerOf(controller) }
         : [],

@@ -1,4 +1,5 @@
 // Finds, compiles and runs a file of the operator's own.
+import { digest } from "../../shared/ids.ts";
 import { existsSync, realpathSync, statSync } from "node:fs";
 import { createRequire } from "node:module";
 import { homedir } from "node:os";
@@ -55,6 +56,8 @@ export interface Module {
   exported: unknown;
   /** Where the files that it names may be: beside it, or beside a file of its package that uses the SDK. */
   dirs: string[];
+  /** A digest of its compiled code. */
+  revision: string;
 }
 
 export function loadModule(file: string): Module {
@@ -77,7 +80,9 @@ export function loadModule(file: string): Module {
       `${shown}: ${hangs ? `loading it takes over ${LOAD_TIMEOUT_MS / 1000} s` : `loading it threw: ${messageOf(error)}`}`,
     );
   }
-  return { exported: "default" in module.exports ? module.exports.default : module.exports, dirs };
+  // The compiler's comments name files by paths that depend on where packages are installed.
+  const revision = digest(code.replace(/^\/\/ .*$/gm, ""), 12);
+  return { exported: "default" in module.exports ? module.exports.default : module.exports, dirs, revision };
 }
 
 function compile(file: string, shown: string) {

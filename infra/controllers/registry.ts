@@ -1,5 +1,6 @@
 // The controllers that a configuration can switch on: the runtime's own, the built-in ones, and the operator's.
 
+import { canaryOf } from "../../shared/config/canary.ts";
 import { existsSync } from "node:fs";
 import { dirname, relative, resolve } from "node:path";
 import { en } from "zod/locales";
@@ -27,6 +28,8 @@ export interface Registered {
   /** Where the files that it names are looked for. */
   dirs: string[];
   builtIn: boolean;
+  /** For one of the operator's own: a digest of its code. */
+  revision?: string;
 }
 
 function builtIn(controller: Controller, ...folder: string[]): Registered {
@@ -70,9 +73,16 @@ export function deployedControllers(config: Config): Registered[] {
   return controllersOf(config).filter(({ controller }) => whereEnabled(controller, whole).length > 0);
 }
 
+/** The second version of a controller, if it has one, and the configuration as that version reads it. */
+export function canaryIn(config: Config, name: string): { registered: Registered; config: Config; selector: string } | undefined {
+  const [{ withCanaries, canaries }, canary] = [config, canaryOf(config, name)];
+  const registered = canary && withCanaries && controllersOf(withCanaries).find(({ controller }) => controller.name === name);
+  return registered && { registered, config: { ...withCanaries, canaries }, selector: canary.selector };
+}
+
 function load(file: string): Registered {
-  const { exported, dirs } = loadModule(file);
-  const registered = { controller: exported as Controller, file, dirs, builtIn: false };
+  const { exported, dirs, revision } = loadModule(file);
+  const registered = { controller: exported as Controller, file, dirs, builtIn: false, revision };
   if (typeof exported !== "object" || exported === null || !("name" in exported)) {
     throw blame(
       registered,

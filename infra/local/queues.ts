@@ -8,7 +8,7 @@ interface QueueProperties {
   QueueName: string;
   VisibilityTimeout?: number;
   MessageRetentionPeriod?: number;
-  RedrivePolicy?: object;
+  RedrivePolicy?: { deadLetterTargetArn: string };
 }
 
 export interface QueueMessage {
@@ -32,8 +32,12 @@ export class Queues {
   async create(template: Template): Promise<void> {
     const queues = template.all<QueueProperties>("AWS::SQS::Queue");
     // A dead-letter queue must exist before the queue that names it.
-    queues.sort((a, b) => Number("RedrivePolicy" in a) - Number("RedrivePolicy" in b));
-    for (const { QueueName, VisibilityTimeout, MessageRetentionPeriod, RedrivePolicy } of queues) {
+    const depthOf = ({ RedrivePolicy }: QueueProperties): number => {
+      const target = queues.find(({ QueueName }) => RedrivePolicy?.deadLetterTargetArn.endsWith(`:${QueueName}`));
+      return target ? 1 + depthOf(target) : 0;
+    };
+    const ordered = queues.toSorted((a, b) => depthOf(a) - depthOf(b));
+    for (const { QueueName, VisibilityTimeout, MessageRetentionPeriod, RedrivePolicy } of ordered) {
       const attributes = Object.entries({ VisibilityTimeout, MessageRetentionPeriod, RedrivePolicy });
       const Attributes = Object.fromEntries(attributes.map(([name, value]) => [name, JSON.stringify(value)]));
       await this.call(QueueName, "CreateQueue", { QueueName, Attributes });

@@ -1,3 +1,4 @@
+import { canaryAlarm } from "../../shared/telemetry/catalog.ts";
 import { Aspects, Duration, Stack } from "aws-cdk-lib";
 import * as cloudwatch from "aws-cdk-lib/aws-cloudwatch";
 import { SnsAction } from "aws-cdk-lib/aws-cloudwatch-actions";
@@ -79,7 +80,7 @@ export class Alarms extends Construct {
     if (watcher && health) this.#addWatcherSilent(watcher, health);
     const inRunbook = (alarm: Alarm) => ({ ...alarm, description: `${alarm.description} ${runbook(alarm.name)}` });
     const declared = [
-      ...runtimeAlarms.map(inRunbook),
+      ...[...runtimeAlarms, ...(config.canaries ? [canaryAlarm] : [])].map(inRunbook),
       ...controllers.flatMap(({ controller: { alarms = [] }, builtIn }) => (builtIn ? alarms.map(inRunbook) : alarms)),
     ];
     for (const { name, description, metric, threshold, periods = 1 } of declared) {

@@ -1,4 +1,5 @@
 // A controller may be granted all of a service for ends of its own. These denials keep that away from Outboard's parts.
+import { canaryNameOf } from "../../shared/config/canary.ts";
 import { type Stack, Tags } from "aws-cdk-lib";
 import { CfnRule } from "aws-cdk-lib/aws-events";
 import { Effect, PolicyStatement, type PolicyStatementProps } from "aws-cdk-lib/aws-iam";
@@ -25,14 +26,16 @@ export function tagRules(scope: Construct, deployment: string): void {
   Tags.of(scope).add(DEPLOYMENT_TAG, deployment, { includeResourceTypes: [CfnRule.CFN_RESOURCE_TYPE_NAME] });
 }
 
-export function confine(stack: Stack, deployment: string, controller: Controller, all: string[]): PolicyStatement[] {
+/** A controller and its canary share one role. */
+export function confine(stack: Stack, deployment: string, controller: Controller, all: string[], canary = controller): PolicyStatement[] {
   const names = resourceNames(deployment);
-  const others = all.filter((name) => name !== controller.name);
+  const others = all.filter((name) => name !== controller.name && (canary === controller || name !== canaryNameOf(controller.name)));
   const arn = (service: string, resource: string) => stack.formatArn({ service, resource });
   const parameters = (paths: string[]) => paths.map((path) => parameterArn(stack, path));
   const root = names.clusterParameter("").split("/").slice(0, 3).join("/");
   const table = tableArn(stack, deployment);
-  const { read, write } = partitionsOf(controller);
+  const both = (kind: "read" | "write") => [...new Set([controller, canary].flatMap((each) => partitionsOf(each)[kind]))];
+  const [read, write] = [both("read"), both("write")];
   const outside = (keys: string[]) => ({ "ForAnyValue:StringNotLike": { "dynamodb:LeadingKeys": keys } });
   const functions = [...others, WATCHER, "webhook"].map((name) => arn("lambda", `function:${names.function(name)}`));
   return [

@@ -1,3 +1,5 @@
+import { canaryIn } from "../controllers/registry.ts";
+import { CanaryResources } from "./canary.ts";
 import { Duration, Stack } from "aws-cdk-lib";
 import { type EventPattern, type IEventBus, Rule, RuleTargetInput, Schedule } from "aws-cdk-lib/aws-events";
 import { SqsQueue } from "aws-cdk-lib/aws-events-targets";
@@ -37,6 +39,7 @@ export class ControllerResources extends Construct implements IController {
   readonly grantPrincipal: IPrincipal;
   readonly queue: Queue;
   readonly deadLetters: Queue;
+  readonly canary: CanaryResources | undefined;
 
   constructor(
     scope: Construct,
@@ -100,7 +103,9 @@ export class ControllerResources extends Construct implements IController {
     for (const rule of clusterRules(registered, enabled)) this.lambda.calls(rule);
     this.function = this.lambda.function;
     this.grantPrincipal = this.lambda.role;
-    this.#addSessionRole(declared.filter(({ inSession }) => inSession));
+    const canary = canaryIn(config, name);
+    this.canary = canary && new CanaryResources(this, canary, deployment);
+    this.#addSessionRole([...declared.filter(({ inSession }) => inSession), ...(this.canary?.sessionRules ?? [])]);
     if (controller.publishes || !this.builtIn) this.lambda.role.addToPolicy(denyHints(Stack.of(this), config.name));
     // No batching window: with any, a quiet queue can wait 20 s.
     this.function.addEventSource(
@@ -125,6 +130,7 @@ export class ControllerResources extends Construct implements IController {
 
   addEnvironment(name: string, value: string): this {
     this.function.addEnvironment(name, value);
+    this.canary?.lambda.function.addEnvironment(name, value);
     return this;
   }
 
@@ -133,7 +139,7 @@ export class ControllerResources extends Construct implements IController {
     const role = new Role(this, "SessionRole", { assumedBy: this.lambda.role });
     for (const rule of rules) grant(role, rule);
     this.lambda.allow({ actions: ["sts:AssumeRole"], resources: [role.roleArn] });
-    this.function.addEnvironment(SESSION_ROLE, role.roleArn);
+    this.addEnvironment(SESSION_ROLE, role.roleArn);
   }
 
   tickOn(id: string, trigger: { schedule: Schedule } | { eventPattern: EventPattern }): void {

@@ -31,6 +31,8 @@ export interface OutboardFunctionProps {
   files?: Record<string, string>;
   /** Whether it has an identity in the clusters. The default is that it has. */
   hasIdentity?: boolean;
+  /** The function whose role and identity it shares, as a canary does with the stable version. */
+  twinOf?: OutboardFunction;
   description: string;
   memorySize: number;
   timeoutSeconds: number;
@@ -53,17 +55,18 @@ export class OutboardFunction extends Construct {
     const values = new DeferredValues(this);
     const functionName = resourceNames(config.name).function(name);
     const { dir, revision } = writeAsset(props.entry, configFor(config, props.runs), values, props.files);
-    const { hasIdentity = true } = props;
+    const { hasIdentity = true, twinOf } = props;
+    const identity = twinOf?.node.id ?? name;
 
     this.logs = new LogGroup(this, "Logs", {
       retention: logRetention,
       encryptionKey,
       removalPolicy: RemovalPolicy.DESTROY,
     });
-    this.role = new Role(this, "Role", { assumedBy: new ServicePrincipal("lambda.amazonaws.com") });
+    this.role = twinOf?.role ?? new Role(this, "Role", { assumedBy: new ServicePrincipal("lambda.amazonaws.com") });
     this.logs.grantWrite(this.role);
     for (const tagged of [this.role, this.logs]) Tags.of(tagged).add(DEPLOYMENT_TAG, config.name);
-    const credentials = hasIdentity ? credentialRules(Stack.of(this), config, name) : [];
+    const credentials = hasIdentity ? credentialRules(Stack.of(this), config, identity) : [];
     for (const rule of [...props.rules, ...credentials]) this.allow(rule);
 
     this.function = new lambda.Function(this, "Function", {
@@ -82,7 +85,7 @@ export class OutboardFunction extends Construct {
         OUTBOARD_OWNER: owner,
         OUTBOARD_REVISION: revision,
         POWERTOOLS_SERVICE_NAME: config.name,
-        ...(hasIdentity && { OUTBOARD_IDENTITY: name }),
+        ...(hasIdentity && { OUTBOARD_IDENTITY: identity }),
         ...(hasIdentity && encryptionKey && { OUTBOARD_KEY_ARN: encryptionKey.keyArn }),
         ...values.environment,
         ...props.environment,

@@ -1,4 +1,8 @@
 // What the watcher and the webhook are told of the operator's own controllers.
+import { whereEnabled } from "../../shared/sdk/definition.ts";
+import { selects } from "../../shared/config/groups.ts";
+import { newKindsOf } from "../controllers/canary.ts";
+import { canaryIn } from "../controllers/registry.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import { GUESTS_FILE, type Guest } from "../../shared/sdk/guests.ts";
 import { deployedControllers } from "../controllers/registry.ts";
@@ -14,7 +18,19 @@ export function guestFiles(config: Config): Record<string, string> {
     files[file] = bundle(watchesEntryOf(registered));
     return { name, scope, file };
   });
-  return { ...files, [GUESTS_FILE]: JSON.stringify(described) };
+  return { ...files, [GUESTS_FILE]: JSON.stringify([...described, ...canaryGuests(config)]) };
+}
+
+export function canaryGuests(config: Config): Guest[] {
+  return deployedControllers(config).flatMap(({ controller }) => {
+    const { name, scope, for: kind } = controller;
+    const canary = canaryIn(config, name);
+    const owns = canary ? newKindsOf(controller, canary.registered.controller) : [];
+    if (!canary || owns.length === 0) return [];
+    const { selector } = canary;
+    const listed = whereEnabled(controller, config).flatMap(({ cluster }) => (!cluster.joined && selects(selector, cluster) ? cluster.name : []));
+    return { name, scope, for: kind, owns, canary: { listed, selector } };
+  });
 }
 
 /** The controllers whose watches are a function of their settings. */

@@ -1,3 +1,4 @@
+import { canaryNamesIn } from "../../shared/config/canary.ts";
 import { Annotations, CfnResource, RemovalPolicy, Stack } from "aws-cdk-lib";
 import type { Dashboard } from "aws-cdk-lib/aws-cloudwatch";
 import { AttributeType, BillingMode, Table, TableEncryption } from "aws-cdk-lib/aws-dynamodb";
@@ -128,9 +129,9 @@ export class Outboard extends Construct implements IConnectable {
       return health;
     });
     this.#controllers = controllers;
-    for (const { controller, lambda } of controllers.filter(({ builtIn }) => !builtIn)) {
-      for (const denial of confine(stack, config.name, controller, description.controllers))
-        lambda.role.addToPolicy(denial);
+    const everyName = [...description.controllers, ...canaryNamesIn(config)];
+    for (const { controller, lambda, canary } of controllers.filter(({ builtIn }) => !builtIn)) {
+      for (const denial of confine(stack, config.name, controller, everyName, canary?.controller)) lambda.role.addToPolicy(denial);
     }
     tagRules(this, config.name);
     // A deployment may have switched a controller off, which the table has to learn before it is switched on again.
@@ -150,8 +151,9 @@ export class Outboard extends Construct implements IConnectable {
 
     const alarms = new Alarms(this, deployment, { controllers, watcher, topic: props.alarmTopic });
     this.alarmTopic = alarms.topic;
-    const functions = [...sources, ...controllers.map(({ lambda }) => lambda)];
-    const identities = functions.filter((each) => each !== webhook);
+    const stable = [...sources, ...controllers.map(({ lambda }) => lambda)];
+    const functions = [...stable, ...controllers.flatMap(({ canary }) => canary?.lambda ?? [])];
+    const identities = stable.filter((each) => each !== webhook);
     addAdmissionRights(identities, deployment);
     this.roleArns = Object.fromEntries(identities.map(({ node, role }) => [node.id, role.roleArn]));
     if (encryptionKey) for (const each of functions) grantKey(each, encryptionKey, config.name);

@@ -1,3 +1,4 @@
+import { sourceOf, type TestController } from "./sources.ts";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -13,7 +14,7 @@ import { Deployed, type Faults, type StartOptions } from "./deployed.ts";
 /** What `outboard.yaml` would hold. */
 export interface TestConfig {
   /** Paths are relative to the working directory. */
-  controllers?: (string | URL)[];
+  controllers?: TestController[];
   /** An entry gets the API server of its name, or the one that its `on` names. */
   clusters: { name: string; on?: string; [key: string]: unknown }[];
   [key: string]: unknown;
@@ -79,9 +80,7 @@ export class World<Name extends string = string> {
       const kubeconfig = cluster?.kubeconfig ?? join(this.dir, `no-api-server-is-named-${on ?? entry.name}`);
       return { kubeconfig, server: direct ? undefined : cluster?.proxy.url, ...entry };
     });
-    const controllers = config.controllers?.map((source) =>
-      resolveSource(typeof source === "string" ? source : fileURLToPath(source), process.cwd()),
-    );
+    const controllers = config.controllers?.map(sourceOf);
     const file = join(this.dir, "outboard.yaml");
     writeFileSync(file, stringify({ sweepInterval: "1h", ...config, controllers, clusters }));
     return file;

@@ -22,3 +22,5 @@ export function requireEnv(name: string): string {
   if (!value) throw new Error(`the environment variable ${name} is not set`);
   return value;
 }
+
+export const isCanaryFunction = () => Boolean(process.env.OUTBOARD_CANARY);

@@ -1,4 +1,5 @@
 // The configuration's own keys. Each controller adds one more, whose content it checks itself.
+import { type Canary, controllerSources } from "./canary.ts";
 import * as z from "zod/mini";
 import { messageOf } from "../errors.ts";
 import { HEALTH_CONTROLLER } from "../names.ts";
@@ -171,11 +172,6 @@ const fleetFields = {
   vpc: about(optional(vpc), "Puts the functions in a VPC, for private API servers"),
 };
 
-export const controllerSources = about(
-  optional(z.array(text("the path of a file, or the name of a package"), expecting("a list"))),
-  "Your own controllers: files, relative to this one, or names of npm packages",
-);
-
 /** No controller may have one of these names. */
 export const OWN_KEYS = [
   ...Object.keys({ ...clusterFields, ...groupFields, ...fleetFields }),
@@ -183,6 +179,8 @@ export const OWN_KEYS = [
   "joined",
   "concurrency",
   "controllers",
+  "canaries",
+  "withCanaries",
   "clusters",
 ];
 
@@ -216,6 +214,9 @@ export type Config = Output<z.ZodMiniObject<typeof fleetFields>> & {
   concurrency: Record<string, number | undefined>;
   /** The files of the operator's own controllers, as absolute paths. A function does not get them. */
   controllers?: string[] | undefined;
+  canaries?: Canary[] | undefined;
+  /** The same file, read with each canary in place of its controller. A function does not get it. */
+  withCanaries?: Config | undefined;
 } & ByController;
 
 export function configSchema(

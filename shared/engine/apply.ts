@@ -1,4 +1,6 @@
 // Server-side apply of one child. It takes over what someone else made only by consent.
+import { isCanaryFunction } from "../config/deployed.ts";
+import { isCanaryMade } from "./ownership.ts";
 import type { V1APIResourceList } from "@kubernetes/client-node";
 import { getOrCreate } from "../collections.ts";
 import { Waiting } from "../errors.ts";
@@ -92,7 +94,8 @@ export class Applier {
       // A create needs no read before it, since it fails if the name is taken.
       const existing = listed && attempt === 0 ? listed.object : await kube.get(place.owned, place);
       const adopted = existing !== undefined && this.#claim(place, existing);
-      const desired = marked(this.#owner, place, child, maker, adopted);
+      const byCanary = isCanaryFunction() && (!existing || isCanaryMade(existing));
+      const desired = marked(this.#owner, place, child, maker, adopted, byCanary);
       const intent = desired.metadata.annotations?.[MARKS.applied] ?? "";
       const isAsLast = existing?.metadata.annotations?.[MARKS.applied] === intent;
       const drift = existing && isAsLast ? driftOf(desired, existing, managerOf(this.#controller)) : [];

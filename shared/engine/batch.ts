@@ -68,7 +68,7 @@ export class Batch {
     for (const { cluster, isSweep, hints, sources } of this.#lanes.values())
       this.#start(sources, () => new Worker(this.#engine, this.#budget, cluster, isSweep).take(hints));
     await Promise.all(this.#jobs);
-    await this.#engine.allClear.noteBreaches();
+    await Promise.all([this.#engine.allClear.noteBreaches(), this.#engine.rollout?.flush()]);
   }
 
   #start(sources: Iterable<Received>, job: () => Promise<unknown>): void {
@@ -82,7 +82,7 @@ export class Batch {
   /** Adds to the lanes before it returns. */
   #route(received: Received): unknown {
     const { message, body, isOld } = received;
-    const { controller, requeuer } = this.#engine;
+    const { controller, requeuer, rollout } = this.#engine;
     const refuse = (reason: string) => {
       logger.error("malformed message; dead-lettered", { error: reason });
       return requeuer.deadLetter([{ body, reason }]);
@@ -96,22 +96,25 @@ export class Batch {
     }
     const { hint } = message;
     if (hint.kind === TOKEN) return this.#renew(hint.keys);
-    if (hint.kind === SWEEP.kind) this.#jobs.push(this.#renew([{ name: hint.cluster }]));
-    if (hint.changes) return this.#add(received, [hint]);
-    const keys = hint.keys.flatMap(({ retry, causes, rerun, event, ...key }) => {
-      const current = this.#spelled({ ...key, kind: hint.kind, ...(isOld && { version: undefined }) }, hint.cluster);
-      return current ? { ...current, retry, causes, rerun, event } : [];
+    if (hint.kind === SWEEP.kind && !rollout?.isCanary) this.#jobs.push(this.#renew([{ name: hint.cluster }]));
+    const fresh = { ...hint, keys: hint.keys.map((key) => ({ ...key, ...(isOld && { version: undefined }) })) };
+    const { kept, sent } = rollout?.route(fresh) ?? { kept: fresh };
+    return Promise.all([kept && this.#add(received, kept.changes ? [kept] : this.#respelled(kept)), sent]);
+  }
+
+  #respelled(hint: Hint): Hint[] {
+    const keys = hint.keys.flatMap(({ retry, causes, rerun, event, doubt, ...key }) => {
+      const current = this.#spelled({ ...key, kind: hint.kind }, hint.cluster);
+      return current ? { ...current, retry, causes, rerun, event, doubt } : [];
     });
-    return this.#add(
-      received,
-      toHints(controller.name, hint.cluster, keys).map((each) => ({ ...hint, ...each })),
-    );
+    return toHints(this.#engine.controller.name, hint.cluster, keys).map((each) => ({ ...hint, ...each }));
   }
 
   #tick(received: Received, isScheduled: boolean): unknown {
     if (this.#hasTicked) return undefined;
     this.#hasTicked = true;
     const { controller, deployment, requeuer, allClear, sweepsEachCluster } = this.#engine;
+    this.#engine.rollout?.report();
     const clusters = sweepsEachCluster ? this.#engine.clusters : [];
     const delays = sweepDelays(clusters.length, isScheduled ? deployment.config.sweepInterval : 0);
     return Promise.all([
@@ -150,13 +153,15 @@ export class Batch {
   }
 
   #add(received: Received, hints: Hint[]): Promise<unknown> {
-    const { controller, enabled, requeuer } = this.#engine;
+    const { controller, enabled, requeuer, rollout } = this.#engine;
     const resend = (hint: Hint) =>
       requeuer.resend(JSON.stringify(envelope(HINT, hint)), Math.floor(this.#putBack++ / SWEEPS_PER_SECOND));
     const add = (hint: Hint) => {
       const { cluster, kind, keys } = hint;
       if (cluster !== FLEET && !enabled.has(cluster))
         return logger.info("dropped hints for a cluster where this controller does not run", { cluster });
+      // A key can turn out to be the fleet's only once it is spelled, and a canary takes none of those.
+      if (cluster === FLEET && rollout?.isCanary) return rollout.route(hint).sent;
       // Any of the keys may be what ends the process, so each gets a message of its own.
       if (received.isSuspect && keys.length > 1)
         return Promise.all(keys.map((key) => resend({ ...hint, keys: [key] })));

@@ -1,4 +1,6 @@
 // One owner's children: finds those that exist, applies those that are wanted, and prunes the rest.
+import { isCanaryFunction } from "../config/deployed.ts";
+import { isCanaryMade } from "./ownership.ts";
 import pMap from "p-map";
 import { getOrCreate } from "../collections.ts";
 import { messageOf, Waiting } from "../errors.ts";
@@ -106,10 +108,15 @@ export class Children {
     }
     // The controller may have left a child out only because it could not see another.
     if (isBlind) return this.#outcome;
-    const unwanted = [...this.#found].filter(([id, { object }]) => !wanted.has(id) && isPrunable(object));
-    await this.#prune(unwanted.map(([, found]) => found));
+    const { spared = [], unwanted = [] } = Object.groupBy(
+      [...this.#found].flatMap(([id, found]) => (!wanted.has(id) && isPrunable(found.object) ? found : [])),
+      ({ object }) => (isCanaryMade(object) && !isCanaryFunction() ? "spared" : "unwanted"),
+    );
+    await this.#prune(unwanted);
+    if (spared.length > 0) this.#reportSpared(spared);
+    const left = spared.flatMap(({ place }) => (this.#needsFinalizer(place) ? place.cluster : []));
     // A cluster where the controller no longer runs keeps its children, and is remembered in case it returns.
-    await enrol([...far(), ...enrolled.filter((name) => this.#failures.has(name) || !this.#runsIn(name))]);
+    await enrol([...far(), ...left, ...enrolled.filter((name) => this.#failures.has(name) || !this.#runsIn(name))]);
     return this.#outcome;
   }
 
@@ -122,6 +129,13 @@ export class Children {
 
   get #owns(): readonly Owned[] {
     return this.#controller.owns ?? [];
+  }
+
+  /** Going back from a canary deletes nothing, since what it made may hold data by now. */
+  #reportSpared(spared: Found[]): void {
+    const names = spared.map(({ place }) => describe(place) + (place.cluster === this.#owner.cluster ? "" : ` in cluster ${place.cluster}`));
+    const message = `only the canary wants ${some(names)}, so that is neither updated nor pruned`;
+    this.#context.warn(this.#primary, this.#owner, { reason: "LeftByCanary", message, fix: "delete it, or run the canary again" });
   }
 
   #runsIn(cluster: string): boolean {

@@ -51,13 +51,14 @@ export class Contexts {
 
   /** The pause and the dry run of the work's own cluster hold wherever it reaches. */
   #gateFor(cluster: string): Gate {
-    const { deployment, controller } = this.#engine;
+    const { deployment, controller, rollout } = this.#engine;
     const check = (where: string) =>
       deployment.control.checkPause(controller.name, where === FLEET ? undefined : where);
     return new Gate({
       ...this.#deadline,
       dryRun: this.#isDry(cluster),
       checkPause: () => (cluster === this.#home ? check(cluster) : check(this.#home).then(() => check(cluster))),
+      checkVersion: () => rollout?.checkWrite(this.#home, cluster),
       log: logOf(cluster),
     });
   }

@@ -1,4 +1,6 @@
 // How an error reads in a Warning Event or a condition. All of this is pure.
+import { isThrottled } from "../aws/client.ts";
+import { KubeError, NoAnswer } from "../kube/errors.ts";
 import { messageOf, Waiting } from "../errors.ts";
 import { ClusterUnavailable } from "../fleet/connection.ts";
 import { Paused } from "../fleet/control.ts";
@@ -37,4 +39,19 @@ function ownReason(error: unknown): string | undefined {
   const reason =
     error instanceof ReconcileError || (error instanceof Waiting && "reason" in error) ? error.reason : undefined;
   return typeof reason === "string" && /^[A-Za-z]\w{0,127}$/.test(reason) ? reason : undefined;
+}
+
+export const hasFailed = ({ is }: Outcome) => is === "retry" || is === "terminal";
+
+/** Whether a failure has lasted, and may be the fault of the controller's code. */
+export function isSuspicious(outcome: Outcome, { attempt }: Progress): boolean {
+  if (!hasFailed(outcome) || !("error" in outcome) || isOutage(outcome.error)) return false;
+  // Three hangs would take minutes.
+  return outcome.is === "terminal" || attempt >= WARN_FROM.attempt || reasonFor(outcome) === "DeadlineExceeded";
+}
+
+function isOutage(error: unknown): boolean {
+  if (error instanceof KubeError) return error.code === 429 || error.code >= 500;
+  if (error instanceof ClusterUnavailable || error instanceof NoAnswer || isThrottled(error)) return true;
+  return error instanceof Error && isOutage(error.cause);
 }

@@ -1,4 +1,6 @@
 // What a controller's function keeps between invocations.
+import { Rollout } from "./rollout.ts";
+import { canaryOf } from "../config/canary.ts";
 import { getOrCreate } from "../collections.ts";
 import type { ClusterConfig, Config } from "../config/schema.ts";
 import type { Deployment } from "../fleet/deployment.ts";
@@ -19,6 +21,8 @@ export class Engine {
   readonly requeuer: Requeuer;
   readonly slots: Slots;
   readonly allClear: AllClear;
+  /** Set while the controller has a canary. */
+  readonly rollout: Rollout | undefined;
   readonly activities = new Activities();
   // `#adopt` sets these.
   config!: Config;
@@ -38,6 +42,8 @@ export class Engine {
     this.requeuer = new Requeuer(controller.name);
     this.slots = new Slots(table, controller.name, concurrencyOf(config, controller.name, this.clusters.length));
     this.allClear = new AllClear(deployment, controller);
+    const canary = canaryOf(config, controller.name);
+    this.rollout = canary && new Rollout(this, canary);
   }
 
   /** Takes up the fleet's changes. A hint can outrun the news that its cluster has joined, so an unknown name asks anew. */
@@ -46,6 +52,7 @@ export class Engine {
     const keepOld = (error: unknown) => (this.#hasFollowed ? this.config : Promise.reject(error));
     this.#adopt(await this.deployment.refresh().catch(keepOld));
     this.#hasFollowed = true;
+    await this.rollout?.refresh();
     if (hinted.some((name) => name !== FLEET && !this.enabled.has(name))) this.#adopt(await this.deployment.refresh(0));
   }
 

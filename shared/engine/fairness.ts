@@ -3,6 +3,7 @@
 // Work that ends within half a second is not counted. Longer work needs a slot, and without one it yields: it is stopped
 // as at a deadline, and its keys go back to the queue. One cluster may hold every slot while no other wants one.
 
+import { isCanaryFunction } from "../config/deployed.ts";
 import type { Table } from "../aws/table.ts";
 import { listedIn } from "../config/groups.ts";
 import type { Config } from "../config/schema.ts";
@@ -65,7 +66,8 @@ export class Slots {
 
   constructor(table: Table, controller: string, concurrency: number) {
     this.#table = table;
-    this.#pk = keysOf(controller, "~slots");
+    // A canary has invocations of its own, and must not take the stable version's slots when it hangs.
+    this.#pk = keysOf(controller, isCanaryFunction() ? "~canary-slots" : "~slots");
     this.#concurrency = concurrency;
   }
 

@@ -16,6 +16,8 @@ export interface Entitlement {
   dryRun: boolean;
   /** Throws while the work is paused. */
   checkPause(): Promise<unknown>;
+  /** Throws in a canary, where that does not serve. */
+  checkVersion?(): Promise<unknown> | undefined;
   log: Log;
 }
 
@@ -40,6 +42,7 @@ export class Gate {
 
   /** For an effect outside the table. False in a dry run. */
   readonly mayWrite = async (action: string, fields: object = {}): Promise<boolean> => {
+    await this.#entitlement.checkVersion?.();
     await this.throwIfStopped();
     return this.#isReal(action, fields);
   };
@@ -49,6 +52,7 @@ export class Gate {
    * cannot be had again, so it may be stored during a pause.
    */
   async mayStore(partition: string, evenInDryRun: boolean): Promise<boolean> {
+    await this.#entitlement.checkVersion?.();
     if (!Work.current()?.isEvent) await this.#entitlement.checkPause();
     this.assertLeased();
     return evenInDryRun || this.#isReal("store an item", { partition });

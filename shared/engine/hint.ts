@@ -20,6 +20,8 @@ export interface Routing {
   rerun?: boolean | undefined;
   /** For a key of the kind `EVENT`. */
   event?: AwsEvent | undefined;
+  /** How the controller's canary has failed on the key. The stable version is to run it, for comparison. */
+  doubt?: string | undefined;
 }
 
 export type QueuedKey = Key & Routing;
@@ -72,6 +74,8 @@ export interface Hint {
   early?: boolean | undefined;
   /** In epoch milliseconds, for a delay that is longer than SQS's. Until then the hint is only sent round again. */
   notBefore?: number | undefined;
+  /** Set on everything in a canary's queue. In the stable version's queue, it marks what the canary's has given up on. */
+  forCanary?: boolean | undefined;
   /** Set on receipt, for a message that has been in several invocations that died. */
   isSuspect?: boolean;
   /** Changes that the webhook, which can read no cluster, could not map to keys. */
@@ -86,9 +90,9 @@ export function toHints(controller: string, cluster: string, keys: readonly (Rou
   const groups = Map.groupBy(keys, (key) => JSON.stringify([key.cluster ?? cluster, key.kind]));
   return [...groups].flatMap(([group, members]) => {
     const [cluster, kind] = JSON.parse(group) as [string, string];
-    const bare = members.map(({ name, namespace, uid, version, tombstone, retry, causes, rerun, event }) => {
+    const bare = members.map(({ name, namespace, uid, version, tombstone, retry, causes, rerun, event, doubt }) => {
       // An empty string would make the whole hint malformed.
-      return { name, namespace: namespace || undefined, uid, version, tombstone, retry, causes, rerun, event };
+      return { name, namespace: namespace || undefined, uid, version, tombstone, retry, causes, rerun, event, doubt };
     });
     return chunks(bare, kind === EVENT ? 1 : MAX_KEYS).map((keys) => ({
       format: MESSAGE_FORMAT,

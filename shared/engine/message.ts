@@ -31,11 +31,13 @@ const hintSchema = z.object({
       causes: z.optional(z.array(word)),
       rerun: z.optional(z.boolean()),
       event: z.optional(eventSchema),
+      doubt: z.optional(word),
     }),
   ),
   attempt: counter,
   waits: counter,
   early: z.optional(z.boolean()),
+  forCanary: z.optional(z.boolean()),
   notBefore: z.optional(z.number()),
   changes: z.optional(
     z.array(

@@ -1,4 +1,5 @@
 // Whose an object is, and what a child should be once it has its marks. All of this is pure.
+import { CANARY_LABEL } from "../sdk/marks.ts";
 import { digest } from "../ids.ts";
 import type { KubeObject, Ref, Resource } from "../kube/resources.ts";
 import type { Child } from "../sdk/context.ts";
@@ -58,6 +59,8 @@ export function mayAdopt(owner: Owner, { owned }: Place, { metadata }: KubeObjec
 
 export const isAdopted = ({ metadata }: KubeObject) => metadata.annotations?.[MARKS.adopted] !== undefined;
 
+export const isCanaryMade = ({ metadata }: KubeObject) => metadata.labels?.[CANARY_LABEL] !== undefined;
+
 /** What only the API server sets. A child that was copied from another object has these too. */
 const SERVER_SET = /^(uid|resourceVersion|generation|managedFields|selfLink|(creation|deletion)\w+)$/;
 const OURS: string[] = [...Object.values(MARKS), ADOPT, "kubectl.kubernetes.io/last-applied-configuration"];
@@ -66,7 +69,7 @@ const without = <T>(map: Record<string, T> | undefined, isDropped: (key: string)
   Object.fromEntries(Object.entries(map ?? {}).filter(([key]) => !isDropped(key)));
 
 /** The body of the apply. */
-export function marked(owner: Owner, place: Place, given: Child, maker: Maker, adopted: boolean): Child {
+export function marked(owner: Owner, place: Place, given: Child, maker: Maker, adopted: boolean, byCanary = false): Child {
   const { cluster: _, ...child } = withoutStringData(given);
   const { labels, annotations, ownerReferences = [] } = child.metadata;
   const { apiVersion, kind, name, uid } = owner;
@@ -76,7 +79,7 @@ export function marked(owner: Owner, place: Place, given: Child, maker: Maker, a
   const metadata = {
     ...without(child.metadata, (key) => SERVER_SET.test(key)),
     namespace: place.namespace,
-    labels: { ...labels, [CONTROLLER_LABEL]: owner.controller, [OWNER_LABEL]: owner.id },
+    labels: { ...labels, [CONTROLLER_LABEL]: owner.controller, [OWNER_LABEL]: owner.id, [CANARY_LABEL]: byCanary ? "true" : undefined },
     annotations: {
       ...without(annotations, (key) => OURS.includes(key)),
       [MARKS.owner]: pathOf(owner),
@@ -107,7 +110,7 @@ export function releasing(owner: Owner, { metadata: { uid, resourceVersion, owne
   return {
     metadata: {
       ...{ uid, resourceVersion },
-      labels: { [CONTROLLER_LABEL]: null, [OWNER_LABEL]: null },
+      labels: { [CONTROLLER_LABEL]: null, [OWNER_LABEL]: null, [CANARY_LABEL]: null },
       annotations: Object.fromEntries(dropped.map((key) => [key, null])),
       ownerReferences: ownerReferences?.filter(({ kind, name }) => kind !== owner.kind || name !== owner.name),
     },

@@ -1,4 +1,5 @@
 // Sends keys on through the controller's own queue, and maps outcomes onto it, the logs and the metrics.
+import { isCanaryFunction } from "../config/deployed.ts";
 import { MAX_DELAY_SECONDS, type Outgoing, sendMessages } from "../aws/queue.ts";
 import { requireEnv } from "../config/deployed.ts";
 import { messageOf } from "../errors.ts";
@@ -50,12 +51,13 @@ export class Requeuer {
       causes,
       rerun,
       event,
+      doubt,
       attempt,
       waits,
     } = task;
     return this.send({
       cluster,
-      key: { ...key, retry, causes, rerun, event },
+      key: { ...key, retry, causes, rerun, event, doubt },
       attempt,
       waits,
       delaySeconds,
@@ -82,7 +84,7 @@ export class Requeuer {
       const notBefore = given ?? (delaySeconds > MAX_DELAY_SECONDS ? clock.now() + delaySeconds * 1000 : undefined);
       const keys = group.map(({ cluster, key }) => ({ ...key, cluster: key.cluster ?? cluster }));
       return toHints(this.#controller, "", keys).map((hint) => ({
-        body: bodyOf({ ...hint, attempt, waits, notBefore }),
+        body: bodyOf({ ...hint, attempt, waits, notBefore, forCanary: isCanaryFunction() || undefined }),
         delaySeconds,
       }));
     });

@@ -58,7 +58,7 @@ export interface Plan {
 export function mergeHints(hints: readonly Hint[]): Task[] {
   const tasks = new Map<string, Task>();
   for (const { kind, keys, attempt = 0, waits = 0, isSuspect } of hints) {
-    for (const { retry, causes, rerun, event, ...fields } of keys) {
+    for (const { retry, causes, rerun, event, doubt, ...fields } of keys) {
       const key = { ...fields, kind };
       const twin = tasks.get(keyId(key));
       // Versions cannot be ordered, so hints that disagree name none.
@@ -67,6 +67,7 @@ export function mergeHints(hints: readonly Hint[]): Task[] {
       tasks.set(keyId(key), {
         key,
         event,
+        doubt: doubt ?? twin?.doubt,
         isSuspect: isSuspect ?? twin?.isSuspect,
         causes: twin ? mergeCauses(twin.causes, causes) : causes,
         rerun: rerun ?? twin?.rerun,

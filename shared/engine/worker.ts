@@ -119,8 +119,10 @@ export class Worker {
       const isLate = this.#budget.used > LAST_START || clock.now() > lastStart;
       if (isLate || this.#yielded.signal.aborted) return void left.push(...group);
       const jobs = (await Promise.all(group.map((task) => this.#admit(task)))).filter((job) => job !== undefined);
+      const began = clock.now();
       const results = await this.#runner.run(jobs);
-      const settle = (ran: Ran) => this.#settle(ran).finally(() => ran.isHung || this.#leases.release(ran.task.key));
+      const ms = clock.now() - began;
+      const settle = (ran: Ran) => this.#settle(ran, ms).finally(() => ran.isHung || this.#leases.release(ran.task.key));
       await pMap(results, settle, { stopOnError: false });
     };
     await pMap(groups, runGroup, { concurrency: keysAtOnce, stopOnError: false });
@@ -137,7 +139,7 @@ export class Worker {
     const activity = this.#engine.activities.of(`${this.#cluster} ${keyId(key)}`);
     if (task.causes && !task.rerun) note(activity.hints, clock.now());
     const early = delayFor(task, undefined, activity, clock.now());
-    if (early > 0 && isCovered(task, activity.rerun, early, clock.now())) return this.#countCoalesced();
+    if (early > 0 && !task.doubt && isCovered(task, activity.rerun, early, clock.now())) return this.#countCoalesced();
     // A batch's writes are conditional and an event comes once, so neither needs a lease or, mostly, its state.
     const isLeased = !this.#isBatched(task) && !task.event;
     const isHot = task.rerun || isBursting(activity, clock.now()) || isBusy(activity, clock.now());
@@ -164,7 +166,8 @@ export class Worker {
 
     this.#leases.release(key);
     this.#reporter.defer(key);
-    if (isSurplus || isCovered(task, state?.rerun, delay, clock.now())) {
+    // The message that is already on its way would go to the canary, so a doubt is never merged into it.
+    if (isSurplus || (!task.doubt && isCovered(task, state?.rerun, delay, clock.now()))) {
       activity.rerun = state?.rerun;
       return this.#countCoalesced();
     }
@@ -180,7 +183,7 @@ export class Worker {
   }
 
   /** Sends the key on if it has to come back, and stores what the next reconcile needs to know. */
-  async #settle(ran: Ran): Promise<void> {
+  async #settle(ran: Ran, ms: number): Promise<void> {
     const { task, known, loop, sweep } = ran;
     if (ran.isCutShort) return this.#putBack(task);
     const position = sweep && nextPosition(sweep.position, sweep.cursor, clock.now());
@@ -196,6 +199,7 @@ export class Worker {
     const { pending, deadLettered } = plan.state;
     const learned = ran.refusal ? {} : { loop, holds: ran.holds, ...(sweep && { sweep: position }) };
     if (needsState) await this.#save(task.key, state, { pending, deadLettered, ...learned });
+    await this.#engine.rollout?.note(this.#cluster, ran, ms);
   }
 
   #putBack(task: Task): Promise<void> {

@@ -1,5 +1,8 @@
 // What a deployment says about itself. It is worked out at synthesis, so the CLI needs neither the file that was
 // deployed nor its controllers' code.
+import { type Labels } from "../kube/selector.ts";
+import { selects } from "../config/groups.ts";
+import { canaryOf } from "../config/canary.ts";
 import { readDeployedFile, requireEnv } from "../config/deployed.ts";
 import { own, STAND_IN } from "../config/groups.ts";
 import type { Config } from "../config/schema.ts";
@@ -57,6 +60,8 @@ export interface Offer {
   refusalOnEks?: string | undefined;
   /** The index of a profile that has only this controller. */
   profile: number;
+  /** The same for a cluster that the controller's canary selects. */
+  canaryProfile?: number | undefined;
 }
 
 /** What runs in a cluster, and what it needs there. */
@@ -82,18 +87,22 @@ export interface Reviewed {
 export function profileIn(description: Description, name: string): Profile | undefined {
   const { config, profiles, profileOf } = description;
   const position = config.clusters.findIndex((cluster) => cluster.name === name);
-  const { joined } = config.clusters[position] ?? {};
-  return joined ? profileWith(description, name, joined.runs) : profiles[profileOf[position] ?? -1];
+  const { joined, labels } = config.clusters[position] ?? {};
+  return joined ? profileWith(description, name, joined.runs, labels) : profiles[profileOf[position] ?? -1];
 }
 
-/** The offers behind a member's controllers. */
-export function offersFor({ offers = [] }: Description, runs: Record<string, string>): Offer[] {
-  return offers.filter(({ controller, group }) => controller === HEALTH_CONTROLLER || own(runs, controller) === group);
+/** The indexes of the profiles behind a member's controllers. Without its labels, no canary selects it. */
+export function partsOf({ offers = [], config }: Description, runs: Record<string, string>, labels?: Labels): number[] {
+  return offers.flatMap(({ controller, group, profile, canaryProfile = profile }) => {
+    if (controller !== HEALTH_CONTROLLER && own(runs, controller) !== group) return [];
+    const canary = canaryOf(config, controller);
+    return canary && labels && selects(canary.selector, { labels }) ? canaryProfile : profile;
+  });
 }
 
 /** The profile of a member that runs these controllers. */
-export function profileWith(description: Description, name: string, runs: Record<string, string>): Profile {
-  const parts = offersFor(description, runs).flatMap(({ profile }) => description.profiles[profile] ?? []);
+export function profileWith(description: Description, name: string, runs: Record<string, string>, labels?: Labels): Profile {
+  const parts = partsOf(description, runs, labels).flatMap((index) => description.profiles[index] ?? []);
   return JSON.parse(JSON.stringify(joinProfiles(parts)).replaceAll(STAND_IN, name));
 }
 

@@ -8,6 +8,9 @@ export const CONTROLLER_LABEL = "outboard.dev/controller";
 /** On every child: `ownerIdOf` its owner, by which one owner's children are listed. */
 export const OWNER_LABEL = "outboard.dev/owner-id";
 
+/** On a child that a canary has created, until the stable version wants it too. The stable version does not prune it. */
+export const CANARY_LABEL = "outboard.dev/canary";
+
 export const MARKS = {
   /** The owner, as `namespace/name` or `name`. An owner reference does not say which of those it is. */
   owner: "outboard.dev/owner",

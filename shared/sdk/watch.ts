@@ -121,7 +121,7 @@ function ownWatch(controller: Controller, primary: Primary): Watch {
   });
 }
 
-function childWatch(controller: Controller, primary: Primary, owned: Owned): Watch {
+export function childWatch(controller: Controller, primary: Primary, owned: Owned): Watch {
   return watch({
     resource: plainKind(owned),
     namespace: namespaceOf(owned, primary),

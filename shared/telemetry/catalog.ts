@@ -10,6 +10,7 @@ export const runtimeMetrics = {
   yielded: metric("ClustersYielded", "Count", ["Controller"]),
   coalesced: metric("HintsCoalesced", "Count", ["Controller"]),
   runaways: metric("RunawayKeys", "Count", ["Controller"]),
+  canaryFailed: metric("CanaryFailed", "Count", ["Controller"]),
   tokenExpiring: metric("TokenExpiring", "Count", ["Cluster"]),
   apiRetries: metric("ApiRetries", "Count", ["Api"]),
   apiThrottles: metric("ApiThrottles", "Count", ["Api"]),
@@ -76,3 +77,11 @@ export const runtimeAlarms: Alarm[] = [
     threshold: 0,
   },
 ];
+
+/** Only a deployment with a canary has it. */
+export const canaryAlarm: Alarm = {
+  name: "CanaryFailed",
+  description: "A controller's canary has failed where the stable version does not, and its clusters have gone back.",
+  metric: runtimeMetrics.canaryFailed,
+  threshold: 0,
+};

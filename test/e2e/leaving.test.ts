@@ -13,7 +13,7 @@ import { dirname, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { withKube } from "../../infra/cluster/kubeconfig.ts";
 import { Credentials } from "../../shared/fleet/credentials.ts";
-import { claimsOf, serviceAccountOf } from "../../shared/fleet/token.ts";
+import { claimsOf, SERVICE_ACCOUNTS, serviceAccountOf } from "../../shared/fleet/token.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const world = useWorld(["east", "west"]);
@@ -161,4 +161,37 @@ test("what a stopped controller leaves is reported, and undone only on request, 
   for (const cluster of [east, west])
     expect([await cluster.kubectl(ours), await cluster.kube.get(CONFIG_MAPS, MARKER)]).toEqual(["", undefined]);
   expect(puppeteer.callsFor("left", "finalize")).toEqual([]);
+});
+
+test("a canary that fails gives its cluster back under an alarm, and the operator can try it again", async () => {
+  const { east, west } = world.clusters;
+  const puppeteer = await startPuppeteer();
+  onTestFinished(puppeteer.close);
+  const canary = { use: new URL("widgets-next.ts", WIDGETS_FILE), selector: "env=dev" };
+  const deployed = await world.deploy({
+    controllers: [{ use: WIDGETS_FILE, canary }],
+    clusters: [
+      { name: "east", labels: { env: "dev" }, widgets: puppeteer.settings },
+      { name: "west", widgets: puppeteer.settings },
+    ],
+  });
+  const ref = { namespace: "default", name: "tried" };
+  const made = ({ kube }) => kube.get(SERVICE_ACCOUNTS, { ...ref, name: "tried-next" });
+  const servedByStable = () => [...new Set(puppeteer.callsFor("tried").map(({ cluster }) => cluster))];
+  for (const { kube } of [east, west]) await kube.create(WIDGETS, { metadata: ref, spec: { size: 1 } });
+  await expect.poll(async () => [Boolean(await made(east)), servedByStable()]).toEqual([true, ["west"]]);
+
+  await east.kube.patch(WIDGETS, ref, { spec: { size: 10 } });
+  await expect.poll(() => deployed.metric("CanaryFailed", { Controller: "widgets" })).toContain(1);
+  expect(await deployed.findings()).toEqual([
+    "canary - the canary of widgets has given way, because it failed on Widget default/tried in cluster east: a new bug",
+    expect.stringMatching(/^canary east only the canary of widgets wants the ServiceAccount default\/tried-next/),
+  ]);
+  expect((await deployed.cli("status")).stdout).toMatch(/the canary of widgets failed at .*\n.*\n.*\nstable +2 +\d+ +0 +\d+ ms\ncanary +0 +\d+ +[1-9]/);
+  expect([Boolean(await made(east)), await made(west), servedByStable()]).toEqual([true, undefined, ["west", "east"]]);
+
+  await east.kube.patch(WIDGETS, ref, { spec: { size: 2 } });
+  await east.kube.delete(SERVICE_ACCOUNTS, { ...ref, name: "tried-next" });
+  expect(await deployed.cli("canary", "retry")).toMatchObject({ code: 0, stderr: "" });
+  await expect.poll(() => made(east)).toBeDefined();
 });

@@ -28,6 +28,7 @@
 //
 // One simulation runs at a time. It ends at the next `simulate`, at `stop()`, or with its test file.
 
+import { sourceOf, type TestController } from "../sources.ts";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { Table } from "../../../shared/aws/table.ts";
@@ -65,7 +66,7 @@ export interface SimulateOptions {
   /** What `outboard.yaml` would hold. Here `sweepInterval` is an hour by default. */
   config: object;
   /** The files of the operator's own controllers. */
-  controllers?: (string | URL)[];
+  controllers?: TestController[];
   shared?: Record<string, unknown>;
   /** Edits of the source, which show that a check can fail. */
   cuts?: Cut[];
@@ -169,7 +170,7 @@ export class Simulation extends SimulatedWorld {
    */
   async redeploy(data: object, { connect = true, cuts = this.#options.cuts ?? [] } = {}): Promise<void> {
     const before: Description | undefined = this.description;
-    const controllers = this.#options.controllers?.map((file) => (file instanceof URL ? fileURLToPath(file) : file));
+    const controllers = this.#options.controllers?.map(sourceOf);
     this.config = parseConfig({ sweepInterval: "1h", controllers, ...data }, join(process.cwd(), "outboard.yaml"));
     this.description = await this.deployStack(this.config, cuts);
     this.table ??= new Table(resourceNames(this.config.name).table);

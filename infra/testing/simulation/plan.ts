@@ -1,5 +1,9 @@
 // What the stack would deploy for a configuration, without the CDK. A test holds it to the synthesized template.
 
+import { canaryGuests } from "../../stack/guests.ts";
+import { CANARY_QUEUE } from "../../limits.ts";
+import { canaryIn } from "../../controllers/registry.ts";
+import { canaryNameOf, canaryOf } from "../../../shared/config/canary.ts";
 import { EVENT_SOURCE } from "../../../shared/aws/events.ts";
 import { SESSION_ROLE } from "../../../shared/aws/policy.ts";
 import { CONFIG_FILE } from "../../../shared/config/deployed.ts";
@@ -45,6 +49,7 @@ export function planOf(config: Config) {
   return {
     description,
     controllers: deployedControllers(config).map((registered) => controllerPlan(config, description, registered)),
+    canaries: (config.canaries ?? []).flatMap(({ controller }) => canaryPlan(config, description, controller) ?? []),
     watcher: watches ? watcherPlan(config, shards) : undefined,
     shards: shards.scheduled.length,
   };
@@ -57,15 +62,26 @@ function assetOf(config: Config, name: string, runs: string[], others: Record<st
   return { name, files, env: { AWS_REGION, POWERTOOLS_SERVICE_NAME: config.name, ...own, ...variables } };
 }
 
+const urlOf = (queue: string) => `https://sqs.${AWS_REGION}.simulated.invalid/${ACCOUNT}/${queue}`;
+
+function canaryPlan(config: Config, description: Description, controller: string) {
+  const canary = canaryIn(config, controller);
+  if (!canary) return undefined;
+  const [plan, name, { queue }] = [controllerPlan(canary.config, description, canary.registered), canaryNameOf(controller), resourceNames(config.name)];
+  const env = { ...plan.env, OUTBOARD_CANARY: "true", QUEUE_URL: urlOf(queue(name)), OTHER_VERSION_QUEUE_URL: urlOf(queue(controller)) };
+  const { marginSeconds, maxReceives } = CANARY_QUEUE;
+  return { ...plan, name, controller, env, maxReceives, redeliverySeconds: plan.timeoutSeconds + marginSeconds };
+}
+
 function controllerPlan(config: Config, description: Description, registered: Registered) {
   const { controller } = registered;
   const { name, memorySize = 1024, timeoutSeconds = 60, redeliverySeconds = 6 * timeoutSeconds } = controller;
   const names = resourceNames(config.name);
   const enabled = whereEnabled(controller, withStandIns(config));
-  const urlOf = (queue: string) => `https://sqs.${AWS_REGION}.simulated.invalid/${ACCOUNT}/${queue}`;
   const variables = {
     QUEUE_URL: urlOf(names.queue(name)),
     DEAD_LETTER_QUEUE_URL: urlOf(names.deadLetters(name)),
+    ...(canaryOf(config, name) && { OTHER_VERSION_QUEUE_URL: urlOf(names.queue(canaryNameOf(name))) }),
     [SESSION_ROLE]: `arn:aws:iam::${ACCOUNT}:role/session`,
     ...(enabled.some((each) => ownCrd({ ...registered, enabled: each })?.hasStatus) && {
       OUTBOARD_READY_CONDITION: "true",
@@ -101,7 +117,7 @@ import { watcherHandler } from "./shared/watcher/handler.ts";
 ${coded.map(({ file }, i) => `import guest${i} from ${JSON.stringify(file)};`).join("\n")}
 export const handler = watcherHandler([...Object.values(builtIn), ${coded.map((_, i) => `guest${i}`)}]);`;
   return {
-    ...assetOf(config, WATCHER, watchingBySettings(config), { [GUESTS_FILE]: declared, [SHARDS_FILE]: shards }),
+    ...assetOf(config, WATCHER, watchingBySettings(config), { [GUESTS_FILE]: [...declared, ...canaryGuests(config)], [SHARDS_FILE]: shards }),
     source,
     timeoutSeconds: 900,
     memorySize: watcherMemory(config, shards),

@@ -74,8 +74,8 @@ export class SimulatedWorld {
   protected async deployStack(config: Config, cuts: Cut[]) {
     if (config.clusters.some(({ events }) => events !== "watch")) notModelled("the webhook");
     const { scheduler } = this;
-    const { description, controllers, watcher, shards } = planOf(config);
-    const plans = [...controllers, ...(watcher ? [watcher] : [])];
+    const { description, controllers, canaries, watcher, shards } = planOf(config);
+    const plans = [...controllers, ...canaries, ...(watcher ? [watcher] : [])];
     const compiled = plans.map(async (plan) => [plan.name, await compile(plan.name, plan.source, cuts)] as const);
     const programs = new Map(await scheduler.outside(Promise.all(compiled)));
     const deploy = (plan: FunctionPlan) => this.#deployFunction(plan, programs.get(plan.name) as Program);
@@ -86,13 +86,18 @@ export class SimulatedWorld {
 
     const names = resourceNames(config.name);
     this.#names = names;
-    for (const plan of controllers) {
+    const consume = (plan: (typeof controllers)[number], deadLetters: string) => {
       const { name, maxConcurrency, batchSize, maxReceives } = plan;
       const [queue, lambda] = [this.aws.queues.create(names.queue(name)), deploy(plan)];
       queue.visibilityMs = 1000 * plan.redeliverySeconds;
-      queue.redrive = { queue: this.aws.queues.create(names.deadLetters(name)), maxReceives };
+      queue.redrive = { queue: this.aws.queues.create(deadLetters), maxReceives };
       const mapping = getOrCreate(this.mappings, name, () => new Mapping(scheduler, queue, lambda));
       Object.assign(mapping, { maxConcurrency, batchSize }).poll();
+      return queue;
+    };
+    for (const plan of canaries) consume(plan, names.queue(plan.controller));
+    for (const plan of controllers) {
+      const queue = consume(plan, names.deadLetters(plan.name));
       this.aws.buses.rules.push(...plan.rules.map((rule) => ({ ...rule, queue })));
       every(1000 * config.sweepInterval, () => this.sendTick(queue, true));
       if (plan.ticksOnDeploy) this.sendTick(queue, false);
@@ -143,7 +148,7 @@ export class SimulatedWorld {
       this.#plugIn(edges, (ms, run) => environment.after(ms, run), environment);
       edges.kubernetes.connect = (endpoint: Endpoint, signer?: unknown) => {
         const cluster = this.clusters[new URL(endpoint.server).hostname.split(".")[0] ?? ""];
-        const authorization = signer ? accessEntryOf(environment.name) : endpoint.authorization;
+        const authorization = signer ? accessEntryOf(env.OUTBOARD_IDENTITY ?? "") : endpoint.authorization;
         const answering = cluster && serverOf(cluster.name) === endpoint.server ? cluster : undefined;
         return connect(scheduler, environment, edges, answering, { ...endpoint, authorization });
       };
