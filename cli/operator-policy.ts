@@ -1,9 +1,9 @@
 // The IAM rights that the commands need. All of this is pure.
 
-import { canaryNamesIn } from "../shared/config/canary.ts";
 import { eksGroupOf } from "../infra/cluster/manifests.ts";
 import { EVENT_SOURCE } from "../shared/aws/events.ts";
 import type { IamRule } from "../shared/aws/policy.ts";
+import { canaryNamesIn } from "../shared/config/canary.ts";
 import { listedIn, placesOf } from "../shared/config/groups.ts";
 import { type Description, sourcesOf } from "../shared/fleet/description.ts";
 import { accountOf, DEPLOYMENT_TAG, HEALTH_CONTROLLER, resourceNames } from "../shared/names.ts";

@@ -1,8 +1,8 @@
 // The commands that every configuration has.
 
-import { canary } from "./commands/canary.ts";
 import { Command } from "commander";
 import { packageVersion } from "../infra/root.ts";
+import { canary } from "./commands/canary.ts";
 import { connect } from "./commands/connect.ts";
 import { disconnect } from "./commands/disconnect.ts";
 import { doctor } from "./commands/doctor.ts";

@@ -1,6 +1,5 @@
 // The state of a deployment, read from its table and queues alone.
 
-import { readCanaries } from "./canary.ts";
 import { type Group, outsideOf, selects } from "../shared/config/groups.ts";
 import type { ClusterConfig } from "../shared/config/schema.ts";
 import { PAUSES_KEY, type Pauses } from "../shared/fleet/control.ts";
@@ -9,6 +8,7 @@ import { readLeases, summarize } from "../shared/fleet/lease.ts";
 import type { Member } from "../shared/fleet/members.ts";
 import { HEALTH_CONTROLLER, WATCHER } from "../shared/names.ts";
 import type { Finding } from "../shared/sdk/cli.ts";
+import { readCanaries } from "./canary.ts";
 import { Queues } from "./queues.ts";
 import type { Target } from "./target.ts";
 

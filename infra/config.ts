@@ -1,16 +1,11 @@
-import { checkCanary, requireAlike } from "./controllers/canary.ts";
-import { type ControllerSource, controllerSources } from "../shared/config/canary.ts";
 import { X509Certificate } from "node:crypto";
 import { homedir } from "node:os";
 import { dirname, relative, resolve } from "node:path";
 import type * as z from "zod/mini";
 import type * as builtIns from "../functions/index.ts";
+import { type ControllerSource, controllerSources } from "../shared/config/canary.ts";
 import { describeIssue } from "../shared/config/issues.ts";
-import {
-  type Config as BaseConfig,
-  type ClusterConfig,
-  configSchema,
-} from "../shared/config/schema.ts";
+import { type Config as BaseConfig, type ClusterConfig, configSchema } from "../shared/config/schema.ts";
 import { isMissingFile, MB, readText } from "../shared/config/text-file.ts";
 import { holdsToken } from "../shared/config/tokens.ts";
 import { parseYaml } from "../shared/config/yaml.ts";
@@ -18,6 +13,7 @@ import { messageOf, UsageError } from "../shared/errors.ts";
 import { HEALTH_CONTROLLER } from "../shared/names.ts";
 import type { Controller, WithDryRun } from "../shared/sdk/definition.ts";
 import { NEEDED_NOW, tokenProblems, valueAt } from "./config-tokens.ts";
+import { checkCanary, requireAlike } from "./controllers/canary.ts";
 import { BadController, resolveSource } from "./controllers/module.ts";
 import { controllersOf, loadControllers } from "./controllers/registry.ts";
 
@@ -58,7 +54,9 @@ export function loadConfig(file: string): Config {
 export function parseConfig(data: unknown, file: string): Config {
   const tokens = tokenProblems(data, false);
   if (tokens.length > 0) throw new ConfigError(file, tokens);
-  const sources = sourcesIn(data, file)?.map((each) => (typeof each === "string" ? { use: each, canary: undefined } : each));
+  const sources = sourcesIn(data, file)?.map((each) =>
+    typeof each === "string" ? { use: each, canary: undefined } : each,
+  );
   const dir = dirname(resolve(file));
   const load = (uses: string[]) => blamingControllers(file, () => loadControllers(uses, dir));
   const find = (use: string) => blamingControllers(file, () => resolveSource(use, dir));
@@ -67,8 +65,14 @@ export function parseConfig(data: unknown, file: string): Config {
 
   // A canary reads its settings by its own schema, which may have further defaults.
   const pairs = sources.flatMap(({ use, canary }) => (canary ? { use, canary } : []));
-  const files = pairs.map(({ use, canary }) => ({ selector: canary.selector, stable: find(use), next: find(canary.use) }));
-  const replaced = load(config.controllers?.map((each) => files.find(({ stable }) => stable === each)?.next ?? each) ?? []);
+  const files = pairs.map(({ use, canary }) => ({
+    selector: canary.selector,
+    stable: find(use),
+    next: find(canary.use),
+  }));
+  const replaced = load(
+    config.controllers?.map((each) => files.find(({ stable }) => stable === each)?.next ?? each) ?? [],
+  );
   blamingControllers(file, () => requireAlike(files));
   const whole: Config = { ...config, withCanaries: parseWith(replaced, data, file) };
   return { ...whole, canaries: blamingControllers(file, () => files.map((each) => checkCanary(whole, each))) };

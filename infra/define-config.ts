@@ -1,8 +1,8 @@
 // A configuration that is written in code.
 
-import { type ControllerSource } from "../shared/config/canary.ts";
 import { join } from "node:path";
 import type * as builtIns from "../functions/index.ts";
+import type { ControllerSource } from "../shared/config/canary.ts";
 import type { Group } from "../shared/config/groups.ts";
 import type { Config as BaseConfig, ClusterConfig } from "../shared/config/schema.ts";
 import type { Controller, WithDryRun } from "../shared/sdk/definition.ts";
@@ -29,7 +29,9 @@ type SettingsOf<Controllers> = {
 };
 
 /** What `outboard.yaml` holds. `Own` has the operator's controllers by name, as in `{ greetings: typeof greetings }`. */
-export type ConfigInput<Own = object> = Written<Omit<Declared<BaseConfig>, "clusters" | "groups" | "controllers" | "canaries" | "withCanaries">> &
+export type ConfigInput<Own = object> = Written<
+  Omit<Declared<BaseConfig>, "clusters" | "groups" | "controllers" | "canaries" | "withCanaries">
+> &
   SettingsOf<typeof builtIns & Own> & {
     controllers?: readonly ControllerSource[];
     clusters?: readonly ({ name: string; labels?: Record<string, string> } & Written<

@@ -19,17 +19,27 @@ export function canary(program: Command): void {
 async function run(target: Target, { controller: asked }: { controller?: string }, action: string): Promise<void> {
   requireConfirmed(target);
   const { canaries = [], clusters } = target.config;
-  const [chosen, another] = canaries.filter(({ controller }) => asked === undefined || [controller, kebab(controller)].includes(asked));
-  if (canaries.length === 0) throw new UsageError("no deployed controller has a canary; add one under controllers, and deploy");
+  const [chosen, another] = canaries.filter(
+    ({ controller }) => asked === undefined || [controller, kebab(controller)].includes(asked),
+  );
+  if (canaries.length === 0)
+    throw new UsageError("no deployed controller has a canary; add one under controllers, and deploy");
   if (!chosen || another)
-    throw new UsageError(`name one of these with --controller: ${canaries.map(({ controller }) => controller).join(", ")}`);
+    throw new UsageError(
+      `name one of these with --controller: ${canaries.map(({ controller }) => controller).join(", ")}`,
+    );
   const { controller, selector } = chosen;
   const change = (trial: Trial): Trial =>
-    action === "stop" ? { ...trial, stopped: { at: Date.now() } } : { revision: trial.revision, round: trial.round + 1 };
+    action === "stop"
+      ? { ...trial, stopped: { at: Date.now() } }
+      : { revision: trial.revision, round: trial.round + 1 };
   await updateTrial(target.table, chosen, change);
   // A sweep that came sooner could still go to the other version.
   await pause(KNOWN_FOR_MS);
   const queues = new Queues(target);
-  for (const { name } of clusters.filter((each) => selects(selector, each))) await queues.resync({ controller, cluster: name });
-  say(`The ${action === "stop" ? "stable version" : "canary"} of ${controller} now serves the clusters with ${selector}.`);
+  for (const { name } of clusters.filter((each) => selects(selector, each)))
+    await queues.resync({ controller, cluster: name });
+  say(
+    `The ${action === "stop" ? "stable version" : "canary"} of ${controller} now serves the clusters with ${selector}.`,
+  );
 }

@@ -1,9 +1,9 @@
-import { canaryFindings } from "../canary.ts";
 import { type Command, InvalidArgumentError } from "commander";
 import pMap from "p-map";
 import { clusterNamed } from "../../shared/config/lookup.ts";
 import { FLEET } from "../../shared/sdk/key.ts";
 import { report } from "../../shared/terminal.ts";
+import { canaryFindings } from "../canary.ts";
 import { Checkup } from "../doctor/checkup.ts";
 import { checkCluster } from "../doctor/cluster.ts";
 import { checkDeployment, checkDrift, checkedByControllers } from "../doctor/deployment.ts";

@@ -1,7 +1,7 @@
-import { canaryNameOf, canaryOf } from "../../shared/config/canary.ts";
 import type { Command } from "commander";
 import pMap from "p-map";
 import { withDeadlines } from "../../shared/aws/client.ts";
+import { canaryNameOf, canaryOf } from "../../shared/config/canary.ts";
 import { duration } from "../../shared/config/fields.ts";
 import { messageOf, UsageError } from "../../shared/errors.ts";
 import { sourcesOf } from "../../shared/fleet/description.ts";

@@ -1,9 +1,9 @@
-import { renderCanary } from "../canary.ts";
 import type { Command } from "commander";
 import { messageOf } from "../../shared/errors.ts";
 import { describeScope } from "../../shared/fleet/control.ts";
 import { report, table, warn } from "../../shared/terminal.ts";
 import { pause } from "../../shared/time.ts";
+import { renderCanary } from "../canary.ts";
 import { withSections } from "../plugins.ts";
 import { membershipFindings, readStatus, type Status } from "../status.ts";
 import { JSON_OPTION, operating, withTarget } from "../target.ts";

@@ -1,6 +1,5 @@
 // Findings about one cluster: as a deployed function sees it, and as the operator does.
 
-import { checkCanaryChildren } from "./leftovers.ts";
 import { inCluster } from "../../infra/cluster/kubeconfig.ts";
 import { CRDS, NAME } from "../../infra/cluster/manifests.ts";
 import { POLICIES, POLICY_BINDINGS } from "../../infra/cluster/token-policy.ts";
@@ -19,7 +18,7 @@ import { controllersIn } from "../queues.ts";
 import { accessTo, knownAccessTo, type Target } from "../target.ts";
 import type { Checkup } from "./checkup.ts";
 import { checkedByControllers } from "./deployment.ts";
-import { checkLeftovers } from "./leftovers.ts";
+import { checkCanaryChildren, checkLeftovers } from "./leftovers.ts";
 import { checkProblems } from "./problems.ts";
 
 export async function* checkCluster(target: Target, cluster: ClusterConfig, checkup: Checkup): AsyncGenerator<Finding> {

@@ -1,15 +1,16 @@
 // Findings about controllers that no longer run in a cluster.
-import { type KubeClient } from "../../shared/kube/client.ts";
-import { some } from "../../shared/text.ts";
-import { CANARY_LABEL, CONTROLLER_LABEL } from "../../shared/sdk/marks.ts";
-import { readTrial } from "../../shared/engine/trial.ts";
-import { selects } from "../../shared/config/groups.ts";
+
 import { inCluster } from "../../infra/cluster/kubeconfig.ts";
+import { selects } from "../../shared/config/groups.ts";
 import type { ClusterConfig } from "../../shared/config/schema.ts";
+import { readTrial } from "../../shared/engine/trial.ts";
 import type { Credential } from "../../shared/fleet/credentials.ts";
 import { footprintsOfIdentities, parseFootprints, stoppedIn } from "../../shared/fleet/footprints.ts";
 import { readClusterUid, readMarker } from "../../shared/fleet/marker.ts";
+import type { KubeClient } from "../../shared/kube/client.ts";
 import type { Finding } from "../../shared/sdk/cli.ts";
+import { CANARY_LABEL, CONTROLLER_LABEL } from "../../shared/sdk/marks.ts";
+import { some } from "../../shared/text.ts";
 import { recordedIn, undoSteps, upkeepState } from "../leftovers.ts";
 import { controllersIn } from "../queues.ts";
 import { knownAccessTo, type Target } from "../target.ts";
@@ -46,7 +47,11 @@ export async function* checkLeftovers(
 }
 
 /** The stable version reports a stopped canary's children itself, except those of kinds that it does not know. */
-export async function checkCanaryChildren({ config, table }: Target, cluster: ClusterConfig, kube: KubeClient): Promise<Finding[]> {
+export async function checkCanaryChildren(
+  { config, table }: Target,
+  cluster: ClusterConfig,
+  kube: KubeClient,
+): Promise<Finding[]> {
   const findings: Finding[] = [];
   for (const canary of config.canaries ?? []) {
     if (selects(canary.selector, cluster) && !(await readTrial(table, canary)).stopped) continue;

@@ -24,9 +24,12 @@ export default defineCli({
   doctorCluster: async (context, { name }, kube) => (isMember(context, name) ? checkCoreDns(kube) : []),
 
   async disconnect(context, { name: cluster }, kube) {
-    const imports = await deleteEach(kube, "delete N that we made", SERVICE_IMPORTS, (each) => isImported(each, cluster));
+    const imports = await deleteEach(kube, "delete N that we made", SERVICE_IMPORTS, (each) =>
+      isImported(each, cluster),
+    );
     // Elsewhere another implementation may have written them. Our imports show that a cluster was once a member.
-    const hasOurStatus = ({ status }: ServiceExport) => (isMember(context, cluster) || !imports.isEmpty) && status?.conditions;
+    const hasOurStatus = ({ status }: ServiceExport) =>
+      (isMember(context, cluster) || !imports.isEmpty) && status?.conditions;
     const clearStatus = ({ metadata }: KubeObject) =>
       kube.patch(SERVICE_EXPORTS, metadata, { status: { conditions: null } }, { subresource: "status" });
     return [

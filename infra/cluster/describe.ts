@@ -34,7 +34,9 @@ function selectorOf({ controller: { scope, serves }, enabled }: Running): string
 
 function partOf(running: Running, group: Group | undefined, config: Config): Profile {
   const alone = (each: Running) =>
-    profileOf(each.enabled.cluster, each.enabled.config, [{ ...each, canary: running.canary && (each.canary ?? running.canary) }]);
+    profileOf(each.enabled.cluster, each.enabled.config, [
+      { ...each, canary: running.canary && (each.canary ?? running.canary) },
+    ]);
   if (!group || typeof running.controller.rbac !== "function") return alone(running);
   // Its rights may depend on another controller's settings, which the cluster may get from another group.
   const beside = (config.groups ?? []).flatMap((other) =>

@@ -31,8 +31,12 @@ export async function installationFor(
   const isGiven = ({ group, selector = "" }: Offer) =>
     group ? names.includes(group) : standIns.some((standIn) => selects(selector, standIn));
   const mayBeSelected = ({ controller }: Offer) =>
-    canaries.some((canary) => canary.controller === controller && standIns.some((each) => selects(canary.selector, each)));
-  const positions = offers.filter(isGiven).map((offer) => (mayBeSelected(offer) ? offer.canaryProfile : undefined) ?? offer.profile);
+    canaries.some(
+      (canary) => canary.controller === controller && standIns.some((each) => selects(canary.selector, each)),
+    );
+  const positions = offers
+    .filter(isGiven)
+    .map((offer) => (mayBeSelected(offer) ? offer.canaryProfile : undefined) ?? offer.profile);
   const profile = joinProfiles(positions.flatMap((position) => profiles[position] ?? []));
   if (JSON.stringify(profile.rules).includes(STAND_IN))
     throw new UsageError(

@@ -12,7 +12,16 @@ interface Schema {
 
 const KEEPS_UNKNOWN = "x-kubernetes-preserve-unknown-fields";
 /** These constrain nothing, or are compared field by field. */
-const SKIPPED = ["description", "title", "example", "externalDocs", "default", "properties", "additionalProperties", "items"];
+const SKIPPED = [
+  "description",
+  "title",
+  "example",
+  "externalDocs",
+  "default",
+  "properties",
+  "additionalProperties",
+  "items",
+];
 /** These widen a schema, so it is their absence that narrows it. */
 const PERMISSIONS = ["nullable", "x-kubernetes-int-or-string", KEEPS_UNKNOWN];
 
@@ -28,7 +37,9 @@ export function narrowingsIn(before: Crd[], after: Crd[]): string[] {
       if (version.storage && !twin.storage) return `${where} is no longer the stored version`;
       const lost = Object.keys(version.subresources ?? {}).filter((each) => !(each in (twin.subresources ?? {})));
       const [a = {}, b = {}] = [version, twin].map((each) => each.schema?.openAPIV3Schema as Schema | undefined);
-      return [...lost.map((each) => `the subresource ${each} is dropped`), ...compare("", a, b)].map((text) => `${where}: ${text}`);
+      return [...lost.map((each) => `the subresource ${each} is dropped`), ...compare("", a, b)].map(
+        (text) => `${where}: ${text}`,
+      );
     });
   });
 }
@@ -46,9 +57,17 @@ function compare(path: string, before: Schema, after: Schema): string[] {
     if (!was) return [];
     return is ? compare(inside(field), was, is) : `${inside(field)} is dropped`;
   });
-  const values = before.additionalProperties && others && (nextOthers ? compare(inside("*"), others, nextOthers) : [`${inside("*")} is dropped`]);
+  const values =
+    before.additionalProperties &&
+    others &&
+    (nextOthers ? compare(inside("*"), others, nextOthers) : [`${inside("*")} is dropped`]);
   const items = before.items && after.items && compare(`${here}[]`, before.items, after.items);
-  return [...narrowed.map((keyword) => `${here} is narrowed by ${keyword}`), ...fields, ...(values || []), ...(items ?? [])];
+  return [
+    ...narrowed.map((keyword) => `${here} is narrowed by ${keyword}`),
+    ...fields,
+    ...(values || []),
+    ...(items ?? []),
+  ];
 }
 
 /** The schema of the fields that `properties` does not name, if such fields are kept. */
@@ -60,7 +79,8 @@ function othersIn({ additionalProperties: others, [KEEPS_UNKNOWN]: keepsUnknown 
 function isAsWide(keyword: string, before: unknown, after: unknown): boolean {
   if (SKIPPED.includes(keyword) || PERMISSIONS.includes(keyword) || isDeepStrictEqual(before, after)) return true;
   const hasAll = (whole: unknown, part: unknown) =>
-    Array.isArray(part) && part.every((item) => Array.isArray(whole) && whole.some((each) => isDeepStrictEqual(each, item)));
+    Array.isArray(part) &&
+    part.every((item) => Array.isArray(whole) && whole.some((each) => isDeepStrictEqual(each, item)));
   if (keyword === "enum") return hasAll(after, before);
   if (keyword === "required" || keyword === "x-kubernetes-validations") return hasAll(before, after);
   if (keyword === "type") return before === "integer" && after === "number";

@@ -1,7 +1,6 @@
 // What runs in each cluster and what it needs there, derived from the controllers' declarations.
 
 import { selects } from "../../shared/config/groups.ts";
-import { canaryIn } from "../controllers/registry.ts";
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
 import type { Profile, Reviewed } from "../../shared/fleet/description.ts";
 import { MARKER, SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
@@ -14,7 +13,7 @@ import { finalizerOf } from "../../shared/sdk/marks.ts";
 import { reviewedOf, watchedOf } from "../../shared/sdk/sources.ts";
 import { type Watch, watchesOf } from "../../shared/sdk/watch.ts";
 import { rbacSchema, watchesSchema } from "../controllers/check.ts";
-import { checked, controllersOf, type Registered } from "../controllers/registry.ts";
+import { canaryIn, checked, controllersOf, type Registered } from "../controllers/registry.ts";
 import { crdsOf, ownCrd } from "./crds.ts";
 
 export type Running = Registered & {

@@ -20,17 +20,22 @@ interface Pair {
 }
 
 const registeredIn = (file: string) => controllersOf({ controllers: [file] }).at(-1) as Registered;
-const isAlike = (a: unknown, b: unknown) => isDeepStrictEqual(JSON.parse(JSON.stringify([a])), JSON.parse(JSON.stringify([b])));
+const isAlike = (a: unknown, b: unknown) =>
+  isDeepStrictEqual(JSON.parse(JSON.stringify([a])), JSON.parse(JSON.stringify([b])));
 
 export function requireAlike(pairs: Pair[]): void {
   for (const pair of pairs) {
     const [{ controller: stable }, next] = [registeredIn(pair.stable), registeredIn(pair.next)];
-    if (pair.next === pair.stable) throw blame(next, "it is its own canary; to promote a canary, remove the canary key");
-    if (pairs.some((other) => other !== pair && other.stable === pair.stable)) throw blame(next, `${stable.name} may have only one canary`);
+    if (pair.next === pair.stable)
+      throw blame(next, "it is its own canary; to promote a canary, remove the canary key");
+    if (pairs.some((other) => other !== pair && other.stable === pair.stable))
+      throw blame(next, `${stable.name} may have only one canary`);
     if (next.controller.name !== stable.name)
       throw blame(next, `as the canary of ${stable.name} it must have that name, and not ${next.controller.name}`);
     for (const field of ["scope", "for"] as const) {
-      const [a, b] = [stable, next.controller].map((each) => each[field] ?? (field === "scope" ? "cluster" : undefined));
+      const [a, b] = [stable, next.controller].map(
+        (each) => each[field] ?? (field === "scope" ? "cluster" : undefined),
+      );
       if (!isAlike(a, b)) throw blame(next, `a canary must have the same ${field} as the stable version`);
     }
   }
@@ -39,13 +44,24 @@ export function requireAlike(pairs: Pair[]): void {
 export function checkCanary(given: Config, { stable, next, selector }: Pair): Canary {
   const [{ controller }, registered] = [registeredIn(stable), registeredIn(next)];
   const { name } = controller;
-  const canary = { controller: name, selector, revision: registered.revision ?? "", newKinds: newKindsOf(controller, registered.controller).map(plainKind) };
+  const canary = {
+    controller: name,
+    selector,
+    revision: registered.revision ?? "",
+    newKinds: newKindsOf(controller, registered.controller).map(plainKind),
+  };
   if (controllersOf(given).some((each) => each.controller.name === canaryNameOf(name)))
-    throw blame(registered, `its function would have the name of the controller ${canaryNameOf(name)}; rename that one`);
+    throw blame(
+      registered,
+      `its function would have the name of the controller ${canaryNameOf(name)}; rename that one`,
+    );
   const config = withStandIns({ ...given, canaries: [canary] });
   const selected = config.clusters.flatMap((cluster) => runningIn(cluster, config).filter((each) => each.canary));
   if (selected.length === 0)
-    throw blame(registered, `the canary's selector ${selector} selects no cluster where ${name} runs, and none that a group could have`);
+    throw blame(
+      registered,
+      `the canary's selector ${selector} selects no cluster where ${name} runs, and none that a group could have`,
+    );
   for (const running of selected) {
     const problem = running.canary && differenceOf({ ...running, canary: undefined }, running.canary);
     if (problem) throw blame(registered, problem);

@@ -1,5 +1,5 @@
 // Finds, compiles and runs a file of the operator's own.
-import { digest } from "../../shared/ids.ts";
+
 import { existsSync, realpathSync, statSync } from "node:fs";
 import { createRequire } from "node:module";
 import { homedir } from "node:os";
@@ -7,6 +7,7 @@ import { dirname, join, relative, resolve } from "node:path";
 import { compileFunction, runInNewContext } from "node:vm";
 import { type BuildFailure, type BuildOptions, buildSync } from "esbuild";
 import { messageOf, UsageError } from "../../shared/errors.ts";
+import { digest } from "../../shared/ids.ts";
 import * as sdk from "../../shared/sdk.ts";
 import { packagePath } from "../root.ts";
 

@@ -1,6 +1,5 @@
 // The controllers that a configuration can switch on: the runtime's own, the built-in ones, and the operator's.
 
-import { canaryOf } from "../../shared/config/canary.ts";
 import { existsSync } from "node:fs";
 import { dirname, relative, resolve } from "node:path";
 import { en } from "zod/locales";
@@ -8,6 +7,7 @@ import type * as z from "zod/mini";
 import { config as configureZod } from "zod/mini";
 import * as builtIns from "../../functions/index.ts";
 import clusters from "../../shared/clusters/controller.ts";
+import { canaryOf } from "../../shared/config/canary.ts";
 import { withStandIns } from "../../shared/config/groups.ts";
 import { describeIssue } from "../../shared/config/issues.ts";
 import type { Config } from "../../shared/config/schema.ts";
@@ -74,9 +74,13 @@ export function deployedControllers(config: Config): Registered[] {
 }
 
 /** The second version of a controller, if it has one, and the configuration as that version reads it. */
-export function canaryIn(config: Config, name: string): { registered: Registered; config: Config; selector: string } | undefined {
+export function canaryIn(
+  config: Config,
+  name: string,
+): { registered: Registered; config: Config; selector: string } | undefined {
   const [{ withCanaries, canaries }, canary] = [config, canaryOf(config, name)];
-  const registered = canary && withCanaries && controllersOf(withCanaries).find(({ controller }) => controller.name === name);
+  const registered =
+    canary && withCanaries && controllersOf(withCanaries).find(({ controller }) => controller.name === name);
   return registered && { registered, config: { ...withCanaries, canaries }, selector: canary.selector };
 }
 

@@ -1,4 +1,3 @@
-import { canaryAlarm } from "../../shared/telemetry/catalog.ts";
 import { Aspects, Duration, Stack } from "aws-cdk-lib";
 import * as cloudwatch from "aws-cdk-lib/aws-cloudwatch";
 import { SnsAction } from "aws-cdk-lib/aws-cloudwatch-actions";
@@ -11,7 +10,7 @@ import { chunks } from "../../shared/collections.ts";
 import { holdsToken } from "../../shared/config/tokens.ts";
 import { digest } from "../../shared/ids.ts";
 import { HEALTH_CONTROLLER } from "../../shared/names.ts";
-import { runtimeAlarms, watcherMetrics } from "../../shared/telemetry/catalog.ts";
+import { canaryAlarm, runtimeAlarms, watcherMetrics } from "../../shared/telemetry/catalog.ts";
 import type { Alarm } from "../../shared/telemetry/metric.ts";
 import type { ControllerResources } from "./controller.ts";
 import { addToKeyPolicy, forAlarms } from "./encryption.ts";

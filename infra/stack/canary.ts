@@ -25,7 +25,11 @@ export class CanaryResources extends Construct {
   /** The rules that belong to the session role. */
   readonly sessionRules: IamRule[];
 
-  constructor(stable: ControllerResources, canary: NonNullable<ReturnType<typeof canaryIn>>, deployment: DeploymentProps) {
+  constructor(
+    stable: ControllerResources,
+    canary: NonNullable<ReturnType<typeof canaryIn>>,
+    deployment: DeploymentProps,
+  ) {
     super(stable, "Canary");
     const { registered } = canary;
     const { controller } = registered;
@@ -45,29 +49,38 @@ export class CanaryResources extends Construct {
     if (deployment.encryptionKey) encryptQueue(queue, deployment.encryptionKey);
     this.controller = controller;
     this.sessionRules = declared.filter(({ inSession }) => inSession);
-    this.lambda = new OutboardFunction(this, canaryNameOf(name), { ...deployment, config }, {
-      entry: { ...entryOf(registered), name: canaryNameOf(name) },
-      runs: [name],
-      twinOf: stable.lambda,
-      description: `Outboard: ${title} (canary)`,
-      memorySize,
-      timeoutSeconds,
-      environment: {
-        OUTBOARD_CANARY: "true",
-        QUEUE_URL: queue.queueUrl,
-        OTHER_VERSION_QUEUE_URL: stable.queue.queueUrl,
-        DEAD_LETTER_QUEUE_URL: stable.deadLetters.queueUrl,
-        ...(enabled.some((each) => ownCrd({ ...registered, enabled: each })?.hasStatus) && { OUTBOARD_READY_CONDITION: "true" }),
+    this.lambda = new OutboardFunction(
+      this,
+      canaryNameOf(name),
+      { ...deployment, config },
+      {
+        entry: { ...entryOf(registered), name: canaryNameOf(name) },
+        runs: [name],
+        twinOf: stable.lambda,
+        description: `Outboard: ${title} (canary)`,
+        memorySize,
+        timeoutSeconds,
+        environment: {
+          OUTBOARD_CANARY: "true",
+          QUEUE_URL: queue.queueUrl,
+          OTHER_VERSION_QUEUE_URL: stable.queue.queueUrl,
+          DEAD_LETTER_QUEUE_URL: stable.deadLetters.queueUrl,
+          ...(enabled.some((each) => ownCrd({ ...registered, enabled: each })?.hasStatus) && {
+            OUTBOARD_READY_CONDITION: "true",
+          }),
+        },
+        rules: [
+          ...accessRules(Stack.of(this), config.name, { ...controller, table: partitionsOf(controller) }),
+          { actions: ["sqs:SendMessage"], resources: [queue.queueArn] },
+          ...declared.filter(({ inSession }) => !inSession),
+        ],
+        overrides: { recursiveLoop: RecursiveLoop.ALLOW },
       },
-      rules: [
-        ...accessRules(Stack.of(this), config.name, { ...controller, table: partitionsOf(controller) }),
-        { actions: ["sqs:SendMessage"], resources: [queue.queueArn] },
-        ...declared.filter(({ inSession }) => !inSession),
-      ],
-      overrides: { recursiveLoop: RecursiveLoop.ALLOW },
-    });
+    );
     stable.function.addEnvironment("OTHER_VERSION_QUEUE_URL", queue.queueUrl);
     const maxConcurrency = concurrencyOf(config, name, enabled.length);
-    this.lambda.function.addEventSource(new SqsEventSource(queue, { batchSize: 10, reportBatchItemFailures: true, maxConcurrency }));
+    this.lambda.function.addEventSource(
+      new SqsEventSource(queue, { batchSize: 10, reportBatchItemFailures: true, maxConcurrency }),
+    );
   }
 }

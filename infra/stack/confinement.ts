@@ -1,10 +1,11 @@
 // A controller may be granted all of a service for ends of its own. These denials keep that away from Outboard's parts.
-import { canaryNameOf } from "../../shared/config/canary.ts";
+
 import { type Stack, Tags } from "aws-cdk-lib";
 import { CfnRule } from "aws-cdk-lib/aws-events";
 import { Effect, PolicyStatement, type PolicyStatementProps } from "aws-cdk-lib/aws-iam";
 import type { Construct } from "constructs";
 import { EVENT_SOURCE } from "../../shared/aws/events.ts";
+import { canaryNameOf } from "../../shared/config/canary.ts";
 import { HINT, TICK } from "../../shared/engine/hint.ts";
 import { DEPLOYMENT_TAG, resourceNames, WATCHER } from "../../shared/names.ts";
 import type { Controller } from "../../shared/sdk/definition.ts";
@@ -27,14 +28,24 @@ export function tagRules(scope: Construct, deployment: string): void {
 }
 
 /** A controller and its canary share one role. */
-export function confine(stack: Stack, deployment: string, controller: Controller, all: string[], canary = controller): PolicyStatement[] {
+export function confine(
+  stack: Stack,
+  deployment: string,
+  controller: Controller,
+  all: string[],
+  canary = controller,
+): PolicyStatement[] {
   const names = resourceNames(deployment);
-  const others = all.filter((name) => name !== controller.name && (canary === controller || name !== canaryNameOf(controller.name)));
+  const others = all.filter(
+    (name) => name !== controller.name && (canary === controller || name !== canaryNameOf(controller.name)),
+  );
   const arn = (service: string, resource: string) => stack.formatArn({ service, resource });
   const parameters = (paths: string[]) => paths.map((path) => parameterArn(stack, path));
   const root = names.clusterParameter("").split("/").slice(0, 3).join("/");
   const table = tableArn(stack, deployment);
-  const both = (kind: "read" | "write") => [...new Set([controller, canary].flatMap((each) => partitionsOf(each)[kind]))];
+  const both = (kind: "read" | "write") => [
+    ...new Set([controller, canary].flatMap((each) => partitionsOf(each)[kind])),
+  ];
   const [read, write] = [both("read"), both("write")];
   const outside = (keys: string[]) => ({ "ForAnyValue:StringNotLike": { "dynamodb:LeadingKeys": keys } });
   const functions = [...others, WATCHER, "webhook"].map((name) => arn("lambda", `function:${names.function(name)}`));

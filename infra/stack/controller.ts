@@ -1,5 +1,3 @@
-import { canaryIn } from "../controllers/registry.ts";
-import { CanaryResources } from "./canary.ts";
 import { Duration, Stack } from "aws-cdk-lib";
 import { type EventPattern, type IEventBus, Rule, RuleTargetInput, Schedule } from "aws-cdk-lib/aws-events";
 import { SqsQueue } from "aws-cdk-lib/aws-events-targets";
@@ -16,8 +14,10 @@ import { resourceNames } from "../../shared/names.ts";
 import { type Controller, whereEnabled } from "../../shared/sdk/definition.ts";
 import { ownCrd } from "../cluster/crds.ts";
 import type { Registered } from "../controllers/registry.ts";
+import { canaryIn } from "../controllers/registry.ts";
 import { accessRules, clusterRules, declaredRules, partitionsOf } from "./access.ts";
 import { entryOf } from "./bundle.ts";
+import { CanaryResources } from "./canary.ts";
 import { denyHints } from "./confinement.ts";
 import { encryptQueue } from "./encryption.ts";
 import { type DeploymentProps, grant, OutboardFunction } from "./function.ts";

@@ -1,11 +1,11 @@
 // What the watcher and the webhook are told of the operator's own controllers.
-import { whereEnabled } from "../../shared/sdk/definition.ts";
+
 import { selects } from "../../shared/config/groups.ts";
-import { newKindsOf } from "../controllers/canary.ts";
-import { canaryIn } from "../controllers/registry.ts";
 import type { Config } from "../../shared/config/schema.ts";
+import { whereEnabled } from "../../shared/sdk/definition.ts";
 import { GUESTS_FILE, type Guest } from "../../shared/sdk/guests.ts";
-import { deployedControllers } from "../controllers/registry.ts";
+import { newKindsOf } from "../controllers/canary.ts";
+import { canaryIn, deployedControllers } from "../controllers/registry.ts";
 import { bundle, watchesEntryOf } from "./bundle.ts";
 
 export function guestFiles(config: Config): Record<string, string> {
@@ -28,7 +28,9 @@ export function canaryGuests(config: Config): Guest[] {
     const owns = canary ? newKindsOf(controller, canary.registered.controller) : [];
     if (!canary || owns.length === 0) return [];
     const { selector } = canary;
-    const listed = whereEnabled(controller, config).flatMap(({ cluster }) => (!cluster.joined && selects(selector, cluster) ? cluster.name : []));
+    const listed = whereEnabled(controller, config).flatMap(({ cluster }) =>
+      !cluster.joined && selects(selector, cluster) ? cluster.name : [],
+    );
     return { name, scope, for: kind, owns, canary: { listed, selector } };
   });
 }

@@ -1,4 +1,3 @@
-import { canaryNamesIn } from "../../shared/config/canary.ts";
 import { Annotations, CfnResource, RemovalPolicy, Stack } from "aws-cdk-lib";
 import type { Dashboard } from "aws-cdk-lib/aws-cloudwatch";
 import { AttributeType, BillingMode, Table, TableEncryption } from "aws-cdk-lib/aws-dynamodb";
@@ -10,6 +9,7 @@ import type { Function as LambdaFunction } from "aws-cdk-lib/aws-lambda";
 import type { RetentionDays } from "aws-cdk-lib/aws-logs";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
 import { Construct } from "constructs";
+import { canaryNamesIn } from "../../shared/config/canary.ts";
 import { withStandIns } from "../../shared/config/groups.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import { holdsToken } from "../../shared/config/tokens.ts";
@@ -131,7 +131,8 @@ export class Outboard extends Construct implements IConnectable {
     this.#controllers = controllers;
     const everyName = [...description.controllers, ...canaryNamesIn(config)];
     for (const { controller, lambda, canary } of controllers.filter(({ builtIn }) => !builtIn)) {
-      for (const denial of confine(stack, config.name, controller, everyName, canary?.controller)) lambda.role.addToPolicy(denial);
+      for (const denial of confine(stack, config.name, controller, everyName, canary?.controller))
+        lambda.role.addToPolicy(denial);
     }
     tagRules(this, config.name);
     // A deployment may have switched a controller off, which the table has to learn before it is switched on again.

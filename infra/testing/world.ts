@@ -1,15 +1,13 @@
-import { sourceOf, type TestController } from "./sources.ts";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { DeleteTableCommand, DynamoDBClient, ListTablesCommand } from "@aws-sdk/client-dynamodb";
 import { stringify } from "yaml";
-import { resolveSource } from "../controllers/module.ts";
 import { LOCAL_CREDENTIALS } from "../local/call.ts";
 import { type DynamoDb, startDynamoDb } from "../local/dynamodb.ts";
 import { Cluster, startEtcd } from "./cluster.ts";
 import { Deployed, type Faults, type StartOptions } from "./deployed.ts";
+import { sourceOf, type TestController } from "./sources.ts";
 
 /** What `outboard.yaml` would hold. */
 export interface TestConfig {

@@ -16,7 +16,9 @@ export interface Difference {
 /** Paths on the operator's machine and the alarms' subscribers are no business of a function's, and must not cause a deployment. */
 export function deployedForm(config: Config): Config {
   const clusters = listedIn(config).map(({ kubeconfig: _, context: __, ...cluster }) => cluster);
-  return JSON.parse(JSON.stringify({ ...config, clusters, controllers: undefined, withCanaries: undefined, alarms: undefined }));
+  return JSON.parse(
+    JSON.stringify({ ...config, clusters, controllers: undefined, withCanaries: undefined, alarms: undefined }),
+  );
 }
 
 export function differences(file: Config, deployed: Config): Difference[] {

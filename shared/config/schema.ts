@@ -1,8 +1,9 @@
 // The configuration's own keys. Each controller adds one more, whose content it checks itself.
-import { type Canary, controllerSources } from "./canary.ts";
+
 import * as z from "zod/mini";
 import { messageOf } from "../errors.ts";
 import { HEALTH_CONTROLLER } from "../names.ts";
+import { type Canary, controllerSources } from "./canary.ts";
 import { type StandardSchema, settingsSchema } from "./controller-settings.ts";
 import type { Path } from "./fields.ts";
 import {

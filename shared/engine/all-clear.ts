@@ -2,12 +2,12 @@
 // it. CloudWatch, though, fills a gap in the periods that it evaluates with older points. Scattered failures would
 // add up, and an alarm would clear late. An alarm on a grouped query cannot FILL, so each series that has crossed a
 // threshold gets a real zero at every tick for a while. Alarms take the maximum, so a zero hides no failure.
-import { canaryAlarm } from "../telemetry/catalog.ts";
+
 import { State } from "../aws/state.ts";
 import { messageOf } from "../errors.ts";
 import type { Deployment } from "../fleet/deployment.ts";
 import type { Controller } from "../sdk/definition.ts";
-import { runtimeAlarms } from "../telemetry/catalog.ts";
+import { canaryAlarm, runtimeAlarms } from "../telemetry/catalog.ts";
 import { logger } from "../telemetry/log.ts";
 import { pendingPeaks, publishZero, type Series } from "../telemetry/metrics.ts";
 import { clock } from "../time.ts";
@@ -36,8 +36,8 @@ export class AllClear {
   /** Remembers the series that are over a threshold in the metrics which are about to be flushed. */
   async noteBreaches(): Promise<void> {
     const at = clock.now();
-    const breaches = [...runtimeAlarms, canaryAlarm, ...(this.#controller.alarms ?? [])].flatMap(({ metric, threshold }) =>
-      pendingPeaks(metric).filter(({ peak }) => peak > threshold && threshold >= 0),
+    const breaches = [...runtimeAlarms, canaryAlarm, ...(this.#controller.alarms ?? [])].flatMap(
+      ({ metric, threshold }) => pendingPeaks(metric).filter(({ peak }) => peak > threshold && threshold >= 0),
     );
     for (const { metric, dimensions } of breaches) {
       const id = JSON.stringify([metric.name, dimensions]);

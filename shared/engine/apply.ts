@@ -1,8 +1,8 @@
 // Server-side apply of one child. It takes over what someone else made only by consent.
-import { isCanaryFunction } from "../config/deployed.ts";
-import { isCanaryMade } from "./ownership.ts";
+
 import type { V1APIResourceList } from "@kubernetes/client-node";
 import { getOrCreate } from "../collections.ts";
+import { isCanaryFunction } from "../config/deployed.ts";
 import { Waiting } from "../errors.ts";
 import { retryOnConflict } from "../kube/conflicts.ts";
 import { afterRepair, describeRepair, type Hold, holdOn } from "../kube/disputes.ts";
@@ -19,6 +19,7 @@ import {
   describe,
   idOf,
   isAdopted,
+  isCanaryMade,
   isOurs,
   type Maker,
   marked,

@@ -1,8 +1,8 @@
 // One owner's children: finds those that exist, applies those that are wanted, and prunes the rest.
-import { isCanaryFunction } from "../config/deployed.ts";
-import { isCanaryMade } from "./ownership.ts";
+
 import pMap from "p-map";
 import { getOrCreate } from "../collections.ts";
+import { isCanaryFunction } from "../config/deployed.ts";
 import { messageOf, Waiting } from "../errors.ts";
 import { type KubeObject, pathOf, type Resource } from "../kube/resources.ts";
 import type { Child, Context } from "../sdk/context.ts";
@@ -15,7 +15,17 @@ import { some } from "../text.ts";
 import { Applier, type ApplyState, invalidChild } from "./apply.ts";
 import { childrenOf } from "./child-lists.ts";
 import { concernsWholeCluster, reasonFor } from "./diagnosis.ts";
-import { describe, idOf, isAdopted, isOurs, isWithinReach, type Owner, type Place, releasing } from "./ownership.ts";
+import {
+  describe,
+  idOf,
+  isAdopted,
+  isCanaryMade,
+  isOurs,
+  isWithinReach,
+  type Owner,
+  type Place,
+  releasing,
+} from "./ownership.ts";
 
 const WRITES_AT_ONCE = 8;
 /** Other children may need these. */
@@ -133,9 +143,15 @@ export class Children {
 
   /** Going back from a canary deletes nothing, since what it made may hold data by now. */
   #reportSpared(spared: Found[]): void {
-    const names = spared.map(({ place }) => describe(place) + (place.cluster === this.#owner.cluster ? "" : ` in cluster ${place.cluster}`));
+    const names = spared.map(
+      ({ place }) => describe(place) + (place.cluster === this.#owner.cluster ? "" : ` in cluster ${place.cluster}`),
+    );
     const message = `only the canary wants ${some(names)}, so that is neither updated nor pruned`;
-    this.#context.warn(this.#primary, this.#owner, { reason: "LeftByCanary", message, fix: "delete it, or run the canary again" });
+    this.#context.warn(this.#primary, this.#owner, {
+      reason: "LeftByCanary",
+      message,
+      fix: "delete it, or run the canary again",
+    });
   }
 
   #runsIn(cluster: string): boolean {

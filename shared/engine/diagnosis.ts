@@ -1,9 +1,9 @@
 // How an error reads in a Warning Event or a condition. All of this is pure.
 import { isThrottled } from "../aws/client.ts";
-import { KubeError, NoAnswer } from "../kube/errors.ts";
 import { messageOf, Waiting } from "../errors.ts";
 import { ClusterUnavailable } from "../fleet/connection.ts";
 import { Paused } from "../fleet/control.ts";
+import { KubeError, NoAnswer } from "../kube/errors.ts";
 import type { Warning } from "../sdk/context.ts";
 import { fixFor } from "../sdk/fixes.ts";
 import { FLEET } from "../sdk/key.ts";

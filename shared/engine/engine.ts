@@ -1,7 +1,7 @@
 // What a controller's function keeps between invocations.
-import { Rollout } from "./rollout.ts";
-import { canaryOf } from "../config/canary.ts";
+
 import { getOrCreate } from "../collections.ts";
+import { canaryOf } from "../config/canary.ts";
 import type { ClusterConfig, Config } from "../config/schema.ts";
 import type { Deployment } from "../fleet/deployment.ts";
 import type { Resource } from "../kube/resources.ts";
@@ -13,6 +13,7 @@ import { concurrencyOf, Slots } from "./fairness.ts";
 import { EVENT } from "./hint.ts";
 import type { ObjectRef } from "./problems.ts";
 import { Requeuer } from "./requeue.ts";
+import { Rollout } from "./rollout.ts";
 import { Activities } from "./throttle.ts";
 
 export class Engine {

@@ -3,8 +3,8 @@
 // Work that ends within half a second is not counted. Longer work needs a slot, and without one it yields: it is stopped
 // as at a deadline, and its keys go back to the queue. One cluster may hold every slot while no other wants one.
 
-import { isCanaryFunction } from "../config/deployed.ts";
 import type { Table } from "../aws/table.ts";
+import { isCanaryFunction } from "../config/deployed.ts";
 import { listedIn } from "../config/groups.ts";
 import type { Config } from "../config/schema.ts";
 import { clock, pause } from "../time.ts";

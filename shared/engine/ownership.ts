@@ -1,10 +1,19 @@
 // Whose an object is, and what a child should be once it has its marks. All of this is pure.
-import { CANARY_LABEL } from "../sdk/marks.ts";
+
 import { digest } from "../ids.ts";
 import type { KubeObject, Ref, Resource } from "../kube/resources.ts";
 import type { Child } from "../sdk/context.ts";
 import { isRetained, type Owned } from "../sdk/kinds.ts";
-import { ADOPT, CONTROLLER_LABEL, MARKS, OWNER_LABEL, type OwnerName, ownerIdOf, sealOf } from "../sdk/marks.ts";
+import {
+  ADOPT,
+  CANARY_LABEL,
+  CONTROLLER_LABEL,
+  MARKS,
+  OWNER_LABEL,
+  type OwnerName,
+  ownerIdOf,
+  sealOf,
+} from "../sdk/marks.ts";
 
 export type Owner = OwnerName & { id: string; uid: string; apiVersion: string };
 
@@ -69,7 +78,14 @@ const without = <T>(map: Record<string, T> | undefined, isDropped: (key: string)
   Object.fromEntries(Object.entries(map ?? {}).filter(([key]) => !isDropped(key)));
 
 /** The body of the apply. */
-export function marked(owner: Owner, place: Place, given: Child, maker: Maker, adopted: boolean, byCanary = false): Child {
+export function marked(
+  owner: Owner,
+  place: Place,
+  given: Child,
+  maker: Maker,
+  adopted: boolean,
+  byCanary = false,
+): Child {
   const { cluster: _, ...child } = withoutStringData(given);
   const { labels, annotations, ownerReferences = [] } = child.metadata;
   const { apiVersion, kind, name, uid } = owner;
@@ -79,7 +95,12 @@ export function marked(owner: Owner, place: Place, given: Child, maker: Maker, a
   const metadata = {
     ...without(child.metadata, (key) => SERVER_SET.test(key)),
     namespace: place.namespace,
-    labels: { ...labels, [CONTROLLER_LABEL]: owner.controller, [OWNER_LABEL]: owner.id, [CANARY_LABEL]: byCanary ? "true" : undefined },
+    labels: {
+      ...labels,
+      [CONTROLLER_LABEL]: owner.controller,
+      [OWNER_LABEL]: owner.id,
+      [CANARY_LABEL]: byCanary ? "true" : undefined,
+    },
     annotations: {
       ...without(annotations, (key) => OURS.includes(key)),
       [MARKS.owner]: pathOf(owner),

@@ -1,7 +1,7 @@
 // Sends keys on through the controller's own queue, and maps outcomes onto it, the logs and the metrics.
-import { isCanaryFunction } from "../config/deployed.ts";
+
 import { MAX_DELAY_SECONDS, type Outgoing, sendMessages } from "../aws/queue.ts";
-import { requireEnv } from "../config/deployed.ts";
+import { isCanaryFunction, requireEnv } from "../config/deployed.ts";
 import { messageOf } from "../errors.ts";
 import { type RoutedKey, SWEEP } from "../sdk/key.ts";
 import { runtimeMetrics } from "../telemetry/catalog.ts";

@@ -1,10 +1,10 @@
 // A controller that has a canary runs as two functions. Every hint reaches the stable one, which passes on those of the
 // canary's clusters. A key on which the canary fails comes back with a `doubt`, and the stable version runs it once. If
 // that succeeds, the fault was not the object's or the cluster's, and counts against the canary.
-import { isCanaryFunction } from "../config/deployed.ts";
+
 import { type Outgoing, sendMessages } from "../aws/queue.ts";
 import type { Canary } from "../config/canary.ts";
-import { requireEnv } from "../config/deployed.ts";
+import { isCanaryFunction, requireEnv } from "../config/deployed.ts";
 import { selects } from "../config/groups.ts";
 import { messageOf } from "../errors.ts";
 import { KNOWN_FOR_MS } from "../fleet/control.ts";
@@ -20,7 +20,16 @@ import type { Engine } from "./engine.ts";
 import { Stopped } from "./gate.ts";
 import { envelope, HINT, type Hint, keyId, toHints } from "./hint.ts";
 import type { Ran } from "./runner.ts";
-import { afterStrike, readTrial, TALLY_FOR_MS, type Tally, type Trial, tallyPrefix, trialPartition, updateTrial } from "./trial.ts";
+import {
+  afterStrike,
+  readTrial,
+  TALLY_FOR_MS,
+  type Tally,
+  type Trial,
+  tallyPrefix,
+  trialPartition,
+  updateTrial,
+} from "./trial.ts";
 
 const DIED = "two of its invocations died, as from a crash, an endless loop or a lack of memory";
 /** After this the canary gets a key again that the stable version has put in order. */
@@ -57,7 +66,8 @@ export class Rollout {
     const { cluster, forCanary, early, changes } = hint;
     const isCanarys = this.#serves(cluster) && !early && !changes;
     // The two may disagree for a few seconds, and the delay keeps a hint from racing back and forth meanwhile.
-    if (this.isCanary) return isCanarys ? { kept: hint } : { kept: undefined, sent: this.#send(hint, cluster === FLEET ? 0 : 1) };
+    if (this.isCanary)
+      return isCanarys ? { kept: hint } : { kept: undefined, sent: this.#send(hint, cluster === FLEET ? 0 : 1) };
     if (forCanary) {
       // The canary's queue has given up on it. As a new message, it no longer counts as one that ends invocations.
       const keys = hint.keys.map((key) => ({ ...key, doubt: isCanarys ? DIED : undefined }));
@@ -73,10 +83,14 @@ export class Rollout {
   async checkWrite(home: string, cluster: string): Promise<void> {
     if (!this.isCanary) return;
     await this.refresh();
-    if (this.#trial.stopped || (home !== FLEET && !this.#serves(home))) throw new Stopped("the cluster is back with the stable version");
+    if (this.#trial.stopped || (home !== FLEET && !this.#serves(home)))
+      throw new Stopped("the cluster is back with the stable version");
     if (this.#serves(cluster)) return;
     const fix = "have the canary select every cluster that it writes in";
-    throw new ReconcileError(`the canary may not write in ${cluster === FLEET ? "the fleet" : `cluster ${cluster}`}, which it does not select`, { fix });
+    throw new ReconcileError(
+      `the canary may not write in ${cluster === FLEET ? "the fleet" : `cluster ${cluster}`}, which it does not select`,
+      { reason: "OutsideCanary", fix },
+    );
   }
 
   /** Takes note of how a key has ended. It never throws: the next failure raises the same doubt. */
@@ -146,14 +160,20 @@ export class Rollout {
     if (!doubt || !this.#serves(cluster)) return;
     if ("error" in outcome && outcome.error !== undefined) {
       const ttl = Math.ceil((clock.now() + EXCUSED_MS) / 1000);
-      return void (hasFailed(outcome) && (await deployment.table.update(this.#excuseOf(cluster, ran), () => ({ ttl }))));
+      return void (
+        hasFailed(outcome) && (await deployment.table.update(this.#excuseOf(cluster, ran), () => ({ ttl })))
+      );
     }
-    const subject = key.kind === SWEEP.kind ? "a sweep" : `${key.kind} ${[key.namespace, key.name].filter(Boolean).join("/")}`;
+    const subject =
+      key.kind === SWEEP.kind ? "a sweep" : `${key.kind} ${[key.namespace, key.name].filter(Boolean).join("/")}`;
     const cause = `${subject} in cluster ${cluster}: ${doubt}`;
-    this.#trial = await updateTrial(deployment.table, this.#canary, (trial) => afterStrike(trial, cause, doubt === DIED, clock.now()));
+    this.#trial = await updateTrial(deployment.table, this.#canary, (trial) =>
+      afterStrike(trial, cause, doubt === DIED, clock.now()),
+    );
     this.#stored.clear();
     logger.warn("the canary failed where the stable version does not", { cluster, error: cause });
-    if (!this.#trial.stopped) return requeuer.send({ cluster, key: { ...key, version: undefined }, delaySeconds: SECOND_TRY_SECONDS });
+    if (!this.#trial.stopped)
+      return requeuer.send({ cluster, key: { ...key, version: undefined }, delaySeconds: SECOND_TRY_SECONDS });
 
     logger.error("the canary's clusters are back with the stable version", { error: cause });
     this.report();

@@ -1,7 +1,8 @@
 // What the table knows of a canary's trial: whether it goes on, and how both versions have fared.
+
+import { stateOf } from "../aws/state.ts";
 import type { Table } from "../aws/table.ts";
 import type { Canary } from "../config/canary.ts";
-import { stateOf } from "../aws/state.ts";
 
 /** A cause that passes can end between the canary's try and the stable version's, but not twice so far apart. */
 const STRIKES_APART_MS = 5000;
@@ -42,7 +43,11 @@ export async function readTrial(table: Table, canary: Canary): Promise<Trial> {
 }
 
 /** `change` gives undefined to leave the trial as it is. */
-export async function updateTrial(table: Table, canary: Canary, change: (trial: Trial) => Trial | undefined): Promise<Trial> {
+export async function updateTrial(
+  table: Table,
+  canary: Canary,
+  change: (trial: Trial) => Trial | undefined,
+): Promise<Trial> {
   return trialOf(canary, await table.update<Trial>(trialKey(canary), (stored) => change(trialOf(canary, stored))));
 }
 

@@ -122,7 +122,8 @@ export class Worker {
       const began = clock.now();
       const results = await this.#runner.run(jobs);
       const ms = clock.now() - began;
-      const settle = (ran: Ran) => this.#settle(ran, ms).finally(() => ran.isHung || this.#leases.release(ran.task.key));
+      const settle = (ran: Ran) =>
+        this.#settle(ran, ms).finally(() => ran.isHung || this.#leases.release(ran.task.key));
       await pMap(results, settle, { stopOnError: false });
     };
     await pMap(groups, runGroup, { concurrency: keysAtOnce, stopOnError: false });

@@ -1,14 +1,14 @@
 // What a deployment says about itself. It is worked out at synthesis, so the CLI needs neither the file that was
 // deployed nor its controllers' code.
-import { type Labels } from "../kube/selector.ts";
-import { selects } from "../config/groups.ts";
+
 import { canaryOf } from "../config/canary.ts";
 import { readDeployedFile, requireEnv } from "../config/deployed.ts";
-import { own, STAND_IN } from "../config/groups.ts";
+import { own, STAND_IN, selects } from "../config/groups.ts";
 import type { Config } from "../config/schema.ts";
 import type { RbacRule } from "../kube/rbac.ts";
 import { merged } from "../kube/rbac.ts";
 import type { Resource } from "../kube/resources.ts";
+import type { Labels } from "../kube/selector.ts";
 import { HEALTH_CONTROLLER, WATCHER } from "../names.ts";
 import type { ShardPlan } from "./shards.ts";
 
@@ -101,7 +101,12 @@ export function partsOf({ offers = [], config }: Description, runs: Record<strin
 }
 
 /** The profile of a member that runs these controllers. */
-export function profileWith(description: Description, name: string, runs: Record<string, string>, labels?: Labels): Profile {
+export function profileWith(
+  description: Description,
+  name: string,
+  runs: Record<string, string>,
+  labels?: Labels,
+): Profile {
   const parts = partsOf(description, runs, labels).flatMap((index) => description.profiles[index] ?? []);
   return JSON.parse(JSON.stringify(joinProfiles(parts)).replaceAll(STAND_IN, name));
 }

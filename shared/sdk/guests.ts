@@ -1,10 +1,11 @@
 // A guest is a controller of the operator's own, as the watcher and the webhook know it. Those two serve every
 // controller, so they never load a guest's code beside their own.
-import { type ClusterConfig } from "../config/schema.ts";
-import { selects } from "../config/groups.ts";
-import { childWatch } from "./watch.ts";
+
 import { readDeployedFile } from "../config/deployed.ts";
+import { selects } from "../config/groups.ts";
+import type { ClusterConfig } from "../config/schema.ts";
 import type { Controller } from "./definition.ts";
+import { childWatch } from "./watch.ts";
 
 export const GUESTS_FILE = "guests.json";
 
@@ -19,7 +20,8 @@ export interface Guest extends Pick<Controller, "name" | "scope" | "for" | "owns
 function controllerOf(guest: Guest): Controller {
   const { name, scope, for: kind, owns = [], canary } = guest;
   if (!canary || !kind) return guest as Controller;
-  const isSelected = (cluster: ClusterConfig) => (cluster.joined ? selects(canary.selector, cluster) : canary.listed.includes(cluster.name));
+  const isSelected = (cluster: ClusterConfig) =>
+    cluster.joined ? selects(canary.selector, cluster) : canary.listed.includes(cluster.name);
   const watches = owns.map((owned) => childWatch({ name }, kind, owned));
   return { name, ...(scope && { scope }), watches: ({ cluster }) => (isSelected(cluster) ? watches : []) };
 }

@@ -1,20 +1,21 @@
 // Tokens, leaving and a canary, on real API servers.
-import { CONFIG_MAPS } from "../../shared/kube/resources.ts";
-import { MARKER } from "../../shared/fleet/marker.ts";
-import { runCli } from "../../infra/testing/deployed.ts";
-import { ACCOUNT, json } from "../../infra/local/call.ts";
-import { startAccount } from "../support/account.ts";
-import { SLICES } from "../../functions/multi-cluster-service/resources.ts";
-import { addressesOf, endpointsAt, ExportedService } from "../support/shared-service.ts";
-import { startPuppeteer, WIDGETS, WIDGETS_FILE } from "../support/widgets.ts";
+
 import { createPrivateKey, sign } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
+import { SLICES } from "../../functions/multi-cluster-service/resources.ts";
 import { withKube } from "../../infra/cluster/kubeconfig.ts";
+import { ACCOUNT, json } from "../../infra/local/call.ts";
+import { runCli } from "../../infra/testing/deployed.ts";
 import { Credentials } from "../../shared/fleet/credentials.ts";
+import { MARKER } from "../../shared/fleet/marker.ts";
 import { claimsOf, SERVICE_ACCOUNTS, serviceAccountOf } from "../../shared/fleet/token.ts";
+import { CONFIG_MAPS } from "../../shared/kube/resources.ts";
+import { startAccount } from "../support/account.ts";
+import { addressesOf, ExportedService, endpointsAt } from "../support/shared-service.ts";
 import { useWorld } from "../support/use-world.ts";
+import { startPuppeteer, WIDGETS, WIDGETS_FILE } from "../support/widgets.ts";
 
 const world = useWorld(["east", "west"]);
 const DAY = 86_400;
@@ -134,19 +135,28 @@ test("what a stopped controller leaves is reported, and undone only on request, 
   await deployed.sweep();
   expect(deployed.metric("ClusterFrozen", { Cluster: "east" })).toContain(1);
   const doctor = await deployed.cli("doctor", "--cluster", "east");
-  expect(doctor.stdout).toMatch(/serviceExports no longer runs there.*\n.*--prune, which will: delete 2 EndpointSlices/);
+  expect(doctor.stdout).toMatch(
+    /serviceExports no longer runs there.*\n.*--prune, which will: delete 2 EndpointSlices/,
+  );
   expect(doctor.stdout).toMatch(/widgets no longer runs there.*\n.*remove our finalizer from 1 Widget/);
   expect([await routed(east), await finalizers(east)]).toEqual(untouched.slice(1));
   expect(await deployed.cli("connect", "--prune", "--yes")).toMatchObject({ code: 0, stderr: "" });
-  expect([await routed(east), await east.kube.get(WIDGETS, ref), await api.conditions("east")]).toEqual([[], undefined, {}]);
+  expect([await routed(east), await east.kube.get(WIDGETS, ref), await api.conditions("east")]).toEqual([
+    [],
+    undefined,
+    {},
+  ]);
   expect((await deployed.cli("doctor", "--cluster", "east")).stdout).toContain("Found nothing wrong");
 
   // AWS no longer has the stack, which counts only in the account and region that the marker names.
   const account = await startAccount(deployed);
   onTestFinished(account.close);
   account.fault = ({ service }) =>
-    service === "lambda" ? { ...json({ message: "no such function" }, 404), headers: { "x-amzn-errortype": "ResourceNotFoundException" } } : undefined;
-  const ownedIn = (region) => west.kube.patch(CONFIG_MAPS, MARKER, { data: { owner: `aws/${ACCOUNT}/${region}/outboard` } });
+    service === "lambda"
+      ? { ...json({ message: "no such function" }, 404), headers: { "x-amzn-errortype": "ResourceNotFoundException" } }
+      : undefined;
+  const ownedIn = (region) =>
+    west.kube.patch(CONFIG_MAPS, MARKER, { data: { owner: `aws/${ACCOUNT}/${region}/outboard` } });
   const afterDestroy = () => account.cli("disconnect", "--deployment", "outboard", ...inWest, "--yes");
   await ownedIn("eu-west-1");
   expect(await afterDestroy()).toMatchObject({ code: 1, stderr: expect.stringContaining("nothing is touched") });
@@ -155,7 +165,9 @@ test("what a stopped controller leaves is reported, and undone only on request, 
   expect([await routed(west), await finalizers(west)]).toEqual([[], undefined]);
 
   await deployed.stop();
-  const bare = await runCli(["disconnect", "--cluster", "east", "--kubeconfig", east.kubeconfig, "--yes"], { cwd: dirname(east.caFile) });
+  const bare = await runCli(["disconnect", "--cluster", "east", "--kubeconfig", east.kubeconfig, "--yes"], {
+    cwd: dirname(east.caFile),
+  });
   expect(bare).toMatchObject({ code: 0, stderr: "" });
   const ours = ["get", "clusterroles,validatingadmissionpolicies", "-l", "outboard.dev/access", "-o", "name"];
   for (const cluster of [east, west])
@@ -187,7 +199,9 @@ test("a canary that fails gives its cluster back under an alarm, and the operato
     "canary - the canary of widgets has given way, because it failed on Widget default/tried in cluster east: a new bug",
     expect.stringMatching(/^canary east only the canary of widgets wants the ServiceAccount default\/tried-next/),
   ]);
-  expect((await deployed.cli("status")).stdout).toMatch(/the canary of widgets failed at .*\n.*\n.*\nstable +2 +\d+ +0 +\d+ ms\ncanary +0 +\d+ +[1-9]/);
+  expect((await deployed.cli("status")).stdout).toMatch(
+    /the canary of widgets failed at .*\n.*\n.*\nstable +2 +\d+ +0 +\d+ ms\ncanary +0 +\d+ +[1-9]/,
+  );
   expect([Boolean(await made(east)), await made(west), servedByStable()]).toEqual([true, undefined, ["west", "east"]]);
 
   await east.kube.patch(WIDGETS, ref, { spec: { size: 2 } });

@@ -28,9 +28,7 @@
 //
 // One simulation runs at a time. It ends at the next `simulate`, at `stop()`, or with its test file.
 
-import { sourceOf, type TestController } from "../sources.ts";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { Table } from "../../../shared/aws/table.ts";
 import type { Config } from "../../../shared/config/schema.ts";
 import { envelope, HINT, type Hint, toHints } from "../../../shared/engine/hint.ts";
@@ -40,6 +38,7 @@ import { resourceNames, WATCHER } from "../../../shared/names.ts";
 import { type RoutedKey, SWEEP } from "../../../shared/sdk/key.ts";
 import { parseConfig } from "../../config.ts";
 import type { BusEvent } from "../../local/events.ts";
+import { sourceOf, type TestController } from "../sources.ts";
 import type { Intercept } from "./aws/account.ts";
 import type { Deliver } from "./aws/bus.ts";
 import type { Queue } from "./aws/queues.ts";

@@ -1,11 +1,8 @@
 // What the stack would deploy for a configuration, without the CDK. A test holds it to the synthesized template.
 
-import { canaryGuests } from "../../stack/guests.ts";
-import { CANARY_QUEUE } from "../../limits.ts";
-import { canaryIn } from "../../controllers/registry.ts";
-import { canaryNameOf, canaryOf } from "../../../shared/config/canary.ts";
 import { EVENT_SOURCE } from "../../../shared/aws/events.ts";
 import { SESSION_ROLE } from "../../../shared/aws/policy.ts";
+import { canaryNameOf, canaryOf } from "../../../shared/config/canary.ts";
 import { CONFIG_FILE } from "../../../shared/config/deployed.ts";
 import { withStandIns } from "../../../shared/config/groups.ts";
 import type { Config } from "../../../shared/config/schema.ts";
@@ -19,11 +16,12 @@ import { whereEnabled } from "../../../shared/sdk/definition.ts";
 import { GUESTS_FILE } from "../../../shared/sdk/guests.ts";
 import { ownCrd } from "../../cluster/crds.ts";
 import { describeDeployment } from "../../cluster/describe.ts";
-import { deployedControllers, type Registered } from "../../controllers/registry.ts";
+import { canaryIn, deployedControllers, type Registered } from "../../controllers/registry.ts";
+import { CANARY_QUEUE } from "../../limits.ts";
 import { ACCOUNT } from "../../local/call.ts";
 import { configFor } from "../../private-settings.ts";
 import { entryOf } from "../../stack/bundle.ts";
-import { watchingBySettings } from "../../stack/guests.ts";
+import { canaryGuests, watchingBySettings } from "../../stack/guests.ts";
 import { planShards, watcherMemory } from "../../stack/shards.ts";
 import { OFFLINE_ENV } from "../offline.ts";
 
@@ -67,8 +65,17 @@ const urlOf = (queue: string) => `https://sqs.${AWS_REGION}.simulated.invalid/${
 function canaryPlan(config: Config, description: Description, controller: string) {
   const canary = canaryIn(config, controller);
   if (!canary) return undefined;
-  const [plan, name, { queue }] = [controllerPlan(canary.config, description, canary.registered), canaryNameOf(controller), resourceNames(config.name)];
-  const env = { ...plan.env, OUTBOARD_CANARY: "true", QUEUE_URL: urlOf(queue(name)), OTHER_VERSION_QUEUE_URL: urlOf(queue(controller)) };
+  const [plan, name, { queue }] = [
+    controllerPlan(canary.config, description, canary.registered),
+    canaryNameOf(controller),
+    resourceNames(config.name),
+  ];
+  const env = {
+    ...plan.env,
+    OUTBOARD_CANARY: "true",
+    QUEUE_URL: urlOf(queue(name)),
+    OTHER_VERSION_QUEUE_URL: urlOf(queue(controller)),
+  };
   const { marginSeconds, maxReceives } = CANARY_QUEUE;
   return { ...plan, name, controller, env, maxReceives, redeliverySeconds: plan.timeoutSeconds + marginSeconds };
 }
@@ -117,7 +124,10 @@ import { watcherHandler } from "./shared/watcher/handler.ts";
 ${coded.map(({ file }, i) => `import guest${i} from ${JSON.stringify(file)};`).join("\n")}
 export const handler = watcherHandler([...Object.values(builtIn), ${coded.map((_, i) => `guest${i}`)}]);`;
   return {
-    ...assetOf(config, WATCHER, watchingBySettings(config), { [GUESTS_FILE]: [...declared, ...canaryGuests(config)], [SHARDS_FILE]: shards }),
+    ...assetOf(config, WATCHER, watchingBySettings(config), {
+      [GUESTS_FILE]: [...declared, ...canaryGuests(config)],
+      [SHARDS_FILE]: shards,
+    }),
     source,
     timeoutSeconds: 900,
     memorySize: watcherMemory(config, shards),

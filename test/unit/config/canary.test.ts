@@ -17,7 +17,15 @@ const crdOf = (spec, version = {}) => ({
   metadata: { name: "things.example.com" },
   spec: {
     ...{ group: "example.com", scope: "Namespaced", names: { kind: "Thing", plural: "things" } },
-    versions: [{ name: "v1", served: true, storage: true, schema: { openAPIV3Schema: { type: "object", properties: { spec } } }, ...version }],
+    versions: [
+      {
+        name: "v1",
+        served: true,
+        storage: true,
+        schema: { openAPIV3Schema: { type: "object", properties: { spec } } },
+        ...version,
+      },
+    ],
   },
 });
 const object = (properties, more = {}) => ({ type: "object", properties, ...more });
@@ -29,14 +37,23 @@ function write(fields = "", spec = object(SIZE)) {
   const name = `v${written++}`;
   writeFileSync(join(dir, `${name}.json`), JSON.stringify(crdOf(spec)));
   const kind = `{ apiVersion: "example.com/v1", kind: "Thing", plural: "things" }`;
-  writeFileSync(join(dir, `${name}.js`), `export default { name: "things", crds: ["./${name}.json"], for: ${kind}, reconcile() {}, ${fields} };`);
+  writeFileSync(
+    join(dir, `${name}.js`),
+    `export default { name: "things", crds: ["./${name}.json"], for: ${kind}, reconcile() {}, ${fields} };`,
+  );
   return `./${name}.js`;
 }
 
 const stable = write();
-const clusters = [{ name: "dev", labels: { env: "dev" }, things: {} }, { name: "prod", things: {} }];
+const clusters = [
+  { name: "dev", labels: { env: "dev" }, things: {} },
+  { name: "prod", things: {} },
+];
 const parse = (canary, rest = {}) =>
-  parseConfig({ controllers: [{ use: stable, canary: { selector: "env=dev", ...canary } }], clusters, ...rest }, join(dir, "outboard.yaml"));
+  parseConfig(
+    { controllers: [{ use: stable, canary: { selector: "env=dev", ...canary } }], clusters, ...rest },
+    join(dir, "outboard.yaml"),
+  );
 
 test.each([
   [() => ({ use: stable }), /it is its own canary/],
@@ -52,13 +69,24 @@ test.each([
 });
 
 test("only the selected clusters get the canary's CRD and rights, whether they are listed or have joined", () => {
-  const use = write(`owns: [{ apiVersion: "v1", kind: "Secret", plural: "secrets" }]`, object({ ...SIZE, colour: { type: "string" } }));
+  const use = write(
+    `owns: [{ apiVersion: "v1", kind: "Secret", plural: "secrets" }]`,
+    object({ ...SIZE, colour: { type: "string" } }),
+  );
   const config = parse({ use }, { groups: [{ name: "all", selector: "joined", things: {} }] });
   const [description, { crds, byProfile }] = [describeDeployment(config), describeCrds(config)];
-  const has = (indexes) => [/colour/.test(JSON.stringify(indexes.flatMap((i) => byProfile[i]).map((i) => crds[i]))), /secrets/.test(JSON.stringify(indexes.map((i) => description.profiles[i].rules)))];
+  const has = (indexes) => [
+    /colour/.test(JSON.stringify(indexes.flatMap((i) => byProfile[i]).map((i) => crds[i]))),
+    /secrets/.test(JSON.stringify(indexes.map((i) => description.profiles[i].rules))),
+  ];
   const listed = (name) => [description.profiles.indexOf(profileIn(description, name))];
   const joined = (labels) => partsOf(description, { things: "all" }, labels);
-  expect([listed("dev"), joined({ env: "dev" }), listed("prod"), joined({})].map(has)).toEqual([[true, true], [true, true], [false, false], [false, false]]);
+  expect([listed("dev"), joined({ env: "dev" }), listed("prod"), joined({})].map(has)).toEqual([
+    [true, true],
+    [true, true],
+    [false, false],
+    [false, false],
+  ]);
   expect(description.config).not.toHaveProperty("withCanaries");
 });
 
@@ -72,7 +100,11 @@ test.each([
   [{ enum: ["a", "b"] }, { enum: ["a"], pattern: "a" }, ["spec is narrowed by enum", "spec is narrowed by pattern"]],
   [{ minimum: 1 }, { minimum: 2, maximum: 9 }, ["spec is narrowed by minimum", "spec is narrowed by maximum"]],
   [object({}, FREE), object({}), ["spec is narrowed by x-kubernetes-preserve-unknown-fields"]],
-  [object({}, FREE), object(SIZE, FREE), ["spec.size is narrowed by type", "spec.size is narrowed by x-kubernetes-preserve-unknown-fields"]],
+  [
+    object({}, FREE),
+    object(SIZE, FREE),
+    ["spec.size is narrowed by type", "spec.size is narrowed by x-kubernetes-preserve-unknown-fields"],
+  ],
   [{ items: object(SIZE) }, { items: object({}) }, ["spec[].size is dropped"]],
   [{ additionalProperties: object(SIZE) }, { additionalProperties: object({}) }, ["spec.*.size is dropped"]],
   [{}, { "x-kubernetes-validations": [{ rule: "self.size > 0" }] }, ["spec is narrowed by x-kubernetes-validations"]],
