@@ -115,6 +115,7 @@ const isManifest = (block) => parseYaml(block, KUBERNETES_YAML).every(({ apiVers
 function loadPasted(block) {
   const dir = scratch();
   cpSync(packagePath("examples/greetings"), dir, { recursive: true });
+  cpSync(join(dir, "greetings.ts"), join(dir, "greetings-next.ts"));
   writeFileSync(join(dir, "outboard.yaml"), block);
   return loadConfig(join(dir, "outboard.yaml"));
 }

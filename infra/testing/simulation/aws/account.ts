@@ -14,7 +14,7 @@ import { Parameters } from "./parameters.ts";
 import { Queues } from "./queues.ts";
 import { TableModel } from "./table.ts";
 
-/** Stands between a function and AWS: wait, answer or throw in its place, or `forward` the call and lose the reply. */
+/** Stands between a function and AWS: wait, answer or throw in its place, or forward the call and lose the reply. */
 export type Intercept = (call: AwsCall, forward: AwsService) => unknown;
 
 export class Account {
@@ -41,7 +41,7 @@ export class Account {
   /** EC2, Auto Scaling and EKS in a region, and in the account of a role. */
   in({ region = OFFLINE_ENV.AWS_REGION, roleArn }: Partial<Pick<AwsCall, "region" | "roleArn">> = {}) {
     return getOrCreate(this.#regions, `${region} ${accountOf(roleArn) ?? ACCOUNT}`, () => {
-      const ec2 = new Ec2(region);
+      const ec2 = new Ec2(region, this.#regions.size);
       return { ec2, autoscaling: new AutoScaling(ec2), eks: new Eks(this.#scheduler) };
     });
   }
