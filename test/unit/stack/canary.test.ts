@@ -13,12 +13,21 @@ const fixture = (file) => packagePath(`test/fixtures/controllers/${file}`);
 
 test("it shares the role and the grants, gives up messages to the stable queue, and is out of other controllers' reach", async () => {
   const config = defineConfig({
-    controllers: [fixture("careless.js"), { use: fixture("widgets.ts"), canary: { use: fixture("widgets-next.ts"), selector: "env=dev" } }],
-    clusters: [{ name: "dev", labels: { env: "dev" }, widgets: { url: "https://example.com" }, careless: { password: "p" } }],
+    controllers: [
+      fixture("careless.js"),
+      { use: fixture("widgets.ts"), canary: { use: fixture("widgets-next.ts"), selector: "env=dev" } },
+    ],
+    clusters: [
+      { name: "dev", labels: { env: "dev" }, widgets: { url: "https://example.com" }, careless: { password: "p" } },
+    ],
   });
   const { templates } = synth((app) => {
     const scope = new Stack(app, "Platform");
-    const outboard = new Outboard(scope, "Outboard", { config, vpc: new Vpc(scope, "Vpc"), encryptionKey: new Key(scope, "Key") });
+    const outboard = new Outboard(scope, "Outboard", {
+      config,
+      vpc: new Vpc(scope, "Vpc"),
+      encryptionKey: new Key(scope, "Key"),
+    });
     outboard.controller("widgets").addEnvironment("GIVEN", "to both");
   });
   const stack = deployedAs(templates.Platform, HOME);
@@ -30,7 +39,10 @@ test("it shares the role and the grants, gives up messages to the stable queue, 
     VpcConfig: stable.VpcConfig,
     Environment: { Variables: { GIVEN: "to both", OUTBOARD_IDENTITY: "widgets" } },
   });
-  expect(queueOf("widgets-canary").RedrivePolicy).toEqual({ deadLetterTargetArn: queueOf("widgets").arn, maxReceiveCount: 2 });
+  expect(queueOf("widgets-canary").RedrivePolicy).toEqual({
+    deadLetterTargetArn: queueOf("widgets").arn,
+    maxReceiveCount: 2,
+  });
   expect(stack.all("CloudWatch::Alarm").map(({ AlarmName }) => AlarmName)).toContain("outboard-CanaryFailed");
 
   const may = (name, action, resource) => {
