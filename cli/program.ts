@@ -15,6 +15,7 @@ import { manifests } from "./commands/manifests.ts";
 import { members } from "./commands/members.ts";
 import { newController } from "./commands/new.ts";
 import { pauseAndResume } from "./commands/pause.ts";
+import { plan } from "./commands/plan.ts";
 import { policy } from "./commands/policy.ts";
 import { redrive } from "./commands/redrive.ts";
 import { resync } from "./commands/resync.ts";
@@ -28,6 +29,7 @@ const COMMANDS = [
   disconnect,
   members,
   local,
+  plan,
   manifests,
   status,
   doctor,

@@ -7,7 +7,7 @@ import { renewalRule, serviceAccountOf } from "../../shared/fleet/token.ts";
 import type { RbacRule } from "../../shared/kube/rbac.ts";
 import type { Ref, Resource } from "../../shared/kube/resources.ts";
 import { kebab } from "../../shared/names.ts";
-import { type Crd, crdsOf } from "./crds.ts";
+import { type Crd, crdsOf, skippedBy } from "./crds.ts";
 import { profileOf, runningIn } from "./profile.ts";
 import { tokenPolicy } from "./token-policy.ts";
 
@@ -43,18 +43,16 @@ export interface Installation {
   crds: Crd[];
   /** How long its tokens last. An EKS cluster has none. */
   tokenSeconds: number | undefined;
+  /** What the files of those CRDs hold besides, if the operator's file is at hand. */
+  skipped?: string[];
 }
 
 export const tokenSecondsIn = ({ eks }: ClusterConfig, { tokenLifetime = DEFAULT_TOKEN_SECONDS }: Config) =>
   eks ? undefined : tokenLifetime;
 
 export function installationOf(cluster: ClusterConfig, config: Config): Installation {
-  return {
-    cluster,
-    profile: profileOf(cluster, config),
-    crds: crdsFor(cluster, config),
-    tokenSeconds: tokenSecondsIn(cluster, config),
-  };
+  const skipped = runningIn(cluster, config).flatMap(skippedBy);
+  return { cluster, profile: profileOf(cluster, config), crds: crdsFor(cluster, config), skipped, tokenSeconds: tokenSecondsIn(cluster, config) };
 }
 
 export function crdsFor(cluster: ClusterConfig, config: Config): Crd[] {
@@ -111,4 +109,10 @@ function rbacOf(identity: string, all: RbacRule[], { eks }: ClusterConfig): Mani
     { apiVersion: "v1", kind: "ServiceAccount", metadata: { ...account, labels }, automountServiceAccountToken: false },
     ...roles,
   ];
+}
+
+export function describeSkipped({ cluster, skipped = [] }: Installation): string[] {
+  return skipped.length > 0
+    ? [`${cluster.name}: only CRDs are installed, so these are skipped: ${skipped.join(", ")}`]
+    : [];
 }

@@ -9,6 +9,7 @@ import { type BuildFailure, type BuildOptions, buildSync } from "esbuild";
 import { messageOf, UsageError } from "../../shared/errors.ts";
 import { digest } from "../../shared/ids.ts";
 import * as sdk from "../../shared/sdk.ts";
+import { addSourceMap, framesOf } from "../../shared/telemetry/stack.ts";
 import { packagePath } from "../root.ts";
 
 export const SDK = "outboard-k8s/controller";
@@ -28,6 +29,8 @@ export const BUILD_OPTIONS = {
   // A controller may use our own dependencies, such as zod, without installing them again.
   nodePaths: [packagePath("node_modules"), dirname(packagePath())],
   logLevel: "silent",
+  // Otherwise the first request would wait for the ES module loader to start.
+  supported: { "dynamic-import": false },
   // Some packages find their own files by this, which CommonJS lacks.
   define: {
     "import.meta.url": "__importMetaUrl",
@@ -59,17 +62,21 @@ export interface Module {
   dirs: string[];
   /** A digest of its compiled code. */
   revision: string;
+  /** The files that it was compiled from, apart from installed packages. */
+  sources: string[];
 }
 
 export function loadModule(file: string): Module {
   const dir = dirname(file);
   const shown = relative(process.cwd(), file);
-  const { code, dirs } = compile(file, shown);
+  const { code, map, ...found } = compile(file, shown);
   const required = createRequire(file);
   const module = { exports: {} as { default?: unknown } };
   const require = (id: string): unknown => (id === SDK ? sdk : required(id));
   try {
-    const run = compileFunction(code, ["module", "exports", "require", "__filename", "__dirname"], { filename: file });
+    const filename = `${file}.cjs`;
+    addSourceMap(filename, () => map);
+    const run = compileFunction(code, ["module", "exports", "require", "__filename", "__dirname"], { filename });
     runInNewContext(
       "run()",
       { run: () => run(module, module.exports, require, file, dir) },
@@ -77,13 +84,13 @@ export function loadModule(file: string): Module {
     );
   } catch (error) {
     const hangs = (error as NodeJS.ErrnoException | undefined)?.code === "ERR_SCRIPT_EXECUTION_TIMEOUT";
-    throw new BadController(
-      `${shown}: ${hangs ? `loading it takes over ${LOAD_TIMEOUT_MS / 1000} s` : `loading it threw: ${messageOf(error)}`}`,
-    );
+    if (hangs) throw new BadController(`${shown}: loading it takes over ${LOAD_TIMEOUT_MS / 1000} s`);
+    const [frame] = framesOf(error);
+    throw new BadController(`${shown}: loading it threw: ${messageOf(error)}${frame ? `, ${frame}` : ""}`);
   }
   // The compiler's comments name files by paths that depend on where packages are installed.
   const revision = digest(code.replace(/^\/\/ .*$/gm, ""), 12);
-  return { exported: "default" in module.exports ? module.exports.default : module.exports, dirs, revision };
+  return { exported: "default" in module.exports ? module.exports.default : module.exports, ...found, revision };
 }
 
 function compile(file: string, shown: string) {
@@ -95,10 +102,13 @@ function compile(file: string, shown: string) {
       absWorkingDir: dir,
       external: [SDK],
       metafile: true,
+      ...{ sourcemap: "external", sourcesContent: false, outdir: dir },
     });
     const users = Object.entries(metafile.inputs).filter(([, { imports }]) => imports.some(({ path }) => path === SDK));
     return {
-      code: outputFiles[0]?.text ?? "",
+      code: outputFiles.find(({ path }) => !path.endsWith(".map"))?.text ?? "",
+      map: outputFiles.find(({ path }) => path.endsWith(".map"))?.text ?? "",
+      sources: Object.keys(metafile.inputs).flatMap((path) => (path.includes("node_modules/") ? [] : join(dir, path))),
       dirs: [...new Set([dir, ...users.map(([path]) => dirname(join(dir, path)))])],
     };
   } catch (error) {
