@@ -19,7 +19,8 @@ export function plan(program: Command): void {
     .option(...JSON_OPTION)
     .action(async (controller: string | undefined, options: PlanOptions) => {
       if (program.opts().deployment) throw new UsageError("outboard plan runs from a file, so leave out --deployment");
-      const config = loadConfig(program.opts().config);
+      // It runs the stable version of each controller, in every cluster.
+      const config = { ...loadConfig(program.opts().config), canaries: undefined };
       // No other command loads the engine.
       await (await import("../plan.ts")).printPlan(config, controller, options);
     });

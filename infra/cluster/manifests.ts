@@ -52,7 +52,13 @@ export const tokenSecondsIn = ({ eks }: ClusterConfig, { tokenLifetime = DEFAULT
 
 export function installationOf(cluster: ClusterConfig, config: Config): Installation {
   const skipped = runningIn(cluster, config).flatMap(skippedBy);
-  return { cluster, profile: profileOf(cluster, config), crds: crdsFor(cluster, config), skipped, tokenSeconds: tokenSecondsIn(cluster, config) };
+  return {
+    cluster,
+    profile: profileOf(cluster, config),
+    crds: crdsFor(cluster, config),
+    skipped,
+    tokenSeconds: tokenSecondsIn(cluster, config),
+  };
 }
 
 export function crdsFor(cluster: ClusterConfig, config: Config): Crd[] {

@@ -1,8 +1,10 @@
 // What a canary must have in common with the stable version, so that either can take over from the other at any time.
+
 import { isDeepStrictEqual } from "node:util";
 import { type Canary, canaryNameOf } from "../../shared/config/canary.ts";
 import { withStandIns } from "../../shared/config/groups.ts";
 import type { Config } from "../../shared/config/schema.ts";
+import { digest } from "../../shared/ids.ts";
 import { pathOf } from "../../shared/kube/resources.ts";
 import { type Controller, listFor } from "../../shared/sdk/definition.ts";
 import { plainKind } from "../../shared/sdk/kinds.ts";
@@ -10,7 +12,7 @@ import { some } from "../../shared/text.ts";
 import { crdsOf } from "../cluster/crds.ts";
 import { narrowingsIn } from "../cluster/narrowing.ts";
 import { type Running, runningIn } from "../cluster/profile.ts";
-import { blame, controllersOf, type Registered } from "./registry.ts";
+import { blame, bundledFilesOf, controllersOf, type Registered } from "./registry.ts";
 
 /** The files of both versions. */
 interface Pair {
@@ -47,7 +49,7 @@ export function checkCanary(given: Config, { stable, next, selector }: Pair): Ca
   const canary = {
     controller: name,
     selector,
-    revision: registered.revision ?? "",
+    revision: digest([registered.revision, bundledFilesOf(registered)], 12),
     newKinds: newKindsOf(controller, registered.controller).map(plainKind),
   };
   if (controllersOf(given).some((each) => each.controller.name === canaryNameOf(name)))
@@ -76,6 +78,8 @@ function differenceOf(stable: Running, canary: Running): string | undefined {
   const differs = (part: (running: Running) => unknown) => !isAlike(part(stable), part(canary));
   if (differs(({ controller, enabled }) => listFor(controller.watches, enabled)))
     return "a canary must have the same watches as the stable version; add a new watch to both";
+  if (differs(({ controller, enabled }) => listFor(controller.schedules, enabled)))
+    return "a canary must have the same schedules as the stable version; add a new schedule to both";
   if (differs(({ controller, enabled }) => controller.clusterIam?.([enabled])))
     return "a canary must have the same clusterIam as the stable version; add a new right to both";
   const narrowings = narrowingsIn(crdsOf(stable), crdsOf(canary));

@@ -22,6 +22,11 @@ const ownControllers = (config: Config) => deployedControllers(config).filter(({
 
 /** Every file that the operator's controllers are made from. */
 export function sourcesOf(config: Config): string[] {
+  // An edit of a canary changes its revision, and so the stack's shape.
+  return [...ownSourcesOf(config), ...(config.withCanaries ? ownSourcesOf(config.withCanaries) : [])];
+}
+
+function ownSourcesOf(config: Config): string[] {
   return ownControllers(config).flatMap((registered) => {
     const { controller, sources = [] } = registered;
     const crds = whereEnabled(controller, config).flatMap((enabled) => listFor(controller.crds, enabled));

@@ -9,7 +9,7 @@ import { selects } from "../config/groups.ts";
 import { messageOf } from "../errors.ts";
 import { KNOWN_FOR_MS } from "../fleet/control.ts";
 import { digest, randomId } from "../ids.ts";
-import { FLEET, SWEEP } from "../sdk/key.ts";
+import { FLEET, SCHEDULE, SWEEP } from "../sdk/key.ts";
 import { ReconcileError } from "../sdk/outcome.ts";
 import { runtimeMetrics } from "../telemetry/catalog.ts";
 import { logger } from "../telemetry/log.ts";
@@ -147,6 +147,8 @@ export class Rollout {
   async #raiseDoubt(cluster: string, ran: Ran): Promise<void> {
     const { task, outcome } = ran;
     if (!("error" in outcome) || !isSuspicious(outcome, task)) return;
+    // That time has been served, so the stable version would do nothing, and seem to succeed.
+    if (task.key.kind === SCHEDULE && outcome.is === "terminal") return;
     const excuse = await this.#engine.deployment.table.get<{ ttl: number }>(this.#excuseOf(cluster, ran));
     if (excuse && 1000 * excuse.ttl > clock.now()) return;
     const doubt = messageOf(outcome.error).slice(0, 300).toWellFormed() || "it failed";
