@@ -9,6 +9,7 @@ import type { Function as LambdaFunction } from "aws-cdk-lib/aws-lambda";
 import type { RetentionDays } from "aws-cdk-lib/aws-logs";
 import type { ITopic } from "aws-cdk-lib/aws-sns";
 import { Construct } from "constructs";
+import { canaryNamesIn } from "../../shared/config/canary.ts";
 import { withStandIns } from "../../shared/config/groups.ts";
 import type { Config } from "../../shared/config/schema.ts";
 import { holdsToken } from "../../shared/config/tokens.ts";
@@ -128,8 +129,9 @@ export class Outboard extends Construct implements IConnectable {
       return health;
     });
     this.#controllers = controllers;
-    for (const { controller, lambda } of controllers.filter(({ builtIn }) => !builtIn)) {
-      for (const denial of confine(stack, config.name, controller, description.controllers))
+    const everyName = [...description.controllers, ...canaryNamesIn(config)];
+    for (const { controller, lambda, canary } of controllers.filter(({ builtIn }) => !builtIn)) {
+      for (const denial of confine(stack, config.name, controller, everyName, canary?.controller))
         lambda.role.addToPolicy(denial);
     }
     tagRules(this, config.name);
@@ -150,8 +152,9 @@ export class Outboard extends Construct implements IConnectable {
 
     const alarms = new Alarms(this, deployment, { controllers, watcher, topic: props.alarmTopic });
     this.alarmTopic = alarms.topic;
-    const functions = [...sources, ...controllers.map(({ lambda }) => lambda)];
-    const identities = functions.filter((each) => each !== webhook);
+    const stable = [...sources, ...controllers.map(({ lambda }) => lambda)];
+    const functions = [...stable, ...controllers.flatMap(({ canary }) => canary?.lambda ?? [])];
+    const identities = stable.filter((each) => each !== webhook);
     addAdmissionRights(identities, deployment);
     this.roleArns = Object.fromEntries(identities.map(({ node, role }) => [node.id, role.roleArn]));
     if (encryptionKey) for (const each of functions) grantKey(each, encryptionKey, config.name);

@@ -8,7 +8,7 @@
 //
 // Time        It passes only within `run(ms)`, `until(predicate, maxMs)`, `settle()`, `sweep()` and `drive(promise)`.
 //             `clock`, `pause` and `timestamp` of shared/time.ts are virtual in the test too, and `Date` is not. So wrap
-//             a helper that waits: `await sim.drive(join(east, "a"))`.
+//             a helper that waits: `await sim.drive(join(east, "a"))`. `skip(ms)` jumps over days.
 // Clusters    `clusters.east` has `kube`, `events(name)`, `calls`, `writes`, `stop()`, `start()`, `cutWatches()`, the
 //             model as `server`, and `fault = (call, send) => undefined | "drop" | "silence" | kubeStatus(500, "X")`.
 // AWS         `table` answers at once. `queue(name)` has `send`, `messages` and `purge`. `send(event)` is an event of
@@ -29,16 +29,16 @@
 // One simulation runs at a time. It ends at the next `simulate`, at `stop()`, or with its test file.
 
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { Table } from "../../../shared/aws/table.ts";
 import type { Config } from "../../../shared/config/schema.ts";
 import { envelope, HINT, type Hint, toHints } from "../../../shared/engine/hint.ts";
 import type { Scope } from "../../../shared/fleet/control.ts";
 import { type Description, profileIn } from "../../../shared/fleet/description.ts";
-import { resourceNames } from "../../../shared/names.ts";
+import { resourceNames, WATCHER } from "../../../shared/names.ts";
 import { type RoutedKey, SWEEP } from "../../../shared/sdk/key.ts";
 import { parseConfig } from "../../config.ts";
 import type { BusEvent } from "../../local/events.ts";
+import { sourceOf, type TestController } from "../sources.ts";
 import type { Intercept } from "./aws/account.ts";
 import type { Deliver } from "./aws/bus.ts";
 import type { Queue } from "./aws/queues.ts";
@@ -65,7 +65,7 @@ export interface SimulateOptions {
   /** What `outboard.yaml` would hold. Here `sweepInterval` is an hour by default. */
   config: object;
   /** The files of the operator's own controllers. */
-  controllers?: (string | URL)[];
+  controllers?: TestController[];
   shared?: Record<string, unknown>;
   /** Edits of the source, which show that a check can fail. */
   cuts?: Cut[];
@@ -127,6 +127,13 @@ export class Simulation extends SimulatedWorld {
     return this.drive(new Promise((resolve) => this.scheduler.after(ms, resolve)));
   }
 
+  /** Jumps ahead at no cost, as if nothing had run meanwhile. The watcher starts anew. */
+  skip(ms: number): void {
+    this.functions.get(WATCHER)?.kill();
+    this.scheduler.skip(ms);
+    this.startWatcher();
+  }
+
   /** Lets time pass until the answer is truthy, and gives it. It asks every 10 ms at first, and then less often. */
   async until<T>(predicate: () => T | Promise<T>, maxMs = PATIENCE_MS): Promise<NonNullable<T>> {
     for (const began = this.now; ; await this.run(Math.max(10, (this.now - began) / 100))) {
@@ -163,7 +170,7 @@ export class Simulation extends SimulatedWorld {
    */
   async redeploy(data: object, { connect = true, cuts = this.#options.cuts ?? [] } = {}): Promise<void> {
     const before: Description | undefined = this.description;
-    const controllers = this.#options.controllers?.map((file) => (file instanceof URL ? fileURLToPath(file) : file));
+    const controllers = this.#options.controllers?.map(sourceOf);
     this.config = parseConfig({ sweepInterval: "1h", controllers, ...data }, join(process.cwd(), "outboard.yaml"));
     this.description = await this.deployStack(this.config, cuts);
     this.table ??= new Table(resourceNames(this.config.name).table);

@@ -66,6 +66,6 @@ export async function consent({ config, description }: Target, cluster: Simulate
   for (const crd of crds) if (!(await cluster.kube.get(CRDS, crd.metadata))) cluster.server.install(crd);
   for (const [user, rules] of Object.entries(profile.rules)) {
     cluster.server.authorize(user, rules);
-    cluster.tokens.set(accessEntryOf(user), { user, expiresAt: Infinity });
+    cluster.tokens.admit(accessEntryOf(user), user);
   }
 }
