@@ -8,14 +8,14 @@ import {
 } from "@aws-sdk/client-lambda";
 import pMap from "p-map";
 import type { Crd } from "../infra/cluster/crds.ts";
-import { type Installation, installationOf } from "../infra/cluster/manifests.ts";
+import { type Installation, installationOf, tokenSecondsIn } from "../infra/cluster/manifests.ts";
 import { withDeadlines } from "../shared/aws/client.ts";
 import type { CrdsRequest, DescribeRequest, KnockRequest } from "../shared/clusters/handler.ts";
 import { clusterNamed } from "../shared/config/lookup.ts";
 import type { Config } from "../shared/config/schema.ts";
 import type { ConfigRequest, DiagnoseRequest } from "../shared/engine/handler.ts";
 import type { Reply } from "../shared/fleet/address.ts";
-import { type Description, offersFor, profileIn } from "../shared/fleet/description.ts";
+import { type Description, partsOf, profileIn } from "../shared/fleet/description.ts";
 import type { ProbeRequest, ProbeResult } from "../shared/fleet/probe.ts";
 import { rightsIn } from "../shared/fleet/probe.ts";
 import type { RbacRule } from "../shared/kube/rbac.ts";
@@ -58,9 +58,14 @@ export async function installationIn(target: Target, name: string): Promise<Inst
   if (!profile) throw new Error(`the deployment does not say what cluster ${name} needs`);
   const { description } = target;
   const positions = cluster.joined
-    ? offersFor(description, cluster.joined.runs).map((offer) => offer.profile)
+    ? partsOf(description, cluster.joined.runs, cluster.labels)
     : [description.profiles.indexOf(profile)];
-  return { cluster, profile, crds: await crdsOf(target, positions) };
+  return {
+    cluster,
+    profile,
+    crds: await crdsOf(target, positions),
+    tokenSeconds: tokenSecondsIn(cluster, target.config),
+  };
 }
 
 export async function crdsOf(deployment: Deployment, profiles: number[]): Promise<Crd[]> {
@@ -95,7 +100,8 @@ export async function probe(target: Target, cluster: string): Promise<ProbeResul
     concurrency: 4,
   });
   const denied = [first, ...results].flatMap((result) => (result.state === "reachable" ? result.denied : []));
-  return results.find(({ state }) => state !== "reachable") ?? { state: "reachable", denied };
+  const [expiring] = [first, ...results].flatMap((result) => result.expiring ?? []).sort();
+  return results.find(({ state }) => state !== "reachable") ?? { ...first, denied, expiring };
 }
 
 export async function knockFromFunction(deployment: Deployment, cluster: string): Promise<Reply[]> {

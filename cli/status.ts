@@ -8,6 +8,7 @@ import { readLeases, summarize } from "../shared/fleet/lease.ts";
 import type { Member } from "../shared/fleet/members.ts";
 import { HEALTH_CONTROLLER, WATCHER } from "../shared/names.ts";
 import type { Finding } from "../shared/sdk/cli.ts";
+import { readCanaries } from "./canary.ts";
 import { Queues } from "./queues.ts";
 import type { Target } from "./target.ts";
 
@@ -65,6 +66,7 @@ export async function readStatus(target: Target) {
     paused: pauses?.scopes ?? [],
     clusters: await Promise.all(clusters),
     queues,
+    ...(config.canaries && { canaries: await readCanaries(target) }),
     stoppedWatches: [...watchers.failures].map(([controller, reason]) => ({ controller, reason })),
   };
 }
@@ -82,7 +84,11 @@ export function* membershipFindings({ clusters }: Status): Generator<Finding> {
     const found = { check: "membership", cluster };
     if (frozen.length > 0) {
       const problem = `it is frozen for ${frozen.join(", ")}, which no group gives it any more; what they made is still in place`;
-      yield { ...found, problem, fix: `give it its old labels again, or run outboard disconnect --cluster ${cluster}` };
+      yield {
+        ...found,
+        problem,
+        fix: `give it its old labels again, or run outboard connect --cluster ${cluster} --context CONTEXT --prune`,
+      };
     }
     if (waiting) yield { ...found, ...waiting };
     if (isMissing) {

@@ -7,6 +7,7 @@ import { dirname, join, relative, resolve } from "node:path";
 import { compileFunction, runInNewContext } from "node:vm";
 import { type BuildFailure, type BuildOptions, buildSync } from "esbuild";
 import { messageOf, UsageError } from "../../shared/errors.ts";
+import { digest } from "../../shared/ids.ts";
 import * as sdk from "../../shared/sdk.ts";
 import { addSourceMap, framesOf } from "../../shared/telemetry/stack.ts";
 import { packagePath } from "../root.ts";
@@ -59,6 +60,8 @@ export interface Module {
   exported: unknown;
   /** Where the files that it names may be: beside it, or beside a file of its package that uses the SDK. */
   dirs: string[];
+  /** A digest of its compiled code. */
+  revision: string;
   /** The files that it was compiled from, apart from installed packages. */
   sources: string[];
 }
@@ -85,7 +88,9 @@ export function loadModule(file: string): Module {
     const [frame] = framesOf(error);
     throw new BadController(`${shown}: loading it threw: ${messageOf(error)}${frame ? `, ${frame}` : ""}`);
   }
-  return { exported: "default" in module.exports ? module.exports.default : module.exports, ...found };
+  // The compiler's comments name files by paths that depend on where packages are installed.
+  const revision = digest(code.replace(/^\/\/ .*$/gm, ""), 12);
+  return { exported: "default" in module.exports ? module.exports.default : module.exports, ...found, revision };
 }
 
 function compile(file: string, shown: string) {

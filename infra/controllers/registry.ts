@@ -7,6 +7,7 @@ import type * as z from "zod/mini";
 import { config as configureZod } from "zod/mini";
 import * as builtIns from "../../functions/index.ts";
 import clusters from "../../shared/clusters/controller.ts";
+import { canaryOf } from "../../shared/config/canary.ts";
 import { withStandIns } from "../../shared/config/groups.ts";
 import { describeIssue } from "../../shared/config/issues.ts";
 import type { Config } from "../../shared/config/schema.ts";
@@ -30,6 +31,8 @@ export interface Registered {
   /** Where the files that it names are looked for. */
   dirs: string[];
   builtIn: boolean;
+  /** For one of the operator's own: a digest of its code. */
+  revision?: string;
   /** The files that its code was compiled from, if it is the operator's. */
   sources?: string[];
 }
@@ -75,9 +78,20 @@ export function deployedControllers(config: Config): Registered[] {
   return controllersOf(config).filter(({ controller }) => whereEnabled(controller, whole).length > 0);
 }
 
+/** The second version of a controller, if it has one, and the configuration as that version reads it. */
+export function canaryIn(
+  config: Config,
+  name: string,
+): { registered: Registered; config: Config; selector: string } | undefined {
+  const [{ withCanaries, canaries }, canary] = [config, canaryOf(config, name)];
+  const registered =
+    canary && withCanaries && controllersOf(withCanaries).find(({ controller }) => controller.name === name);
+  return registered && { registered, config: { ...withCanaries, canaries }, selector: canary.selector };
+}
+
 function load(file: string): Registered {
-  const { exported, dirs, sources } = loadModule(file);
-  const registered = { controller: exported as Controller, file, dirs, sources, builtIn: false };
+  const { exported, dirs, sources, revision } = loadModule(file);
+  const registered = { controller: exported as Controller, file, dirs, sources, builtIn: false, revision };
   if (typeof exported !== "object" || exported === null || !("name" in exported)) {
     throw blame(
       registered,

@@ -1,8 +1,11 @@
 // From a batch of SQS messages to keys, and from those to one worker for each cluster's changes and one for its sweep.
+
 import type { SQSRecord } from "aws-lambda";
 import { type AwsEvent, MalformedMessage } from "../aws/events.ts";
-import { getOrCreate } from "../collections.ts";
+import { MAX_DELAY_SECONDS } from "../aws/queue.ts";
+import { chunks, getOrCreate } from "../collections.ts";
 import { messageOf } from "../errors.ts";
+import { renewToken } from "../fleet/renewal.ts";
 import { digest, entropy } from "../ids.ts";
 import { FLEET, type Key, type RoutedKey, SCHEDULE, SWEEP } from "../sdk/key.ts";
 import { logger } from "../telemetry/log.ts";
@@ -10,7 +13,7 @@ import { clock } from "../time.ts";
 import type { Budget } from "./deadline.ts";
 import { answerEcho } from "./echo.ts";
 import type { Engine } from "./engine.ts";
-import { EVENT, envelope, HINT, type Hint, type QueuedKey, toHints } from "./hint.ts";
+import { EVENT, envelope, HINT, type Hint, type QueuedKey, TOKEN, toHints } from "./hint.ts";
 import { type Message, parseMessage } from "./message.ts";
 import { crowdedDelay, sweepDelays } from "./sweep.ts";
 import { Worker } from "./worker.ts";
@@ -19,6 +22,7 @@ import { Worker } from "./worker.ts";
 const VERSION_FRESH_MS = 15_000;
 /** By this delivery, two invocations have died with the message in them. */
 const SUSPECT_FROM_DELIVERY = 3;
+const TOKENS_PER_MESSAGE = 20;
 
 export interface Received {
   id: string;
@@ -64,7 +68,7 @@ export class Batch {
     for (const { cluster, isSweep, hints, sources } of this.#lanes.values())
       this.#start(sources, () => new Worker(this.#engine, this.#budget, cluster, isSweep).take(hints));
     await Promise.all(this.#jobs);
-    await this.#engine.allClear.noteBreaches();
+    await Promise.all([this.#engine.allClear.noteBreaches(), this.#engine.rollout?.flush()]);
   }
 
   #start(sources: Iterable<Received>, job: () => Promise<unknown>): void {
@@ -78,7 +82,7 @@ export class Batch {
   /** Adds to the lanes before it returns. */
   #route(received: Received): unknown {
     const { message, body, isOld } = received;
-    const { controller, requeuer } = this.#engine;
+    const { controller, requeuer, rollout } = this.#engine;
     const refuse = (reason: string) => {
       logger.error("malformed message; dead-lettered", { error: reason });
       return requeuer.deadLetter([{ body, reason }]);
@@ -91,21 +95,26 @@ export class Batch {
       return this.#add(received, toHints(controller.name, FLEET, [keyOfEvent(message.event)]));
     }
     const { hint } = message;
-    if (hint.changes) return this.#add(received, [hint]);
-    const keys = hint.keys.flatMap(({ retry, causes, rerun, event, ...key }) => {
-      const current = this.#spelled({ ...key, kind: hint.kind, ...(isOld && { version: undefined }) }, hint.cluster);
-      return current ? { ...current, retry, causes, rerun, event } : [];
+    if (hint.kind === TOKEN) return this.#renew(hint.keys);
+    if (hint.kind === SWEEP.kind && !rollout?.isCanary) this.#jobs.push(this.#renew([{ name: hint.cluster }]));
+    const fresh = { ...hint, keys: hint.keys.map((key) => ({ ...key, ...(isOld && { version: undefined }) })) };
+    const { kept, sent } = rollout?.route(fresh) ?? { kept: fresh };
+    return Promise.all([kept && this.#add(received, kept.changes ? [kept] : this.#respelled(kept)), sent]);
+  }
+
+  #respelled(hint: Hint): Hint[] {
+    const keys = hint.keys.flatMap(({ retry, causes, rerun, event, doubt, ...key }) => {
+      const current = this.#spelled({ ...key, kind: hint.kind }, hint.cluster);
+      return current ? { ...current, retry, causes, rerun, event, doubt } : [];
     });
-    return this.#add(
-      received,
-      toHints(controller.name, hint.cluster, keys).map((each) => ({ ...hint, ...each })),
-    );
+    return toHints(this.#engine.controller.name, hint.cluster, keys).map((each) => ({ ...hint, ...each }));
   }
 
   #tick(received: Received, isScheduled: boolean): unknown {
     if (this.#hasTicked) return undefined;
     this.#hasTicked = true;
     const { controller, deployment, requeuer, allClear, sweepsEachCluster } = this.#engine;
+    this.#engine.rollout?.report();
     const clusters = sweepsEachCluster ? this.#engine.clusters : [];
     const delays = sweepDelays(clusters.length, isScheduled ? deployment.config.sweepInterval : 0);
     return Promise.all([
@@ -117,7 +126,26 @@ export class Batch {
           .map(({ name }) => requeuer.send({ cluster, key: { kind: SCHEDULE, name }, delaySeconds: 0 })),
       ),
       allClear.tick(),
+      !sweepsEachCluster && this.#renewAll(),
     ]);
+  }
+
+  /** A token is looked at with its cluster's sweep. Without such sweeps, all but the first few come by message. */
+  #renewAll(): Promise<unknown> {
+    const { clusters, requeuer, config } = this.#engine;
+    const keys = clusters.flatMap(({ name, eks }) => (eks ? [] : { kind: TOKEN, name }));
+    const [first = [], ...later] = chunks(keys, TOKENS_PER_MESSAGE);
+    const stepSeconds = Math.min(MAX_DELAY_SECONDS, config.sweepInterval) / (later.length + 1);
+    const sent = later.flatMap((some, i) =>
+      some.map((key) => requeuer.send({ cluster: FLEET, key, delaySeconds: (i + 1) * stepSeconds })),
+    );
+    return Promise.all([this.#renew(first), ...sent]);
+  }
+
+  #renew(clusters: { name: string }[]): Promise<unknown> {
+    const { enabled, deployment } = this.#engine;
+    const hasToken = (name: string) => enabled.has(name) && !enabled.get(name)?.cluster.eks;
+    return Promise.all(clusters.map(({ name }) => hasToken(name) && renewToken(deployment, name)));
   }
 
   /** Gives each key the one spelling under which it is leased. */
@@ -131,12 +159,14 @@ export class Batch {
   }
 
   #add(received: Received, hints: Hint[]): Promise<unknown> {
-    const { controller, enabled, requeuer } = this.#engine;
+    const { controller, enabled, requeuer, rollout } = this.#engine;
     const resend = (hint: Hint, seconds = 0) => requeuer.resend(JSON.stringify(envelope(HINT, hint)), seconds);
     const add = (hint: Hint) => {
       const { cluster, kind, keys } = hint;
       if (cluster !== FLEET && !enabled.has(cluster))
         return logger.info("dropped hints for a cluster where this controller does not run", { cluster });
+      // A key can turn out to be the fleet's only once it is spelled, and a canary takes none of those.
+      if (cluster === FLEET && rollout?.isCanary) return rollout.route(hint).sent;
       // Any of the keys may be what ends the process, so each gets a message of its own.
       if (received.isSuspect && keys.length > 1)
         return Promise.all(keys.map((key) => resend({ ...hint, keys: [key] })));

@@ -1,5 +1,7 @@
 // What a controller's function keeps between invocations.
+
 import { getOrCreate } from "../collections.ts";
+import { canaryOf } from "../config/canary.ts";
 import type { ClusterConfig, Config } from "../config/schema.ts";
 import type { Deployment } from "../fleet/deployment.ts";
 import type { Resource } from "../kube/resources.ts";
@@ -11,6 +13,7 @@ import { concurrencyOf, Slots } from "./fairness.ts";
 import { EVENT } from "./hint.ts";
 import type { ObjectRef } from "./problems.ts";
 import { Requeuer } from "./requeue.ts";
+import { Rollout } from "./rollout.ts";
 import { Activities } from "./throttle.ts";
 
 export class Engine {
@@ -21,6 +24,8 @@ export class Engine {
   readonly requeuer: Requeuer;
   readonly slots: Slots;
   readonly allClear: AllClear;
+  /** Set while the controller has a canary. */
+  readonly rollout: Rollout | undefined;
   readonly activities = new Activities();
   // `#adopt` sets these.
   config!: Config;
@@ -41,6 +46,8 @@ export class Engine {
     this.requeuer = new Requeuer(controller.name);
     this.slots = new Slots(table, controller.name, concurrencyOf(config, controller.name, this.clusters.length));
     this.allClear = new AllClear(deployment, controller);
+    const canary = canaryOf(config, controller.name);
+    this.rollout = canary && new Rollout(this, canary);
   }
 
   /** Takes up the fleet's changes. A hint can outrun the news that its cluster has joined, so an unknown name asks anew. */
@@ -49,6 +56,7 @@ export class Engine {
     const keepOld = (error: unknown) => (this.#hasFollowed ? this.config : Promise.reject(error));
     this.#adopt(await this.deployment.refresh().catch(keepOld));
     this.#hasFollowed = true;
+    await this.rollout?.refresh();
     if (hinted.some((name) => name !== FLEET && !this.enabled.has(name))) this.#adopt(await this.deployment.refresh(0));
   }
 

@@ -1,17 +1,18 @@
 // What the operator's commands write, without their checks.
+
 import type { Table } from "../../../shared/aws/table.ts";
 import { clusterNamed } from "../../../shared/config/lookup.ts";
-import { type Config, MAX_TOKEN_SECONDS } from "../../../shared/config/schema.ts";
+import { type Config, DEFAULT_TOKEN_SECONDS } from "../../../shared/config/schema.ts";
 import { type Whereabouts, whereaboutsKey, whereaboutsOf } from "../../../shared/fleet/address.ts";
 import { covers, PAUSES_KEY, type Pauses, type Scope } from "../../../shared/fleet/control.ts";
 import { Credentials } from "../../../shared/fleet/credentials.ts";
 import type { Description } from "../../../shared/fleet/description.ts";
+import { footprintsOf, mergeFootprints, updateFootprints } from "../../../shared/fleet/footprints.ts";
 import { MARKER, readClusterUid, readMarker } from "../../../shared/fleet/marker.ts";
 import { type Pin, pinKey } from "../../../shared/fleet/pin.ts";
 import { breakTenure, later, updateTenures } from "../../../shared/fleet/tenure.ts";
-import { randomId } from "../../../shared/ids.ts";
+import { renewalRule } from "../../../shared/fleet/token.ts";
 import { CONFIG_MAPS } from "../../../shared/kube/resources.ts";
-import { clock, timestamp } from "../../../shared/time.ts";
 import { CRDS, installationOf } from "../../cluster/manifests.ts";
 import type { SimulatedCluster } from "./cluster.ts";
 import { ownerOf } from "./plan.ts";
@@ -32,26 +33,24 @@ export async function connectCluster({ config, description, table }: Target, clu
   const [uid, endpoint] = [await readClusterUid(kube), { server: serverOf(name) }];
   if (!(await readMarker(kube)))
     await kube.create(CONFIG_MAPS, { metadata: MARKER, data: { owner: ownerOf(config), cluster: name } });
+  await updateFootprints(kube, (recorded) => mergeFootprints(recorded, footprintsOf(profile, entry.joined && [])));
   await table.update<Pin>(pinKey(name), (pin) => (pin?.uid === uid ? undefined : { uid, connected: false }));
   await table.update<Whereabouts>(whereaboutsKey(name), () => whereaboutsOf(endpoint, entry));
 
   const credentials = new Credentials(config.name);
   if ((await credentials.read(name)).state !== "connected") await breakTenure(table, description.tenured, name);
-  const expiresAt = clock.now() + 1000 * (config.tokenLifetime ?? MAX_TOKEN_SECONDS);
-  tokens.clear();
+  const tokenSeconds = config.tokenLifetime ?? DEFAULT_TOKEN_SECONDS;
+  tokens.rotate(tokenSeconds);
   const proofs = Object.entries(profile.rules).map(([user, rules]) => {
-    const authorization = `Bearer ${randomId()}`;
-    server.authorize(user, rules);
-    tokens.set(authorization, { user, expiresAt });
-    return [user, { authorization }];
+    server.authorize(user, [...rules, renewalRule(user)]);
+    return [user, { authorization: `Bearer ${tokens.issue(user)}` }];
   });
-  const lifetime = { issuedAt: timestamp(), expiresAt: timestamp(expiresAt) };
   const credential = {
     state: "connected",
     uid,
     endpoint,
     identities: Object.keys(profile.rules),
-    ...lifetime,
+    tokenSeconds,
   } as const;
   await credentials.write(name, credential, Object.fromEntries(proofs));
 }

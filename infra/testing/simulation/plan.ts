@@ -2,6 +2,7 @@
 
 import { EVENT_SOURCE } from "../../../shared/aws/events.ts";
 import { SESSION_ROLE } from "../../../shared/aws/policy.ts";
+import { canaryNameOf, canaryOf } from "../../../shared/config/canary.ts";
 import { CONFIG_FILE } from "../../../shared/config/deployed.ts";
 import { withStandIns } from "../../../shared/config/groups.ts";
 import type { Config } from "../../../shared/config/schema.ts";
@@ -15,11 +16,12 @@ import { whereEnabled } from "../../../shared/sdk/definition.ts";
 import { GUESTS_FILE } from "../../../shared/sdk/guests.ts";
 import { ownCrd } from "../../cluster/crds.ts";
 import { describeDeployment } from "../../cluster/describe.ts";
-import { deployedControllers, type Registered } from "../../controllers/registry.ts";
+import { canaryIn, deployedControllers, type Registered } from "../../controllers/registry.ts";
+import { CANARY_QUEUE } from "../../limits.ts";
 import { ACCOUNT } from "../../local/call.ts";
 import { configFor } from "../../private-settings.ts";
 import { entryOf } from "../../stack/bundle.ts";
-import { watchingBySettings } from "../../stack/guests.ts";
+import { canaryGuests, watchingBySettings } from "../../stack/guests.ts";
 import { planShards, watcherMemory } from "../../stack/shards.ts";
 import { OFFLINE_ENV } from "../offline.ts";
 
@@ -45,6 +47,7 @@ export function planOf(config: Config) {
   return {
     description,
     controllers: deployedControllers(config).map((registered) => controllerPlan(config, description, registered)),
+    canaries: (config.canaries ?? []).flatMap(({ controller }) => canaryPlan(config, description, controller) ?? []),
     watcher: watches ? watcherPlan(config, shards) : undefined,
     shards: shards.scheduled.length,
   };
@@ -57,15 +60,35 @@ function assetOf(config: Config, name: string, runs: string[], others: Record<st
   return { name, files, env: { AWS_REGION, POWERTOOLS_SERVICE_NAME: config.name, ...own, ...variables } };
 }
 
+const urlOf = (queue: string) => `https://sqs.${AWS_REGION}.simulated.invalid/${ACCOUNT}/${queue}`;
+
+function canaryPlan(config: Config, description: Description, controller: string) {
+  const canary = canaryIn(config, controller);
+  if (!canary) return undefined;
+  const [plan, name, { queue }] = [
+    controllerPlan(canary.config, description, canary.registered),
+    canaryNameOf(controller),
+    resourceNames(config.name),
+  ];
+  const env = {
+    ...plan.env,
+    OUTBOARD_CANARY: "true",
+    QUEUE_URL: urlOf(queue(name)),
+    OTHER_VERSION_QUEUE_URL: urlOf(queue(controller)),
+  };
+  const { marginSeconds, maxReceives } = CANARY_QUEUE;
+  return { ...plan, name, controller, env, maxReceives, redeliverySeconds: plan.timeoutSeconds + marginSeconds };
+}
+
 function controllerPlan(config: Config, description: Description, registered: Registered) {
   const { controller } = registered;
   const { name, memorySize = 1024, timeoutSeconds = 60, redeliverySeconds = 6 * timeoutSeconds } = controller;
   const names = resourceNames(config.name);
   const enabled = whereEnabled(controller, withStandIns(config));
-  const urlOf = (queue: string) => `https://sqs.${AWS_REGION}.simulated.invalid/${ACCOUNT}/${queue}`;
   const variables = {
     QUEUE_URL: urlOf(names.queue(name)),
     DEAD_LETTER_QUEUE_URL: urlOf(names.deadLetters(name)),
+    ...(canaryOf(config, name) && { OTHER_VERSION_QUEUE_URL: urlOf(names.queue(canaryNameOf(name))) }),
     [SESSION_ROLE]: `arn:aws:iam::${ACCOUNT}:role/session`,
     ...(enabled.some((each) => ownCrd({ ...registered, enabled: each })?.hasStatus) && {
       OUTBOARD_READY_CONDITION: "true",
@@ -103,7 +126,10 @@ import { watcherHandler } from "./shared/watcher/handler.ts";
 ${coded.map(({ file }, i) => `import guest${i} from ${JSON.stringify(file)};`).join("\n")}
 export const handler = watcherHandler([...Object.values(builtIn), ${coded.map((_, i) => `guest${i}`)}]);`;
   return {
-    ...assetOf(config, WATCHER, watchingBySettings(config), { [GUESTS_FILE]: declared, [SHARDS_FILE]: shards }),
+    ...assetOf(config, WATCHER, watchingBySettings(config), {
+      [GUESTS_FILE]: [...declared, ...canaryGuests(config)],
+      [SHARDS_FILE]: shards,
+    }),
     source,
     timeoutSeconds: 900,
     memorySize: watcherMemory(config, shards),
