@@ -16,6 +16,9 @@ export interface Options extends Partial<Plan> {
   beforeStart?(sim: Simulation): unknown;
 }
 
+/** With the shortest lifetime, a week needs every token to renew itself many times. */
+const simulatedConfigOf = (plan: Plan) => ({ ...configOf(plan, SIMULATED_PUPPETEER), tokenLifetime: "1d" });
+
 /** Rejects with the seed, what went wrong, and the history of the objects which that names. */
 export async function simulatedRun(
   seed: number,
@@ -26,7 +29,7 @@ export async function simulatedRun(
   // The allocator would be through a short seed before the other loads had taken more than a few steps.
   const slowed = each <= STEADY_UP_TO ? { population: Math.ceil(each / 8), restMs: 4000 } : {};
   const plan = { ...planOf(seed, each), isSimulated: true, ...slowed, ...changes };
-  const config = configOf(plan, SIMULATED_PUPPETEER);
+  const config = simulatedConfigOf(plan);
   const sim = await simulate({ seed, config, controllers: config.controllers, cuts, beforeStart, settle: false });
   const history = new History(sim);
   const platform = platformOf(sim, plan, history);
@@ -83,7 +86,8 @@ function platformOf(sim: Simulation, plan: Plan, history: History) {
     runDisruptionController() {},
     async upgrade({ faults, random }) {
       faults.note("deployed again, with other shards");
-      await sim.redeploy(configOf({ ...plan, shards: 1 + ((plan.shards + random.below(2)) % 3) }, SIMULATED_PUPPETEER));
+      const shards = 1 + ((plan.shards + random.below(2)) % 3);
+      await sim.redeploy(simulatedConfigOf({ ...plan, shards }));
     },
     backlog: (controller: string) => sim.queue(controller).visible.length,
     untilUncrowded() {},

@@ -94,7 +94,7 @@ function controllerPlan(config: Config, description: Description, registered: Re
       OUTBOARD_READY_CONDITION: "true",
     }),
   };
-  const files = name === HEALTH_CONTROLLER ? { [DESCRIPTION_FILE]: description } : {};
+  const files = name === HEALTH_CONTROLLER ? { [DESCRIPTION_FILE]: { ...description, region: undefined } } : {};
   const hints = { source: [EVENT_SOURCE], "detail-type": [HINT], detail: { controller: [name] } };
   // The CDK takes this field under either name.
   const events = Object.values<{ detailType?: string[] }>(controller.awsEvents ?? {}).map(
@@ -104,7 +104,7 @@ function controllerPlan(config: Config, description: Description, registered: Re
     }),
   );
   // The events of other accounts and regions are forwarded to our own bus.
-  const buses = config.clusters.some(({ region, roleArn }) => region ?? roleArn) ? ["default", names.bus] : ["default"];
+  const buses = enabled.some(({ cluster }) => cluster.region ?? cluster.roleArn) ? ["default", names.bus] : ["default"];
   return {
     ...assetOf(config, name, [name], files, variables),
     ...{ source: entryOf(registered).source, memorySize, timeoutSeconds, redeliverySeconds },
