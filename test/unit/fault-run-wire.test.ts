@@ -17,7 +17,12 @@ function send(service, operation, input) {
   const [sdk, Client] = service === "ec2" ? [ec2Sdk, ec2Sdk.EC2Client] : [scalingSdk, scalingSdk.AutoScalingClient];
   async function handle({ body }) {
     const call = { service, operation, input: Object.fromEntries(new URLSearchParams(body)) };
-    const reply = await serve(call, undefined, () => models, (actual, pass) => pass(actual));
+    const reply = await serve(
+      call,
+      undefined,
+      () => models,
+      (actual, pass) => pass(actual),
+    );
     return { response: { statusCode: reply.status, headers: {}, body: Buffer.from(reply.body) } };
   }
   const client = new Client({ region: "us-east-1", credentials: LOCAL_CREDENTIALS, requestHandler: { handle } });
