@@ -54,7 +54,7 @@ export const PROMISE_CUTS: Record<string, { cut: Cut; fails: string }> = {
     fails: "the sweeps of ten clusters leave room for a change",
   },
   "the slowing of a runaway": {
-    cut: ["shared/engine/runaway.ts", "RUNAWAY_INTERVAL_MS = 20_000", "RUNAWAY_INTERVAL_MS = 0"],
+    cut: ["shared/engine/runaway.ts", "RUNAWAY_INTERVAL_MS = 20_000", "RUNAWAY_INTERVAL_MS = 2000"],
     fails: "a child with a timestamp is slowed",
   },
   "the coalescing of edits": {

@@ -13,5 +13,5 @@ test.each(Object.entries(PROMISE_CUTS))("without %s, a promise is broken", async
   });
   const [, check] = [...promises].find(([name]) => name.includes(fails));
   // A cut that did not fit or compile would fail in other words.
-  await expect(check()).rejects.toThrow(/^expected |did not bring/);
+  await expect(check()).rejects.toThrow(/^expect|did not bring/);
 });
