@@ -1,6 +1,6 @@
 import { afterAll } from "vitest";
 import { onSamples, stopSimulation } from "../../infra/testing/simulation/occupant.ts";
-import { recordSamples } from "./metric-coverage.ts";
+import { recordSamples } from "./samples.ts";
 
 onSamples.add(recordSamples);
 

@@ -1,12 +1,10 @@
 // Fails a full run unless its tests saw every metric on a widget or alarm, and saw every alarm's threshold crossed.
-import { appendFileSync, existsSync, globSync, readFileSync, rmSync } from "node:fs";
+import { existsSync, globSync, readFileSync, rmSync } from "node:fs";
 import { controllersOf } from "../../infra/controllers/registry.ts";
-import type { Sample } from "../../infra/testing/emf.ts";
 import { runtimeAlarms, runtimePanels, watcherPanels } from "../../shared/telemetry/catalog.ts";
 import { DEPLOYMENT_DIMENSION, NAMESPACE } from "../../shared/telemetry/metric.ts";
+import { type Peak, peaksOf, signature } from "./samples.ts";
 
-export const signature = (namespace: string, name: string, dimensions: string[]) =>
-  `${namespace} ${name} [${dimensions.toSorted()}]`;
 const signatureOf = ({ name, dimensions }) => signature(NAMESPACE, name, [DEPLOYMENT_DIMENSION, ...dimensions]);
 
 const CONTROLLERS = controllersOf({}).map(({ controller }) => controller);
@@ -17,23 +15,6 @@ export const DECLARED = new Set(
     signatureOf,
   ),
 );
-
-type Peak = [signature: string, value: number];
-
-function peaksOf(values: Peak[]) {
-  return new Map(values.toSorted((a, b) => a[1] - b[1]));
-}
-
-export function recordSamples(samples: Sample[]) {
-  const file = process.env.OUTBOARD_TEST_SAMPLES;
-  const peaks = peaksOf(
-    samples.map(({ namespace = NAMESPACE, name, dimensions, value }) => [
-      signature(namespace, name, Object.keys(dimensions)),
-      value,
-    ]),
-  );
-  if (file) appendFileSync(file, `${JSON.stringify([...peaks])}\n`);
-}
 
 export function gapsIn(values: Peak[]) {
   const peaks = peaksOf(values);

@@ -10,7 +10,7 @@ import { describeLine } from "../../infra/testing/simulation/telemetry.ts";
 import { problemsOf } from "../../shared/engine/problems.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { clock, pause } from "../../shared/time.ts";
-import { recordSamples } from "./metric-coverage.ts";
+import { recordSamples } from "./samples.ts";
 
 const POLL_MS = 90_000;
 const TEST_MS = 3600_000;

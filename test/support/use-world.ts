@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { afterAll, afterEach, beforeAll } from "vitest";
 import { World } from "../../infra/testing/index.ts";
 import { disputedCalls } from "./iam.ts";
-import { recordSamples } from "./metric-coverage.ts";
+import { recordSamples } from "./samples.ts";
 
 /** Its metrics count towards the run's coverage, whoever resets it. */
 class RecordedWorld extends World {

@@ -81,3 +81,15 @@ test("a server that has answered nothing gets one handshake", async () => {
   await expect(create()).rejects.toThrow("Connect Timeout");
   expect(seen).toEqual({ connections: 1, requests: 0 });
 });
+
+test.each([
+  ["before its headers", "Headers Timeout"],
+  ["after a line", "Body Timeout"],
+])("a watch that goes silent %s fails, and so does a request", async (when, cause) => {
+  const server = createServer((_, response) => when === "after a line" && response.write("{}\n"));
+  onTestFinished(() => server.close().closeAllConnections());
+  const transport = new Transport({ server: `http://127.0.0.1:${await listen(server)}` });
+  const request = { method: "GET", path: "/api/v1/nodes", timeoutMs: 300 };
+  await expect(transport.stream(request).then((lines) => Array.fromAsync(lines))).rejects.toThrow(cause);
+  await expect(transport.send(request)).rejects.toThrow(/no answer in 0.3 s|Timeout/);
+});

@@ -10,7 +10,8 @@ import { OutboardRemote, OutboardStack } from "../../../infra/index.ts";
 import { packagePath } from "../../../infra/root.ts";
 import { resourceNames } from "../../../shared/names.ts";
 import { fleetOf } from "../../support/fleet.ts";
-import { DECLARED, gapsIn, signature } from "../../support/metric-coverage.ts";
+import { DECLARED, gapsIn } from "../../support/metric-coverage.ts";
+import { signature } from "../../support/samples.ts";
 
 const dir = mkdtempSync(join(tmpdir(), "outboard-synth-"));
 afterAll(() => rmSync(dir, { recursive: true }));
