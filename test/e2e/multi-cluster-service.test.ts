@@ -17,7 +17,7 @@ beforeAll(async () => {
   world.clusters.east.runControllerManager(["namespace-controller"]);
   world.clusters.west.runControllerManager(["endpointslice-controller", "garbage-collector-controller"]);
   deployed = await world.deploy({
-    clusters: NAMES.map((name) => ({ name })),
+    clusters: [{ name: "east" }, { name: "west" }, { name: "lab", podCidrs: { pools: true } }],
     multiClusterService: { hub: "east", members: NAMES },
   });
 });
@@ -313,8 +313,6 @@ test("a settled system writes nothing, and its sweep finds no work", async () =>
 });
 
 test("disconnect removes our copies, marks and finalizers, and none of the cluster's own objects", async () => {
-  const clusters = [{ name: "east" }, { name: "west" }, { name: "lab", podCidrs: { pools: true } }];
-  deployed = await world.deploy({ clusters, multiClusterService: { hub: "east", members: NAMES } });
   const { lab } = world.clusters;
   const api = await inNamespace("leaving").share(["east"], ["lab", "west"]);
   await api.putSlice("east", "a", ["10.1.0.1"]);

@@ -11,11 +11,11 @@ import { startPuppeteer, WIDGETS, WIDGETS_FILE } from "../support/widgets.ts";
 const world = useWorld(["east", "west"], { shared: true });
 let [puppeteer, deployed, east] = [];
 
-function deploy(west = {}) {
+function deploy() {
   const widgets = puppeteer.settings;
   const clusters = [
     { name: "east", widgets, podCidrs: { clusterCidrs: "10.0.0.0/16" } },
-    { name: "west", widgets: { ...widgets, ...west }, events: "both" },
+    { name: "west", widgets, events: "both" },
   ];
   return world.deploy({ controllers: [WIDGETS_FILE], clusters });
 }
@@ -24,6 +24,7 @@ beforeAll(async () => {
   puppeteer = await startPuppeteer();
   deployed = await deploy();
   east = world.clusters.east;
+  await deployed.idle(1500);
 });
 afterEach(() => {
   puppeteer.orders.clear();
@@ -162,20 +163,7 @@ describe("confinement", () => {
   });
 });
 
-test("a dry run and a pause write nothing, and disconnect lifts the finalizers", async () => {
-  const { west } = world.clusters;
-  deployed = await deploy({ dryRun: true });
-  west.proxy.calls = [];
-  await create("rehearsed", { data: { a: "1" } }, west);
-  await expect
-    .poll(() =>
-      deployed.logs.some(
-        ({ message, action }) => message === "dry run: would write" && action.includes("configmaps/rehearsed"),
-      ),
-    )
-    .toBe(true);
-  expect(west.proxy.writes).toEqual([]);
-
+test("a pause writes nothing, and disconnect lifts the finalizers", async () => {
   await deployed.cli("pause", "--controller", "widgets", "--cluster", "east");
   await pause(4100);
   await create("paused", { data: { a: "1" } });

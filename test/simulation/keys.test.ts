@@ -180,6 +180,24 @@ describe("outcomes and status", () => {
     ).toEqual([]);
   });
 
+  test("a terminal error is not retried, and shows in the status, an Event and doctor until it is over", async () => {
+    puppeteer.orders.set("hopeless", () => ({ terminal: "it cannot work" }));
+    await create("hopeless");
+    await settled("hopeless", "Hopeless");
+    await deployed.idle();
+    expect([puppeteer.callsFor("hopeless").length, requeues("hopeless")]).toEqual([1, []]);
+    expect(await east.events("hopeless")).toMatchObject([
+      { type: "Warning", message: "it cannot work. To fix: give up" },
+    ]);
+    expect(await deployed.findings()).toContain(
+      "stuck east widgets: Widget default/hopeless: Hopeless: it cannot work",
+    );
+
+    puppeteer.orders.clear();
+    await edit("hopeless", { mended: true });
+    await poll(() => deployed.stuck("widgets", "east")).not.toContain("hopeless");
+  });
+
   test("a delay beyond SQS's goes round the queue, and reconciles only when it is due", async () => {
     puppeteer.orders.set("patient", () => ({ again: 7200 }));
     await create("patient");
@@ -264,4 +282,17 @@ test("a finalizer is stored before the first reconcile, survives a restart, and 
   await poll(() => ready("guarded")).toMatchObject({ status: "False", message: "not yet" });
   puppeteer.orders.clear();
   await poll(() => east.kube.get(WIDGETS, ref("guarded"))).toBeUndefined();
+});
+
+test("a dry run writes nothing", async () => {
+  const { west } = world.clusters;
+  deployed = await deploy({ dryRun: true });
+  west.calls = [];
+  await create("rehearsed", { data: { a: "1" } }, west);
+  await poll(() =>
+    deployed.logs.some(
+      ({ message, action }) => message === "dry run: would write" && action.includes("configmaps/rehearsed"),
+    ),
+  ).toBe(true);
+  expect(west.writes).toEqual([]);
 });
