@@ -1,6 +1,8 @@
 // The commands that every configuration has.
+
 import { Command } from "commander";
 import { packageVersion } from "../infra/root.ts";
+import { canary } from "./commands/canary.ts";
 import { connect } from "./commands/connect.ts";
 import { disconnect } from "./commands/disconnect.ts";
 import { doctor } from "./commands/doctor.ts";
@@ -10,8 +12,10 @@ import { init } from "./commands/init.ts";
 import { local } from "./commands/local.ts";
 import { logs } from "./commands/logs.ts";
 import { manifests } from "./commands/manifests.ts";
+import { members } from "./commands/members.ts";
 import { newController } from "./commands/new.ts";
 import { pauseAndResume } from "./commands/pause.ts";
+import { plan } from "./commands/plan.ts";
 import { policy } from "./commands/policy.ts";
 import { redrive } from "./commands/redrive.ts";
 import { resync } from "./commands/resync.ts";
@@ -23,7 +27,9 @@ const COMMANDS = [
   init,
   connect,
   disconnect,
+  members,
   local,
+  plan,
   manifests,
   status,
   doctor,
@@ -31,6 +37,7 @@ const COMMANDS = [
   logs,
   policy,
   pauseAndResume,
+  canary,
   resync,
   redrive,
   event,

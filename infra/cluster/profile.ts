@@ -1,9 +1,10 @@
 // What runs in each cluster and what it needs there, derived from the controllers' declarations.
 
+import { selects } from "../../shared/config/groups.ts";
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
-import type { Description, Profile, Reviewed } from "../../shared/fleet/description.ts";
+import type { Profile, Reviewed } from "../../shared/fleet/description.ts";
 import { MARKER, SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
-import { allow, type RbacRule } from "../../shared/kube/rbac.ts";
+import { allow, merged, type RbacRule } from "../../shared/kube/rbac.ts";
 import { CONFIG_MAPS, EVENTS, NAMESPACES, pathOf, type Resource } from "../../shared/kube/resources.ts";
 import { HEALTH_CONTROLLER, WATCHER } from "../../shared/names.ts";
 import { type Enabled, enabledIn, listFor, usesFinalizer } from "../../shared/sdk/definition.ts";
@@ -11,13 +12,15 @@ import { namespaceOf, plainKind } from "../../shared/sdk/kinds.ts";
 import { finalizerOf } from "../../shared/sdk/marks.ts";
 import { reviewedOf, watchedOf } from "../../shared/sdk/sources.ts";
 import { type Watch, watchesOf } from "../../shared/sdk/watch.ts";
-import { rbacSchema, watchesSchema } from "../controllers/check.ts";
-import { checked, controllersOf, deployedControllers, type Registered } from "../controllers/registry.ts";
-import { publicForm } from "../private-settings.ts";
-import { packageVersion } from "../root.ts";
+import { rbacSchema, schedulesSchema, watchesSchema } from "../controllers/check.ts";
+import { canaryIn, checked, controllersOf, type Registered } from "../controllers/registry.ts";
 import { crdsOf, ownCrd } from "./crds.ts";
 
-export type Running = Registered & { enabled: Enabled };
+export type Running = Registered & {
+  enabled: Enabled;
+  /** Set where its canary is selected. That cluster gets the canary's CRDs, and the rights of both versions. */
+  canary?: Running | undefined;
+};
 
 /** Every identity checks that the cluster is the one that its name is pinned to, and is ours. */
 const VERIFY: RbacRule[] = [
@@ -28,20 +31,32 @@ const VERIFY: RbacRule[] = [
 export function runningIn(cluster: ClusterConfig, config: Config): Running[] {
   return controllersOf(config).flatMap((registered) => {
     const enabled = enabledIn(registered.controller, cluster, config);
-    return enabled ? [{ ...registered, enabled }] : [];
+    return enabled ? [{ ...registered, enabled, canary: canaryRunning(registered.controller.name, enabled) }] : [];
   });
 }
+
+function canaryRunning(name: string, { cluster, config: stable }: Enabled): Running | undefined {
+  const canary = canaryIn(stable, name);
+  if (!canary || !selects(canary.selector, cluster)) return undefined;
+  const { registered, config } = canary;
+  const holders: Record<string, unknown>[] = (cluster.joined ? config.groups : config.clusters) ?? [];
+  const holder = holders.find((each) => each.name === (cluster.joined?.runs[name] ?? cluster.name));
+  const enabled = enabledIn(registered.controller, { ...cluster, [name]: holder?.[name] }, config);
+  return enabled && { ...registered, enabled };
+}
+
+const withCanary = (running: Running) => [running, ...(running.canary ? [running.canary] : [])];
 
 export function watchesIn(running: Running): Watch[] {
   const watches = () => watchesOf(running.controller, running.enabled);
   return running.builtIn ? watches() : checked(running, "watches", watchesSchema, watches);
 }
 
-export function profileOf(cluster: ClusterConfig, config: Config): Profile {
-  const running = runningIn(cluster, config);
-  const watches = running.flatMap((each) => watchedOf(watchesIn(each), cluster));
+export function profileOf(cluster: ClusterConfig, config: Config, running = runningIn(cluster, config)): Profile {
+  const versions = running.flatMap(withCanary);
+  const watches = versions.flatMap((each) => watchedOf(watchesIn(each), cluster));
   const rules = Object.fromEntries(
-    running.map((each) => [each.controller.name, merged([...VERIFY, ...rulesOf(each)])]),
+    running.map((each) => [each.controller.name, merged([...VERIFY, ...withCanary(each).flatMap(rulesOf)])]),
   );
   if (watches.length > 0) {
     rules[WATCHER] = merged([...VERIFY, ...watches.map((watch) => reading(watch, ["list", "watch"]))]);
@@ -49,10 +64,10 @@ export function profileOf(cluster: ClusterConfig, config: Config): Profile {
   return {
     controllers: running.map(({ controller, enabled }) => ({ name: controller.name, dryRun: enabled.settings.dryRun })),
     rules,
-    reviewed: widest(running.flatMap((each) => reviewedOf(watchesIn(each), cluster))),
+    reviewed: widest(versions.flatMap((each) => reviewedOf(watchesIn(each), cluster))),
     crds: running.flatMap(crdsOf).map(({ metadata }) => metadata.name),
     kinds: Object.fromEntries(running.map((each) => [each.controller.name, kindsOf(each)])),
-    finalizers: running.flatMap(({ controller }) =>
+    finalizers: versions.flatMap(({ controller }) =>
       controller.for && usesFinalizer(controller)
         ? { resource: plainKind(controller.for), finalizer: finalizerOf(controller) }
         : [],
@@ -89,6 +104,7 @@ function rulesOf(running: Running): RbacRule[] {
   const { name, for: kind, owns = [], rbac } = running.controller;
   if (name === HEALTH_CONTROLLER) return [];
   const crd = ownCrd(running);
+  checked(running, "schedules", schedulesSchema, () => listFor(running.controller.schedules, running.enabled));
   return [
     allow(EVENTS, ["create", "get", "patch"]),
     ...watchesIn(running).map((watch) => reading(watch, ["list"])),
@@ -101,53 +117,4 @@ function rulesOf(running: Running): RbacRule[] {
     ),
     ...checked(running, "rbac", rbacSchema, () => listFor(rbac, running.enabled)),
   ];
-}
-
-function merged(rules: RbacRule[]): RbacRule[] {
-  const byTarget = new Map<string, RbacRule>();
-  for (const rule of rules) {
-    const target = JSON.stringify([rule.apiGroups, rule.resources, rule.resourceNames, rule.namespace]);
-    byTarget.set(target, {
-      ...rule,
-      verbs: [...new Set([...(byTarget.get(target)?.verbs ?? []), ...rule.verbs])].sort(),
-    });
-  }
-  return [...byTarget.values()];
-}
-
-export function describeDeployment(config: Config): Description {
-  const texts = config.clusters.map((cluster) => JSON.stringify(profileOf(cluster, config)));
-  const distinct = [...new Set(texts)];
-  const named = (chosen: (each: Registered) => unknown) =>
-    deployedControllers(config)
-      .filter(chosen)
-      .map(({ controller }) => controller.name);
-  return {
-    version: packageVersion(),
-    config: publicForm(config),
-    events: Object.fromEntries(
-      deployedControllers(config).map(({ controller: { name, awsEvents = {} } }) => [name, Object.values(awsEvents)]),
-    ),
-    controllers: named(() => true),
-    withOwnCli: named(({ controller, builtIn }) => controller.cli && !builtIn),
-    diagnosed: named(({ controller }) => controller.diagnose),
-    tenured: controllersOf(config).flatMap(({ controller }) => (controller.tracksTenure ? controller.name : [])),
-    profiles: distinct.map((text) => JSON.parse(text)),
-    profileOf: texts.map((text) => distinct.indexOf(text)),
-  };
-}
-
-/** Each CRD once, and for each of the description's profiles the positions of its own. */
-export function describeCrds(config: Config, { profiles, profileOf }: Description) {
-  const texts = profiles.map((_, i) =>
-    config.clusters
-      .filter((_, position) => position === profileOf.indexOf(i))
-      .flatMap((cluster) => runningIn(cluster, config).flatMap(crdsOf))
-      .map((crd) => JSON.stringify(crd)),
-  );
-  const distinct = [...new Set(texts.flat())];
-  return {
-    crds: distinct.map((text): unknown => JSON.parse(text)),
-    byProfile: texts.map((own) => own.map((text) => distinct.indexOf(text))),
-  };
 }

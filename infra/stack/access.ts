@@ -9,10 +9,17 @@ import { keysOf } from "../../shared/engine/keys.ts";
 import { problemsOf } from "../../shared/engine/problems.ts";
 import { PAUSES_KEY } from "../../shared/fleet/control.ts";
 import { PINS } from "../../shared/fleet/pin.ts";
+import { ROSTER } from "../../shared/fleet/roster.ts";
 import { resourceNames, sessionNameOf } from "../../shared/names.ts";
 import { type Controller, type Enabled, eventSourceOf, whereEnabled } from "../../shared/sdk/definition.ts";
 import { iamSchema } from "../controllers/check.ts";
 import { checked, type Registered } from "../controllers/registry.ts";
+import { secretRules } from "./secrets.ts";
+
+/** The services whose ARNs leave a part empty. */
+const WITHOUT_REGION =
+  /^(iam|sts|s3|route53|cloudfront|organizations|globalaccelerator|waf|shield|budgets|networkmanager|route53-recovery-\w+)$/;
+const WITHOUT_ACCOUNT = /^(s3|route53|apigateway)$/;
 
 export function busArn(stack: Stack, name: string): string {
   return stack.formatArn({ service: "events", resource: "event-bus", resourceName: resourceNames(name).bus });
@@ -24,7 +31,7 @@ export function tableArn(stack: Stack, name: string): string {
 
 export const TABLE_READS = ["dynamodb:GetItem", "dynamodb:BatchGetItem", "dynamodb:Query"];
 export const TABLE_WRITES = ["dynamodb:PutItem", "dynamodb:DeleteItem"];
-export const READ_BY_ALL = [PAUSES_KEY.pk, PINS];
+export const READ_BY_ALL = [PAUSES_KEY.pk, PINS, ROSTER];
 
 /** The partitions that a controller declares, and those that the runtime keeps for it. */
 export function partitionsOf({ name, table: { read = [], write = [] } = {} }: Controller) {
@@ -63,21 +70,27 @@ export function accessRules(
 export const parameterArn = (stack: Stack, name: string) =>
   stack.formatArn({ service: "ssm", resource: `parameter${name}` });
 
-/** The way to each cluster, and the identity's own proof. */
-export function credentialRules(stack: Stack, deployment: string, identity: string): IamRule[] {
-  const names = resourceNames(deployment);
+/** To read the way to each cluster and the identity's own proof, and to store that proof when it is renewed. */
+export function credentialRules(stack: Stack, { name, clusters }: Config, identity: string): IamRule[] {
+  const names = resourceNames(name);
   const whyWildcard = "It stands for the clusters' names; a list would outgrow the policy size.";
-  const parameters = [names.clusterParameter("*"), names.identityParameter(identity, "*")];
+  const [ways, own] = [
+    parameterArn(stack, names.clusterParameter("*")),
+    parameterArn(stack, names.identityParameter(identity, "*")),
+  ];
   return [
-    { actions: ["ssm:GetParameters"], resources: parameters.map((name) => parameterArn(stack, name)), whyWildcard },
+    { actions: ["ssm:GetParameters"], resources: [ways, own], whyWildcard },
+    ...(clusters.some(({ eks }) => !eks) ? [{ actions: ["ssm:PutParameter"], resources: [own], whyWildcard }] : []),
   ];
 }
 
 export function clusterRules(registered: Registered, clusters: Enabled[]): readonly IamRule[] {
   const { clusterIam } = registered.controller;
-  return clusterIam && clusters.length > 0
-    ? checked(registered, "clusterIam", iamSchema, () => clusterIam(clusters))
-    : [];
+  // A cluster that joins may have any name.
+  const named = clusters.map((each) =>
+    each.cluster.joined ? { ...each, cluster: { ...each.cluster, name: "*" } } : each,
+  );
+  return clusterIam && clusters.length > 0 ? checked(registered, "clusterIam", iamSchema, () => clusterIam(named)) : [];
 }
 
 /** What it declares for this account, and the right to assume the roles of its clusters in others. */
@@ -87,8 +100,8 @@ export function declaredRules(stack: Stack, registered: Registered, config: Conf
     stack.formatArn({
       service,
       resource,
-      ...(service === "iam" && { region: "" }),
-      ...(service === "s3" && { region: "", account: "" }),
+      ...(WITHOUT_REGION.test(service) && { region: "" }),
+      ...(WITHOUT_ACCOUNT.test(service) && { account: "" }),
     });
   const own = checked(registered, "iam", iamSchema, () => (typeof iam === "function" ? iam({ arn, config }) : iam));
   const clusters = whereEnabled(registered.controller, config);
@@ -98,6 +111,10 @@ export function declaredRules(stack: Stack, registered: Registered, config: Conf
   const conditions = { StringEquals: { "sts:RoleSessionName": sessionNameOf(name) } };
   return [
     ...own,
+    ...secretRules(
+      clusters.map(({ settings }) => settings),
+      arn,
+    ),
     ...clusterRules(
       registered,
       clusters.filter(({ cluster }) => !cluster.roleArn),

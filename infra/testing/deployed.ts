@@ -8,10 +8,10 @@ import type { Config } from "../../shared/config/schema.ts";
 import { HINT, type Hint, toHints } from "../../shared/engine/hint.ts";
 import { type Problem, problemsOf } from "../../shared/engine/problems.ts";
 import { messageOf } from "../../shared/errors.ts";
+import type { Consent } from "../../shared/fleet/ownership.ts";
 import { resourceNames, WATCHER } from "../../shared/names.ts";
 import type { Finding } from "../../shared/sdk/cli.ts";
 import type { RoutedKey } from "../../shared/sdk/key.ts";
-import type { Consent } from "../cluster/ownership.ts";
 import { loadConfig } from "../config.ts";
 import type { Call, Reply, Service } from "../local/call.ts";
 import type { BusEvent } from "../local/events.ts";
@@ -30,8 +30,8 @@ export function runCli(
 ) {
   return new Promise<{ code: number; stdout: string; stderr: string }>((resolve) => {
     const options = { env: { ...process.env, ...OFFLINE_ENV, ...env }, maxBuffer: 1e8, cwd };
-    // The bundle that our own tests run lacks the local stack.
-    const script = (args[0] !== "local" && process.env.OUTBOARD_TEST_CLI) || CLI;
+    // The bundle that our own tests run lacks the local stack and the engine.
+    const script = (!/^(local|plan)$/.test(args[0] ?? "") && process.env.OUTBOARD_TEST_CLI) || CLI;
     execFile(process.execPath, [script, ...args], options, (error, stdout, stderr) =>
       resolve({ code: error ? Number(error.code ?? 1) : 0, stdout, stderr }),
     ).stdin?.end(input);

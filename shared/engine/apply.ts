@@ -1,6 +1,8 @@
 // Server-side apply of one child. It takes over what someone else made only by consent.
+
 import type { V1APIResourceList } from "@kubernetes/client-node";
 import { getOrCreate } from "../collections.ts";
+import { isCanaryFunction } from "../config/deployed.ts";
 import { Waiting } from "../errors.ts";
 import { retryOnConflict } from "../kube/conflicts.ts";
 import { afterRepair, describeRepair, type Hold, holdOn } from "../kube/disputes.ts";
@@ -17,6 +19,7 @@ import {
   describe,
   idOf,
   isAdopted,
+  isCanaryMade,
   isOurs,
   type Maker,
   marked,
@@ -70,7 +73,9 @@ export class Applier {
     const name = metadata?.name;
     if (typeof name !== "string" || !name) throw invalidChild(`a ${kind} among the children has no metadata.name`);
     if (cluster !== this.#owner.cluster && !this.#context.clusters.some((each) => each.name === cluster))
-      throw invalidChild(`the ${kind} ${name} is for the cluster ${cluster}, where the controller does not run`);
+      throw invalidChild(
+        `the ${kind} ${name} is for the cluster ${cluster}, where the controller does not run, or one of the two clusters awaits outboard approve`,
+      );
     const hasNamespace = await isNamespaced(this.#context.in(cluster), owned).catch((error: unknown) => {
       if (this.#pretended.some((place) => place.name.startsWith(`${owned.plural}.`))) return true;
       throw error;
@@ -90,7 +95,8 @@ export class Applier {
       // A create needs no read before it, since it fails if the name is taken.
       const existing = listed && attempt === 0 ? listed.object : await kube.get(place.owned, place);
       const adopted = existing !== undefined && this.#claim(place, existing);
-      const desired = marked(this.#owner, place, child, maker, adopted);
+      const byCanary = isCanaryFunction() && (!existing || isCanaryMade(existing));
+      const desired = marked(this.#owner, place, child, maker, adopted, byCanary);
       const intent = desired.metadata.annotations?.[MARKS.applied] ?? "";
       const isAsLast = existing?.metadata.annotations?.[MARKS.applied] === intent;
       const drift = existing && isAsLast ? driftOf(desired, existing, managerOf(this.#controller)) : [];

@@ -1,4 +1,6 @@
 // One cluster, as one pass over one Service reads and writes it.
+import { differences } from "../../../shared/kube/diff.ts";
+import { afterRepair, describeRepair, holdOn, isActive } from "../../../shared/kube/disputes.ts";
 import {
   type Context,
   digest,
@@ -14,7 +16,7 @@ import {
 } from "../../../shared/sdk.ts";
 import { clock } from "../../../shared/time.ts";
 import { type Job, json, type ServiceRef, SLICES, type Slice } from "./api.ts";
-import { afterRepair, describeRepair, type Hold, isActive, isHeld, NAMESPACE, terminatingHold } from "./holds.ts";
+import { type Hold, NAMESPACE, terminatingHold } from "./holds.ts";
 import { type Origin, originOf } from "./metadata.ts";
 import type { Occupant } from "./overlap.ts";
 
@@ -45,12 +47,14 @@ export class Member {
   mayOverlap = false;
   /** Why the pass has nothing more to do with it. */
   leftOut: Error | undefined;
-  readonly #access: Access;
+  readonly #open: () => Access;
+  #opened: Access | undefined;
 
-  constructor(name: string, ref: ServiceRef, access: Access) {
+  /** `open` is called only once there is work, since a frozen cluster has no context. */
+  constructor(name: string, ref: ServiceRef, open: () => Access) {
     this.name = name;
     this.ref = ref;
-    this.#access = access;
+    this.#open = open;
   }
 
   get<T>(resource: Resource<T>, name = this.ref.name): Promise<KubeObject<T> | undefined> {
@@ -119,6 +123,11 @@ export class Member {
     await Promise.all(events.map((event) => this.#access.record(resource, metadata, event)));
   }
 
+  get #access(): Access {
+    this.#opened ??= this.#open();
+    return this.#opened;
+  }
+
   /** Work that has been given up on must not go on writing once the pass has ended. */
   get #kube(): Access["kube"] {
     if (this.leftOut) throw this.leftOut;
@@ -137,9 +146,15 @@ export class Member {
     const [job, object] = [jobFor(resource), `${resource.kind} ${desired.metadata.name}`];
     const repair =
       this.isKnown && intent !== undefined
-        ? { cluster: this.name, job, object, intent: digest(intent), ...describeRepair(object, desired, existing) }
+        ? {
+            cluster: this.name,
+            job,
+            object,
+            intent: digest(intent),
+            ...describeRepair(object, differences(desired, existing, 3), existing),
+          }
         : undefined;
-    if (repair && isHeld(this.holds, repair, clock.now())) return existing;
+    if (repair && holdOn(this.holds, repair, clock.now())) return existing;
     const stored = await send();
     // Admission, or an older CRD, can turn a write into one that changes nothing.
     if (!stored || stored.metadata.resourceVersion === existing?.metadata.resourceVersion) return stored;

@@ -1,6 +1,6 @@
 // The real watcher, engine and controllers in one process, on virtual time. The same seed gives the same run.
 //
-//   const sim = await simulate({ seed: 1, config: { clusters: [{ name: "east", podCidrs: { clusterCidrs } }] } });
+//   const sim = await simulate({ seed: 1, config: { clusters: [{ name: "east", ...settings }] } });
 //   await sim.clusters.east.kube.create(NODES, { metadata: { name: "a" } });
 //   await sim.until(async () => (await sim.clusters.east.kube.get(NODES, { name: "a" })).spec.podCIDR);
 //
@@ -8,7 +8,7 @@
 //
 // Time        It passes only within `run(ms)`, `until(predicate, maxMs)`, `settle()`, `sweep()` and `drive(promise)`.
 //             `clock`, `pause` and `timestamp` of shared/time.ts are virtual in the test too, and `Date` is not. So wrap
-//             a helper that waits: `await sim.drive(join(east, "a"))`.
+//             a helper that waits: `await sim.drive(join(east, "a"))`. `skip(ms)` jumps over days.
 // Clusters    `clusters.east` has `kube`, `events(name)`, `calls`, `writes`, `stop()`, `start()`, `cutWatches()`, the
 //             model as `server`, and `fault = (call, send) => undefined | "drop" | "silence" | kubeStatus(500, "X")`.
 // AWS         `table` answers at once. `queue(name)` has `send`, `messages` and `purge`. `send(event)` is an event of
@@ -19,26 +19,32 @@
 // Lambda      Each call has its `environment`, with `kill()` and `freeze(ms)`. `functions.get(name)` has `busy`,
 //             `invocations`, `coldStarts`, `kill()` and `invoke(event)`. Names are as in the configuration.
 // Operating   `pause(scope)`, `resume(scope)`, `resync(scope)`, `connect(cluster)` and `redeploy(config)`.
+// Joining     `join(name, labels)` connects or relabels a cluster that the file does not list, and `member(name)` gives what
+//             is stored of it. For discovery there are `tag(name, tags)`, `consent(name, groups)` and `approve(name)`.
+//             `config` is the file's, and `fleet()` has the members too.
 // Results     `logs`, `metric(name)`, `total(name, dimensions)`, `calls`, `hints`, `published`, `deadLetters(name)`,
 //             `problems` and `trace`. OUTBOARD_TEST_LOG=1 prints the logs as they are written.
 // Controllers `controllers` are files. They find `sim.shared` as the global `shared`, and `http` answers their `fetch`.
 //
 // One simulation runs at a time. It ends at the next `simulate`, at `stop()`, or with its test file.
+
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { Table } from "../../../shared/aws/table.ts";
 import type { Config } from "../../../shared/config/schema.ts";
 import { envelope, HINT, type Hint, toHints } from "../../../shared/engine/hint.ts";
 import type { Scope } from "../../../shared/fleet/control.ts";
 import { type Description, profileIn } from "../../../shared/fleet/description.ts";
-import { resourceNames } from "../../../shared/names.ts";
+import { resourceNames, WATCHER } from "../../../shared/names.ts";
 import { type RoutedKey, SWEEP } from "../../../shared/sdk/key.ts";
 import { parseConfig } from "../../config.ts";
 import type { BusEvent } from "../../local/events.ts";
+import { sourceOf, type TestController } from "../sources.ts";
 import type { Intercept } from "./aws/account.ts";
 import type { Deliver } from "./aws/bus.ts";
 import type { Queue } from "./aws/queues.ts";
 import type { Cut } from "./bundle.ts";
+import type { SimulatedCluster } from "./cluster.ts";
+import { approveCluster, consent, joinCluster, showInEks, storeOf, withMembers } from "./joining.ts";
 import { occupy, onSamples, stopSimulation } from "./occupant.ts";
 import { connectCluster, pauseScope, resumeScope } from "./operator.ts";
 import { describeLine } from "./telemetry.ts";
@@ -59,7 +65,7 @@ export interface SimulateOptions {
   /** What `outboard.yaml` would hold. Here `sweepInterval` is an hour by default. */
   config: object;
   /** The files of the operator's own controllers. */
-  controllers?: (string | URL)[];
+  controllers?: TestController[];
   shared?: Record<string, unknown>;
   /** Edits of the source, which show that a check can fail. */
   cuts?: Cut[];
@@ -121,6 +127,13 @@ export class Simulation extends SimulatedWorld {
     return this.drive(new Promise((resolve) => this.scheduler.after(ms, resolve)));
   }
 
+  /** Jumps ahead at no cost, as if nothing had run meanwhile. The watcher starts anew. */
+  skip(ms: number): void {
+    this.functions.get(WATCHER)?.kill();
+    this.scheduler.skip(ms);
+    this.startWatcher();
+  }
+
   /** Lets time pass until the answer is truthy, and gives it. It asks every 10 ms at first, and then less often. */
   async until<T>(predicate: () => T | Promise<T>, maxMs = PATIENCE_MS): Promise<NonNullable<T>> {
     for (const began = this.now; ; await this.run(Math.max(10, (this.now - began) / 100))) {
@@ -157,7 +170,7 @@ export class Simulation extends SimulatedWorld {
    */
   async redeploy(data: object, { connect = true, cuts = this.#options.cuts ?? [] } = {}): Promise<void> {
     const before: Description | undefined = this.description;
-    const controllers = this.#options.controllers?.map((file) => (file instanceof URL ? fileURLToPath(file) : file));
+    const controllers = this.#options.controllers?.map(sourceOf);
     this.config = parseConfig({ sweepInterval: "1h", controllers, ...data }, join(process.cwd(), "outboard.yaml"));
     this.description = await this.deployStack(this.config, cuts);
     this.table ??= new Table(resourceNames(this.config.name).table);
@@ -172,7 +185,37 @@ export class Simulation extends SimulatedWorld {
 
   /** Like `outboard connect`, it also renews the tokens. */
   async connect(cluster: string): Promise<void> {
-    await connectCluster(this, this.cluster(cluster));
+    await connectCluster(await this.fleet(), this.cluster(cluster));
+    this.resync({ cluster });
+  }
+
+  async join(cluster: string, labels: Record<string, string>): Promise<SimulatedCluster> {
+    await joinCluster(this, this.cluster(cluster), labels);
+    this.resync({ cluster });
+    return this.cluster(cluster);
+  }
+
+  member(cluster: string) {
+    return storeOf(this).get(cluster);
+  }
+
+  /** The configuration and the description, with the clusters that have joined. */
+  async fleet() {
+    return withMembers(this, await storeOf(this).all({ hasGroups: Boolean(this.config.groups?.length) }));
+  }
+
+  /** Makes it an EKS cluster with these tags, in the functions' own account and region. */
+  tag(cluster: string, tags: Record<string, string>): SimulatedCluster {
+    showInEks(this.aws.in().eks, this.cluster(cluster), tags);
+    return this.cluster(cluster);
+  }
+
+  consent(cluster: string, groups: string[]): Promise<void> {
+    return consent(this, this.cluster(cluster), groups);
+  }
+
+  async approve(cluster: string): Promise<void> {
+    await approveCluster(this, cluster);
     this.resync({ cluster });
   }
 
@@ -181,7 +224,7 @@ export class Simulation extends SimulatedWorld {
   }
 
   async resume(scope: Scope = {}): Promise<void> {
-    await resumeScope(this, scope);
+    await resumeScope(await this.fleet(), scope);
     this.resync(scope);
   }
 

@@ -5,15 +5,17 @@ import { type BusEvent, matches } from "../../../local/events.ts";
 import { OFFLINE_ENV } from "../../offline.ts";
 import type { Scheduler } from "../scheduler.ts";
 import { awsError } from "./call.ts";
-import type { Queue } from "./queues.ts";
 
 const MAX_BYTES = 1024 * 1024;
 
 /** Stands between a rule and its queue: call `send` never, late or several times. */
 export type Deliver = (event: BusEvent, send: () => void) => unknown;
 
+/** A queue, or a function. */
+type Target = { send(event: BusEvent): unknown };
+
 export class Buses {
-  rules: { bus: string; pattern: object; queue: Queue }[] = [];
+  rules: { bus: string; pattern: object; queue: Target }[] = [];
   deliver: Deliver | undefined;
   /** Everything that was put on the deployment's bus. */
   published: { at: number; source: string; type: string; detail: Record<string, unknown> }[] = [];
@@ -33,7 +35,7 @@ export class Buses {
     return event.id;
   }
 
-  route(event: BusEvent, queue: Queue): void {
+  route(event: BusEvent, queue: Target): void {
     this.underWay++;
     this.#scheduler.after(this.#scheduler.latency(40), () => {
       this.underWay--;
