@@ -66,7 +66,7 @@ export default defineController({
   rbac: ({ settings }) => [
     allow(NODES, ["get", "patch"]),
     { ...allow(CONFIG_MAPS, ["patch"]), resourceNames: [MARKER.name], namespace: MARKER.namespace },
-    ...(settings.pools ? [allow(CLUSTER_CIDRS, ["patch"])] : []),
+    ...(settings.pools ? [allow(CLUSTER_CIDRS, ["get", "patch"])] : []),
   ],
   table: { write: [NETWORKS, LEDGERS], shared: [NETWORKS, LEDGERS], inDryRun: true },
   clusterIam: (clusters) =>
