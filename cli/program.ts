@@ -2,6 +2,7 @@
 
 import { Command } from "commander";
 import { packageVersion } from "../infra/root.ts";
+import { canary } from "./commands/canary.ts";
 import { connect } from "./commands/connect.ts";
 import { disconnect } from "./commands/disconnect.ts";
 import { doctor } from "./commands/doctor.ts";
@@ -14,6 +15,7 @@ import { manifests } from "./commands/manifests.ts";
 import { members } from "./commands/members.ts";
 import { newController } from "./commands/new.ts";
 import { pauseAndResume } from "./commands/pause.ts";
+import { plan } from "./commands/plan.ts";
 import { policy } from "./commands/policy.ts";
 import { redrive } from "./commands/redrive.ts";
 import { resync } from "./commands/resync.ts";
@@ -27,6 +29,7 @@ const COMMANDS = [
   disconnect,
   members,
   local,
+  plan,
   manifests,
   status,
   doctor,
@@ -34,6 +37,7 @@ const COMMANDS = [
   logs,
   policy,
   pauseAndResume,
+  canary,
   resync,
   redrive,
   event,

@@ -3,6 +3,7 @@ import pMap from "p-map";
 import { clusterNamed } from "../../shared/config/lookup.ts";
 import { FLEET } from "../../shared/sdk/key.ts";
 import { report } from "../../shared/terminal.ts";
+import { canaryFindings } from "../canary.ts";
 import { Checkup } from "../doctor/checkup.ts";
 import { checkCluster } from "../doctor/cluster.ts";
 import { checkDeployment, checkDrift, checkedByControllers } from "../doctor/deployment.ts";
@@ -47,6 +48,7 @@ async function examine(target: Target, { cluster: only, probeTimeout }: Options)
     ...checkDrift(target),
     ...checkDeployment(status),
     ...membershipFindings(status),
+    ...canaryFindings(status.canaries ?? []),
     ...(await checkProblems(target, FLEET)),
     ...(await checkedByControllers(target, (plugin, context) => plugin.doctor?.(context))),
   ];

@@ -5,10 +5,12 @@ import pMap from "p-map";
 import { remove } from "../../shared/aws/item.ts";
 import { Table } from "../../shared/aws/table.ts";
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
+import { DEFAULT_TOKEN_SECONDS } from "../../shared/config/schema.ts";
 import { keysOf } from "../../shared/engine/keys.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { addressOf } from "../../shared/fleet/address.ts";
 import { type Credential, Credentials, type Stored } from "../../shared/fleet/credentials.ts";
+import { footprintsOf, mergeFootprints, updateFootprints } from "../../shared/fleet/footprints.ts";
 import { hasStarted, LEASE_KEY, readLeases } from "../../shared/fleet/lease.ts";
 import { readClusterUid } from "../../shared/fleet/marker.ts";
 import { type Claimant, type Consent, NotOurs, takeOwnership } from "../../shared/fleet/ownership.ts";
@@ -100,9 +102,9 @@ function link(claimant: Claimant, cluster: ClusterConfig, credentials: Credentia
       identity,
       { proxy, ...(tokens?.proofs[identity] ?? { authorization, cert, key, impersonation }) },
     ]);
-    const lifetime = { issuedAt: tokens?.issuedAt, expiresAt: tokens?.expiresAt };
+    const tokenSeconds = tokens && installation.tokenSeconds;
     return {
-      credential: { state: "connected", uid, endpoint: { ...addressOf(own), systemCa }, identities, ...lifetime },
+      credential: { state: "connected", uid, endpoint: { ...addressOf(own), systemCa }, identities, tokenSeconds },
       proofs: Object.fromEntries(proofs),
     };
   }
@@ -121,11 +123,13 @@ function link(claimant: Claimant, cluster: ClusterConfig, credentials: Credentia
       const { uid, wasOurs } = await takeOwnership({ ...claimant, onlyLooks, admit }, cluster.name, kube, own, options);
       // Joining beside that command would revoke the tokens that it is about to store.
       if (refusal && wasOurs && triesLeft-- > 0) return refusal;
+      if (!onlyLooks)
+        await updateFootprints(kube, (recorded) => mergeFootprints(recorded, footprintsOf(installation.profile)));
       // Anything may have happened since the last run, and a state folder may be an old copy.
       await breakTenure(table, tenured, cluster.name);
       if (!options.install) return connected(uid, own);
       await install(kube, installation);
-      const tokens = await issueTokens(kube, identities, config.tokenLifetime);
+      const tokens = await issueTokens(kube, identities, config.tokenLifetime ?? DEFAULT_TOKEN_SECONDS);
       await Promise.all([tokens.revokeOthers(), pruneIdentities(kube, installation)]);
       if (options.webhook && cluster.events !== "watch") await setWebhook(kube, table, installation, options.webhook);
       return connected(uid, own, tokens);

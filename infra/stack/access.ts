@@ -14,6 +14,12 @@ import { resourceNames, sessionNameOf } from "../../shared/names.ts";
 import { type Controller, type Enabled, eventSourceOf, whereEnabled } from "../../shared/sdk/definition.ts";
 import { iamSchema } from "../controllers/check.ts";
 import { checked, type Registered } from "../controllers/registry.ts";
+import { secretRules } from "./secrets.ts";
+
+/** The services whose ARNs leave a part empty. */
+const WITHOUT_REGION =
+  /^(iam|sts|s3|route53|cloudfront|organizations|globalaccelerator|waf|shield|budgets|networkmanager|route53-recovery-\w+)$/;
+const WITHOUT_ACCOUNT = /^(s3|route53|apigateway)$/;
 
 export function busArn(stack: Stack, name: string): string {
   return stack.formatArn({ service: "events", resource: "event-bus", resourceName: resourceNames(name).bus });
@@ -64,13 +70,17 @@ export function accessRules(
 export const parameterArn = (stack: Stack, name: string) =>
   stack.formatArn({ service: "ssm", resource: `parameter${name}` });
 
-/** The way to each cluster, and the identity's own proof. */
-export function credentialRules(stack: Stack, deployment: string, identity: string): IamRule[] {
-  const names = resourceNames(deployment);
+/** To read the way to each cluster and the identity's own proof, and to store that proof when it is renewed. */
+export function credentialRules(stack: Stack, { name, clusters }: Config, identity: string): IamRule[] {
+  const names = resourceNames(name);
   const whyWildcard = "It stands for the clusters' names; a list would outgrow the policy size.";
-  const parameters = [names.clusterParameter("*"), names.identityParameter(identity, "*")];
+  const [ways, own] = [
+    parameterArn(stack, names.clusterParameter("*")),
+    parameterArn(stack, names.identityParameter(identity, "*")),
+  ];
   return [
-    { actions: ["ssm:GetParameters"], resources: parameters.map((name) => parameterArn(stack, name)), whyWildcard },
+    { actions: ["ssm:GetParameters"], resources: [ways, own], whyWildcard },
+    ...(clusters.some(({ eks }) => !eks) ? [{ actions: ["ssm:PutParameter"], resources: [own], whyWildcard }] : []),
   ];
 }
 
@@ -90,8 +100,8 @@ export function declaredRules(stack: Stack, registered: Registered, config: Conf
     stack.formatArn({
       service,
       resource,
-      ...(service === "iam" && { region: "" }),
-      ...(service === "s3" && { region: "", account: "" }),
+      ...(WITHOUT_REGION.test(service) && { region: "" }),
+      ...(WITHOUT_ACCOUNT.test(service) && { account: "" }),
     });
   const own = checked(registered, "iam", iamSchema, () => (typeof iam === "function" ? iam({ arn, config }) : iam));
   const clusters = whereEnabled(registered.controller, config);
@@ -101,6 +111,10 @@ export function declaredRules(stack: Stack, registered: Registered, config: Conf
   const conditions = { StringEquals: { "sts:RoleSessionName": sessionNameOf(name) } };
   return [
     ...own,
+    ...secretRules(
+      clusters.map(({ settings }) => settings),
+      arn,
+    ),
     ...clusterRules(
       registered,
       clusters.filter(({ cluster }) => !cluster.roleArn),

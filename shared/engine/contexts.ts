@@ -1,4 +1,5 @@
 // The contexts that a controller gets for the work of one cluster, or of the fleet. Every client in them passes the gate.
+import { normalize } from "node:path";
 import { guardedClient } from "../aws/guarded.ts";
 import { State } from "../aws/state.ts";
 import { getOrCreate } from "../collections.ts";
@@ -45,6 +46,11 @@ export class Contexts {
     return getOrCreate(this.#contexts, cluster, () => this.#contextOf(cluster));
   }
 
+  /** The clusters whose contexts have been asked for, the work's own first. */
+  get reached(): string[] {
+    return [...this.#contexts.keys()];
+  }
+
   problemsIn(cluster: string): Problems {
     const { deployment, controller } = this.#engine;
     return getOrCreate(this.problems, cluster, () => new Problems(deployment.table, controller.name, cluster));
@@ -52,13 +58,14 @@ export class Contexts {
 
   /** The pause and the dry run of the work's own cluster hold wherever it reaches. */
   #gateFor(cluster: string): Gate {
-    const { deployment, controller } = this.#engine;
+    const { deployment, controller, rollout } = this.#engine;
     const check = (where: string) =>
       deployment.control.checkPause(controller.name, where === FLEET ? undefined : where);
     return new Gate({
       ...this.#deadline,
       dryRun: this.#isDry(cluster),
       checkPause: () => (cluster === this.#home ? check(cluster) : check(this.#home).then(() => check(cluster))),
+      checkVersion: () => rollout?.checkWrite(this.#home, cluster),
       log: logOf(cluster),
     });
   }
@@ -88,6 +95,11 @@ export class Contexts {
       mayWrite,
       aws: (client) => guardedClient(client, {}, { signal, mayWrite }),
       tenures: () => control.tenures(controller.name),
+      readFile: (path) => {
+        const text = this.#engine.files.get(normalize(path));
+        if (text === undefined) throw new Error(`${path} is not among the controller's files`);
+        return text;
+      },
       once: <T>(id: unknown, load: () => T) => getOrCreate(loaded, id, load) as T,
       publish: async (detailType, detail) => {
         if ([HINT, TICK].includes(detailType)) throw new Error(`the detail type ${detailType} is Outboard's own`);

@@ -1,9 +1,9 @@
 // Calls the controller's function for a key, and charges whatever goes wrong in it to that key.
+
 import { MalformedMessage } from "../aws/events.ts";
 import type { Hold } from "../kube/disputes.ts";
-import { hasCode } from "../kube/errors.ts";
 import type { Swept } from "../sdk/definition.ts";
-import { FLEET, type Key, SWEEP } from "../sdk/key.ts";
+import { FLEET, type Key, SCHEDULE, SWEEP } from "../sdk/key.ts";
 import { done, failed, type Outcome, outcomeOf, ReconcileError, terminal } from "../sdk/outcome.ts";
 import { clock, unlessAborted } from "../time.ts";
 import type { Contexts } from "./contexts.ts";
@@ -14,9 +14,11 @@ import { reconcileObject } from "./object.ts";
 import type { Reporter } from "./reporter.ts";
 import type { Task } from "./retry.ts";
 import { type Loop, nextLoop, runawayError } from "./runaway.ts";
+import { type LastRun, serveSchedule } from "./schedule.ts";
 import type { ReconcileInPlace } from "./sweep.ts";
 import { type SweepPosition, sweepObjects } from "./sweep.ts";
 import { type Activity, isBusy, note } from "./throttle.ts";
+import { unlessKindIsGone } from "./unserved.ts";
 import { Work } from "./work.ts";
 
 /** A key that began within this share of the invocation's time has had its chance. */
@@ -40,6 +42,7 @@ export interface Ran extends Job {
   isHung?: boolean;
   loop?: Loop | undefined;
   holds?: Hold[] | undefined;
+  schedule?: { lastRun: LastRun | undefined };
   /** For a sweep's step that succeeded: where it began, and the cursor that it gave. */
   sweep?: { position: SweepPosition; cursor: string | undefined };
 }
@@ -81,7 +84,7 @@ export class Runner {
     if (!first) return results;
 
     const keys = jobs.map(({ task }) => task.key);
-    const work = new Work(keys, this.#contexts.gate, (error) => this.#reporter.uncaught(keys, error));
+    const work = new Work(this.#cluster, keys, this.#contexts.gate, (error) => this.#reporter.uncaught(keys, error));
     const hadFullTime = this.#budget.used <= FAIR_START;
     const ran = jobs.map((job): Ran => ({ ...job, outcome: done }));
     let outcomes: Outcome[] | undefined;
@@ -99,8 +102,8 @@ export class Runner {
       const returned =
         outcomes?.[i] ?? (whole === done ? failed(new Error("reconcileBatch gave no outcome for it")) : whole);
       const stray = work.uncaught && returned && !("error" in returned) && failed(work.uncaught.error);
-      const outcome = await this.#unlessKindIsGone(
-        each.task.key,
+      const outcome = await unlessKindIsGone(
+        { engine: this.#engine, contexts: this.#contexts, home: this.#cluster, key: each.task.key },
         stray || returned || failed(this.#budget.overdue.reason),
       );
       if (work.hasWritten && each.task.causes) note(each.activity.writes, clock.now());
@@ -118,12 +121,17 @@ export class Runner {
     if (key.kind === SWEEP.kind) return one(() => this.#sweep(job));
     if (event)
       return one(async () => controller.onEvent?.(event, own)).then((outcomes) => outcomes.map(unlessMalformed));
-    if (this.#cluster === FLEET) return one(() => (controller.reconcileFleetKey ?? unknown)(key, own));
+    const reconcileKey = () =>
+      this.#cluster === FLEET
+        ? (controller.reconcileFleetKey ?? unknown)(key, own)
+        : (controller.reconcileKey ?? unknown)(key, this.#contexts.in(this.#cluster));
+    if (key.kind === SCHEDULE) return one(() => this.#onSchedule(job, reconcileKey));
+    if (this.#cluster === FLEET) return one(reconcileKey);
 
     const context = this.#contexts.in(this.#cluster);
     const kind = controller.for;
     if (controller.reconcileBatch) return controller.reconcileBatch([...work.keys], context);
-    if (key.kind !== kind?.kind) return one(() => (controller.reconcileKey ?? unknown)(key, context));
+    if (key.kind !== kind?.kind) return one(reconcileKey);
     const [{ listed }, held] = [job.task, job.known?.state?.holds];
     const trouble = () => runawayError(loopAfter(job, work));
     const reconcile = { controller, kind, key, context, work, listed, trouble, holds: held ?? [] };
@@ -131,6 +139,15 @@ export class Runner {
     // Every new child looks like a repair, so repairs are stored only for a key that keeps writing.
     job.holds = held || isBusy(job.activity, clock.now()) ? reconcile.holds : undefined;
     return outcomes;
+  }
+
+  async #onSchedule(job: Ran, reconcile: () => unknown): Promise<Outcome> {
+    const schedule = this.#engine.schedulesIn(this.#cluster).find(({ name }) => name === job.task.key.name);
+    const { outcome = done, lastRun = undefined } = schedule
+      ? await serveSchedule(schedule, job.known?.state?.lastRun, () => outcomeOf(reconcile))
+      : {};
+    job.schedule = { lastRun };
+    return outcome;
   }
 
   #isDefaultSweep({ kind }: Key): boolean {
@@ -152,21 +169,6 @@ export class Runner {
     };
     const cursor = (await step())?.cursor;
     job.sweep = { position, cursor: typeof cursor === "string" ? cursor : undefined };
-  }
-
-  /** Objects go with their CRD, so their keys are done. A sweep says once what is missing. */
-  async #unlessKindIsGone({ kind }: Key, outcome: Outcome): Promise<Outcome> {
-    const error = outcome.is === "retry" ? outcome.error : undefined;
-    const notFound = [error, error instanceof Error && error.cause].find((each) => hasCode(each, 404));
-    const suspects = notFound ? this.#engine.watchedIn(this.#cluster) : [];
-    const resource = suspects.find(({ apiVersion, plural }) =>
-      [`/${apiVersion}/`, `/${plural}`].every((part) => notFound?.message.includes(part)),
-    );
-    if (!resource || !(await this.#contexts.in(this.#cluster).kube.lacks(resource))) return outcome;
-    if (kind === resource.kind) return done;
-    const fix = "install its CRD, as outboard connect does for a controller's own, or switch the controller off there";
-    const message = `the cluster does not serve ${resource.kind} of ${resource.apiVersion}`;
-    return terminal(new ReconcileError(message, { reason: "KindNotServed", fix }));
   }
 
   /** Running out of time is a key's failure only if it has had all of the time. */

@@ -1,5 +1,5 @@
 // What the engine promises to every controller, however careless.
-import { describe, expect, test } from "vitest";
+import { expect } from "vitest";
 import { awsError, gate, kubeStatus } from "../../infra/testing/simulation/index.ts";
 import { envelope, HINT, toHints } from "../../shared/engine/hint.ts";
 import { REVISIONS_KEY } from "../../shared/fleet/control.ts";
@@ -7,6 +7,7 @@ import { tenureKey } from "../../shared/fleet/tenure.ts";
 import { allow } from "../../shared/kube/rbac.ts";
 import { CONFIG_MAPS, resource, SECRETS } from "../../shared/kube/resources.ts";
 import { clock, pause } from "../../shared/time.ts";
+import { describe, test } from "../support/collectable.ts";
 import { configMap, inline, ref } from "../support/inline.ts";
 
 const MINUTE = 60_000;
@@ -411,29 +412,22 @@ test("a call that is in flight when Lambda freezes the process counts against no
   expect(probes).toBeGreaterThan(0);
 });
 
-test("a hundred cold clusters stay within Parameter Store's reads", async () => {
-  let throttled = 0;
+test("after a deploy, a hundred clusters' cold functions stay within Parameter Store's reads", async () => {
   const clusters = names(100, "c").map((name) => ({ name, inline: {}, balancer: {}, nodeCache: {} }));
-  const { sim } = await inline(() => ({ reconcile() {} }), {
-    config: { clusters },
-    settle: false,
-    beforeStart(sim) {
-      for (const name of sim.description.controllers) sim.queue(name).purge();
-      sim.tick();
-      sim.intercept = async (call, forward) => {
-        try {
-          return await forward(call);
-        } catch (error) {
-          throttled += Number(/Throttl/.test(error.name));
-          throw error;
-        }
-      };
-    },
-  });
-  await sim.run(3 * MINUTE);
-  expect(sim.calls.filter(({ operation }) => operation === "GetParameters").length).toBeGreaterThan(300);
-  expect([sim.total("ClusterUnreachable"), failures(sim)]).toEqual([0, []]);
-  expect(throttled).toBeLessThan(40);
+  const { sim } = await inline(() => ({ reconcile() {} }), { config: { clusters }, settle: false });
+  const reads = () => sim.calls.filter(({ operation }) => operation === "GetParameters").length;
+  await sim.run(2 * MINUTE);
+  const [readBefore, throttledBefore] = [reads(), sim.aws.parameters.throttled];
+  await sim.redeploy({ clusters, sweepInterval: "2h" });
+  sim.startWatcher();
+  sim.tick();
+  await sim.run(2 * MINUTE);
+  expect(reads() - readBefore).toBeGreaterThan(300);
+  expect([sim.aws.parameters.throttled - throttledBefore, sim.total("ClusterUnreachable"), failures(sim)]).toEqual([
+    0,
+    0,
+    [],
+  ]);
 });
 
 test("a throttled read of a credential is a wait, and no failure", async () => {

@@ -45,7 +45,7 @@ export class Ec2 {
   readonly instances = new Map<string, Instance>();
   /** By destination: the instance that it leads to, and whether someone else made the route. */
   readonly routes = new Map<string, { id: string; isForeign?: boolean }>();
-  /** By id. `routes` are those of the one that is there from the start. */
+  /** By id. The field above has the entries of the table that is there from the start. */
   readonly tables = new Map([[ROUTE_TABLE, { routes: this.routes, tags: {} as Instance["tags"] }]]);
   readonly #region: string;
   readonly #prefix: string;
