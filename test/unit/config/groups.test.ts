@@ -32,7 +32,10 @@ test.each([
   [/"prod" is used twice/, { groups: [prod, prod] }],
   [/accounts\[0\]: must be self, or the ARN/, { groups: [{ ...prod, accounts: ["222222222222"] }] }],
   [/labels.tier: must be text/, { clusters: [{ name: "east", labels: { tier: 1 } }] }],
-  [/different settings for drain/, { groups: [prod, { ...prod, name: "b", drain: { dryRun: true } }], clusters: [east] }],
+  [
+    /different settings for drain/,
+    { groups: [prod, { ...prod, name: "b", drain: { dryRun: true } }], clusters: [east] },
+  ],
   [/does not have the account of arn/, { groups: [prod], clusters: [{ ...east, roleArn: ROLE }] }],
   [/discovery: looks in the groups' accounts/, { clusters: [east], discovery: { eks: { tag: "a=b" } } }],
   [/tag: must be a tag as KEY=VALUE/, { groups: [prod], discovery: { eks: { tag: "fleet" } } }],
@@ -48,7 +51,10 @@ test.each([
   [/does not have the account of arn/, { roleArn: ROLE }],
   [/does not have eu-west-1 among its regions/, { region: "eu-west-1" }],
   [/it is an EKS cluster, and in the group prod cloudNodes/, { eks: "prod" }],
-  [/its labels have over 3000 characters/, { labels: { env: "prod", ...Object.fromEntries(names("k", 400).map((key) => [key, "v"])) } }],
+  [
+    /its labels have over 3000 characters/,
+    { labels: { env: "prod", ...Object.fromEntries(names("k", 400).map((key) => [key, "v"])) } },
+  ],
 ])("a member is refused with %s, and gets nothing", (cause, fields) => {
   const { refusal, wanted } = planFor(described({ groups: [{ ...prod, cloudNodes: {} }] }), member(fields));
   expect([refusal?.problem, wanted]).toEqual([expect.stringMatching(cause), []]);
