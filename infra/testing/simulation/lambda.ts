@@ -50,6 +50,10 @@ export class LambdaFunction {
     this.#report = report;
   }
 
+  get memorySize(): number {
+    return this.#version.memorySize;
+  }
+
   /** Invocations that are running finish on the old version. */
   update(version: Version): void {
     this.#version = version;
