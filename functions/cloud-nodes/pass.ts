@@ -55,7 +55,7 @@ export class Pass {
     const unready = (node: Node, instanceId?: string) => (instanceId && !isReady(node) ? { node, instanceId } : []);
     // Before the lookup, so that a change of state is either seen by it or finds its Node.
     const [sightings] = await Promise.all([
-      records.sightings(nodes),
+      records.sightings(nodes, whole),
       records.expectEvents(nodes.flatMap((node) => unready(node, instanceIdOf(node)))),
     ]);
     const knownId = ({ metadata }: Node) => sightings.get(metadata.uid)?.instanceId;

@@ -67,11 +67,11 @@ export class Records {
   }
 
   /** By UID. A sighting in another account or region says nothing about this one, and is left out. */
-  async sightings(nodes: readonly Node[]): Promise<Map<string, Stored<Sighting>>> {
+  async sightings(nodes: readonly Node[], areAll = false): Promise<Map<string, Stored<Sighting>>> {
     const { table } = this.#context;
     const keys = nodes.map(({ metadata }) => ({ pk: this.#pk, sk: SEEN + metadata.uid }));
     // Each key that is asked for costs a read unit, which in a query buys twenty items.
-    const items = await (keys.length > MAX_TRANSACTION ? this.#query<Sighting>(SEEN) : table.getMany<Sighting>(keys));
+    const items = await (areAll || keys.length > MAX_TRANSACTION ? this.#query<Sighting>(SEEN) : table.getMany<Sighting>(keys));
     return new Map(items.flatMap((item) => (item?.place === this.#place ? [[item.uid, item]] : [])));
   }
 

@@ -39,7 +39,8 @@ export async function audit(fleet: FleetContext, name: string): Promise<void> {
   const nearlyFull = new Set(inNeedOfRoom(usage, network));
   for (const each of usage) {
     const dimensions = { Range: [name, each.range, each.pool].filter(Boolean).join(" ") };
-    observe(metrics.usage, each.percent, dimensions);
+    observe(metrics.fullest, each.percent);
+    if (each.percent >= 50) observe(metrics.usage, each.percent, dimensions);
     if (nearlyFull.has(each)) observe(metrics.nearlyFull, each.percent, dimensions);
   }
   for (const [cluster, claims] of Object.entries(orphans(config, name, snapshot.claims))) {

@@ -23,9 +23,9 @@ const configOf = (size: number) => ({
   })),
 });
 
-async function addNodes({ clusters, ec2 }) {
+async function addNodes({ clusters, ec2 }, count = NODES_EACH) {
   for (const { kube } of Object.values(clusters)) {
-    for (let i = 0; i < NODES_EACH; i++) {
+    for (let i = 0; i < count; i++) {
       const { name, ip, providerId } = ec2.launch();
       const node = largeNode(i, { providerID: providerId });
       node.metadata.name = name;
@@ -44,7 +44,6 @@ async function idle(size: number) {
   const { true: byWatcher, false: byControllers } = Object.groupBy(requests, ({ caller }) => caller === "watcher");
   const watches = byWatcher.filter(({ query }) => query.has("watch"));
   const kms = ({ decryptions = 0 }) => HOURS * decryptions * PRICES.decryptions;
-  if (process.env.OUTBOARD_TEST_LOG_COST) console.log(controllers, watcher, series.keys(), Object.entries(Object.groupBy(sim.calls.filter((c) => c.at > sim.now - 60 * MINUTE), (c) => `${c.caller} ${c.operation} ${(c.input.Item ?? c.input.Key)?.pk.replace(/cluster-\d+/, "") ?? c.input.ExpressionAttributeValues?.[":pk"]?.replace(/cluster-\d+/, "") ?? ""}`)).map(([k, v]) => `${k} ${v.length}`).sort().join("\n"), [...sim.functions].map(([n, f]) => [n, f.invocations, f.coldStarts].join()));
   return {
     series: [...series.values()],
     watcher: HOURS * priceOf(watcher) - kms(watcher),
@@ -87,7 +86,9 @@ export async function idleFleets(): Promise<Figure[]> {
     ];
   });
   const requests = Object.entries(ten.requests).map(([name, count]) => ({ measure: `An idle cluster: ${name}`, value: count / 10, unit: "an hour" }));
-  return [...costs, ...requests];
+  // A watch is logged when it starts and when it ends.
+  const audited = (HOURS * (sum(Object.values(ten.requests)) + ten.requests.watches)) / 10;
+  return [...costs, ...requests, { measure: "An idle cluster: audit events", value: audited / 1e6, unit: "million a month" }];
 }
 
 /** One sweep with that many objects of the guide's controller, less one with none. */
@@ -129,6 +130,12 @@ export async function forwarding(count = 200): Promise<Figure[]> {
   return figures;
 }
 
+export async function joining(count = 1000): Promise<Figure[]> {
+  const sim = await simulate({ config: { ...configOf(1), sweepInterval: "1h" } });
+  const { controllers, watcher } = await meterSimulation(sim, () => addNodes(sim, count).then(() => sim.settle()));
+  return [{ measure: `${count} Nodes joined`, value: priceOf(controllers) + priceOf(watcher), unit: "$" }];
+}
+
 export default async function (): Promise<Figure[]> {
-  return [...(await idleFleets()), ...(await forwarding()), ...(await idleObjects())];
+  return [...(await idleFleets()), ...(await joining()), ...(await forwarding()), ...(await idleObjects())];
 }

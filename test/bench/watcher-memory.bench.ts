@@ -22,7 +22,7 @@ export default async function (): Promise<Figure[]> {
     watcher.invoke = async () => {};
 
     const figures = [];
-    for (const [first, others] of [[50, 50], [500, 500], [5500, 500]]) for (const memorySize of [256, 320]) {
+    for (const [first, others] of [[50, 50], [500, 500], [5500, 500]]) {
       const heartbeats = async () => {
         for (const [i, name] of names.entries()) {
           for (let n = 0; n < (i === 0 ? first : others); n++) {
@@ -32,9 +32,9 @@ export default async function (): Promise<Figure[]> {
         }
       };
       await heartbeats();
-      const revision = `measured-${first}-${memorySize}`;
+      const revision = `measured-${first}`;
       const environment = { ...watcher.spec.environment, OUTBOARD_REVISION: revision };
-      const lambda = new LambdaProcess({ ...watcher.spec, memorySize, environment });
+      const lambda = new LambdaProcess({ ...watcher.spec, environment });
       lambda.invoke({}).catch(() => {});
       const isWatching = async () => {
         const lease = await deployed.table.get(LEASE_KEY);
@@ -43,8 +43,8 @@ export default async function (): Promise<Figure[]> {
       await until("it watches", isWatching, { everyMs: 500, timeoutMs: 200_000 });
       await heartbeats();
       await lambda.kill();
-      const measure = `Ten clusters with ${first + 9 * others} Nodes in all, of ${memorySize} MB`;
-      figures.push({ measure, value: lambda.peak.megabytes, unit: "MB", atMost: memorySize });
+      const measure = `Ten clusters with ${first + 9 * others} Nodes in all`;
+      figures.push({ measure, value: lambda.peak.megabytes, unit: "MB", atMost: 0.75 * watcher.spec.memorySize });
     }
     return figures;
   } finally {
