@@ -9,11 +9,7 @@ import { type Rules, type Sighting, sightingOf } from "./sighting.ts";
 
 export const ledgerOf = ({ table, cluster, dryRun }: ForwardContext) => new Ledger(table, cluster.name, dryRun);
 
-export const clusterOf = ({ cluster }: ForwardContext): Situation["cluster"] =>
-  ({
-    name: cluster.name,
-    labels: cluster.labels ?? {},
-  }) as Situation["cluster"];
+export const clusterOf = ({ cluster: { name, labels = {} } }: ForwardContext) => ({ name, labels });
 
 export function reconcileObject(key: Key, context: ForwardContext): Promise<Outcome> {
   const ledger = ledgerOf(context);

@@ -68,5 +68,6 @@ export function planShards(config: Config): ShardPlan {
 /** It never stops, so its memory is most of an idle deployment's bill. */
 export function watcherMemory(config: Config, { scheduled }: ShardPlan): number {
   const isLarge = config.groups?.length || scheduled.some(({ clusters }) => clusters.length > 10);
-  return config.watcher.memorySize ?? (isLarge ? 1024 : 384);
+  // The watches of the operator's own controllers may need threads.
+  return config.watcher.memorySize ?? (isLarge ? 1024 : config.controllers?.length ? 384 : 320);
 }

@@ -105,7 +105,7 @@ const watcher = section({
   memorySize: about(
     optional(integer(256, 10_240)),
     "In MB. It also sets the watcher's share of a CPU, and most of the idle cost",
-    "384, or 1024 with groups or over 10 clusters in a shard",
+    "320; 384 with your own controllers; 1024 with groups or over 10 clusters in a shard",
   ),
   shards: about(
     optional(integer(1, 20)),

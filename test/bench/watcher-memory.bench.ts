@@ -22,7 +22,7 @@ export default async function (): Promise<Figure[]> {
     watcher.invoke = async () => {};
 
     const figures = [];
-    for (const [first, others] of [[50, 50], [500, 500], [5500, 500]]) {
+    for (const [first, others] of [[5000, 0], [10_000, 500]]) {
       const heartbeats = async () => {
         for (const [i, name] of names.entries()) {
           for (let n = 0; n < (i === 0 ? first : others); n++) {

@@ -62,7 +62,8 @@ describe("pools", () => {
     await deployed.idle();
     deployed.samples = [];
     await deployed.sweep();
-    expect(deployed.metric("RangeUsage", { Range: "@east 10.245.0.0/16 overflow" })).toContain(0.39);
+    expect(deployed.metric("FullestRangeUsage")).toEqual(expect.arrayContaining([0.39, 100]));
+    expect(deployed.metric("RangeUsage", { Range: "@east 10.245.0.0/16 overflow" })).toEqual([]);
     expect([deployed.metric("RangeUsage", { Range: "@east 10.244.0.0/23" }), alarming()]).toEqual([[100], []]);
   });
 

@@ -70,6 +70,15 @@ test("an object's life is told with its named fields, and nothing else is news",
   expect([sim.problems, await findings(sim)]).toEqual([[], []]);
 });
 
+test("a group's rules apply to its clusters, whose labels are in each event", async () => {
+  const clusters = [{ name: "east", labels: { env: "prod" } }, { name: "west" }];
+  const groups = [{ name: "prod", selector: "env=prod", forward: { rules: [MAPS] } }];
+  const sim = await simulate({ config: { clusters, groups } });
+  await Promise.all(Object.values(sim.clusters).map((cluster) => create(cluster, "web")));
+  await sim.settle();
+  expect(forwarded(sim).map(({ cluster }) => cluster)).toEqual([clusters[0]]);
+});
+
 test("two rules for one object give one event, and moving between them brings the other's fields", async () => {
   const other = { ...MAPS, labelSelector: "tier=db", fields: ["data.b"] };
   const { sim, east, after } = await start([SELECTED, { ...SELECTED, fields: ["data.c"] }, other]);
