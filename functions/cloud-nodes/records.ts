@@ -71,7 +71,9 @@ export class Records {
     const { table } = this.#context;
     const keys = nodes.map(({ metadata }) => ({ pk: this.#pk, sk: SEEN + metadata.uid }));
     // Each key that is asked for costs a read unit, which in a query buys twenty items.
-    const items = await (areAll || keys.length > MAX_TRANSACTION ? this.#query<Sighting>(SEEN) : table.getMany<Sighting>(keys));
+    const items = await (areAll || keys.length > MAX_TRANSACTION
+      ? this.#query<Sighting>(SEEN)
+      : table.getMany<Sighting>(keys));
     return new Map(items.flatMap((item) => (item?.place === this.#place ? [[item.uid, item]] : [])));
   }
 

@@ -73,7 +73,14 @@ export default defineController({
     clusters.some(({ settings }) => settings.allocator === "cloud") ? [describing("DescribeInstances")] : [],
   cli: "cli/index.ts",
   panels: [
-    { title: "Range and pool usage (%)", overview: true, series: [[metrics.fullest, "Maximum"], [metrics.usage, "Maximum"]] },
+    {
+      title: "Range and pool usage (%)",
+      overview: true,
+      series: [
+        [metrics.fullest, "Maximum"],
+        [metrics.usage, "Maximum"],
+      ],
+    },
     {
       title: "Nodes allocated and released",
       series: [

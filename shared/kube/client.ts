@@ -26,6 +26,8 @@ export interface ListOptions {
   metadataOnly?: boolean | undefined;
   /** Lists from the API server's cache, which may lag. It indexes pods by `spec.nodeName`, which etcd does not. */
   cached?: boolean | undefined;
+  /** The most objects in one answer. The default is 250. */
+  pageSize?: number | undefined;
 }
 
 export interface PatchOptions {
@@ -95,15 +97,15 @@ export class KubeClient {
   async page<T>(
     resource: Resource<T>,
     options: ListOptions,
-    { token, limit = PAGE_SIZE }: PageStart,
+    { token, limit = options.pageSize ?? PAGE_SIZE }: PageStart,
   ): Promise<Page<T>> {
-    const { namespace, labelSelector, fieldSelector, at, cached } = options;
+    const { namespace, labelSelector, fieldSelector, at, cached, pageSize = PAGE_SIZE } = options;
     const path = pathOf(resource, { namespace });
     const form = { compressed: true, metadataOnly: options.metadataOnly ? "list" : undefined } as const;
     // The API server's cache ignores the limit.
     const first = at
       ? { resourceVersion: at, resourceVersionMatch: "Exact" }
-      : cached && limit === PAGE_SIZE && { resourceVersion: "0" };
+      : cached && limit === pageSize && { resourceVersion: "0" };
     const query = { limit, labelSelector, fieldSelector, ...(token ? { continue: token } : first) };
     const bounds = { timeoutMs: PAGE_TIMEOUT_MS, maxBytes: limit > 1 ? PAGE_BYTES : undefined };
     try {
@@ -112,7 +114,7 @@ export class KubeClient {
       if (!resourceVersion || list.items === undefined)
         throw new Error(`GET ${path}: the answer is not a Kubernetes list`);
       // One stretch of large objects should not slow the rest of the list.
-      const next = more ? { token: more, limit: Math.min(PAGE_SIZE, Math.ceil(limit * 1.25)) } : undefined;
+      const next = more ? { token: more, limit: Math.min(pageSize, Math.ceil(limit * 1.25)) } : undefined;
       return { items: list.items ?? [], resourceVersion, next };
     } catch (error) {
       if (error instanceof TooLarge) return this.page(resource, options, { token, limit: Math.ceil(limit / 4) });

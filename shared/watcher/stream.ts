@@ -16,6 +16,8 @@ import type { Filter } from "./filter.ts";
 
 /** The server is asked to end each watch before this, so a longer silence is a dead connection. */
 const SILENCE_MS = 30_000;
+/** All of a shard's clusters are listed at once, so the size of a page decides the watcher's peak memory. */
+const PAGE_SIZE = 100;
 const watchSeconds = () => 20 + Math.floor(entropy.random() * 6);
 
 type WatchEvent =
@@ -108,7 +110,7 @@ export class Stream {
     const lists = this.filters.map((filter) => filter.beginList());
     const version = await kube.scan(
       resource,
-      { namespace, labelSelector, fieldSelector, metadataOnly, at },
+      { namespace, labelSelector, fieldSelector, metadataOnly, at, pageSize: PAGE_SIZE },
       (object) => {
         for (const list of lists) list.add(object);
       },

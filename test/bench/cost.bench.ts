@@ -1,8 +1,8 @@
 // Counts requests in the simulation, for an idle hour and for a few kinds of work, and applies list prices.
 import { parseConfig } from "../../infra/config.ts";
 import { OutboardStack } from "../../infra/index.ts";
-import { planOf } from "../../infra/testing/simulation/plan.ts";
 import { simulate } from "../../infra/testing/simulation/index.ts";
+import { planOf } from "../../infra/testing/simulation/plan.ts";
 import { CONFIG_MAPS, NODES, resource } from "../../shared/kube/resources.ts";
 import { propertiesOf, synth } from "../support/synth.ts";
 import { largeNode } from "./large-nodes.ts";
@@ -40,7 +40,9 @@ async function idle(size: number) {
   const sim = await simulate({ config: configOf(size), beforeStart: addNodes });
   await sim.run(16 * MINUTE);
   const { controllers, watcher, requests } = await meterSimulation(sim, () => sim.run(60 * MINUTE));
-  const series = new Map(sim.telemetry.samples.map(({ name, dimensions }) => [JSON.stringify([name, dimensions]), name]));
+  const series = new Map(
+    sim.telemetry.samples.map(({ name, dimensions }) => [JSON.stringify([name, dimensions]), name]),
+  );
   const { true: byWatcher, false: byControllers } = Object.groupBy(requests, ({ caller }) => caller === "watcher");
   const watches = byWatcher.filter(({ query }) => query.has("watch"));
   const kms = ({ decryptions = 0 }) => HOURS * decryptions * PRICES.decryptions;
@@ -49,7 +51,11 @@ async function idle(size: number) {
     watcher: HOURS * priceOf(watcher) - kms(watcher),
     sweeps: HOURS * priceOf(controllers) - kms(controllers),
     kms: kms(watcher) + kms(controllers),
-    requests: { watches: watches.length, "other reads by the watcher": byWatcher.length - watches.length, "requests by controllers": byControllers.length },
+    requests: {
+      watches: watches.length,
+      "other reads by the watcher": byWatcher.length - watches.length,
+      "requests by controllers": byControllers.length,
+    },
   };
 }
 
@@ -58,14 +64,20 @@ function monthOf(size: number, one, ten) {
   const line = (of) => of(one) + ((of(ten) - of(one)) / 9) * (size - 1);
   const config = parseConfig(configOf(size), "outboard.yaml");
   const { watcher, shards, controllers } = planOf(config);
-  const alarms = propertiesOf(synth((app) => new OutboardStack(app, { config })).templates.outboard, "CloudWatch::Alarm");
+  const alarms = propertiesOf(
+    synth((app) => new OutboardStack(app, { config })).templates.outboard,
+    "CloudWatch::Alarm",
+  );
   const listed = sum(alarms.map(({ Metrics = [] }) => Math.max(1, Metrics.filter((each) => each.MetricStat).length)));
   const isQueried = (name) => JSON.stringify(alarms).includes(`MAX(\\"${name}\\")`);
   return {
     // A watcher overlaps its successor for about 15 s in 13 minutes.
     "the watcher":
       HOURS * shards * priceOf({ gbSeconds: (1.02 * 3600 * watcher.memorySize) / 1024 }) +
-      Math.max(shards * one.watcher, line((each) => each.watcher)),
+      Math.max(
+        shards * one.watcher,
+        line((each) => each.watcher),
+      ),
     "sweeps and queues": line((each) => each.sweeps) + controllers.length * MONTHLY.polledQueue,
     "metrics, alarms and the dashboard":
       line(({ series }) => series.length) * MONTHLY.metric +
@@ -81,14 +93,27 @@ export async function idleFleets(): Promise<Figure[]> {
     const parts = monthOf(size, one, ten);
     return [
       ...Object.entries(parts).map(([name, value]) => ({ measure: `${size} idle: ${name}`, value, unit: DOLLARS })),
-      { measure: `${size} idle: in all`, value: sum(Object.values(parts)), unit: DOLLARS, atMost: size === 10 ? 24 : undefined },
+      {
+        measure: `${size} idle: in all`,
+        value: sum(Object.values(parts)),
+        unit: DOLLARS,
+        atMost: size === 10 ? 24 : undefined,
+      },
       { measure: `${size} Fargate tasks`, value: size * MONTHLY.fargateTask, unit: DOLLARS },
     ];
   });
-  const requests = Object.entries(ten.requests).map(([name, count]) => ({ measure: `An idle cluster: ${name}`, value: count / 10, unit: "an hour" }));
+  const requests = Object.entries(ten.requests).map(([name, count]) => ({
+    measure: `An idle cluster: ${name}`,
+    value: count / 10,
+    unit: "an hour",
+  }));
   // A watch is logged when it starts and when it ends.
   const audited = (HOURS * (sum(Object.values(ten.requests)) + ten.requests.watches)) / 10;
-  return [...costs, ...requests, { measure: "An idle cluster: audit events", value: audited / 1e6, unit: "million a month" }];
+  return [
+    ...costs,
+    ...requests,
+    { measure: "An idle cluster: audit events", value: audited / 1e6, unit: "million a month" },
+  ];
 }
 
 /** One sweep with that many objects of the guide's controller, less one with none. */
@@ -98,7 +123,10 @@ export async function idleObjects(count = 5000): Promise<Figure[]> {
   const none = await meterSimulation(sim, () => sim.sweep());
   const greetings = resource("example.com/v1", "Greeting", "greetings");
   for (let i = 0; i < count; i++)
-    await sim.clusters.east.kube.create(greetings, { metadata: { namespace: "default", name: `g-${i}` }, spec: { who: "you" } });
+    await sim.clusters.east.kube.create(greetings, {
+      metadata: { namespace: "default", name: `g-${i}` },
+      spec: { who: "you" },
+    });
   await sim.settle();
   const all = await meterSimulation(sim, () => sim.sweep());
   const requestsOf = ({ requests }) => requests.filter(({ caller }) => caller === "greetings").length;
@@ -113,12 +141,18 @@ export async function forwarding(count = 200): Promise<Figure[]> {
   const rules = [{ apiVersion: "v1", kind: "ConfigMap", namespace: "default", fields: ["data"] }];
   const sim = await simulate({ config: { clusters: [{ name: "east", forward: { rules } }] } });
   const figures = [];
-  for (const [how, gapMs] of [["one at a time", 1000], ["in a storm", 0]]) {
+  for (const [how, gapMs] of [
+    ["one at a time", 1000],
+    ["in a storm", 0],
+  ]) {
     sim.published.length = 0;
     const { controllers, watcher } = await meterSimulation(sim, async () => {
       for (let i = 0; i < count; i++) {
         const metadata = { namespace: "default", name: `map-${gapMs}-${i}` };
-        await sim.clusters.east.kube.create(CONFIG_MAPS, { metadata, data: { image: "registry.example/shop/web:1.2.3" } });
+        await sim.clusters.east.kube.create(CONFIG_MAPS, {
+          metadata,
+          data: { image: "registry.example/shop/web:1.2.3" },
+        });
         if (gapMs) await sim.run(gapMs);
       }
       await sim.until(() => sim.published.filter(({ type }) => type !== "Hint").length >= count);

@@ -28,7 +28,8 @@ function usedBy({ service, operation, input }, output) {
   if (service === "sqs") return { sqsRequests: 1 };
   if (operation === "GetParameters") return { decryptions: output.Parameters?.length ?? 0 };
   if (operation === "PutItem" || operation === "DeleteItem") return { writeUnits: writeUnitsOf(input.Item) };
-  if (operation === "GetItem" || operation === "Query") return { readUnits: readUnitsOf(output.Items ?? [output.Item]) };
+  if (operation === "GetItem" || operation === "Query")
+    return { readUnits: readUnitsOf(output.Items ?? [output.Item]) };
   if (operation === "BatchGetItem") return { readUnits: Object.values(input.RequestItems)[0].Keys.length };
   if (operation === "TransactWriteItems")
     return { writeUnits: 2 * sum(input.TransactItems.map(({ Put }) => writeUnitsOf(Put?.Item))) };

@@ -22,7 +22,11 @@ export default async function (): Promise<Figure[]> {
     watcher.invoke = async () => {};
 
     const figures = [];
-    for (const [first, others] of [[5000, 0], [10_000, 500]]) {
+    for (const [first, others] of [
+      [5000, 0],
+      [1000, 1000],
+      [10_000, 1000],
+    ]) {
       const heartbeats = async () => {
         for (const [i, name] of names.entries()) {
           for (let n = 0; n < (i === 0 ? first : others); n++) {
@@ -32,7 +36,7 @@ export default async function (): Promise<Figure[]> {
         }
       };
       await heartbeats();
-      const revision = `measured-${first}`;
+      const revision = `measured-${first}-${others}`;
       const environment = { ...watcher.spec.environment, OUTBOARD_REVISION: revision };
       const lambda = new LambdaProcess({ ...watcher.spec, environment });
       lambda.invoke({}).catch(() => {});
@@ -43,7 +47,7 @@ export default async function (): Promise<Figure[]> {
       await until("it watches", isWatching, { everyMs: 500, timeoutMs: 200_000 });
       await heartbeats();
       await lambda.kill();
-      const measure = `Ten clusters with ${first + 9 * others} Nodes in all`;
+      const measure = `A cluster of ${first} Nodes, and nine of ${others}`;
       figures.push({ measure, value: lambda.peak.megabytes, unit: "MB", atMost: 0.75 * watcher.spec.memorySize });
     }
     return figures;
