@@ -117,6 +117,11 @@ export function describeDeployment(config: Config): Description {
     withOwnCli: named(({ controller, builtIn }) => controller.cli && !builtIn),
     diagnosed: named(({ controller }) => controller.diagnose),
     tenured: controllersOf(config).flatMap(({ controller }) => (controller.tracksTenure ? controller.name : [])),
+    shortNames: Object.fromEntries(
+      [...profiles.values()]
+        .flatMap(({ running }) => running.flatMap(crdsOf))
+        .flatMap(({ metadata, spec: { names } }) => (names.shortNames ? [[metadata.name, names.shortNames]] : [])),
+    ),
     profiles: [...profiles.keys()].map((text) => JSON.parse(text)),
     profileOf: positions,
     offers,

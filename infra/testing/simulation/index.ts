@@ -1,6 +1,6 @@
 // The real watcher, engine and controllers in one process, on virtual time. The same seed gives the same run.
 //
-//   const sim = await simulate({ seed: 1, config: { clusters: [{ name: "east", podCidrs: { clusterCidrs } }] } });
+//   const sim = await simulate({ seed: 1, config: { clusters: [{ name: "east", ...settings }] } });
 //   await sim.clusters.east.kube.create(NODES, { metadata: { name: "a" } });
 //   await sim.until(async () => (await sim.clusters.east.kube.get(NODES, { name: "a" })).spec.podCIDR);
 //
