@@ -16,7 +16,7 @@ import type { Task } from "./retry.ts";
 
 /** Sweeps that are sent this many to a second seldom meet in one batch. */
 const SWEEPS_PER_SECOND = 3;
-/** A fleet of up to this many clusters is swept at once. */
+/** A fleet of up to this many clusters is swept within seconds. */
 const SMALL_FLEET = 10;
 /** A step of the default sweep starts no further object after this. */
 const STEP_MS = 10_000;
@@ -37,7 +37,9 @@ export interface SweepPosition {
  */
 export function sweepDelays(clusters: number, intervalSeconds: number): number[] {
   const isSmall = clusters <= SMALL_FLEET;
-  const window = isSmall ? 0 : Math.min(MAX_DELAY_SECONDS, intervalSeconds ? 0.9 * intervalSeconds : clusters);
+  // A second apart, scheduled sweeps share one warm environment, and so one decryption of each credential.
+  const brief = intervalSeconds && clusters > SWEEPS_PER_SECOND ? clusters : 0;
+  const window = isSmall ? brief : Math.min(MAX_DELAY_SECONDS, intervalSeconds ? 0.9 * intervalSeconds : clusters);
   return Array.from({ length: clusters }, (_, i) =>
     Math.floor(Math.max(i / SWEEPS_PER_SECOND, (i * window) / clusters)),
   );

@@ -87,7 +87,7 @@ function monthOf(size: number, one, ten) {
   };
 }
 
-export async function idleFleets(): Promise<Figure[]> {
+async function idleFleets(): Promise<Figure[]> {
   const [one, ten] = [await idle(1), await idle(10)];
   const costs = [1, 10, 50, 300].flatMap((size) => {
     const parts = monthOf(size, one, ten);
@@ -116,28 +116,27 @@ export async function idleFleets(): Promise<Figure[]> {
   ];
 }
 
-/** One sweep with that many objects of the guide's controller, less one with none. */
-export async function idleObjects(count = 5000): Promise<Figure[]> {
-  const config = { clusters: [{ name: "east", greetings: { salute: "Hello" } }] };
-  const sim = await simulate({ config, controllers: ["examples/greetings/greetings.ts"] });
+/** One sweep of that many objects with a child each, less one sweep of none. */
+async function idleObjects(style: string, file: string, count = 5000): Promise<Figure[]> {
+  const sim = await simulate({ config: { clusters: [{ name: "east", greetings: {} }] }, controllers: [file] });
+  const { kube } = sim.clusters.east;
   const none = await meterSimulation(sim, () => sim.sweep());
   const greetings = resource("example.com/v1", "Greeting", "greetings");
   for (let i = 0; i < count; i++)
-    await sim.clusters.east.kube.create(greetings, {
-      metadata: { namespace: "default", name: `g-${i}` },
-      spec: { who: "you" },
-    });
-  await sim.settle();
+    await kube.create(greetings, { metadata: { namespace: "default", name: `g-${i}` }, spec: { people: ["you"] } });
+  await sim.settle(10_000);
+  const children = await kube.list(CONFIG_MAPS, { namespace: "default", metadataOnly: true });
+  if (children.length !== count) throw new Error(`only ${children.length} children were made`);
   const all = await meterSimulation(sim, () => sim.sweep());
   const requestsOf = ({ requests }) => requests.filter(({ caller }) => caller === "greetings").length;
-  const value = 12 * HOURS * (priceOf(all.controllers) - priceOf(none.controllers));
+  const subject = `${count} idle objects, with ${style}`;
   return [
-    { measure: `${count} idle objects, swept every five minutes`, value, unit: DOLLARS },
-    { measure: `${count} idle objects: API requests`, value: requestsOf(all) - requestsOf(none), unit: "a sweep" },
+    { measure: subject, value: 12 * HOURS * (priceOf(all.controllers) - priceOf(none.controllers)), unit: DOLLARS },
+    { measure: `${subject}: API requests`, value: requestsOf(all) - requestsOf(none), unit: "a sweep" },
   ];
 }
 
-export async function forwarding(count = 200): Promise<Figure[]> {
+async function forwarding(count = 200): Promise<Figure[]> {
   const rules = [{ apiVersion: "v1", kind: "ConfigMap", namespace: "default", fields: ["data"] }];
   const sim = await simulate({ config: { clusters: [{ name: "east", forward: { rules } }] } });
   const figures = [];
@@ -164,12 +163,12 @@ export async function forwarding(count = 200): Promise<Figure[]> {
   return figures;
 }
 
-export async function joining(count = 1000): Promise<Figure[]> {
+async function joining(count = 1000): Promise<Figure[]> {
   const sim = await simulate({ config: { ...configOf(1), sweepInterval: "1h" } });
   const { controllers, watcher } = await meterSimulation(sim, () => addNodes(sim, count).then(() => sim.settle()));
   return [{ measure: `${count} Nodes joined`, value: priceOf(controllers) + priceOf(watcher), unit: "$" }];
 }
 
 export default async function (): Promise<Figure[]> {
-  return [...(await idleFleets()), ...(await joining()), ...(await forwarding()), ...(await idleObjects())];
+  return [...(await idleFleets()), ...(await joining()), ...(await forwarding()), ...(await idleObjects("children", "examples/greetings/greetings.ts")), ...(await idleObjects("reconcile", "test/bench/applying.ts"))];
 }
