@@ -2,6 +2,7 @@
 
 import { Command } from "commander";
 import { packageVersion } from "../infra/root.ts";
+import { canary } from "./commands/canary.ts";
 import { connect } from "./commands/connect.ts";
 import { disconnect } from "./commands/disconnect.ts";
 import { doctor } from "./commands/doctor.ts";
@@ -36,6 +37,7 @@ const COMMANDS = [
   logs,
   policy,
   pauseAndResume,
+  canary,
   resync,
   redrive,
   event,

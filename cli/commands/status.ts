@@ -3,6 +3,7 @@ import { messageOf } from "../../shared/errors.ts";
 import { describeScope } from "../../shared/fleet/control.ts";
 import { report, table, warn } from "../../shared/terminal.ts";
 import { pause } from "../../shared/time.ts";
+import { renderCanary } from "../canary.ts";
 import { withSections } from "../plugins.ts";
 import { membershipFindings, readStatus, type Status } from "../status.ts";
 import { JSON_OPTION, operating, withTarget } from "../target.ts";
@@ -60,5 +61,6 @@ function render(status: Status): string {
     headline.join("\n"),
     table(["CLUSTER", "STATE", "EVENTS", ...(hasGroups ? ["GROUPS"] : []), "CONTROLLERS"], clusterRows),
     table(["QUEUE", "WAITING", "RUNNING", "DELAYED", "DEAD"], queueRows),
+    ...(status.canaries ?? []).map(renderCanary),
   ].join("\n\n");
 }

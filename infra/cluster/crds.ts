@@ -48,6 +48,7 @@ const parsed = new Map<string, Bundle>();
 const generated = new WeakMap<CustomResource["definition"], Crd>();
 
 export function crdsOf(running: Running): Crd[] {
+  if (running.canary) return crdsOf(running.canary);
   const crds = [...customCrdsOf(running), ...bundlesOf(running).flatMap(({ crds }) => crds)];
   const twice = crds.find(({ metadata }, i) => crds.findIndex((each) => each.metadata.name === metadata.name) < i);
   if (twice) throw blame(running, `it brings the CRD ${twice.metadata.name} twice; keep one`);

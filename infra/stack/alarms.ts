@@ -10,7 +10,7 @@ import { chunks } from "../../shared/collections.ts";
 import { holdsToken } from "../../shared/config/tokens.ts";
 import { digest } from "../../shared/ids.ts";
 import { HEALTH_CONTROLLER } from "../../shared/names.ts";
-import { runtimeAlarms, watcherMetrics } from "../../shared/telemetry/catalog.ts";
+import { canaryAlarm, runtimeAlarms, watcherMetrics } from "../../shared/telemetry/catalog.ts";
 import type { Alarm } from "../../shared/telemetry/metric.ts";
 import type { ControllerResources } from "./controller.ts";
 import { addToKeyPolicy, forAlarms } from "./encryption.ts";
@@ -79,7 +79,7 @@ export class Alarms extends Construct {
     if (watcher && health) this.#addWatcherSilent(watcher, health);
     const inRunbook = (alarm: Alarm) => ({ ...alarm, description: `${alarm.description} ${runbook(alarm.name)}` });
     const declared = [
-      ...runtimeAlarms.map(inRunbook),
+      ...[...runtimeAlarms, ...(config.canaries ? [canaryAlarm] : [])].map(inRunbook),
       ...controllers.flatMap(({ controller: { alarms = [] }, builtIn }) => (builtIn ? alarms.map(inRunbook) : alarms)),
     ];
     for (const { name, description, metric, threshold, periods = 1 } of declared) {

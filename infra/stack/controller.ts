@@ -14,8 +14,10 @@ import { resourceNames } from "../../shared/names.ts";
 import { type Controller, whereEnabled } from "../../shared/sdk/definition.ts";
 import { ownCrd } from "../cluster/crds.ts";
 import type { Registered } from "../controllers/registry.ts";
+import { canaryIn } from "../controllers/registry.ts";
 import { accessRules, clusterRules, declaredRules, partitionsOf } from "./access.ts";
 import { entryOf } from "./bundle.ts";
+import { CanaryResources } from "./canary.ts";
 import { denyHints } from "./confinement.ts";
 import { encryptQueue } from "./encryption.ts";
 import { type DeploymentProps, grant, OutboardFunction } from "./function.ts";
@@ -37,6 +39,7 @@ export class ControllerResources extends Construct implements IController {
   readonly grantPrincipal: IPrincipal;
   readonly queue: Queue;
   readonly deadLetters: Queue;
+  readonly canary: CanaryResources | undefined;
 
   constructor(
     scope: Construct,
@@ -100,7 +103,9 @@ export class ControllerResources extends Construct implements IController {
     for (const rule of clusterRules(registered, enabled)) this.lambda.calls(rule);
     this.function = this.lambda.function;
     this.grantPrincipal = this.lambda.role;
-    this.#addSessionRole(declared.filter(({ inSession }) => inSession));
+    const canary = canaryIn(config, name);
+    this.canary = canary && new CanaryResources(this, canary, deployment);
+    this.#addSessionRole([...declared.filter(({ inSession }) => inSession), ...(this.canary?.sessionRules ?? [])]);
     if (controller.publishes || !this.builtIn) this.lambda.role.addToPolicy(denyHints(Stack.of(this), config.name));
     // No batching window: with any, a quiet queue can wait 20 s.
     this.function.addEventSource(
@@ -125,6 +130,7 @@ export class ControllerResources extends Construct implements IController {
 
   addEnvironment(name: string, value: string): this {
     this.function.addEnvironment(name, value);
+    this.canary?.lambda.function.addEnvironment(name, value);
     return this;
   }
 
@@ -133,7 +139,7 @@ export class ControllerResources extends Construct implements IController {
     const role = new Role(this, "SessionRole", { assumedBy: this.lambda.role });
     for (const rule of rules) grant(role, rule);
     this.lambda.allow({ actions: ["sts:AssumeRole"], resources: [role.roleArn] });
-    this.function.addEnvironment(SESSION_ROLE, role.roleArn);
+    this.addEnvironment(SESSION_ROLE, role.roleArn);
   }
 
   tickOn(id: string, trigger: { schedule: Schedule } | { eventPattern: EventPattern }): void {

@@ -1,7 +1,9 @@
 // The configuration's own keys. Each controller adds one more, whose content it checks itself.
+
 import * as z from "zod/mini";
 import { messageOf } from "../errors.ts";
 import { HEALTH_CONTROLLER } from "../names.ts";
+import { type Canary, controllerSources } from "./canary.ts";
 import { type StandardSchema, settingsSchema } from "./controller-settings.ts";
 import type { Path } from "./fields.ts";
 import {
@@ -39,8 +41,8 @@ import { vpc } from "./vpc.ts";
 /** In the file. A test holds a list of this size against the limits of CloudFormation and IAM, several of which it nears. */
 export const MAX_CLUSTERS = 300;
 const MAX_GROUPS = 50;
-/** Also the default. */
-export const MAX_TOKEN_SECONDS = 3650 * 86_400;
+const MAX_TOKEN_SECONDS = 3650 * 86_400;
+export const DEFAULT_TOKEN_SECONDS = 30 * 86_400;
 
 // YAML reads an id as a number, which is harmless unless that drops a leading zero.
 const accountId = z.pipe(
@@ -161,8 +163,8 @@ const fleetFields = {
   ),
   tokenLifetime: about(
     optional(duration(86_400, MAX_TOKEN_SECONDS)),
-    "How long the tokens that `connect` stores last, from `1d`",
-    "`3650d`",
+    "How long a stored token lasts, from `1d`. Its function renews it after a third of that",
+    "`30d`",
   ),
   alarms: about(optional(alarms), "Who hears of alarms"),
   discovery: about(optional(discovery), "Finds clusters by an AWS tag"),
@@ -171,11 +173,6 @@ const fleetFields = {
   vpc: about(optional(vpc), "Puts the functions in a VPC, for private API servers"),
 };
 
-export const controllerSources = about(
-  optional(z.array(text("the path of a file, or the name of a package"), expecting("a list"))),
-  "Your own controllers: files, relative to this one, or names of npm packages",
-);
-
 /** No controller may have one of these names. */
 export const OWN_KEYS = [
   ...Object.keys({ ...clusterFields, ...groupFields, ...fleetFields }),
@@ -183,6 +180,8 @@ export const OWN_KEYS = [
   "joined",
   "concurrency",
   "controllers",
+  "canaries",
+  "withCanaries",
   "clusters",
 ];
 
@@ -216,6 +215,9 @@ export type Config = Output<z.ZodMiniObject<typeof fleetFields>> & {
   concurrency: Record<string, number | undefined>;
   /** The files of the operator's own controllers, as absolute paths. A function does not get them. */
   controllers?: string[] | undefined;
+  canaries?: Canary[] | undefined;
+  /** The same file, read with each canary in place of its controller. A function does not get it. */
+  withCanaries?: Config | undefined;
 } & ByController;
 
 export function configSchema(

@@ -46,6 +46,11 @@ export class Contexts {
     return getOrCreate(this.#contexts, cluster, () => this.#contextOf(cluster));
   }
 
+  /** The clusters whose contexts have been asked for, the work's own first. */
+  get reached(): string[] {
+    return [...this.#contexts.keys()];
+  }
+
   problemsIn(cluster: string): Problems {
     const { deployment, controller } = this.#engine;
     return getOrCreate(this.problems, cluster, () => new Problems(deployment.table, controller.name, cluster));
@@ -53,13 +58,14 @@ export class Contexts {
 
   /** The pause and the dry run of the work's own cluster hold wherever it reaches. */
   #gateFor(cluster: string): Gate {
-    const { deployment, controller } = this.#engine;
+    const { deployment, controller, rollout } = this.#engine;
     const check = (where: string) =>
       deployment.control.checkPause(controller.name, where === FLEET ? undefined : where);
     return new Gate({
       ...this.#deadline,
       dryRun: this.#isDry(cluster),
       checkPause: () => (cluster === this.#home ? check(cluster) : check(this.#home).then(() => check(cluster))),
+      checkVersion: () => rollout?.checkWrite(this.#home, cluster),
       log: logOf(cluster),
     });
   }

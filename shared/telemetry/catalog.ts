@@ -10,6 +10,8 @@ export const runtimeMetrics = {
   yielded: metric("ClustersYielded", "Count", ["Controller"]),
   coalesced: metric("HintsCoalesced", "Count", ["Controller"]),
   runaways: metric("RunawayKeys", "Count", ["Controller"]),
+  canaryFailed: metric("CanaryFailed", "Count", ["Controller"]),
+  tokenExpiring: metric("TokenExpiring", "Count", ["Cluster"]),
   apiRetries: metric("ApiRetries", "Count", ["Api"]),
   apiThrottles: metric("ApiThrottles", "Count", ["Api"]),
 };
@@ -68,4 +70,18 @@ export const runtimeAlarms: Alarm[] = [
     metric: runtimeMetrics.runaways,
     threshold: 0,
   },
+  {
+    name: "TokenExpiring",
+    description: "A cluster's token has not been renewed, and is near its end or past it.",
+    metric: runtimeMetrics.tokenExpiring,
+    threshold: 0,
+  },
 ];
+
+/** Only a deployment with a canary has it. */
+export const canaryAlarm: Alarm = {
+  name: "CanaryFailed",
+  description: "A controller's canary has failed where the stable version does not, and its clusters have gone back.",
+  metric: runtimeMetrics.canaryFailed,
+  threshold: 0,
+};
