@@ -170,5 +170,11 @@ async function joining(count = 1000): Promise<Figure[]> {
 }
 
 export default async function (): Promise<Figure[]> {
-  return [...(await idleFleets()), ...(await joining()), ...(await forwarding()), ...(await idleObjects("children", "examples/greetings/greetings.ts")), ...(await idleObjects("reconcile", "test/bench/applying.ts"))];
+  return [
+    ...(await idleFleets()),
+    ...(await joining()),
+    ...(await forwarding()),
+    ...(await idleObjects("children", "examples/greetings/greetings.ts")),
+    ...(await idleObjects("reconcile", "test/bench/applying.ts")),
+  ];
 }

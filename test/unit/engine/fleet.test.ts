@@ -66,5 +66,8 @@ test("a large fleet's sweeps are spread over the interval, and a small one's are
   expect(sweepDelays(300, 3600).at(-1)).toBeLessThanOrEqual(900);
   expect(sweepDelays(100, 0).at(-1)).toBe(99);
   expect(sweepDelays(3, 300)).toEqual([0, 0, 0]);
-  expect([sweepDelays(5, 300), sweepDelays(5, 0)]).toEqual([[0, 1, 2, 3, 4], [0, 0, 0, 1, 1]]);
+  expect([sweepDelays(5, 300), sweepDelays(5, 0)]).toEqual([
+    [0, 1, 2, 3, 4],
+    [0, 0, 0, 1, 1],
+  ]);
 });
