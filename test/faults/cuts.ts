@@ -70,7 +70,7 @@ export const PROMISE_CUTS: Record<string, { cut: Cut; fails: string }> = {
     fails: "one busy cluster gets the invocations",
   },
   "the blame for an unhandled rejection": {
-    cut: ["shared/engine/handler.ts", "if (work) work.blame(error);", "if (work) process.exit(1);"],
+    cut: ["shared/engine/handler.ts", "if (work) work.blame(error);", "if (work) return;"],
     fails: "any other rejection that nothing handles",
   },
   "the end of the wait for a hung reconcile": {
