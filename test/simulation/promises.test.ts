@@ -395,21 +395,28 @@ test("large objects are listed in small pages", async () => {
 });
 
 test("a call that is in flight when Lambda freezes the process counts against no cluster", async () => {
+  let [asks, asked, silenced] = [0, 0, 0];
   const { sim, east, add, ready } = await inline(() => ({
-    reconcile: ({ metadata }, { connection }) =>
-      void (metadata.name === "first" && connection.verifyNow().catch(() => {})),
+    reconcile: (_, { connection }) => void (asked < asks && ++asked && connection.verifyNow().catch(() => {})),
   }));
-  await add("warm");
-  await sim.settle();
-  let probes = 0;
   east.fault = ({ caller, path }) =>
-    caller === "inline" && path.endsWith("/namespaces/kube-system") && probes++ === 0 ? "silence" : undefined;
-  await add("first");
-  await sim.run(MINUTE);
-  east.fault = undefined;
-  await add("second");
-  await sim.until(() => ready("second"), 1000);
-  expect(probes).toBeGreaterThan(0);
+    caller === "inline" && path.endsWith("/kube-system") && silenced < asked && ++silenced ? "silence" : undefined;
+  await add("a");
+  await sim.settle();
+  // After the short freeze, the call times out only once a newer one has succeeded.
+  for (const frozenMs of [MINUTE, 0]) {
+    // The reconcile has no status to write, so its invocation ends without waiting for the call.
+    asks++;
+    sim.hint("inline", "east", [{ kind: "Widget", ...ref("a") }]);
+    await sim.run(1000);
+    expect([silenced, sim.functions.get("inline").busy.size]).toEqual([asks, 0]);
+    await sim.run(frozenMs);
+    for (const name of names(3, `after-${frozenMs}-`)) {
+      await add(name);
+      await sim.until(async () => (await ready(name))?.status === "True", 1000);
+      await sim.run(5000);
+    }
+  }
 });
 
 test("after a deploy, a hundred clusters' cold functions stay within Parameter Store's reads", async () => {
