@@ -1,5 +1,6 @@
 // One look at one instance. It never waits: it takes the steps that are due, and says when to look again. A step that
 // fails does not stop the others, so hooks are served while the cluster is down, and pods evicted while AWS is.
+
 import { isDeepStrictEqual } from "node:util";
 import {
   again,
@@ -18,6 +19,7 @@ import {
   timestamp,
 } from "../../shared/sdk.ts";
 import { clock } from "../../shared/time.ts";
+import { isLeaving } from "./auto-scaling.ts";
 import { BELIEVED_MS, causesOf, isDown, SPOT_NOTICE_MS } from "./causes.ts";
 import { askAws } from "./facts.ts";
 import { complete, heartbeat, hold, hooksToComplete, nextHeartbeatAt } from "./hooks.ts";
@@ -250,7 +252,9 @@ class Pass {
     if (!isMarked(node) || (wanted === "cordon" && !excluded)) return true;
     // The Node may know of a Spot warning that this look does not: one that has just come, or went with the table.
     const isWarned = clock.now() < Date.parse(warned ?? "") + BELIEVED_MS;
-    return !isWarned && this.#drain.asked !== undefined && this.#drain.asked.retryAt === undefined;
+    const { asked, facts } = this.#drain;
+    // Only the table remembers a hook that was completed, but Auto Scaling still shows the instance on its way out.
+    return !isWarned && !isLeaving(facts.scaling?.member) && asked !== undefined && asked.retryAt === undefined;
   }
 
   /** `before` is the Node as it was found. */

@@ -3,6 +3,8 @@ import assert from "node:assert/strict";
 import { clock, pause } from "../../shared/time.ts";
 
 const SWEEP_EVERY_MS = 15_000;
+/** This only ends a run that is stuck. A killed invocation's messages take six minutes to come back. */
+const NO_PROGRESS_MS = 450_000;
 /** Each upheaval comes once in this many allocations, and at least once in a run. */
 const ROUND = 2500;
 /**
@@ -22,6 +24,7 @@ export async function drive(stage, loads) {
   const isSteady = allocations <= STEADY_UP_TO;
   async function wipe() {
     faults.note("table wiped");
+    for (const load of loads) load.beforeWipe?.();
     await platform.wipeTable();
     await Promise.all(steps.values());
     for (const load of loads) load.afterWipe?.();
@@ -76,7 +79,7 @@ export async function drive(stage, loads) {
     if (checker.allocations > progress.allocations && !isOvertime())
       progress = { allocations: checker.allocations, at: clock.now() };
     assert.ok(
-      clock.now() - progress.at < platform.patienceMs,
+      clock.now() - progress.at < NO_PROGRESS_MS,
       `it is stuck after ${checker.allocations} allocations; untested: [${untested()}]`,
     );
     report(`${checker.allocations} allocations`);

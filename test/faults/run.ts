@@ -39,7 +39,7 @@ export async function faultRun(platform: Platform, plan: Plan, report = (_) => {
     faults.start();
     await drive({ ...stage("upheavals"), report }, loads);
     report("the faults stop");
-    assert.equal(checker.violations.length, 0, "a promise was broken");
+    if (checker.violations.length > 0) throw new Error("The run stopped there.");
     await faults.stop();
     platform.startWatcher();
     for (const load of loads) await load.windDown?.();

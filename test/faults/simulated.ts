@@ -13,16 +13,24 @@ export interface Options extends Partial<Plan> {
   /** Spreads the allocations over this many virtual days. */
   days?: number;
   cuts?: Cut[];
+  beforeStart?(sim: Simulation): unknown;
 }
 
+/** With the shortest lifetime, a week needs every token to renew itself many times. */
+const simulatedConfigOf = (plan: Plan) => ({ ...configOf(plan, SIMULATED_PUPPETEER), tokenLifetime: "1d" });
+
 /** Rejects with the seed, what went wrong, and the history of the objects which that names. */
-export async function simulatedRun(seed: number, allocations: number, { days, cuts, ...changes }: Options = {}) {
+export async function simulatedRun(
+  seed: number,
+  allocations: number,
+  { days, cuts, beforeStart, ...changes }: Options = {},
+) {
   const each = Math.ceil(allocations / (days ?? 1));
   // The allocator would be through a short seed before the other loads had taken more than a few steps.
   const slowed = each <= STEADY_UP_TO ? { population: Math.ceil(each / 8), restMs: 4000 } : {};
   const plan = { ...planOf(seed, each), isSimulated: true, ...slowed, ...changes };
-  const config = configOf(plan, SIMULATED_PUPPETEER);
-  const sim = await simulate({ seed, config, controllers: config.controllers, cuts, settle: false });
+  const config = simulatedConfigOf(plan);
+  const sim = await simulate({ seed, config, controllers: config.controllers, cuts, beforeStart, settle: false });
   const history = new History(sim);
   const platform = platformOf(sim, plan, history);
   const began = sim.now;
@@ -78,7 +86,8 @@ function platformOf(sim: Simulation, plan: Plan, history: History) {
     runDisruptionController() {},
     async upgrade({ faults, random }) {
       faults.note("deployed again, with other shards");
-      await sim.redeploy(configOf({ ...plan, shards: 1 + ((plan.shards + random.below(2)) % 3) }, SIMULATED_PUPPETEER));
+      const shards = 1 + ((plan.shards + random.below(2)) % 3);
+      await sim.redeploy(simulatedConfigOf({ ...plan, shards }));
     },
     backlog: (controller: string) => sim.queue(controller).visible.length,
     untilUncrowded() {},
