@@ -14,6 +14,7 @@ import { describeDifference, differences } from "../../shared/config/drift.ts";
 import { listedIn } from "../../shared/config/groups.ts";
 import { clusterNamed } from "../../shared/config/lookup.ts";
 import type { ClusterConfig } from "../../shared/config/schema.ts";
+import { DEFAULT_TOKEN_SECONDS } from "../../shared/config/schema.ts";
 import { instanceIdOf } from "../../shared/ec2/provider-id.ts";
 import { UsageError } from "../../shared/errors.ts";
 import { addressOf } from "../../shared/fleet/address.ts";
@@ -182,7 +183,8 @@ async function connectOne(target: Target, { installation, kube, endpoint, joinin
       `${name}: someone else installed the CRD ${crd}, so it is used as it is; --replace-crds puts ours in its place`,
     );
   }
-  if (seconds) tokens ??= await issueTokens(kube, identities, seconds);
+  // The local stack has no IAM roles that an EKS cluster could admit.
+  if (!entries) tokens ??= await issueTokens(kube, identities, seconds ?? DEFAULT_TOKEN_SECONDS);
 
   // A controller that the file has, and the deployment has not yet, gets its entry from the next connect.
   const deployed = identities.filter((identity) => profileIn(description, name)?.rules[identity]);

@@ -44,11 +44,8 @@ export function readEvent(file: string): AwsEvent {
   if (typeof json !== "object" || json === null || Array.isArray(json)) throw refuse("give one JSON object");
   if ("Source" in json) throw refuse("it is an entry for PutEvents; give source, detail-type and detail");
   if (json.source === EVENT_SOURCE) throw refuse(`the source ${EVENT_SOURCE} is Outboard's own; use outboard resync`);
-  try {
-    parseMessage(JSON.stringify(json));
-  } catch (error) {
-    throw refuse(messageOf(error));
-  }
+  const message = parseMessage(JSON.stringify(json));
+  if (message instanceof Error) throw refuse(message.message);
   if (json.time !== undefined && Number.isNaN(Date.parse(json.time))) throw refuse("its time is not a date");
   return json as AwsEvent;
 }

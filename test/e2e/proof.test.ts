@@ -135,7 +135,7 @@ test("connect refuses beside a kube-controller-manager that allocates, but not a
   const metadata = { namespace: "kube-system", name: "kube-controller-manager-a" };
   const command = ["kube-controller-manager", "--allocate-node-cidrs", "--controllers=*,bootstrapsigner"];
   await west.kube.create(PODS, { metadata, spec: { containers: [{ name: "manager", image: "manager", command }] } });
-  expect(await deployed.cli("connect", "--cluster", "west")).toMatchObject({ code: 0 });
+  expect(await deployed.cli("connect", "--cluster", "west")).toMatchObject({ code: 0, stderr: "" });
   expect(await deployed.cli("disconnect", "--cluster", "west", "--yes")).toMatchObject({ code: 0 });
   expect(await deployed.cli("connect", "--cluster", "west")).toMatchObject(refusing("--allocate-node-cidrs=false"));
   expect(await west.kubectl(["get", "clusterroles", "-l", "outboard.dev/access"])).toBe("");

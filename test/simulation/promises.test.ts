@@ -2,8 +2,7 @@
 import { expect } from "vitest";
 import { awsError, gate, kubeStatus } from "../../infra/testing/simulation/index.ts";
 import { envelope, HINT, toHints } from "../../shared/engine/hint.ts";
-import { REVISIONS_KEY } from "../../shared/fleet/control.ts";
-import { tenureKey } from "../../shared/fleet/tenure.ts";
+import { readEntries } from "../../shared/fleet/roster.ts";
 import { allow } from "../../shared/kube/rbac.ts";
 import { CONFIG_MAPS, resource, SECRETS } from "../../shared/kube/resources.ts";
 import { clock, pause } from "../../shared/time.ts";
@@ -271,6 +270,10 @@ describe("the gate", () => {
     return fleet;
   }
 
+  /** Code that was left running goes on only while its environment serves later invocations. */
+  const thawUntil = (sim, isOver) =>
+    sim.until(() => isOver() || sim.hint("inline", "east", [{ kind: "Widget", ...ref("absent") }]), MINUTE);
+
   test("lets all of a running reconcile's writes through", async () => {
     const { sim } = await reaching({ east: {}, west: {} }, (context) => tryAll(context.in("west")));
     await sim.settle();
@@ -285,7 +288,7 @@ describe("the gate", () => {
     );
     await sim.run(2 * MINUTE);
     hang.open();
-    await sim.sweep();
+    await thawUntil(sim, () => results.length > 0);
     expect([new Set(results.flat()), await traces(sim, "east")]).toEqual([new Set(["rejected"]), ["precious"]]);
   });
 
@@ -295,7 +298,8 @@ describe("the gate", () => {
       { east: {} },
       (context) => void pause(200).then(async () => results.push(await tryAll(context))),
     );
-    await sim.run(5000).then(() => sim.sweep());
+    await sim.run(5000);
+    await thawUntil(sim, () => results.length > 0);
     expect([new Set(results.flat()), await traces(sim, "east")]).toEqual([new Set(["rejected"]), ["precious"]]);
   });
 
@@ -425,7 +429,7 @@ test("after a deploy, a hundred clusters' cold functions stay within Parameter S
   const reads = () => sim.calls.filter(({ operation }) => operation === "GetParameters").length;
   await sim.run(2 * MINUTE);
   const [readBefore, throttledBefore] = [reads(), sim.aws.parameters.throttled];
-  await sim.redeploy({ clusters, sweepInterval: "2h" });
+  await sim.redeploy({ clusters, sweepInterval: "59m" });
   sim.startWatcher();
   sim.tick();
   await sim.run(2 * MINUTE);
@@ -449,15 +453,17 @@ test("a throttled read of a credential is a wait, and no failure", async () => {
   expect(failures(sim)).toEqual([]);
 });
 
-test("the items for revisions and tenure lose the clusters that have left", async () => {
+test("revisions and tenure grow in no one item, and are dropped for clusters that have left", async () => {
   const { sim } = await inline(() => ({ reconcile() {}, tracksTenure: true }));
-  await sim.table.update(REVISIONS_KEY, ({ revisions }) => ({ revisions: { ...revisions, gone: "1" } }));
-  await sim.table.update(tenureKey("inline"), () => ({
-    tenures: ["east", "gone"].map((name) => [name, { began: 1 }]),
-  }));
+  // As version 0.2 kept them.
+  const keys = ["credentials", "tenure#inline"].map((sk) => ({ pk: "control", sk }));
+  await sim.table.update(keys[0], () => ({ revisions: { east: "1", gone: "1" } }));
+  await sim.table.update(keys[1], () => ({ tenures: ["east", "gone"].map((name) => [name, { began: 1 }]) }));
   await sim.sweep();
-  const [{ revisions }, { tenures }] = await sim.table.getMany([REVISIONS_KEY, tenureKey("inline")]);
-  expect([Object.keys(revisions), tenures]).toEqual([["east"], [["east", { began: 1 }]]]);
+  expect([await sim.table.getMany(keys), [...(await readEntries(sim.table)).keys()]]).toEqual([
+    [undefined, undefined],
+    ["east"],
+  ]);
 });
 
 test("a tombstone reaches the controller though another invocation holds its key", async () => {

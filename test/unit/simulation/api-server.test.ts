@@ -67,8 +67,8 @@ test("the history is bounded without any compaction", () => {
 });
 
 test.each([
-  { path: "/apis/batch/v1/jobs" },
-  { path: "/api/v1/persistentvolumes" },
+  { path: "/apis/coordination.k8s.io/v1/leases" },
+  { path: "/api/v1/podtemplates" },
   { path: "/healthz" },
   { path: `${NODES}/a/proxy` },
   { path: NODES, query: { sendInitialEvents: true } },
