@@ -161,6 +161,8 @@ test("what a stopped controller leaves is reported, and undone only on request, 
   await ownedIn("eu-west-1");
   expect(await afterDestroy()).toMatchObject({ code: 1, stderr: expect.stringContaining("nothing is touched") });
   await ownedIn("us-east-1");
+  // A marker of 0.2 has no record, so the roles have to say which kinds carry a finalizer.
+  await west.kube.patch(CONFIG_MAPS, MARKER, { data: { controllers: null } });
   expect(await afterDestroy()).toMatchObject({ code: 0, stdout: expect.stringContaining("no longer exists") });
   expect([await routed(west), await finalizers(west)]).toEqual([[], undefined]);
 
