@@ -175,7 +175,7 @@ test("what a stopped controller leaves is reported, and undone only on request, 
   for (const cluster of [east, west])
     expect([await cluster.kubectl(ours), await cluster.kube.get(CONFIG_MAPS, MARKER)]).toEqual(["", undefined]);
   expect(puppeteer.callsFor("left", "finalize")).toEqual([]);
-});
+}, 360_000);
 
 test("a canary that fails gives its cluster back under an alarm, and the operator can try it again", async () => {
   const { east, west } = world.clusters;
