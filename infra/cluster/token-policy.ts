@@ -40,7 +40,13 @@ export function tokenPolicy(metadata: { name: string; labels: Record<string, str
   };
   const spec = {
     failurePolicy: "Fail",
-    matchConstraints: { resourceRules: [requests] },
+    // This field is applied as a whole, so without the server's defaults a GitOps tool would see it as changed.
+    matchConstraints: {
+      matchPolicy: "Equivalent",
+      namespaceSelector: {},
+      objectSelector: {},
+      resourceRules: [{ ...requests, scope: "*" }],
+    },
     matchConditions: [{ name: "renewal", expression: IS_RENEWAL }],
     validations: [
       {
