@@ -66,14 +66,21 @@ export default defineController({
   rbac: ({ settings }) => [
     allow(NODES, ["get", "patch"]),
     { ...allow(CONFIG_MAPS, ["patch"]), resourceNames: [MARKER.name], namespace: MARKER.namespace },
-    ...(settings.pools ? [allow(CLUSTER_CIDRS, ["patch"])] : []),
+    ...(settings.pools ? [allow(CLUSTER_CIDRS, ["get", "patch"])] : []),
   ],
   table: { write: [NETWORKS, LEDGERS], shared: [NETWORKS, LEDGERS], inDryRun: true },
   clusterIam: (clusters) =>
     clusters.some(({ settings }) => settings.allocator === "cloud") ? [describing("DescribeInstances")] : [],
   cli: "cli/index.ts",
   panels: [
-    { title: "Range and pool usage (%)", overview: true, series: [[metrics.usage, "Maximum"]] },
+    {
+      title: "Range and pool usage (%)",
+      overview: true,
+      series: [
+        [metrics.fullest, "Maximum"],
+        [metrics.usage, "Maximum"],
+      ],
+    },
     {
       title: "Nodes allocated and released",
       series: [

@@ -1,11 +1,20 @@
 // npm run sabotage. Each check of the fault run can fail: with a safeguard cut out of the product, a simulated run
 // reports what that guards against. To be quick, each runs only the loads that matter.
+
 import { expect, test } from "vitest";
+import { profileIn } from "../../shared/fleet/description.ts";
+import { allow } from "../../shared/kube/rbac.ts";
+import { PODS } from "../support/ec2-pods.ts";
 import { CUTS } from "./cuts.ts";
 import { simulatedRun } from "./simulated.ts";
 
 const SEEDS = 5;
 const CHURN = { loads: ["west", "north"], restMs: 0, prefix: 16, routed: false };
+
+/** RBAC is a second safeguard of the budgets. */
+function allowDeletes({ clusters, description }) {
+  clusters.west.server.authorize("drain", [...profileIn(description, "west").rules.drain, allow(PODS, ["delete"])]);
+}
 
 /** By safeguard: what the run must report without it, and what it changes in the plan. */
 const CASES = {
@@ -19,9 +28,9 @@ const CASES = {
   "the grace period": [/wrongly deleted/, { loads: ["west", "ec2"], routed: false }],
   "the proof that the instance was ever here": [/wrongly deleted/, { loads: ["west", "ec2"], routed: false }],
   "the check of a route's range": [/foreign route/, { loads: ["west", "ec2"], routed: true }],
-  "the lease": [/two reconciles of .* ran at once/, { loads: ["west", "widgets"] }],
+  "the lease": [/two reconciles of .* ran at once/, { loads: ["west", "widgets"], wipes: false }],
   "the check of a slice's manager": [/foreign slice/, { loads: ["west", "exports"] }],
-  "the eviction API": [/evicted past its budget/, { loads: ["west", "drains"] }],
+  "the eviction API": [/evicted past its budget/, { loads: ["west", "drains"], beforeStart: allowDeletes }],
   "the time of an event": [/drained without cause/, { loads: ["west", "drains"] }],
 };
 
