@@ -171,7 +171,8 @@ export class Batch {
       if (received.isSuspect && keys.length > 1)
         return Promise.all(keys.map((key) => resend({ ...hint, keys: [key] })));
       const isSweep = kind === SWEEP.kind;
-      if (!hint.early && (isSweep || controller.heavyKinds?.includes(kind))) {
+      const isDue = !hint.early && (hint.notBefore ?? 0) <= clock.now();
+      if (isDue && (isSweep || controller.heavyKinds?.includes(kind))) {
         this.#heavy ??= cluster;
         if (this.#heavy !== cluster) return resend(hint, crowdedDelay(this.#putBack++, enabled.size, entropy.random()));
       }

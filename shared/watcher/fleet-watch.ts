@@ -13,6 +13,7 @@ import { type Change, type Seen, subscriptions, type Watch } from "../sdk/watch.
 import { logger } from "../telemetry/log.ts";
 import { pause } from "../time.ts";
 import { Filter } from "./filter.ts";
+import { FirstSweeps } from "./first-sweeps.ts";
 import { Narrowed } from "./narrowed.ts";
 import { Outbox } from "./outbox.ts";
 import { Stream, type StreamHost, streamId } from "./stream.ts";
@@ -50,6 +51,7 @@ export class FleetWatch {
   readonly #checkpoints: Map<string, string>;
   readonly #signal: AbortSignal;
   readonly #outbox: Outbox<Progress["checkpoints"]>;
+  readonly #firstSweeps: FirstSweeps;
   readonly #streams = new Map<string, Stream>();
   readonly #running = new Map<Stream, { stop: AbortController; ended: Promise<void> }>();
   /** Streams of other shards' clusters. One is started only once a watch looks into it, and publishes nothing. */
@@ -70,11 +72,13 @@ export class FleetWatch {
     this.#shard = shard;
     this.#checkpoints = new Map(Object.entries(checkpoints));
     this.#signal = signal;
+    this.#firstSweeps = new FirstSweeps(deployment.config);
     this.#follow(deployment.config);
     for (const id of this.#borrowable.keys()) if (this.#checkpoints.has(id)) this.#borrow(id);
     const positions = () =>
       Object.fromEntries([...this.#streams].flatMap(([id, { position }]) => (position ? [[id, position]] : [])));
-    this.#outbox = new Outbox((hints) => deployment.bus().publish(HINT, hints), positions, signal);
+    const publish = (hints: Hint[]) => deployment.bus().publish(HINT, hints.map(this.#firstSweeps.paced));
+    this.#outbox = new Outbox(publish, positions, signal);
   }
 
   /** Runs until the signal aborts. */
@@ -196,6 +200,7 @@ export class FleetWatch {
 
   #listed(stream: Stream, afterGap: boolean): void {
     const wasMissed = afterGap && this.#clusters.has(stream.cluster);
+    if (wasMissed) this.#firstSweeps.noteGap(stream.cluster);
     for (const filter of stream.filters) {
       for (const { controller, cluster } of [...(wasMissed ? [filter] : []), ...(this.#misled.get(filter) ?? [])]) {
         this.#outbox.add(controller, cluster, SWEEP);

@@ -431,7 +431,6 @@ test("after a deploy, a hundred clusters' cold functions stay within Parameter S
   const [readBefore, throttledBefore] = [reads(), sim.aws.parameters.throttled];
   await sim.redeploy({ clusters, sweepInterval: "59m" });
   sim.startWatcher();
-  sim.tick();
   await sim.run(2 * MINUTE);
   expect(reads() - readBefore).toBeGreaterThan(300);
   expect([sim.aws.parameters.throttled - throttledBefore, sim.total("ClusterUnreachable"), failures(sim)]).toEqual([
