@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import { getOrCreate } from "../collections.ts";
 import { readDeployedFile } from "../config/deployed.ts";
 import type { ClusterConfig, Config } from "../config/schema.ts";
-import { causeOf, HINT } from "../engine/hint.ts";
+import { causeOf, HINT, type Hint } from "../engine/hint.ts";
 import { messageOf } from "../errors.ts";
 import type { Deployment } from "../fleet/deployment.ts";
 import type { Lease, WatchState } from "../fleet/lease.ts";
