@@ -96,7 +96,8 @@ export class Batch {
     }
     const { hint } = message;
     if (hint.kind === TOKEN) return this.#renew(hint.keys);
-    if (hint.kind === SWEEP.kind && !rollout?.isCanary) this.#jobs.push(this.#renew([{ name: hint.cluster }]));
+    if (hint.kind === SWEEP.kind && isDue(hint) && !rollout?.isCanary)
+      this.#jobs.push(this.#renew([{ name: hint.cluster }]));
     const fresh = { ...hint, keys: hint.keys.map((key) => ({ ...key, ...(isOld && { version: undefined }) })) };
     const { kept, sent } = rollout?.route(fresh) ?? { kept: fresh };
     return Promise.all([kept && this.#add(received, kept.changes ? [kept] : this.#respelled(kept)), sent]);
@@ -171,8 +172,7 @@ export class Batch {
       if (received.isSuspect && keys.length > 1)
         return Promise.all(keys.map((key) => resend({ ...hint, keys: [key] })));
       const isSweep = kind === SWEEP.kind;
-      const isDue = !hint.early && (hint.notBefore ?? 0) <= clock.now();
-      if (isDue && (isSweep || controller.heavyKinds?.includes(kind))) {
+      if (!hint.early && isDue(hint) && (isSweep || controller.heavyKinds?.includes(kind))) {
         this.#heavy ??= cluster;
         if (this.#heavy !== cluster) return resend(hint, crowdedDelay(this.#putBack++, enabled.size, entropy.random()));
       }
@@ -186,3 +186,4 @@ export class Batch {
 }
 
 const keyOfEvent = (event: AwsEvent): QueuedKey => ({ kind: EVENT, name: digest(event), event });
+const isDue = ({ notBefore = 0 }: Hint) => notBefore <= clock.now();
