@@ -10,7 +10,7 @@ import pMap from "p-map";
 import type { Crd } from "../infra/cluster/crds.ts";
 import { type Installation, installationOf, tokenSecondsIn } from "../infra/cluster/manifests.ts";
 import { withDeadlines } from "../shared/aws/client.ts";
-import type { CrdsRequest, DescribeRequest, KnockRequest } from "../shared/clusters/handler.ts";
+import type { CrdsRequest, DescribeRequest, PingRequest } from "../shared/clusters/handler.ts";
 import { clusterNamed } from "../shared/config/lookup.ts";
 import type { Config } from "../shared/config/schema.ts";
 import type { ConfigRequest, DiagnoseRequest } from "../shared/engine/handler.ts";
@@ -104,8 +104,8 @@ export async function probe(target: Target, cluster: string): Promise<ProbeResul
   return results.find(({ state }) => state !== "reachable") ?? { ...first, denied, expiring };
 }
 
-export async function knockFromFunction(deployment: Deployment, cluster: string): Promise<Reply[]> {
-  return (await ask<{ replies: Reply[] }>(deployment, HEALTH_CONTROLLER, { knock: cluster } satisfies KnockRequest))
+export async function pingFromFunction(deployment: Deployment, cluster: string): Promise<Reply[]> {
+  return (await ask<{ replies: Reply[] }>(deployment, HEALTH_CONTROLLER, { ping: cluster } satisfies PingRequest))
     .replies;
 }
 

@@ -11,7 +11,7 @@ import { isDefined } from "../shared/collections.ts";
 import type { ClusterConfig } from "../shared/config/schema.ts";
 import { keysOf } from "../shared/engine/keys.ts";
 import { problemsOf } from "../shared/engine/problems.ts";
-import { whereaboutsKey } from "../shared/fleet/address.ts";
+import { knownAddressesKey } from "../shared/fleet/address.ts";
 import { mergeFootprints, parseFootprints, updateFootprints } from "../shared/fleet/footprints.ts";
 import { MARKER, type Marker, readMarker } from "../shared/fleet/marker.ts";
 import { PINS, type Pin, pinKey } from "../shared/fleet/pin.ts";
@@ -78,7 +78,7 @@ export async function tableSteps(target: Target, cluster: string): Promise<Step[
   const items = async () => {
     const queried = await pMap(partitions, (pk) => table.query<object>(pk), { concurrency: 8 });
     // The pin goes last, so that a run that is cut short can be repeated.
-    return [...queried.flat(), ...(await table.getMany<object>([whereaboutsKey(cluster), pinKey(cluster)]))].filter(
+    return [...queried.flat(), ...(await table.getMany<object>([knownAddressesKey(cluster), pinKey(cluster)]))].filter(
       isDefined,
     );
   };

@@ -5,7 +5,7 @@ import { inCluster } from "../infra/cluster/kubeconfig.ts";
 import { instancesById } from "../shared/ec2/instances.ts";
 import { isInstanceId } from "../shared/ec2/provider-id.ts";
 import { messageOf } from "../shared/errors.ts";
-import { isAnswer, knock, type Reply, type Whereabouts, whereaboutsKey } from "../shared/fleet/address.ts";
+import { isAnswer, type KnownAddresses, knownAddressesKey, ping, type Reply } from "../shared/fleet/address.ts";
 import { readLeases, summarize } from "../shared/fleet/lease.ts";
 import { readClusterUid } from "../shared/fleet/marker.ts";
 import { type Pin, pinKey } from "../shared/fleet/pin.ts";
@@ -13,7 +13,7 @@ import { accountOf } from "../shared/names.ts";
 import { plural, some } from "../shared/text.ts";
 import { identityOf } from "./aws-errors.ts";
 import { describeCluster, eksClient } from "./eks.ts";
-import { knockFromFunction } from "./functions.ts";
+import { pingFromFunction } from "./functions.ts";
 import { ec2Of, fromEach, whereIs } from "./plugins.ts";
 import { knownAccessTo, type Target } from "./target.ts";
 
@@ -22,16 +22,16 @@ export async function signsOfLife(target: Target, name: string): Promise<Reply[]
   const from = (side: string) => (replies: Reply[]) =>
     replies.map(({ answered, detail }) => ({ answered, detail: `${side}: ${detail}` }));
   const sides = await Promise.all([
-    knockFromFunction(target, name).then(from("from a deployed function")),
-    knockFromHere(target, name).then(from("from here")),
+    pingFromFunction(target, name).then(from("from a deployed function")),
+    pingFromHere(target, name).then(from("from here")),
     askAsOperator(target, name).then(from("with your kubeconfig")),
     askWatcher(target, name),
   ]);
   return sides.flat();
 }
 
-async function knockFromHere({ table }: Target, name: string): Promise<Reply[]> {
-  return Promise.all((await table.get<Whereabouts>(whereaboutsKey(name)))?.addresses.map(knock) ?? []);
+async function pingFromHere({ table }: Target, name: string): Promise<Reply[]> {
+  return Promise.all((await table.get<KnownAddresses>(knownAddressesKey(name)))?.addresses.map(ping) ?? []);
 }
 
 async function askAsOperator(target: Target, name: string): Promise<Reply[]> {

@@ -8,7 +8,7 @@ import { State } from "../shared/aws/state.ts";
 import type { ClusterConfig, Config } from "../shared/config/schema.ts";
 import { Ec2 } from "../shared/ec2/client.ts";
 import { messageOf } from "../shared/errors.ts";
-import { type Whereabouts, whereaboutsKey } from "../shared/fleet/address.ts";
+import { type KnownAddresses, knownAddressesKey } from "../shared/fleet/address.ts";
 import { pinKey } from "../shared/fleet/pin.ts";
 import type { KubeClient } from "../shared/kube/client.ts";
 import { kebab } from "../shared/names.ts";
@@ -50,7 +50,8 @@ async function load(registered: Registered, path: string): Promise<Plugin> {
 
 export async function whereIs({ config, table, aws }: Target, cluster: string) {
   const known =
-    config.clusters.find(({ name }) => name === cluster) ?? (await table.get<Whereabouts>(whereaboutsKey(cluster)));
+    config.clusters.find(({ name }) => name === cluster) ??
+    (await table.get<KnownAddresses>(knownAddressesKey(cluster)));
   const { region = await regionOf(aws), roleArn, eks, eksAccount } = known ?? {};
   return { region, roleArn, eks, eksAccount };
 }

@@ -1,6 +1,7 @@
 // The Balancer resource, as stored.
 import type { V1Condition, V1LabelSelector, V1Pod } from "@kubernetes/client-node";
-import { groupOf, type KubeObject, type Raw, resource } from "../../shared/sdk.ts";
+import type { Raw } from "../../shared/kube/resources.ts";
+import { groupOf, type KubeObject, resource } from "../../shared/sdk.ts";
 
 export const UNREADY_ANNOTATION = "outboard.dev/fallback-on-unready";
 export const DEFAULT_MAX_REPLICAS = 1_000_000_000;

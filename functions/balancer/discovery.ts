@@ -1,6 +1,7 @@
 // Finds the resources behind a `scaleTargetRef`.
 import type { V1APIGroupList, V1APIResourceList } from "@kubernetes/client-node";
-import { type Context, getOrCreate, groupOf, type KubeClient, type Resource, resource } from "../../shared/sdk.ts";
+import { getOrCreate } from "../../shared/collections.ts";
+import { type Context, groupOf, type KubeClient, type Resource, resource } from "../../shared/sdk.ts";
 import type { TargetRef } from "./api.ts";
 
 // Only finds are kept, and only until they stop answering, so a new CRD or version is seen at once.

@@ -1,4 +1,5 @@
-import { hasCode, KubeError, messageOf, NoAnswer, ReconcileError, Waiting } from "../../shared/sdk.ts";
+import { NoAnswer } from "../../shared/kube/errors.ts";
+import { hasCode, KubeError, messageOf, ReconcileError, Waiting } from "../../shared/sdk.ts";
 
 /** The steps of a reconcile. The one that fails becomes the reason of the `Balancing` condition. */
 export type Phase =

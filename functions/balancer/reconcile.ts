@@ -1,15 +1,7 @@
 // Reads a Balancer's targets, places its replicas, resizes the targets and reports.
-import {
-  again,
-  count,
-  done,
-  failed,
-  isGone,
-  isStale,
-  type ObjectContext,
-  type Outcome,
-  terminal,
-} from "../../shared/sdk.ts";
+
+import { isGone, isStale } from "../../shared/kube/errors.ts";
+import { again, count, done, failed, type ObjectContext, type Outcome, terminal } from "../../shared/sdk.ts";
 import { clock } from "../../shared/time.ts";
 import { BALANCERS, type Balancer, totalOf } from "./api.ts";
 import { Failure } from "./failure.ts";

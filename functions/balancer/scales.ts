@@ -2,7 +2,8 @@
 
 import type { V1Scale } from "@kubernetes/client-node";
 import { retryOnConflict } from "../../shared/kube/conflicts.ts";
-import { type Context, hasCode, isStale, type KubeObject, type Resource } from "../../shared/sdk.ts";
+import { isStale } from "../../shared/kube/errors.ts";
+import { type Context, hasCode, type KubeObject, type Resource } from "../../shared/sdk.ts";
 import { describeTarget, type Target, type TargetRef, workloadId } from "./api.ts";
 import { forget, scalableResources } from "./discovery.ts";
 import { Failure, failIn } from "./failure.ts";

@@ -1,12 +1,11 @@
 // Turns what a reconcile found into the Balancer's status, and changes of status into Events.
 import { isDeepStrictEqual } from "node:util";
+import { pruned, type Schema } from "../../shared/kube/schema.ts";
 import {
   formatSelector,
   type KubeEvent,
   labelRequirements,
   type NewCondition,
-  pruned,
-  type Schema,
   timestamp,
   type Warning,
 } from "../../shared/sdk.ts";
@@ -31,7 +30,7 @@ export interface Findings {
   failure?: Failure;
 }
 
-type Verdict = NewCondition;
+type BalancerCondition = NewCondition;
 type Fields = Omit<Status, "conditions">;
 
 /** A field that is undefined has to go. */
@@ -56,7 +55,7 @@ export function isReported(
   schema?: Schema,
 ): boolean {
   const kept = pruned(schema, { status: fields }).status ?? {};
-  const says = ({ type, ...verdict }: Verdict) => {
+  const says = ({ type, ...verdict }: BalancerCondition) => {
     const { status: value, reason, message } = conditionOf(status, type) ?? {};
     return isDeepStrictEqual({ status: value, reason, message }, verdict);
   };
@@ -91,13 +90,13 @@ function publishedSelector({ selector }: Spec): string {
   }
 }
 
-function balancing(failure: Failure | undefined): Verdict {
+function balancing(failure: Failure | undefined): BalancerCondition {
   const type = "Balancing";
   if (failure) return { type, status: "False", reason: failure.phase, message: failure.message };
   return { type, status: "True", reason: "Completed", message: "Balancer running OK" };
 }
 
-function placed({ placement, failure }: Findings): Verdict {
+function placed({ placement, failure }: Findings): BalancerCondition {
   const type = "ReplicasPlaced";
   const { overflow = 0, missing = 0 } = placement ?? {};
   const problems = [
@@ -116,13 +115,13 @@ function placed({ placement, failure }: Findings): Verdict {
   return { type, status: "True", reason: "AllPlaced", message: "every replica has a target" };
 }
 
-function misconfigured(balancer: Balancer, { targets = [], unowned }: Findings): Verdict[] {
+function misconfigured(balancer: Balancer, { targets = [], unowned }: Findings): BalancerCondition[] {
   const warnings = warningsOf(balancer, targets, unowned);
   const message = warnings.map((warning) => warning.message).join("; ");
   return warnings.slice(0, 1).map(({ reason }) => ({ type: MISCONFIGURED, status: "True", reason, message }));
 }
 
-function fallingBack(count: number): Verdict[] {
+function fallingBack(count: number): BalancerCondition[] {
   const message = `other targets have ${replicas(count)} more, in place of blocked pods`;
   return count > 0 ? [{ type: FALLING_BACK, status: "True", reason: "PodsBlocked", message }] : [];
 }
@@ -156,7 +155,7 @@ const FIXES: Record<string, string> = {
 };
 
 /** One for each condition that is not as it should be. */
-export function warningsIn(conditions: Pick<Condition, keyof Verdict>[]): Warning[] {
+export function warningsIn(conditions: Pick<Condition, keyof BalancerCondition>[]): Warning[] {
   return Object.entries({ Balancing: "False", ReplicasPlaced: "False", Misconfigured: "True" }).flatMap(
     ([type, bad]) => {
       const { status: now, reason = "", message = "" } = conditions.find((each) => each.type === type) ?? {};

@@ -1,5 +1,6 @@
 // Finds the Balancers that need a reconcile from a few lists, so that idle ones cost no request of their own.
 import type { V1LabelSelector } from "@kubernetes/client-node";
+import { schemaOf } from "../../shared/kube/schema.ts";
 import {
   type Context,
   chunks,
@@ -11,7 +12,6 @@ import {
   parseSelector,
   type Requirement,
   type Resource,
-  schemaOf,
 } from "../../shared/sdk.ts";
 import { BALANCERS, type Balancer, conditionOf, PODS, type Pod, sum, workloadId, workloadsOf } from "./api.ts";
 import { balancerMetrics } from "./metrics.ts";

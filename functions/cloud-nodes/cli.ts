@@ -1,5 +1,6 @@
 import pMap from "p-map";
-import { defineCli, isUnmanaged, NODES, type Node, remove, timestamp, UNMANAGED } from "../../shared/sdk.ts";
+import { isUnmanaged, UNMANAGED } from "../../shared/kube/nodes.ts";
+import { defineCli, NODES, type Node, remove, timestamp } from "../../shared/sdk.ts";
 import { hasShutdownTaint, isManaged, isUninitialised } from "./node-state.ts";
 import { type Absence, keysOfNode, partitionOf, type Sighting } from "./records.ts";
 

@@ -1,4 +1,5 @@
-import { allow, defineController, describing, NODES, stateChangesTo, watch } from "../../shared/sdk.ts";
+import { describing } from "../../shared/ec2/access.ts";
+import { allow, defineController, NODES, stateChangesTo, watch } from "../../shared/sdk.ts";
 import { metrics } from "./metrics.ts";
 import { hasShutdownTaint, isManaged, isReady, isUninitialised, NODE, PROVIDED_IP, UNREADY } from "./node-state.ts";
 import { labelChanges } from "./plan.ts";

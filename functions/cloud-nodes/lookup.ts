@@ -1,14 +1,9 @@
 // Finds the instances of many Nodes in few calls.
-import {
-  type Context,
-  ec2For,
-  hasClusterTag,
-  type InstanceRef,
-  instancesById,
-  instancesWith,
-  locate,
-  type Node,
-} from "../../shared/sdk.ts";
+
+import { hasClusterTag } from "../../shared/ec2/access.ts";
+import { type InstanceRef, instancesWith } from "../../shared/ec2/instances.ts";
+import { locate } from "../../shared/ec2/provider-id.ts";
+import { type Context, ec2For, instancesById, type Node } from "../../shared/sdk.ts";
 import { addressesToTry, choose, type Finding, GIVE_PROVIDER_ID } from "./match.ts";
 import type { Settings } from "./settings.ts";
 

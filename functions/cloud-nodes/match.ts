@@ -1,6 +1,7 @@
 // Which instance a Node without a provider id is. All of this is pure.
 import { isIPv4 } from "node:net";
-import { clusterTagKey, hasClusterTag, type Instance, type Node } from "../../shared/sdk.ts";
+import { clusterTagKey, hasClusterTag } from "../../shared/ec2/access.ts";
+import type { Instance, Node } from "../../shared/sdk.ts";
 import { isUninitialised, PROVIDED_IP } from "./node-state.ts";
 
 export type Finding =

@@ -1,13 +1,9 @@
 // What a Node says about itself.
-import {
-  isUnmanaged,
-  type Key,
-  locate,
-  type Node,
-  secondsSince,
-  taintOf,
-  UNINITIALIZED_TAINT,
-} from "../../shared/sdk.ts";
+
+import { locate } from "../../shared/ec2/provider-id.ts";
+import { isUnmanaged, taintOf, UNINITIALIZED_TAINT } from "../../shared/kube/nodes.ts";
+import type { Key, Node } from "../../shared/sdk.ts";
+import { secondsSince } from "../../shared/time.ts";
 
 export const SHUTDOWN_TAINT = { key: "node.cloudprovider.kubernetes.io/shutdown", effect: "NoSchedule" };
 export const PROVIDED_IP = "alpha.kubernetes.io/provided-node-ip";

@@ -1,4 +1,7 @@
 // One look at EC2 for a set of Nodes, and whatever follows from it for each.
+
+import { listNodes } from "../../shared/kube/nodes.ts";
+import { fixFor } from "../../shared/sdk/fixes.ts";
 import {
   again,
   type Context,
@@ -6,10 +9,8 @@ import {
   eachKey,
   ec2For,
   failed,
-  fixFor,
   type Instance,
   instanceIdOf,
-  listNodes,
   messageOf,
   type Node,
   type Outcome,

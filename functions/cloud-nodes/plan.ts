@@ -1,6 +1,7 @@
 // What to write to a Node, given what EC2 says. Pure.
 import { isDeepStrictEqual } from "node:util";
-import { formatProviderId, type Instance, type Node, UNINITIALIZED_TAINT } from "../../shared/sdk.ts";
+import { UNINITIALIZED_TAINT } from "../../shared/kube/nodes.ts";
+import { formatProviderId, type Instance, type Node } from "../../shared/sdk.ts";
 import { type Address, addressesFor, type Families } from "./addresses.ts";
 import {
   hasShutdownTaint,
@@ -90,9 +91,9 @@ export function labelChanges(node: Node, placement: Placement = {}, extra: Label
 /** EC2 learns of a new instance within minutes. After that the sweep is often enough to ask. */
 const EAGER_SECONDS = 600;
 
-export type Verdict = { do: "delete" | "leave" } | { do: "wait"; seconds: number };
+export type AbsenceDecision = { do: "delete" | "leave" } | { do: "wait"; seconds: number };
 
-export function judgeAbsence(node: Node, absentSince: number, graceSeconds: number, now: number): Verdict {
+export function judgeAbsence(node: Node, absentSince: number, graceSeconds: number, now: number): AbsenceDecision {
   const absentFor = (now - absentSince) / 1000;
   const eager = isUninitialised(node) && absentFor < EAGER_SECONDS;
   const soon = eager ? Math.min(30, Math.max(1, absentFor / 4)) : Infinity;

@@ -1,13 +1,12 @@
 import pMap from "p-map";
+import { instanceIn, mayConcern } from "../../shared/ec2/events.ts";
 import {
   type AwsEvent,
   type Context,
   done,
   eachKey,
   type FleetContext,
-  instanceIn,
   type Key,
-  mayConcern,
   NODES,
   type Node,
   type Outcome,

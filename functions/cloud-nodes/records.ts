@@ -1,10 +1,10 @@
 // The little that this controller stores. Losing any of it delays a deletion, and never causes one.
 import { isDeepStrictEqual } from "node:util";
+import { MAX_TRANSACTION } from "../../shared/aws/table.ts";
 import {
   type Context,
   chunks,
   ec2For,
-  MAX_TRANSACTION,
   messageOf,
   type Node,
   put,

@@ -1,15 +1,8 @@
 import pMap from "p-map";
-import {
-  type Context,
-  done,
-  fixFor,
-  listNodes,
-  messageOf,
-  type Node,
-  type Outcome,
-  observe,
-  secondsSince,
-} from "../../shared/sdk.ts";
+import { listNodes } from "../../shared/kube/nodes.ts";
+import { fixFor } from "../../shared/sdk/fixes.ts";
+import { type Context, done, messageOf, type Node, type Outcome, observe } from "../../shared/sdk.ts";
+import { secondsSince } from "../../shared/time.ts";
 import { metrics } from "./metrics.ts";
 import { isManaged, isReady, isUninitialised, keyOf, waitedSeconds } from "./node-state.ts";
 import { Pass } from "./pass.ts";

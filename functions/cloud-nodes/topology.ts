@@ -1,6 +1,9 @@
 // The labels that `DescribeInstances` does not give: the zone's id, and the instance's place in the network.
-import { Cached, chunks, type Ec2, getOrCreate, hasEc2Code, type Instance } from "../../shared/sdk.ts";
-import { clock } from "../../shared/time.ts";
+
+import { getOrCreate } from "../../shared/collections.ts";
+import { hasEc2Code } from "../../shared/ec2/client.ts";
+import { chunks, type Ec2, type Instance } from "../../shared/sdk.ts";
+import { Cached, clock } from "../../shared/time.ts";
 import { type Labels, networkLayer } from "./plan.ts";
 
 /** Types that are scheduled by topology, and so must not start without it. */

@@ -1,5 +1,7 @@
 // What a Node is told when it cannot be initialised, kept up to date or deleted.
-import { type Context, NODES, type Node, UNMANAGED } from "../../shared/sdk.ts";
+
+import { UNMANAGED } from "../../shared/kube/nodes.ts";
+import { type Context, NODES, type Node } from "../../shared/sdk.ts";
 import { isUninitialised } from "./node-state.ts";
 
 export const NODE_CONTROLLER = "cloud-node-controller";

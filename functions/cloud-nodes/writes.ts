@@ -1,15 +1,15 @@
 // Every write carries the Node's UID and version, so none lands on a Node that has changed since it was judged.
 
 import { isDeepStrictEqual } from "node:util";
+import { locate } from "../../shared/ec2/provider-id.ts";
 import { updateObject } from "../../shared/kube/conflicts.ts";
+import { isStale } from "../../shared/kube/errors.ts";
+import { fixFor } from "../../shared/sdk/fixes.ts";
 import {
   again,
   type Context,
   count,
   done,
-  fixFor,
-  isStale,
-  locate,
   messageOf,
   NODES,
   type Node,

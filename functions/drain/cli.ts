@@ -1,5 +1,8 @@
 import pMap from "p-map";
-import { defineCli, listNodes, NODES, remove, some, stepForEach } from "../../shared/sdk.ts";
+import { listNodes } from "../../shared/kube/nodes.ts";
+import { stepForEach } from "../../shared/sdk/cli.ts";
+import { defineCli, NODES, remove } from "../../shared/sdk.ts";
+import { some } from "../../shared/text.ts";
 import { MARKS, mark } from "./marks.ts";
 import { isMarked } from "./scope.ts";
 import type { Settings } from "./settings.ts";

@@ -4,25 +4,28 @@
 // Each look at an instance (pass.ts) weighs its signals against what AWS's APIs say (causes.ts), and takes the next
 // step: wait (pacing.ts), cordon (marks.ts), evict (pods.ts), serve the lifecycle hook (hooks.ts), or undo.
 // Launch hooks have keys of their own (launch.ts).
+
+import { UnknownFormat } from "../../shared/aws/item.ts";
+import { describing } from "../../shared/ec2/access.ts";
+import {
+  autoScalingLaunches,
+  autoScalingTerminations,
+  rebalanceRecommendations,
+  scheduledChanges,
+  spotInterruptions,
+} from "../../shared/ec2/events.ts";
 import {
   again,
   allow,
-  autoScalingLaunches,
-  autoScalingTerminations,
   type Context,
   defineController,
-  describing,
   type Enabled,
   type IamRule,
   instanceIdOf,
   type Key,
   messageOf,
   NODES,
-  rebalanceRecommendations,
-  scheduledChanges,
-  spotInterruptions,
   stateChangesTo,
-  UnknownFormat,
   watch,
 } from "../../shared/sdk.ts";
 import { onEvent } from "./event.ts";

@@ -1,13 +1,6 @@
 import pMap from "p-map";
-import {
-  type AwsEvent,
-  batched,
-  type Context,
-  type FleetContext,
-  type ItemKey,
-  mayConcern,
-  messageOf,
-} from "../../shared/sdk.ts";
+import { mayConcern } from "../../shared/ec2/events.ts";
+import { type AwsEvent, batched, type Context, type FleetContext, type ItemKey, messageOf } from "../../shared/sdk.ts";
 import { clock } from "../../shared/time.ts";
 import { SPOT_NOTICE_MS } from "./causes.ts";
 import { GATHER_MS } from "./facts.ts";

@@ -1,6 +1,7 @@
 // What EC2 and Auto Scaling say about an instance when asked. It outranks what their events said.
 
-import { batched, type Context, ec2For, type InstanceStatus, statusesById } from "../../shared/sdk.ts";
+import { type InstanceStatus, statusesById } from "../../shared/ec2/status.ts";
+import { batched, type Context, ec2For } from "../../shared/sdk.ts";
 import { abortAfter, clock } from "../../shared/time.ts";
 import { AutoScaling, type Hook, type Member, TERMINATING } from "./auto-scaling.ts";
 

@@ -4,14 +4,14 @@
 // heartbeats, and whichever gets the Node joins in and completes it. Auto Scaling knows which hooks are open, so no
 // progress is stored.
 
+import { mayConcern } from "../../shared/ec2/events.ts";
+import { listNodes } from "../../shared/kube/nodes.ts";
 import {
   again,
   type Context,
   count,
   done,
   instanceIdOf,
-  listNodes,
-  mayConcern,
   messageOf,
   NODES,
   type Node,

@@ -1,7 +1,8 @@
 // The cordon and the load balancer label, and the annotation that says which of them are ours. One fenced patch
 // writes them together, so the Node itself always knows what there is to undo.
 import { updateObject } from "../../shared/kube/conflicts.ts";
-import { isSetByOthers, type KubeClient, NODES, type Node, timestamp } from "../../shared/sdk.ts";
+import { isSetByOthers } from "../../shared/kube/ownership.ts";
+import { type KubeClient, NODES, type Node, timestamp } from "../../shared/sdk.ts";
 import { clock } from "../../shared/time.ts";
 
 export const MARKS = "outboard.dev/drain";

@@ -1,5 +1,8 @@
 // What a voluntary drain waits for: a replacement, its turn, and another Node that takes pods.
-import { type Context, instanceIdOf, listNodes, type Node, some } from "../../shared/sdk.ts";
+
+import { listNodes } from "../../shared/kube/nodes.ts";
+import { type Context, instanceIdOf, type Node } from "../../shared/sdk.ts";
+import { some } from "../../shared/text.ts";
 import { AutoScaling, type Capacity } from "./auto-scaling.ts";
 import { briefly } from "./facts.ts";
 import { createdAt } from "./pods.ts";

@@ -2,23 +2,22 @@
 // fails does not stop the others, so hooks are served while the cluster is down, and pods evicted while AWS is.
 
 import { isDeepStrictEqual } from "node:util";
+import { mayConcern } from "../../shared/ec2/events.ts";
 import {
   again,
-  backoff,
   type Context,
   count,
   done,
-  mayConcern,
   messageOf,
   type Node,
   type Outcome,
   observe,
   put,
   remove,
-  some,
   timestamp,
 } from "../../shared/sdk.ts";
-import { clock } from "../../shared/time.ts";
+import { some } from "../../shared/text.ts";
+import { backoff, clock } from "../../shared/time.ts";
 import { isLeaving } from "./auto-scaling.ts";
 import { BELIEVED_MS, causesOf, isDown, SPOT_NOTICE_MS } from "./causes.ts";
 import { askAws } from "./facts.ts";

@@ -1,17 +1,15 @@
 // Which of a Node's pods have to go, and their eviction.
 import type { V1Pod } from "@kubernetes/client-node";
 import pMap from "p-map";
+import { isGone, isRefusedByBudget, isStale } from "../../shared/kube/errors.ts";
+import { pathOf } from "../../shared/kube/resources.ts";
 import {
   ClusterUnavailable,
-  isGone,
-  isRefusedByBudget,
-  isStale,
   type KubeClient,
   KubeError,
   type KubeObject,
   messageOf,
   Paused,
-  pathOf,
   resource,
 } from "../../shared/sdk.ts";
 import { clock } from "../../shared/time.ts";

@@ -1,16 +1,8 @@
 // What a drain tells the Node, the log and the dashboard.
-import {
-  ClusterUnavailable,
-  type Context,
-  count,
-  fixFor,
-  messageOf,
-  NODES,
-  type Node,
-  Paused,
-  plural,
-  some,
-} from "../../shared/sdk.ts";
+
+import { fixFor } from "../../shared/sdk/fixes.ts";
+import { ClusterUnavailable, type Context, count, messageOf, NODES, type Node, Paused } from "../../shared/sdk.ts";
+import { plural, some } from "../../shared/text.ts";
 import { metrics } from "./metrics.ts";
 import { nameOf, type Pod } from "./pods.ts";
 import type { Task } from "./schedule.ts";

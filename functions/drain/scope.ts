@@ -1,5 +1,7 @@
 // Which Nodes are ours to drain, and which are in service. All of this is pure.
-import { instanceIdOf, isUnmanaged, matches, type Node, parseSelector } from "../../shared/sdk.ts";
+
+import { isUnmanaged } from "../../shared/kube/nodes.ts";
+import { instanceIdOf, matches, type Node, parseSelector } from "../../shared/sdk.ts";
 import { MARKS } from "./marks.ts";
 import type { Settings } from "./settings.ts";
 

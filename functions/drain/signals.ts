@@ -2,15 +2,14 @@
 import {
   AUTO_SCALING_LAUNCH,
   AUTO_SCALING_TERMINATION,
-  type AwsEvent,
   HEALTH_EVENT,
   instanceIn,
   instancesAffectedBy,
-  MalformedMessage,
   REBALANCE_RECOMMENDATION,
   SPOT_INTERRUPTION,
   STATE_CHANGE,
-} from "../../shared/sdk.ts";
+} from "../../shared/ec2/events.ts";
+import { type AwsEvent, MalformedMessage } from "../../shared/sdk.ts";
 
 /** Longer than any lifecycle hook can hold an instance. */
 const KEPT_MS = 49 * 3600_000;

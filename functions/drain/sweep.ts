@@ -2,22 +2,10 @@
 
 import { isDeepStrictEqual } from "node:util";
 import pMap from "p-map";
-import {
-  type Context,
-  ec2For,
-  instanceIdOf,
-  listNodes,
-  locate,
-  NODES,
-  type Node,
-  put,
-  remove,
-  type Stored,
-  statusesWithEvents,
-  taintOf,
-  UNINITIALIZED_TAINT,
-  UNMANAGED,
-} from "../../shared/sdk.ts";
+import { locate } from "../../shared/ec2/provider-id.ts";
+import { statusesWithEvents } from "../../shared/ec2/status.ts";
+import { listNodes, taintOf, UNINITIALIZED_TAINT, UNMANAGED } from "../../shared/kube/nodes.ts";
+import { type Context, ec2For, instanceIdOf, NODES, type Node, put, remove, type Stored } from "../../shared/sdk.ts";
 import { clock } from "../../shared/time.ts";
 import { AutoScaling, isWaiting, LAUNCHING, type Member } from "./auto-scaling.ts";
 import { eventsIn } from "./facts.ts";

@@ -1,7 +1,8 @@
-import { type CliContext, defineCli, type KubeObject, liftFinalizer, stepForEach } from "../../shared/sdk.ts";
-import { SERVICES } from "./core/api.ts";
-import { deleteCopies, deleteEach, removalStep } from "./core/cli.ts";
-import { originOf } from "./core/metadata.ts";
+import { liftFinalizer, stepForEach } from "../../shared/sdk/cli.ts";
+import { type CliContext, defineCli, type KubeObject } from "../../shared/sdk.ts";
+import { SERVICES } from "../service-sharing/api.ts";
+import { deleteCopies, deleteEach, removalStep } from "../service-sharing/cli.ts";
+import { originOf } from "../service-sharing/metadata.ts";
 import * as karmada from "./resources.ts";
 
 const isHub = ({ config }: CliContext, cluster: string) =>

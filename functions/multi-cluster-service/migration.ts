@@ -2,9 +2,9 @@
 // the slices, in parts. Its health items are still today's.
 import pMap from "p-map";
 import { type FleetContext, type Key, type RoutedKey, remove, type Stored } from "../../shared/sdk.ts";
-import { type Api, idOf, json, memberKey, type Service, type ServiceRef, serviceKey } from "./core/api.ts";
-import type { Content, Source } from "./core/slices.ts";
-import { fitted, type ServiceRecord, unpack } from "./core/store.ts";
+import { type Api, idOf, json, memberKey, type Service, type ServiceRef, serviceKey } from "../service-sharing/api.ts";
+import type { Content, Source } from "../service-sharing/slices.ts";
+import { fitted, type ServiceRecord, unpack } from "../service-sharing/store.ts";
 import type { Plan } from "./plan.ts";
 import { LABELS, MULTI_CLUSTER_SERVICES, settingsOf } from "./resources.ts";
 import { type Template, templateOf } from "./service-copy.ts";

@@ -1,7 +1,7 @@
 // The hub's word on one Service, which is stored so that members can go on while the hub is down. All of this is pure.
-import { idOf, type Service, type ServiceRef, union } from "./core/api.ts";
-import { PREFER } from "./core/metadata.ts";
-import { namespaceRefusal, type Settings } from "./core/settings.ts";
+import { idOf, type Service, type ServiceRef, union } from "../service-sharing/api.ts";
+import { PREFER } from "../service-sharing/metadata.ts";
+import { namespaceRefusal, type Settings } from "../service-sharing/settings.ts";
 import { LABELS, type MultiClusterService, type Spec } from "./resources.ts";
 import { type Template, templateOf } from "./service-copy.ts";
 

@@ -1,10 +1,9 @@
 // What a member's copy of the hub's Service should be. All of this is pure.
 
 import { isDeepStrictEqual } from "node:util";
-import { managersOf } from "../../shared/kube/ownership.ts";
-import { FIELD_MANAGER } from "../../shared/sdk.ts";
-import { json, type Service, type ServiceRef } from "./core/api.ts";
-import { type Origin, originMark, overlay, portable, type Strings, without } from "./core/metadata.ts";
+import { FIELD_MANAGER, managersOf } from "../../shared/kube/ownership.ts";
+import { json, type Service, type ServiceRef } from "../service-sharing/api.ts";
+import { type Origin, originMark, overlay, portable, type Strings, without } from "../service-sharing/metadata.ts";
 import { ANNOTATIONS, COPY_KEYS, claim, KEY_LISTS, LABELS } from "./resources.ts";
 
 type ServiceSpec = NonNullable<Service["spec"]>;

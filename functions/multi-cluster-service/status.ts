@@ -1,13 +1,16 @@
 // What a pass has to say on the MultiClusterService: its two conditions, and its Events. All of this is pure.
 import { isDeepStrictEqual } from "node:util";
-import { isDefined, type KubeEvent, some, withCondition } from "../../shared/sdk.ts";
+import { isDefined } from "../../shared/collections.ts";
+import { withCondition } from "../../shared/kube/conditions.ts";
+import type { KubeEvent } from "../../shared/sdk.ts";
+import { some } from "../../shared/text.ts";
+import { NO_SLICE_API } from "../service-sharing/access.ts";
+import { idOf, type Service, union } from "../service-sharing/api.ts";
+import { originOf, PREFER } from "../service-sharing/metadata.ts";
+import { isPending, type Pass } from "../service-sharing/pass.ts";
+import type { Source } from "../service-sharing/slices.ts";
+import { trafficWarnings, warning } from "../service-sharing/warnings.ts";
 import { HOW_TO_CONSENT, type Standing } from "./consent.ts";
-import { NO_SLICE_API } from "./core/access.ts";
-import { idOf, type Service, union } from "./core/api.ts";
-import { originOf, PREFER } from "./core/metadata.ts";
-import { isPending, type Pass } from "./core/pass.ts";
-import type { Source } from "./core/slices.ts";
-import { trafficWarnings, warning } from "./core/warnings.ts";
 import { isLive, listsIn, type Plan, type Roles } from "./plan.ts";
 import { JOBS, type MultiClusterService, settingsOf } from "./resources.ts";
 

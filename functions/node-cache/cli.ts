@@ -1,14 +1,8 @@
-import {
-  type CliContext,
-  clusterNamed,
-  defineCli,
-  NODES,
-  type Options,
-  table,
-  timestamp,
-  UsageError,
-  warn,
-} from "../../shared/sdk.ts";
+import { clusterNamed } from "../../shared/config/lookup.ts";
+import { UsageError } from "../../shared/errors.ts";
+import type { Options } from "../../shared/sdk/cli.ts";
+import { type CliContext, defineCli, NODES, timestamp } from "../../shared/sdk.ts";
+import { table, warn } from "../../shared/terminal.ts";
 import { type Entry, entriesOf, entryKey } from "./entry.ts";
 
 type Row = ReturnType<typeof rowOf>;

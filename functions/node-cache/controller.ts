@@ -1,15 +1,13 @@
+import { autoScalingTerminations, spotInterruptions } from "../../shared/ec2/events.ts";
+import { taintOf, UNINITIALIZED_TAINT } from "../../shared/kube/nodes.ts";
 import {
   allow,
-  autoScalingTerminations,
   CONFIG_MAPS,
   defineController,
   NODES,
   type RbacRule,
   SECRETS,
-  spotInterruptions,
   stateChangesTo,
-  taintOf,
-  UNINITIALIZED_TAINT,
   watch,
 } from "../../shared/sdk.ts";
 import { clock } from "../../shared/time.ts";

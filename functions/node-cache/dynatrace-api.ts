@@ -1,7 +1,8 @@
 // The two calls to a Dynatrace environment.
 import { rootCertificates } from "node:tls";
 import { Agent, type Dispatcher, ProxyAgent, request } from "undici";
-import { digest, getOrCreate } from "../../shared/sdk.ts";
+import { getOrCreate } from "../../shared/collections.ts";
+import { digest } from "../../shared/sdk.ts";
 
 const LEAD_MS = 10 * 60_000;
 const MAX_ANSWER_BYTES = 64 * 1024 * 1024;

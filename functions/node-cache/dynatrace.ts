@@ -1,5 +1,7 @@
 // Tells Dynatrace that a monitored host is going away on purpose.
-import { CONFIG_MAPS, type Context, getOrCreate, type KubeClient, messageOf } from "../../shared/sdk.ts";
+
+import { getOrCreate } from "../../shared/collections.ts";
+import { CONFIG_MAPS, type Context, type KubeClient, messageOf } from "../../shared/sdk.ts";
 import { type Access, baseUrl, entityOf, type Host, listHosts, markForTermination } from "./dynatrace-api.ts";
 import { type DynaKube, dynaKubes, type Owner, ownersIn } from "./facts.ts";
 import { once, readSecret, type Sender } from "./sender.ts";

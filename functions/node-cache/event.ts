@@ -1,13 +1,11 @@
 import {
   AUTO_SCALING_TERMINATION,
-  type AwsEvent,
-  type FleetContext,
   instanceIn,
-  MalformedMessage,
   mayConcern,
   SPOT_INTERRUPTION,
   STATE_CHANGE,
-} from "../../shared/sdk.ts";
+} from "../../shared/ec2/events.ts";
+import { type AwsEvent, type FleetContext, MalformedMessage } from "../../shared/sdk.ts";
 import { clock } from "../../shared/time.ts";
 import { NOTICE, type Reason } from "./entry.ts";
 import { Store } from "./store.ts";

@@ -1,5 +1,7 @@
 // What the cache takes from a Node and from a DynaKube.
-import { instanceIdOf, type KubeObject, type Node, resource, taintOf } from "../../shared/sdk.ts";
+
+import { taintOf } from "../../shared/kube/nodes.ts";
+import { instanceIdOf, type KubeObject, type Node, resource } from "../../shared/sdk.ts";
 import type { Reason } from "./entry.ts";
 import type { DynatraceConfig } from "./settings.ts";
 

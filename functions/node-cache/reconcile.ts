@@ -1,6 +1,7 @@
 // Brings entries up to date, then sends what they owe. A notice is stored, leased, sent and struck off, in that
 // order, so a crash can repeat one but cannot lose it.
 import pMap from "p-map";
+import { randomId } from "../../shared/ids.ts";
 import {
   again,
   type Context,
@@ -10,7 +11,6 @@ import {
   type Key,
   NODES,
   type Outcome,
-  randomId,
   terminal,
   Waiting,
 } from "../../shared/sdk.ts";

@@ -1,5 +1,6 @@
 import pMap from "p-map";
-import { type Context, type FleetContext, listNodes, observe } from "../../shared/sdk.ts";
+import { listNodes } from "../../shared/kube/nodes.ts";
+import { type Context, type FleetContext, observe } from "../../shared/sdk.ts";
 import { clock } from "../../shared/time.ts";
 import { Monitoring } from "./dynatrace.ts";
 import { type Entry, NODE, NOTICE } from "./entry.ts";

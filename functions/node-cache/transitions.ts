@@ -9,12 +9,12 @@ export const HOUR_MS = 3_600_000;
 /** `seen` is this coarse so that a sweep over unchanged Nodes seldom writes. */
 const SEEN_EVERY_MS = HOUR_MS / 2;
 
-export interface Occasion {
+export interface Observation {
   cluster: ClusterConfig;
   now: number;
 }
 
-function destinationsOf(cluster: Occasion["cluster"]): Destination[] {
+function destinationsOf(cluster: Observation["cluster"]): Destination[] {
   return ["bus", ...(["webhook", "dynatrace"] as const).filter((destination) => settingsOf(cluster)?.[destination])];
 }
 
@@ -23,7 +23,7 @@ export function sighted(
   entry: Entry | undefined,
   node: NodeFacts & Pick<Entry, "name" | "uid">,
   owner: Owner | undefined,
-  occasion: Occasion,
+  occasion: Observation,
 ): Entry {
   const { now } = occasion;
   const next: Entry = {
@@ -40,13 +40,13 @@ export function sighted(
   return node.leaving ? announced(next, node.leaving, occasion) : next;
 }
 
-export function deleted(entry: Entry, occasion: Occasion): Entry {
+export function deleted(entry: Entry, occasion: Observation): Entry {
   if (entry.gone !== undefined) return entry;
   return { ...announced(entry, "Deleted", occasion, entry.seen), gone: occasion.now };
 }
 
 /** For a Node that went before it was cached. A hint older than an entry's afterlife may have been announced already. */
-export function missed(node: Pick<Entry, "name" | "uid">, tombstone: Key["tombstone"], occasion: Occasion) {
+export function missed(node: Pick<Entry, "name" | "uid">, tombstone: Key["tombstone"], occasion: Observation) {
   const { at, instanceId, ip } = tombstone ?? {};
   const seen = Number(at);
   if (!(occasion.now - seen < HOUR_MS)) return undefined;
@@ -57,7 +57,7 @@ export function missed(node: Pick<Entry, "name" | "uid">, tombstone: Key["tombst
 const WARNINGS: Reason[] = ["SpotInterruption", "AutoScalingTermination"];
 
 /** Adds a notice, unless the Node had one within the hour. A warning is held back only by one of its own kind. */
-export function announced(entry: Entry, reason: Reason, { cluster, now }: Occasion, seen = now): Entry {
+export function announced(entry: Entry, reason: Reason, { cluster, now }: Observation, seen = now): Entry {
   const isRecent = (time: number | undefined) => time !== undefined && now - time <= HOUR_MS;
   const isWarning = WARNINGS.includes(reason);
   const lastTold = !isWarning || entry.reason === reason ? entry.marked : undefined;

@@ -1,23 +1,20 @@
 // Adopt before allocating: the ledger may be trusted for a cluster only once it holds all that cluster's CIDRs.
 import pMap from "p-map";
+import type { Verified } from "../../shared/fleet/connection.ts";
+import { MARKER, type Marker } from "../../shared/fleet/marker.ts";
+import { isGone, isStale } from "../../shared/kube/errors.ts";
 import {
   type ClusterConfig,
   ClusterUnavailable,
   CONFIG_MAPS,
   type Config,
   type FleetContext,
-  isGone,
-  isStale,
-  MARKER,
-  type Marker,
   NODES,
-  pause,
   put,
   retryConflicts,
-  type Verified,
   Waiting,
 } from "../../shared/sdk.ts";
-import { clock } from "../../shared/time.ts";
+import { clock, pause } from "../../shared/time.ts";
 import { type Observation, observeCluster, syncClaims } from "./claims.ts";
 import { type NetworkContext, RANGES } from "./context.ts";
 import { inheritClaims } from "./inherit.ts";

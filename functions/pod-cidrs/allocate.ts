@@ -1,24 +1,23 @@
 // Gives CIDRs to Nodes that were seen without any: claim first, then a fenced patch.
 import pMap from "p-map";
+import { getOrCreate } from "../../shared/collections.ts";
+import type { Verified } from "../../shared/fleet/connection.ts";
+import { isGone, isStale } from "../../shared/kube/errors.ts";
+import { fixFor } from "../../shared/sdk/fixes.ts";
+import { SWEEP } from "../../shared/sdk/key.ts";
 import {
   count,
   done,
   failed,
-  fixFor,
   formatCidr,
-  getOrCreate,
-  isGone,
-  isStale,
   messageOf,
   NODES,
   type Outcome,
   observe,
   parseCidr,
-  SWEEP,
-  secondsSince,
-  type Verified,
   Waiting,
 } from "../../shared/sdk.ts";
+import { secondsSince } from "../../shared/time.ts";
 import { blockersOf, openAdopted } from "./adoption.ts";
 import type { Unsized } from "./cloud-sizes.ts";
 import { AUDIT, type NetworkContext, warnOfStatus } from "./context.ts";

@@ -1,6 +1,7 @@
 // Looks over a whole network: its bitmap, its usage, and what the operator has to hear of.
 import pMap from "p-map";
-import { type Config, chunks, count, type FleetContext, observe, remove, SWEEP } from "../../shared/sdk.ts";
+import { SWEEP } from "../../shared/sdk/key.ts";
+import { type Config, chunks, count, type FleetContext, observe, remove } from "../../shared/sdk.ts";
 import { blockersOf, voidAfterBreaks } from "./adoption.ts";
 import { NETWORKS, type Network, networkKey, voided } from "./ledger/network.ts";
 import { readSnapshot } from "./ledger/snapshot.ts";

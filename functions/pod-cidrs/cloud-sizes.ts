@@ -1,6 +1,6 @@
 // With `allocator: cloud`, each Node's mask sizes come from its instance's tags.
+import { ADDRESS_BITS } from "../../shared/net/cidr.ts";
 import {
-  ADDRESS_BITS,
   again,
   ec2For,
   failed,
@@ -8,10 +8,10 @@ import {
   instancesById,
   type Outcome,
   parseProviderId,
-  secondsSince,
   terminal,
   Waiting,
 } from "../../shared/sdk.ts";
+import { secondsSince } from "../../shared/time.ts";
 import type { PendingNode } from "./allocate.ts";
 import type { NetworkContext } from "./context.ts";
 import type { Cut } from "./plan.ts";

@@ -1,13 +1,7 @@
-import {
-  allow,
-  CONFIG_MAPS,
-  defineController,
-  describing,
-  MARKER,
-  NODES,
-  SERVICE_CIDRS,
-  watch,
-} from "../../shared/sdk.ts";
+import { describing } from "../../shared/ec2/access.ts";
+import { MARKER } from "../../shared/fleet/marker.ts";
+import { SERVICE_CIDRS } from "../../shared/kube/resources.ts";
+import { allow, CONFIG_MAPS, defineController, NODES, watch } from "../../shared/sdk.ts";
 import { auditFleet } from "./audit.ts";
 import { AUDIT, NODE, networkContext, RANGES } from "./context.ts";
 import { LEDGERS } from "./ledger/items.ts";

@@ -1,6 +1,7 @@
 // What a cluster's own objects say about ranges: its pools, and its service ranges.
 import { setFinalizer } from "../../shared/kube/finalizers.ts";
-import { formatCidr, formatSelector, SERVICE_CIDRS, tryParseCidr } from "../../shared/sdk.ts";
+import { SERVICE_CIDRS } from "../../shared/kube/resources.ts";
+import { formatCidr, formatSelector, tryParseCidr } from "../../shared/sdk.ts";
 import type { NetworkContext } from "./context.ts";
 import type { Ranges } from "./ledger/network.ts";
 import {

@@ -1,7 +1,7 @@
 // ClusterCIDR objects: which are valid, which match a Node, and in what order. All of this is pure.
 import type { V1NodeSelector } from "@kubernetes/client-node";
+import { ADDRESS_BITS } from "../../shared/net/cidr.ts";
 import {
-  ADDRESS_BITS,
   contains,
   type Family,
   formatSelector,

@@ -1,5 +1,6 @@
 // Makes the bitmap equal to the claims. The allocator never breaks that, but a hand in the table can.
-import { type FleetContext, formatCidr, pause, put, remove, type Stored } from "../../shared/sdk.ts";
+import { type FleetContext, formatCidr, put, remove, type Stored } from "../../shared/sdk.ts";
+import { pause } from "../../shared/time.ts";
 import { pathTo, ROOTS, type StoredBits } from "./ledger/bits.ts";
 import { type Claim, ledgerKeys } from "./ledger/items.ts";
 import { type Network, networkKey, voided } from "./ledger/network.ts";

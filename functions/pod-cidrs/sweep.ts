@@ -1,8 +1,10 @@
 // Converges a whole cluster, from one list of its Nodes.
 
 import { isDeepStrictEqual } from "node:util";
-import { CONFIG_MAPS, done, isStale, MARKER, messageOf, NODES, observe, secondsSince } from "../../shared/sdk.ts";
-import { clock } from "../../shared/time.ts";
+import { MARKER } from "../../shared/fleet/marker.ts";
+import { isStale } from "../../shared/kube/errors.ts";
+import { CONFIG_MAPS, done, messageOf, NODES, observe } from "../../shared/sdk.ts";
+import { clock, secondsSince } from "../../shared/time.ts";
 import { openAdopted } from "./adoption.ts";
 import { allocate, setWaiting } from "./allocate.ts";
 import { type Observation, observeCluster, syncClaims } from "./claims.ts";

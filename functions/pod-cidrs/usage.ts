@@ -1,15 +1,6 @@
 // What a network's claims add up to: how full each range is, and what clashes.
-import {
-  ADDRESS_BITS,
-  blockAt,
-  type Cidr,
-  type Config,
-  compareCidrs,
-  endOf,
-  overlaps,
-  parseCidr,
-  sizeOf,
-} from "../../shared/sdk.ts";
+import { ADDRESS_BITS } from "../../shared/net/cidr.ts";
+import { blockAt, type Cidr, type Config, compareCidrs, endOf, overlaps, parseCidr, sizeOf } from "../../shared/sdk.ts";
 import { blocksOf, type Claim } from "./ledger/items.ts";
 import type { Network } from "./ledger/network.ts";
 import { clustersOfNetwork } from "./settings.ts";

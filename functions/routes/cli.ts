@@ -1,15 +1,7 @@
-import {
-  type CliContext,
-  compareCidrs,
-  defineCli,
-  NODES,
-  type Node,
-  type Options,
-  parseCidr,
-  plural,
-  table,
-  warn,
-} from "../../shared/sdk.ts";
+import type { Options } from "../../shared/sdk/cli.ts";
+import { type CliContext, compareCidrs, defineCli, NODES, type Node, parseCidr } from "../../shared/sdk.ts";
+import { table, warn } from "../../shared/terminal.ts";
+import { plural } from "../../shared/text.ts";
 import { NETWORKS } from "../pod-cidrs/public.ts";
 import { instanceRules, tableRules } from "./iam.ts";
 import { routedNode } from "./node.ts";

@@ -1,6 +1,7 @@
 // What to do about one Node's route in one table. All of this is pure.
-import { clusterTagsOf, type Instance } from "../../shared/sdk.ts";
-import type { Verdict } from "./ranges.ts";
+import { clusterTagsOf } from "../../shared/ec2/access.ts";
+import type { Instance } from "../../shared/sdk.ts";
+import type { RangeCheck } from "./ranges.ts";
 import type { Place, RouteRecord } from "./records.ts";
 import { isOurs, type Route } from "./tables.ts";
 import { primaryInterface } from "./vpc.ts";
@@ -33,7 +34,7 @@ export function leadsTo(instance: Instance, route: Route): boolean {
 }
 
 /** Why an instance must get no route from this cluster, if so. One without any cluster's tag may. */
-export function objectionTo(instance: Instance, clusterId: string): Verdict["objection"] {
+export function objectionTo(instance: Instance, clusterId: string): RangeCheck["objection"] {
   const tags = clusterTagsOf(instance);
   if (tags.length === 0 || tags.includes(clusterId)) return undefined;
   return {

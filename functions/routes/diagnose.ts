@@ -1,15 +1,9 @@
 // Asks EC2, with dry runs, whether the conditions on the right to change an attribute hold as they are meant to.
 // Only EC2 knows how it spells an attribute in a condition.
-import {
-  type Ec2,
-  type Finding,
-  hasEc2Code,
-  instanceIdOf,
-  instancesById,
-  NODES,
-  type Node,
-  pathOf,
-} from "../../shared/sdk.ts";
+
+import { hasEc2Code } from "../../shared/ec2/client.ts";
+import { pathOf } from "../../shared/kube/resources.ts";
+import { type Ec2, type Finding, instanceIdOf, instancesById, NODES, type Node } from "../../shared/sdk.ts";
 import type { RoutesContext } from "./context.ts";
 import { isRunning } from "./decide.ts";
 import { primaryInterface } from "./vpc.ts";

@@ -1,13 +1,7 @@
 // What routing may do in EC2, for the function and for an operator who releases a destroyed cluster's routes.
 import { listedIn } from "../../shared/config/groups.ts";
-import {
-  type ClusterConfig,
-  type Config,
-  clusterTagKey,
-  describing,
-  type Enabled,
-  type IamRule,
-} from "../../shared/sdk.ts";
+import { clusterTagKey, describing } from "../../shared/ec2/access.ts";
+import type { ClusterConfig, Config, Enabled, IamRule } from "../../shared/sdk.ts";
 import { clusterIdOf, settingsOf } from "./settings.ts";
 
 /** A role's policies have room for about this many beside a role for each cluster. */

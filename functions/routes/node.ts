@@ -1,5 +1,8 @@
 // The little of a Node that routing needs.
-import { type InstanceRef, isUnmanaged, type Key, locate, type Node } from "../../shared/sdk.ts";
+import type { InstanceRef } from "../../shared/ec2/instances.ts";
+import { locate } from "../../shared/ec2/provider-id.ts";
+import { isUnmanaged } from "../../shared/kube/nodes.ts";
+import type { Key, Node } from "../../shared/sdk.ts";
 import { podCidrsOf } from "../pod-cidrs/public.ts";
 
 export const NODE = "Node";

@@ -1,24 +1,23 @@
 // Gives Nodes their routes, and says in their condition whether they have them all.
+
+import { Ec2Error, hasEc2Code } from "../../shared/ec2/client.ts";
+import { isGone, isStale } from "../../shared/kube/errors.ts";
+import { fixFor } from "../../shared/sdk/fixes.ts";
 import {
   again,
   done,
-  Ec2Error,
   failed,
-  fixFor,
-  hasEc2Code,
   type Instance,
-  isGone,
-  isStale,
   messageOf,
   NODES,
   type Outcome,
   observe,
-  secondsSince,
   terminal,
   timestamp,
   Waiting,
   WriteConflict,
 } from "../../shared/sdk.ts";
+import { secondsSince } from "../../shared/time.ts";
 import { hasPassed } from "./claims.ts";
 import type { RoutesContext } from "./context.ts";
 import { isRunning, leadsTo, quotaOf } from "./decide.ts";

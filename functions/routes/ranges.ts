@@ -22,12 +22,12 @@ export function podRangesOf(cluster: ClusterConfig, pools: readonly PodRange[] =
   return configured.length > 0 || podCidrs ? [...configured.map((range) => ({ range })), ...pools] : undefined;
 }
 
-export type Verdict = Partial<PodRange> & { objection?: { why: string; fix: string } };
+export type RangeCheck = Partial<PodRange> & { objection?: { why: string; fix: string } };
 
 const REGISTER_AGAIN = "delete the Node and let it register with another CIDR";
 
 /** `local` is the VPC's own ranges. */
-export function judge(cidr: string, ranges: PodRanges, local: readonly string[]): Verdict {
+export function judge(cidr: string, ranges: PodRanges, local: readonly string[]): RangeCheck {
   const block = parseCidr(cidr);
   const refuse = (why: string, fix = REGISTER_AGAIN) => ({ objection: { why: `${cidr} ${why}`, fix } });
   // Two halves override a default route as well as one whole does.

@@ -1,6 +1,8 @@
 // EC2 allows an account 50 calls at once and 5 a second of each mutation in a region. We leave a fifth to others.
-import { type Ec2, Ec2Throttled, pause, type Table } from "../../shared/sdk.ts";
-import { clock } from "../../shared/time.ts";
+
+import { Ec2Throttled } from "../../shared/ec2/client.ts";
+import type { Ec2, Table } from "../../shared/sdk.ts";
+import { clock, pause } from "../../shared/time.ts";
 
 const BURST = 40;
 const INTERVAL_MS = 250;

@@ -1,5 +1,7 @@
 // What we changed in a VPC. EC2 cannot tag a route, so these records are the only proof that one is ours.
-import type { ClusterConfig, ItemKey, Stored, Table, UnknownFormat } from "../../shared/sdk.ts";
+
+import type { UnknownFormat } from "../../shared/aws/item.ts";
+import type { ClusterConfig, ItemKey, Stored, Table } from "../../shared/sdk.ts";
 import { NETWORKS, networkOf } from "../pod-cidrs/public.ts";
 
 export const ROUTE_PARTITIONS = "routes#*";

@@ -1,16 +1,17 @@
 // One look at EC2, beside the records.
-import { clusterTagKey, type Instance, instancesById, type Stored } from "../../shared/sdk.ts";
+import { clusterTagKey } from "../../shared/ec2/access.ts";
+import { type Instance, instancesById, type Stored } from "../../shared/sdk.ts";
 import { type RoutesContext, readPodRanges } from "./context.ts";
 import { decide, isRunning, objectionTo, type Step } from "./decide.ts";
 import { leadingNowhere } from "./leftovers.ts";
 import type { RoutedNode } from "./node.ts";
-import { judge, type PodRanges, type Verdict } from "./ranges.ts";
+import { judge, type PodRanges, type RangeCheck } from "./ranges.ts";
 import { type CheckRecord, type Place, type Records, type RouteRecord, routeKey } from "./records.ts";
 import { clusterIdOf } from "./settings.ts";
 import { type Route, type RouteTable, tablesById, tablesByTag } from "./tables.ts";
 
 /** One of the routes that a Node should have. */
-export interface Slot extends Verdict {
+export interface Slot extends RangeCheck {
   place: Place;
   route: Route | undefined;
   record: Stored<RouteRecord> | undefined;

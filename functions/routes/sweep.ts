@@ -1,5 +1,7 @@
 // Compares the cluster, the records and EC2, and enqueues the Nodes where they differ.
-import { listNodes, observe, secondsSince } from "../../shared/sdk.ts";
+import { listNodes } from "../../shared/kube/nodes.ts";
+import { observe } from "../../shared/sdk.ts";
+import { secondsSince } from "../../shared/time.ts";
 import { podCidrsOf } from "../pod-cidrs/public.ts";
 import { type RoutesContext, recordsOf } from "./context.ts";
 import { isRouted } from "./decide.ts";

@@ -1,14 +1,8 @@
 // Reads route tables. Each lookup gives a whole answer or throws.
 import type { Filter, RouteTable as SdkRouteTable } from "@aws-sdk/client-ec2";
-import {
-  clusterTagKey,
-  clusterTagsOf,
-  type Ec2,
-  formatCidr,
-  hasClusterTag,
-  isDefined,
-  tryParseCidr,
-} from "../../shared/sdk.ts";
+import { isDefined } from "../../shared/collections.ts";
+import { clusterTagKey, clusterTagsOf, hasClusterTag } from "../../shared/ec2/access.ts";
+import { type Ec2, formatCidr, tryParseCidr } from "../../shared/sdk.ts";
 import type { RouteRecord } from "./records.ts";
 
 export interface Route {

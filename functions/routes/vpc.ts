@@ -1,5 +1,7 @@
 // The changes that we make in a VPC, each at EC2's pace.
-import { type Ec2, type Ec2Action, type Ec2Input, hasEc2Code, type Instance, type Table } from "../../shared/sdk.ts";
+
+import { type Ec2Action, type Ec2Input, hasEc2Code } from "../../shared/ec2/client.ts";
+import type { Ec2, Instance, Table } from "../../shared/sdk.ts";
 import { waitForToken } from "./rate-limit.ts";
 import type { Place } from "./records.ts";
 

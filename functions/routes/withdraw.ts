@@ -1,6 +1,6 @@
 // Takes back routes, and what else we changed for Nodes that are gone.
-import { again, Cached, count, done, NODES, type Outcome, type Stored } from "../../shared/sdk.ts";
-import { clock } from "../../shared/time.ts";
+import { again, count, done, NODES, type Outcome, type Stored } from "../../shared/sdk.ts";
+import { Cached, clock } from "../../shared/time.ts";
 import { claimants } from "./claims.ts";
 import { type RoutesContext, readPodRanges, wake } from "./context.ts";
 import { quotaOf } from "./decide.ts";

@@ -1,5 +1,6 @@
-import { type CliContext, defineCli, type KubeObject, stepForEach } from "../../shared/sdk.ts";
-import { deleteCopies, deleteEach, membersOf, removalStep, SERVICES } from "../multi-cluster-service/public.ts";
+import { stepForEach } from "../../shared/sdk/cli.ts";
+import { type CliContext, defineCli, type KubeObject } from "../../shared/sdk.ts";
+import { deleteCopies, deleteEach, membersOf, removalStep, SERVICES } from "../service-sharing/public.ts";
 import { checkCoreDns } from "./coredns.ts";
 import {
   derivedFrom,

@@ -11,7 +11,7 @@ import {
   SLICES,
   Store,
   serviceKey,
-} from "../multi-cluster-service/public.ts";
+} from "../service-sharing/public.ts";
 import type { Export } from "./merge.ts";
 import { reconcile } from "./reconcile.ts";
 import {

@@ -1,14 +1,8 @@
 // Whether a cluster's CoreDNS can answer for clusterset.local, and whether it is safe to ask it to.
 import type { V1Deployment } from "@kubernetes/client-node";
-import {
-  CONFIG_MAPS,
-  type Finding,
-  groupOf,
-  type KubeClient,
-  pathOf,
-  resource,
-  SYSTEM_NAMESPACE,
-} from "../../shared/sdk.ts";
+import { SYSTEM_NAMESPACE } from "../../shared/fleet/marker.ts";
+import { pathOf } from "../../shared/kube/resources.ts";
+import { CONFIG_MAPS, type Finding, groupOf, type KubeClient, resource } from "../../shared/sdk.ts";
 import { SERVICE_IMPORTS } from "./resources.ts";
 
 const ZONE = "clusterset.local";

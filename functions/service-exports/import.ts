@@ -1,5 +1,7 @@
 // Keeps one member's ServiceImport, and the derived Service that gives it an address.
-import { hasCode, type NewCondition, withCondition } from "../../shared/sdk.ts";
+
+import { withCondition } from "../../shared/kube/conditions.ts";
+import { hasCode, type NewCondition } from "../../shared/sdk.ts";
 import {
   type Member,
   ORIGIN,
@@ -9,7 +11,7 @@ import {
   SERVICES,
   type Service,
   type ServiceRef,
-} from "../multi-cluster-service/public.ts";
+} from "../service-sharing/public.ts";
 import { type Merged, nameInService, type Properties } from "./merge.ts";
 import {
   derivedName,

@@ -1,6 +1,6 @@
 // How the exports of one name, in all members, become one Service. All of this is pure.
 import { isDeepStrictEqual } from "node:util";
-import { json, PREFER, portable, type Service, type Source, type Strings } from "../multi-cluster-service/public.ts";
+import { json, PREFER, portable, type Service, type Source, type Strings } from "../service-sharing/public.ts";
 import type { ImportSpec, Port, ServiceExport, ServiceImport } from "./resources.ts";
 import { KEY_LISTS } from "./resources.ts";
 

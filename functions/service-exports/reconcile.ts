@@ -1,5 +1,6 @@
 // One pass over an exported Service: from every member's export to every member's import and slices, and back.
-import { isDefined, NAMESPACES } from "../../shared/sdk.ts";
+import { isDefined } from "../../shared/collections.ts";
+import { NAMESPACES } from "../../shared/sdk.ts";
 import {
   collect,
   dispatch,
@@ -16,7 +17,7 @@ import {
   sourcesIn,
   trafficWarnings,
   union,
-} from "../multi-cluster-service/public.ts";
+} from "../service-sharing/public.ts";
 import { applyImport, type Imported, obstacleIn, oursOf, removeImport } from "./import.ts";
 import { adapted, type Export, exportBehind, exportFrom, exposed, type Merged, merge } from "./merge.ts";
 import {

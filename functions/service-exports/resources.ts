@@ -12,7 +12,7 @@ import {
   type SliceMarks,
   SOURCE_CLUSTER,
   type Strings,
-} from "../multi-cluster-service/public.ts";
+} from "../service-sharing/public.ts";
 
 export const settings = fields.section(commonSettings);
 export const settingsOf = (config: Config) => config.serviceExports as Settings;

@@ -1,18 +1,21 @@
 // The three conditions of a ServiceExport. All of this is pure.
-import { type Condition, type NewCondition, some, withCondition } from "../../shared/sdk.ts";
-import type { Service } from "../multi-cluster-service/public.ts";
+
+import { withCondition } from "../../shared/kube/conditions.ts";
+import type { Condition, NewCondition } from "../../shared/sdk.ts";
+import { some } from "../../shared/text.ts";
+import type { Service } from "../service-sharing/public.ts";
 import type { Merged } from "./merge.ts";
 import { derivedFrom, type ServiceExport } from "./resources.ts";
 
-type Verdict = Omit<NewCondition, "type">;
+type ConditionState = Omit<NewCondition, "type">;
 
-export const verdict = (isTrue: boolean, reason: string, message: string): Verdict => ({
+export const verdict = (isTrue: boolean, reason: string, message: string): ConditionState => ({
   status: isTrue ? "True" : "False",
   reason,
   message,
 });
 
-export function validity(service: Service | undefined, cluster: string): Verdict {
+export function validity(service: Service | undefined, cluster: string): ConditionState {
   if (!service || service.metadata.deletionTimestamp) {
     return verdict(false, "NoService", "This cluster has no Service of that name in the namespace");
   }
@@ -24,12 +27,16 @@ export function validity(service: Service | undefined, cluster: string): Verdict
 }
 
 /** How far the imports have come. `causes` name the members that are not in order. */
-export function readiness(causes: readonly string[], isRefused: boolean, isSettled: boolean): Verdict | undefined {
+export function readiness(
+  causes: readonly string[],
+  isRefused: boolean,
+  isSettled: boolean,
+): ConditionState | undefined {
   if (causes.length > 0) return verdict(false, isRefused ? "Failed" : "Pending", causes.join("; "));
   return isSettled ? verdict(true, "Exported", "Every member that has the namespace has the import") : undefined;
 }
 
-function conflict(merged: Merged | undefined): Verdict {
+function conflict(merged: Merged | undefined): ConditionState {
   if (!merged?.conflicts.length) return verdict(false, "NoConflicts", "No other export of this Service differs");
   const { conflicts, exports } = merged;
   const cases = conflicts.map(({ reason, clusters }) => `${reason} in ${some(clusters)}`).join("; ");
@@ -40,8 +47,8 @@ function conflict(merged: Merged | undefined): Verdict {
 /** Without `ready` it is not known yet, and stays as it was. `merged` is what the export is part of. */
 export function conditionsOf(
   { metadata, status }: ServiceExport,
-  valid: Verdict,
-  ready: Verdict | undefined,
+  valid: ConditionState,
+  ready: ConditionState | undefined,
   merged: Merged | undefined,
 ): Condition[] {
   const hasReady = status?.conditions?.some(({ type }) => type === "Ready");

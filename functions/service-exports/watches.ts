@@ -1,13 +1,6 @@
 // Which changes are worth a pass.
 import { digest, FLEET, NAMESPACES, type Seen, watch } from "../../shared/sdk.ts";
-import {
-  type Api,
-  PREFER,
-  SERVICES,
-  type ServiceRef,
-  serviceKey,
-  sliceWatch,
-} from "../multi-cluster-service/public.ts";
+import { type Api, PREFER, SERVICES, type ServiceRef, serviceKey, sliceWatch } from "../service-sharing/public.ts";
 import type { Export } from "./merge.ts";
 import { derivedFrom, isImported, nameBehind, SERVICE_EXPORTS, SERVICE_IMPORTS } from "./resources.ts";
 

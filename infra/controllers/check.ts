@@ -8,7 +8,7 @@ import { keysOf } from "../../shared/engine/keys.ts";
 import { problemsOf } from "../../shared/engine/problems.ts";
 import { nextTime } from "../../shared/engine/schedule.ts";
 import { messageOf } from "../../shared/errors.ts";
-import { WHEREABOUTS } from "../../shared/fleet/address.ts";
+import { KNOWN_ADDRESSES } from "../../shared/fleet/address.ts";
 import { PAUSES_KEY } from "../../shared/fleet/control.ts";
 import { ERASURES } from "../../shared/fleet/credentials.ts";
 import { LEASE_KEY } from "../../shared/fleet/lease.ts";
@@ -22,7 +22,7 @@ import { runtimeAlarms } from "../../shared/telemetry/catalog.ts";
 const RESERVED_NAMES = [...OWN_KEYS, "dryRun", "outboard", "operator", "token", "alarms", "dashboard", "table", "bus"];
 const RESERVED_ALARMS = ["DeadLetters", "QueueAge", "WatcherSilent", ...runtimeAlarms.map(({ name }) => name)];
 const RESERVED_PARTITIONS = [
-  ...[PAUSES_KEY.pk, LEASE_KEY.pk, PINS, ROSTER, WHEREABOUTS, ERASURES],
+  ...[PAUSES_KEY.pk, LEASE_KEY.pk, PINS, ROSTER, KNOWN_ADDRESSES, ERASURES],
   ...[keysOf, problemsOf, stateOf].map((partition) => partition("*", "*")),
 ];
 

@@ -167,7 +167,7 @@ export interface Principal {
   isRemote?: boolean;
 }
 
-export interface Verdict {
+export interface IamDecision {
   caller: string;
   principal: Principal;
   need: Need;
@@ -176,7 +176,7 @@ export interface Verdict {
 
 /** Judges each distinct need once. */
 export class Verdicts {
-  readonly all = new Map<string, Verdict>();
+  readonly all = new Map<string, IamDecision>();
 
   /** The first need that the principal's policies do not allow. */
   denied(call: Call, principal: Principal, arn: Arn): Need | undefined {

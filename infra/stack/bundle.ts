@@ -25,7 +25,7 @@ export interface Entry {
   /** The entry point's code. */
   source: string;
   /** The operator's controller in it, if any. Its code may have changed whenever that was loaded again. */
-  guest?: Controller | undefined;
+  custom?: Controller | undefined;
   /** It runs no reconciler, and so never loads the EC2 client, which is half of a bundle. */
   onlyWatches?: boolean;
   /** It gets a source map, whose paths start from this folder. */
@@ -46,27 +46,27 @@ export function entryOf(registered: Registered): Entry {
   if (controller.name === HEALTH_CONTROLLER) return inPackage(controller.name, "shared/clusters/handler.ts");
   const [handler, more] = builtIn
     ? ["controllerHandler", ""]
-    : ["guestHandler", `, __filename, ${JSON.stringify(bundledFilesOf(registered))}`];
+    : ["customHandler", `, __filename, ${JSON.stringify(bundledFilesOf(registered))}`];
   const source = `import controller ${from(file)}
 import { ${handler} } ${from(packagePath("shared/engine/handler.ts"))}
 export const handler = ${handler}(controller${more});`;
-  return { name: controller.name, source, ...(!builtIn && { guest: controller, mappedTo: dirname(file) }) };
+  return { name: controller.name, source, ...(!builtIn && { custom: controller, mappedTo: dirname(file) }) };
 }
 
 /** For the watcher and the webhook, which load the operator's watches apart from their own. */
 export function watchesEntryOf({ controller, file }: Registered): Entry {
   const source = `export { default as controller } ${from(file)}
 export { watchInThread } ${from(packagePath("shared/watcher/thread.ts"))}`;
-  return { name: `${controller.name}-watches`, source, guest: controller };
+  return { name: `${controller.name}-watches`, source, custom: controller };
 }
 
 const ours = new Map<string, string>();
-const guests = new WeakMap<Controller, Map<string, string>>();
+const customs = new WeakMap<Controller, Map<string, string>>();
 let workDir: string | undefined;
 
-function cacheFor({ guest }: Entry): Map<string, string> {
-  if (guest && !guests.has(guest)) guests.set(guest, new Map());
-  return (guest && guests.get(guest)) ?? ours;
+function cacheFor({ custom }: Entry): Map<string, string> {
+  if (custom && !customs.has(custom)) customs.set(custom, new Map());
+  return (custom && customs.get(custom)) ?? ours;
 }
 
 /**
@@ -75,7 +75,7 @@ function cacheFor({ guest }: Entry): Map<string, string> {
  */
 export function buildBundles(entries: Entry[]): void {
   const missing = entries.filter((entry) => {
-    const text = cacheFor(entry).get(entry.name) ?? (entry.guest ? undefined : cachedBundle(entry.source));
+    const text = cacheFor(entry).get(entry.name) ?? (entry.custom ? undefined : cachedBundle(entry.source));
     if (text) cacheFor(entry).set(entry.name, text);
     return !text;
   });
@@ -87,7 +87,7 @@ export function buildBundles(entries: Entry[]): void {
       const entry = alike[Number.parseInt(basename(path), 10)];
       if (entry && path.endsWith(".map")) cacheFor(entry).set(`${entry.name}.map`, portableMap(text, entry));
       else if (entry) cacheFor(entry).set(entry.name, text);
-      if (entry && !entry.guest) keepBundle(entry.source, text, inputs, began);
+      if (entry && !entry.custom) keepBundle(entry.source, text, inputs, began);
     }
   }
 }

@@ -9,8 +9,8 @@ import { SHARDS_FILE } from "../../shared/fleet/shards.ts";
 import { WATCHER } from "../../shared/names.ts";
 import { accessRules } from "./access.ts";
 import { WATCHER_ENTRY } from "./bundle.ts";
+import { customControllerFiles, watchingBySettings } from "./custom-controllers.ts";
 import { type DeploymentProps, OutboardFunction } from "./function.ts";
-import { guestFiles, watchingBySettings } from "./guests.ts";
 import { planShards, watcherMemory } from "./shards.ts";
 
 export function addWatcher(scope: Construct, deployment: DeploymentProps, bus: IEventBus): OutboardFunction {
@@ -19,7 +19,7 @@ export function addWatcher(scope: Construct, deployment: DeploymentProps, bus: I
   const watcher = new OutboardFunction(scope, WATCHER, deployment, {
     entry: WATCHER_ENTRY,
     runs: watchingBySettings(config),
-    files: { ...guestFiles(config), [SHARDS_FILE]: JSON.stringify(shards) },
+    files: { ...customControllerFiles(config), [SHARDS_FILE]: JSON.stringify(shards) },
     description: "Outboard: turns Kubernetes watches into hints",
     memorySize: watcherMemory(config, shards),
     timeoutSeconds: 900,

@@ -5,8 +5,8 @@ import { PINS } from "../../shared/fleet/pin.ts";
 import { functionUrlProblem, NEW_ACCOUNT_CONCURRENCY, RAISE_CONCURRENCY } from "../limits.ts";
 import { accessRules } from "./access.ts";
 import { WEBHOOK_ENTRY } from "./bundle.ts";
+import { customControllerFiles, watchingBySettings } from "./custom-controllers.ts";
 import { type DeploymentProps, OutboardFunction } from "./function.ts";
-import { guestFiles, watchingBySettings } from "./guests.ts";
 
 export function addWebhook(scope: Construct, deployment: DeploymentProps): OutboardFunction {
   const { config } = deployment;
@@ -15,7 +15,7 @@ export function addWebhook(scope: Construct, deployment: DeploymentProps): Outbo
   const webhook = new OutboardFunction(scope, "webhook", deployment, {
     entry: WEBHOOK_ENTRY,
     runs: watchingBySettings(config),
-    files: guestFiles(config),
+    files: customControllerFiles(config),
     hasIdentity: false,
     description: "Outboard: turns admission reviews into hints",
     memorySize: 1024,

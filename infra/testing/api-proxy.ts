@@ -20,8 +20,9 @@ export interface KubeCall {
  * Decides the fate of a request. Return nothing to pass it on, a reply to answer in the server's place, "drop" to
  * cut the connection, or "silence" to leave it open for good. `send` applies the request and discards the answer.
  */
-export type KubeFault = (call: KubeCall, send: () => Promise<void>) => Verdict | Promise<Verdict>;
-type Verdict = undefined | "drop" | "silence" | { status: number; body?: unknown; headers?: Record<string, string> };
+export type KubeFault = (call: KubeCall, send: () => Promise<void>) => FaultAction | Promise<FaultAction>;
+type FaultAction =
+  undefined | "drop" | "silence" | { status: number; body?: unknown; headers?: Record<string, string> };
 
 /** Stands between the functions and one API server, to record requests and to inject faults. */
 export class ApiProxy {

@@ -1,6 +1,6 @@
 // The engine's own controller. It runs everywhere, says whether each cluster answers and is ours, and looks after the
 // fleet's members. Its function adds the code, which needs more than a controller's context gives.
-import { WHEREABOUTS } from "../fleet/address.ts";
+import { KNOWN_ADDRESSES } from "../fleet/address.ts";
 import { PINS } from "../fleet/pin.ts";
 import { CHANGES_KEY, ROSTER } from "../fleet/roster.ts";
 import { HEALTH_CONTROLLER } from "../names.ts";
@@ -19,7 +19,7 @@ export const metrics = {
 export default defineController({
   name: HEALTH_CONTROLLER,
   title: "Clusters",
-  table: { write: [CHANGES_KEY.pk, ROSTER, PINS, WHEREABOUTS] },
+  table: { write: [CHANGES_KEY.pk, ROSTER, PINS, KNOWN_ADDRESSES] },
   panels: [
     {
       title: "Clusters that cannot be used",

@@ -5,7 +5,7 @@ import { MAX_DELAY_SECONDS } from "../aws/queue.ts";
 import { placesOf, SELF, STAND_IN } from "../config/groups.ts";
 import type { ClusterConfig } from "../config/schema.ts";
 import { messageOf } from "../errors.ts";
-import { type Whereabouts, whereaboutsKey } from "../fleet/address.ts";
+import { type KnownAddresses, knownAddressesKey } from "../fleet/address.ts";
 import { retagged } from "../fleet/admission.ts";
 import type { Description } from "../fleet/description.ts";
 import { pinKey } from "../fleet/pin.ts";
@@ -82,7 +82,7 @@ export async function discover({ description, members, deployment }: Upkeep, { k
   for (const candidate of namesFor(eks, id)) {
     // A name that has a pin still stands for the claims of the cluster that had it.
     const isListed = description.config.clusters.some((each) => each.name === candidate);
-    const former = await deployment.table.get<Whereabouts>(whereaboutsKey(candidate));
+    const former = await deployment.table.get<KnownAddresses>(knownAddressesKey(candidate));
     const wasThis = former?.eks === eks && idOf(former, description.region) === id;
     if (isListed || (!wasThis && (await deployment.table.get(pinKey(candidate))))) continue;
     const stored = await members.update(

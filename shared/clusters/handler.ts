@@ -3,7 +3,7 @@
 import type { Context } from "aws-lambda";
 import { readDeployedFile } from "../config/deployed.ts";
 import { controllerHandler } from "../engine/handler.ts";
-import { knock, type Reply, type Whereabouts, whereaboutsKey } from "../fleet/address.ts";
+import { type KnownAddresses, knownAddressesKey, ping, type Reply } from "../fleet/address.ts";
 import { Deployment } from "../fleet/deployment.ts";
 import { MANIFESTS_FILE } from "../fleet/description.ts";
 import controller from "./controller.ts";
@@ -21,8 +21,8 @@ export interface CrdsRequest {
 }
 
 /** Answered with a `Reply` from each address that is known for the cluster, which need not be configured any more. */
-export interface KnockRequest {
-  knock: string;
+export interface PingRequest {
+  ping: string;
 }
 
 const deployment = new Deployment();
@@ -38,12 +38,12 @@ const reconcile = controllerHandler(
 );
 
 export async function handler(
-  event: Parameters<typeof reconcile>[0] | DescribeRequest | CrdsRequest | KnockRequest,
+  event: Parameters<typeof reconcile>[0] | DescribeRequest | CrdsRequest | PingRequest,
   lambda: Context,
 ) {
   if ("describe" in event) return upkeep.description;
   if ("crdsOf" in event) return { crds: crdsOf(event.crdsOf) };
-  return "knock" in event ? { replies: await knockAt(event.knock) } : reconcile(event, lambda);
+  return "ping" in event ? { replies: await pingCluster(event.ping) } : reconcile(event, lambda);
 }
 
 function crdsOf(profiles: number[]): unknown[] {
@@ -51,11 +51,11 @@ function crdsOf(profiles: number[]): unknown[] {
   return [...new Set(profiles.flatMap((profile) => byProfile[profile] ?? []))].map((index) => crds[index]);
 }
 
-async function knockAt(cluster: string): Promise<Reply[]> {
+async function pingCluster(cluster: string): Promise<Reply[]> {
   const config = await deployment.fleet(0);
   const isConfigured = config.clusters.some(({ name }) => name === cluster);
   const current = isConfigured ? await deployment.connect(cluster, config).address() : undefined;
-  const { addresses = [] } = (await deployment.table.get<Whereabouts>(whereaboutsKey(cluster))) ?? {};
+  const { addresses = [] } = (await deployment.table.get<KnownAddresses>(knownAddressesKey(cluster))) ?? {};
   const others = addresses.filter(({ server }) => server !== current?.server);
-  return Promise.all([...(current ? [current] : []), ...others].map(knock));
+  return Promise.all([...(current ? [current] : []), ...others].map(ping));
 }

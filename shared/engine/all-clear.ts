@@ -43,15 +43,15 @@ export class AllClear {
       const id = JSON.stringify([metric.name, dimensions]);
       if (at - (this.#stored.get(id) ?? 0) < this.#intervalMs) continue;
       this.#stored.set(id, at);
-      await this.#state.update<Breach>(id, () => ({ metric, dimensions, at })).catch(forgiven);
+      await this.#state.update<Breach>(id, () => ({ metric, dimensions, at })).catch(logFailure);
     }
   }
 
   async tick(): Promise<void> {
     const isRecent = ({ at }: Breach) => clock.now() - at < CLEAR_FOR_INTERVALS * this.#intervalMs;
-    for (const [id, breach] of (await this.#state.list<Breach>().catch(forgiven)) ?? []) {
+    for (const [id, breach] of (await this.#state.list<Breach>().catch(logFailure)) ?? []) {
       if (isRecent(breach)) publishZero(this.#deployment.config.name, breach);
-      else await this.#state.update<Breach>(id, (now) => (now && isRecent(now) ? now : undefined)).catch(forgiven);
+      else await this.#state.update<Breach>(id, (now) => (now && isRecent(now) ? now : undefined)).catch(logFailure);
     }
   }
 
@@ -60,6 +60,6 @@ export class AllClear {
   }
 }
 
-function forgiven(error: unknown): undefined {
+function logFailure(error: unknown): undefined {
   logger.warn("could not keep track of alarms", { error: messageOf(error) });
 }

@@ -54,7 +54,7 @@ const partialFailures: MiddlewareObj<Invocation> = {
 };
 
 /** For a controller of the operator's own. `filename` is its bundle's, and the source map is in the asset. */
-export function guestHandler(controller: Controller, filename: string, files: Record<string, string>) {
+export function customHandler(controller: Controller, filename: string, files: Record<string, string>) {
   addSourceMap(filename, () => readFileSync(join(requireEnv("LAMBDA_TASK_ROOT"), SOURCE_MAP_FILE), "utf8"));
   captureConsole();
   return controllerHandler(controller, new Deployment(), files);

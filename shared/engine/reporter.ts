@@ -52,7 +52,7 @@ export class Reporter {
     }
     if (resource && resource.kind === controller.for?.kind && warning && isUnreported(outcome))
       await reportFailure(this.#reports.in(this.#cluster), controller.for, key, outcome).catch(
-        this.#forgive("the status"),
+        this.#logFailure("the status"),
       );
   }
 
@@ -86,7 +86,7 @@ export class Reporter {
           const uid = about.uid ?? (await context.kube.get(resource, about).catch(() => undefined))?.metadata.uid;
           return record(context, resource, { ...about, uid }, event);
         })
-        .catch(this.#forgive("problems"));
+        .catch(this.#logFailure("problems"));
     await pMap(this.#contexts.problems, flush, { concurrency: 16 });
   }
 
@@ -106,7 +106,7 @@ export class Reporter {
     return standsIn ? [FLEET, ...this.#engine.enabled.keys()] : [this.#cluster];
   }
 
-  #forgive(what: string) {
+  #logFailure(what: string) {
     return (error: unknown) => this.#contexts.own.log.warn(`could not store ${what}`, { error: messageOf(error) });
   }
 }

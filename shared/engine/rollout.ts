@@ -101,7 +101,7 @@ export class Rollout {
       const { reconciles, failures, ms: before } = this.#unsaved;
       this.#unsaved = { reconciles: reconciles + 1, failures: failures + Number(hasFailed(outcome)), ms: before + ms };
     }
-    await (this.isCanary ? this.#raiseDoubt(cluster, ran) : this.#judge(cluster, ran)).catch(forgiven);
+    await (this.isCanary ? this.#raiseDoubt(cluster, ran) : this.#judge(cluster, ran)).catch(logFailure);
   }
 
   /** Stores this invocation's share of the figures that `outboard status` shows. */
@@ -114,7 +114,7 @@ export class Rollout {
       ...{ reconciles: reconciles + added.reconciles, failures: failures + added.failures, ms: ms + added.ms },
       ttl: Math.ceil((clock.now() + TALLY_FOR_MS) / 1000),
     });
-    await this.#engine.deployment.table.update<Tally>(key, sum).catch(forgiven);
+    await this.#engine.deployment.table.update<Tally>(key, sum).catch(logFailure);
   }
 
   /** The alarm lasts until the operator has answered it. */
@@ -186,6 +186,6 @@ export class Rollout {
   }
 }
 
-function forgiven(error: unknown): void {
+function logFailure(error: unknown): void {
   logger.warn("could not keep track of the canary", { error: messageOf(error) });
 }

@@ -7,13 +7,13 @@ import { type Endpoint, Transport } from "../kube/transport.ts";
 
 export type Address = Pick<Endpoint, "server" | "tlsServerName" | "ca" | "insecure">;
 
-export interface Whereabouts extends Pick<ClusterConfig, "region" | "roleArn" | "eks" | "eksAccount"> {
+export interface KnownAddresses extends Pick<ClusterConfig, "region" | "roleArn" | "eks" | "eksAccount"> {
   /** The operator's first, and then the functions' if that is another. */
   addresses: Address[];
 }
 
-export const WHEREABOUTS = "whereabouts";
-export const whereaboutsKey = (cluster: string) => ({ pk: WHEREABOUTS, sk: cluster });
+export const KNOWN_ADDRESSES = "whereabouts";
+export const knownAddressesKey = (cluster: string) => ({ pk: KNOWN_ADDRESSES, sk: cluster });
 
 export function addressOf({ server, tlsServerName, ca, insecure }: Endpoint): Address {
   return { server, tlsServerName, ca, insecure };
@@ -25,7 +25,7 @@ export function withOverrides(stored: Endpoint, cluster: ClusterConfig): Endpoin
   return { ...stored, server, tlsServerName, ...(serverCa && { ca: serverCa, insecure: undefined }) };
 }
 
-export function whereaboutsOf(endpoint: Endpoint, cluster: ClusterConfig): Whereabouts {
+export function knownAddressesOf(endpoint: Endpoint, cluster: ClusterConfig): KnownAddresses {
   const both = [endpoint, ...(cluster.server ? [withOverrides(endpoint, cluster)] : [])];
   const { region, roleArn, eks, eksAccount } = cluster;
   return { addresses: both.map(addressOf), region, roleArn, eks, eksAccount };
@@ -48,7 +48,7 @@ export function isAnswer(error: unknown): boolean {
 }
 
 /** Asks without a credential, so that an expired one cannot hide a live cluster. */
-export async function knock(address: Address): Promise<Reply> {
+export async function ping(address: Address): Promise<Reply> {
   const transport = new Transport(address);
   try {
     await transport.send({ method: "GET", path: "/version", timeoutMs: 5000 });

@@ -28,13 +28,13 @@ export interface Lease {
   checkpoints: Record<string, string>;
   clusters: Record<string, WatchState>;
   /** The operator's controllers whose watches have a thread of their own. */
-  guests?: { name: string; started: boolean; failure?: string | undefined }[];
+  customs?: { name: string; started: boolean; failure?: string | undefined }[];
 }
 
-export function hasStarted({ clusters, guests = [], isIdle = false }: Lease): boolean {
+export function hasStarted({ clusters, customs = [], isIdle = false }: Lease): boolean {
   const started = [
     ...Object.values(clusters).map(({ state }) => state !== "starting"),
-    ...guests.map((guest) => guest.started),
+    ...customs.map((custom) => custom.started),
   ];
   return isIdle || (started.length > 0 && started.every(Boolean));
 }
@@ -54,8 +54,8 @@ export function summarize(leases: readonly (Lease | undefined)[], now = clock.no
     silent: leases.flatMap((lease, shard) => (isAlive(lease) ? [] : shard)),
     clusters: new Map(alive.flatMap(({ clusters }) => Object.entries(clusters))),
     failures: new Map(
-      alive.flatMap(({ guests = [] }) =>
-        guests.flatMap(({ name, failure }) => (failure ? [[name, failure] as const] : [])),
+      alive.flatMap(({ customs = [] }) =>
+        customs.flatMap(({ name, failure }) => (failure ? [[name, failure] as const] : [])),
       ),
     ),
   };

@@ -6,7 +6,7 @@ import type { Config } from "../config/schema.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { CONFIG_MAPS } from "../kube/resources.ts";
 import type { Endpoint } from "../kube/transport.ts";
-import { knock, type Whereabouts, whereaboutsKey, whereaboutsOf } from "./address.ts";
+import { type KnownAddresses, knownAddressesKey, knownAddressesOf, ping } from "./address.ts";
 import { MARKER, type Marker, readClusterUid, readMarker } from "./marker.ts";
 import { PINS, type Pin, pinKey } from "./pin.ts";
 
@@ -89,15 +89,15 @@ export async function takeOwnership(
   await table.update<Pin>(pinKey(name), (pin) =>
     pin?.uid === uid ? undefined : { uid, connected: pin ? pin.connected : false },
   );
-  const whereabouts = whereaboutsOf(endpoint, clusterNamed(claimant.config, name));
-  await table.update<Whereabouts>(whereaboutsKey(name), () => whereabouts);
+  const whereabouts = knownAddressesOf(endpoint, clusterNamed(claimant.config, name));
+  await table.update<KnownAddresses>(knownAddressesKey(name), () => whereabouts);
   return { uid, wasOurs };
 }
 
 /** Replacing a cluster releases the old one's blocks, and a wrong context looks just like a rebuild. */
 async function requireGone({ table, signOfLife }: Claimant, name: string, { server }: Endpoint): Promise<void> {
-  const [old] = (await table.get<Whereabouts>(whereaboutsKey(name)))?.addresses ?? [];
-  const reply = old && old.server !== server ? await knock(old) : undefined;
+  const [old] = (await table.get<KnownAddresses>(knownAddressesKey(name)))?.addresses ?? [];
+  const reply = old && old.server !== server ? await ping(old) : undefined;
   const sign = reply?.answered ? reply.detail : await signOfLife?.();
   if (sign) throw new NotOurs(`the cluster that had this name is still there (${sign}); check the context`);
 }

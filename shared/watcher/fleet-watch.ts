@@ -58,7 +58,7 @@ export class FleetWatch {
   readonly #borrowable = new Map<string, Stream>();
   readonly #narrowed = new Map<Filter, Narrowed[]>();
   /** For a filter that was consulted while empty, the filters that may have dropped a change because of it. */
-  readonly #misled = new Map<Filter, Set<Filter>>();
+  readonly #sweepOnceSynced = new Map<Filter, Set<Filter>>();
   #host: Omit<StreamHost, "signal"> | undefined;
 
   constructor(
@@ -148,7 +148,8 @@ export class FleetWatch {
       this.#close(stream);
       this.#borrowable.delete(id);
       this.#checkpoints.delete(id);
-      for (const filter of stream.filters) for (const each of [this.#narrowed, this.#misled]) each.delete(filter);
+      for (const filter of stream.filters)
+        for (const each of [this.#narrowed, this.#sweepOnceSynced]) each.delete(filter);
     }
   }
 
@@ -202,10 +203,13 @@ export class FleetWatch {
     const wasMissed = afterGap && this.#clusters.has(stream.cluster);
     if (wasMissed) this.#firstSweeps.noteGap(stream.cluster);
     for (const filter of stream.filters) {
-      for (const { controller, cluster } of [...(wasMissed ? [filter] : []), ...(this.#misled.get(filter) ?? [])]) {
+      for (const { controller, cluster } of [
+        ...(wasMissed ? [filter] : []),
+        ...(this.#sweepOnceSynced.get(filter) ?? []),
+      ]) {
         this.#outbox.add(controller, cluster, SWEEP);
       }
-      this.#misled.delete(filter);
+      this.#sweepOnceSynced.delete(filter);
       for (const narrowed of this.#narrowed.get(filter) ?? []) narrowed.update();
     }
   }
@@ -219,7 +223,8 @@ export class FleetWatch {
       const { filters = [] } = this.#streams.get(id) ?? (ifAtHand ? undefined : this.#borrow(id)) ?? {};
       const own = filters.filter((each) => each.controller === controller);
       const filter = own.find((each) => each.watch === watch) ?? own[0];
-      if (filter && !filter.synced && !ifAtHand) getOrCreate(this.#misled, filter, () => new Set()).add(source);
+      if (filter && !filter.synced && !ifAtHand)
+        getOrCreate(this.#sweepOnceSynced, filter, () => new Set()).add(source);
       return filter?.viewsIn(namespace) ?? new Map();
     };
     try {

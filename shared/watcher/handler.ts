@@ -10,14 +10,14 @@ import { type ProbeRequest, probe } from "../fleet/probe.ts";
 import { renewToken } from "../fleet/renewal.ts";
 import { SHARDS_FILE, type ShardPlan, shardsOf } from "../fleet/shards.ts";
 import { randomId } from "../ids.ts";
+import { deployedCustomControllers } from "../sdk/custom-controllers.ts";
 import type { Controller } from "../sdk/definition.ts";
-import { deployedGuests } from "../sdk/guests.ts";
 import { watcherMetrics } from "../telemetry/catalog.ts";
 import { logger } from "../telemetry/log.ts";
 import { flushMetrics, observe } from "../telemetry/metrics.ts";
 import { clock, pause } from "../time.ts";
+import { CustomWatch } from "./custom-watch.ts";
 import { FleetWatch, type Progress, worstStates } from "./fleet-watch.ts";
-import { GuestWatch } from "./guest-watch.ts";
 import { type Candidate, isRelieved, LEASE_MS, RENEW_MS, succeed } from "./succession.ts";
 
 /** Time to publish the last hints and write the last checkpoint. */
@@ -35,7 +35,7 @@ interface Start {
 export function watcherHandler(builtIn: readonly Controller[]) {
   const deployment = new Deployment();
   const revision = requireEnv("OUTBOARD_REVISION");
-  const { declared, coded } = deployedGuests();
+  const { declared, coded } = deployedCustomControllers();
 
   const plan = readDeployedFile<ShardPlan>(SHARDS_FILE);
 
@@ -66,17 +66,17 @@ export function watcherHandler(builtIn: readonly Controller[]) {
     const cancel = clock.after(me.retiresAt - clock.now(), () => stop.abort());
     const assignment = { shard, checkpoints: lease.checkpoints };
     const fleet = new FleetWatch(deployment, [...builtIn, ...declared], assignment, stop.signal);
-    // Together the guests may fill a third of the function's memory.
+    // Together the customs may fill a third of the function's memory.
     const heapMb = Math.floor(Number(lambda.memoryLimitInMB) / 3 / coded.length);
-    const guests = coded.map((guest) => new GuestWatch(guest, assignment, heapMb));
+    const customs = coded.map((custom) => new CustomWatch(custom, assignment, heapMb));
     let changed = new AbortController();
     const stateChanged = () => changed.abort();
     const running = Promise.all([
       fleet.run(stateChanged).finally(() => stop.abort()),
-      ...guests.map((guest) => guest.run(stop.signal, stateChanged)),
+      ...customs.map((custom) => custom.run(stop.signal, stateChanged)),
       renewTokens(deployment, shards[shard] ?? [], stop.signal),
     ]);
-    const progress = () => ({ ...combined(fleet.progress, guests), isIdle: !shards[shard]?.length || undefined });
+    const progress = () => ({ ...combined(fleet.progress, customs), isIdle: !shards[shard]?.length || undefined });
     while (!stop.signal.aborted) {
       await pause(RENEW_MS, AbortSignal.any([stop.signal, changed.signal]));
       await pause(GATHER_MS, stop.signal);
@@ -100,14 +100,14 @@ async function renewTokens(deployment: Deployment, clusters: readonly string[], 
   for (const cluster of clusters) if (!signal.aborted) await renewToken(deployment, cluster);
 }
 
-function combined(own: Progress, guests: GuestWatch[]): Progress & Pick<Lease, "guests"> {
+function combined(own: Progress, customs: CustomWatch[]): Progress & Pick<Lease, "customs"> {
   return {
     checkpoints: Object.fromEntries([
       ...Object.entries(own.checkpoints),
-      ...guests.flatMap((guest) => guest.checkpoints),
+      ...customs.flatMap((custom) => custom.checkpoints),
     ]),
-    clusters: worstStates([own, ...guests].flatMap(({ clusters = {} }) => Object.entries(clusters))),
-    guests: guests.map(({ name, failure, clusters }) => ({ name, failure, started: clusters !== undefined })),
+    clusters: worstStates([own, ...customs].flatMap(({ clusters = {} }) => Object.entries(clusters))),
+    customs: customs.map(({ name, failure, clusters }) => ({ name, failure, started: clusters !== undefined })),
   };
 }
 

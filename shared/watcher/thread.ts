@@ -1,4 +1,4 @@
-// The watches of one guest, inside its own thread of the watcher.
+// The watches of one custom controller, inside its own thread of the watcher.
 import { parentPort, workerData } from "node:worker_threads";
 import { Deployment } from "../fleet/deployment.ts";
 import type { Controller } from "../sdk/definition.ts";

@@ -7,13 +7,13 @@ import { instrumented } from "../engine/instrumented.ts";
 import { messageOf } from "../errors.ts";
 import { Deployment } from "../fleet/deployment.ts";
 import { PINS, type Pin, secretDigest } from "../fleet/pin.ts";
+import { deployedCustomControllers } from "../sdk/custom-controllers.ts";
 import type { Controller } from "../sdk/definition.ts";
-import { deployedGuests } from "../sdk/guests.ts";
 import { watcherMetrics } from "../telemetry/catalog.ts";
 import { logger } from "../telemetry/log.ts";
 import { count } from "../telemetry/metrics.ts";
 import { Cached } from "../time.ts";
-import { timeLimited } from "./guest.ts";
+import { timeLimited } from "./custom-watch.ts";
 import { hintsFor } from "./hints.ts";
 import { admit, MAX_BODY_BYTES, parseReview, type Review } from "./review.ts";
 
@@ -29,12 +29,12 @@ const reply = (statusCode: number, body: object) => {
 /** The handler of `POST /<cluster>/<secret>`. It never refuses a write: a lost hint is the sweep's to make up for. */
 export function webhookHandler(builtIn: readonly Controller[]) {
   const deployment = new Deployment();
-  const { declared, coded } = deployedGuests();
+  const { declared, coded } = deployedCustomControllers();
   type Source = { name: string; run(use: (controller: Controller) => Hint[]): Hint[] };
   const ours = [...builtIn, ...declared].map(
     (controller): Source => ({ name: controller.name, run: (use) => use(controller) }),
   );
-  const guests = coded.map(({ name, file }): Source => ({ name, run: timeLimited(file) }));
+  const customs = coded.map(({ name, file }): Source => ({ name, run: timeLimited(file) }));
 
   async function publish(sources: Source[], cluster: string, review: Review): Promise<void> {
     const { config } = deployment;
@@ -74,8 +74,8 @@ export function webhookHandler(builtIn: readonly Controller[]) {
     const review = parseReview(body.toString());
     if (!review) return reply(400, { error: "the body is not an admission.k8s.io/v1 AdmissionReview" });
     try {
-      // No guest's code runs until the others' hints are out.
-      for (const sources of review.dryRun ? [] : [ours, guests]) await publish(sources, cluster, review);
+      // No custom controller's code runs until the others' hints are out.
+      for (const sources of review.dryRun ? [] : [ours, customs]) await publish(sources, cluster, review);
     } catch (error) {
       logger.warn("could not publish hints; left to the sweep", { cluster, error: messageOf(error) });
     }

@@ -4,7 +4,8 @@ import { gate, until } from "../../infra/testing/index.ts";
 import { Credentials } from "../../shared/fleet/credentials.ts";
 import { KubeClient } from "../../shared/kube/client.ts";
 import { Transport } from "../../shared/kube/transport.ts";
-import { CONFIG_MAPS, pause, resource } from "../../shared/sdk.ts";
+import { CONFIG_MAPS, resource } from "../../shared/sdk.ts";
+import { pause } from "../../shared/time.ts";
 import { useWorld } from "../support/use-world.ts";
 import { startPuppeteer, WIDGETS, WIDGETS_FILE } from "../support/widgets.ts";
 

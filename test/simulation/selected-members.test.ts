@@ -9,7 +9,7 @@ const PROD = { env: "prod" };
 const members = { selector: "env=prod" };
 const groups = [{ name: "all", selector: "env" }];
 const listed = (name, labels = PROD) => ({ name, labels });
-const IN_THREES = [["functions/multi-cluster-service/core/parts.ts", "PER_PART = 100", "PER_PART = 3"]];
+const IN_THREES = [["functions/service-sharing/parts.ts", "PER_PART = 100", "PER_PART = 3"]];
 
 async function exported(sim, namespace, exporters) {
   const api = new ExportedService(sim, namespace);

@@ -1,6 +1,6 @@
-import { unpack } from "../../functions/multi-cluster-service/core/store.ts";
 import { MULTI_CLUSTER_SERVICES, SERVICES, SLICES } from "../../functions/multi-cluster-service/resources.ts";
 import { SERVICE_EXPORTS, SERVICE_IMPORTS } from "../../functions/service-exports/resources.ts";
+import { unpack } from "../../functions/service-sharing/store.ts";
 import type { Cluster } from "../../infra/testing/cluster.ts";
 import type { Deployed } from "../../infra/testing/deployed.ts";
 import { follow } from "../../infra/testing/follow.ts";

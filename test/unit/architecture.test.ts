@@ -87,7 +87,7 @@ test("no folders of shared import each other in a circle", () => {
 
 test("time and randomness come only from the ports", () => {
   // The last three are the real side of a port: sockets, and the threads of users' watches.
-  const real = /^shared\/(time|ids|kube\/transport|watcher\/guest-watch|watcher\/thread)\.ts$/;
+  const real = /^shared\/(time|ids|kube\/transport|watcher\/custom-watch|watcher\/thread)\.ts$/;
   const direct =
     /Date\.now|new Date\(\)|performance\.now|set(Timeout|Interval|Immediate)|\.timeout\(|Math\.random|random(UUID|Bytes)/;
   const users = sources("shared", "functions").filter((file) => direct.test(read(file)));

@@ -10,7 +10,7 @@ test.each(ALL)("npm run sabotage can still cut %s out of the source", (_, cuts) 
   for (const [file, text] of cuts) expect(readFileSync(packagePath(file), "utf8").split(text), file).toHaveLength(2);
 });
 
-test("the checker goes by versions, and so is not misled by a watch that lags", () => {
+test("the checker goes by versions, and so is not sweepOnceSynced by a watch that lags", () => {
   const [west, north] = [{ name: "west" }, { name: "north" }];
   const node = (uid) => ({
     metadata: { uid, name: uid },

@@ -1,18 +1,17 @@
 // Finds a running cluster's ranges, wherever its installer left them.
 import type { V1Pod } from "@kubernetes/client-node";
+import { KUBERNETES_YAML, parseYaml } from "../../../shared/config/yaml.ts";
+import { SYSTEM_NAMESPACE } from "../../../shared/fleet/marker.ts";
+import { SERVICE_CIDRS } from "../../../shared/kube/resources.ts";
 import {
   CONFIG_MAPS,
   formatCidr,
   hasCode,
-  KUBERNETES_YAML,
   type KubeClient,
   messageOf,
   NODES,
   parseCidr,
-  parseYaml,
   resource,
-  SERVICE_CIDRS,
-  SYSTEM_NAMESPACE,
   tryParseCidr,
 } from "../../../shared/sdk.ts";
 import { podCidrsOf } from "../node.ts";

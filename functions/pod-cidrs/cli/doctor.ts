@@ -6,10 +6,9 @@ import {
   formatCidr,
   type KubeClient,
   NODES,
-  pause,
-  plural,
-  some,
 } from "../../../shared/sdk.ts";
+import { plural, some } from "../../../shared/text.ts";
+import { pause } from "../../../shared/time.ts";
 import { memberOf, type Network, networkKey } from "../ledger/network.ts";
 import { bitsUnder, readSnapshot, wrongItems } from "../ledger/snapshot.ts";
 import { agrees, factsOf, type NodeFacts, needsCidrs } from "../node.ts";

@@ -1,4 +1,7 @@
-import { type CliContext, clusterNamed, defineCli, liftFinalizer, type Options, table } from "../../../shared/sdk.ts";
+import { clusterNamed } from "../../../shared/config/lookup.ts";
+import { liftFinalizer, type Options } from "../../../shared/sdk/cli.ts";
+import { type CliContext, defineCli } from "../../../shared/sdk.ts";
+import { table } from "../../../shared/terminal.ts";
 import { INSTANCES } from "../context.ts";
 import { CLUSTER_CIDRS, POOL_FINALIZER } from "../pools.ts";
 import { objections, suggestSettings } from "./discover.ts";

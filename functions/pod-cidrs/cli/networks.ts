@@ -1,5 +1,8 @@
 // What the table says about each network, for the commands that report on it.
-import { bar, type CliContext, compareCidrs, plural, table } from "../../../shared/sdk.ts";
+
+import { type CliContext, compareCidrs } from "../../../shared/sdk.ts";
+import { bar, table } from "../../../shared/terminal.ts";
+import { plural } from "../../../shared/text.ts";
 import { blocksOf } from "../ledger/items.ts";
 import { type Member, memberOf, NETWORKS, type Network } from "../ledger/network.ts";
 import { readSnapshot } from "../ledger/snapshot.ts";

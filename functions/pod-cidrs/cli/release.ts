@@ -1,5 +1,6 @@
 // Frees the blocks of a cluster that is destroyed.
-import { type CliContext, plural, type Step } from "../../../shared/sdk.ts";
+import type { CliContext, Step } from "../../../shared/sdk.ts";
+import { plural } from "../../../shared/text.ts";
 import { type Claim, ledgerKeys } from "../ledger/items.ts";
 import { Ledger } from "../ledger/ledger.ts";
 import { memberOf, NETWORKS, type Network } from "../ledger/network.ts";

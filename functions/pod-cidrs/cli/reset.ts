@@ -1,4 +1,6 @@
-import { type CliContext, type Options, UsageError } from "../../../shared/sdk.ts";
+import { UsageError } from "../../../shared/errors.ts";
+import type { Options } from "../../../shared/sdk/cli.ts";
+import type { CliContext } from "../../../shared/sdk.ts";
 import { discarded, NETWORKS, type Network } from "../ledger/network.ts";
 
 export async function resetLedger({ table, confirm, resync }: CliContext, { network, yes }: Options) {

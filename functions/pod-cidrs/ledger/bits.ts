@@ -1,5 +1,6 @@
 // The geometry of the bitmap: a radix tree whose items each split their block into 256 cells.
-import { ADDRESS_BITS, blockAt, type Cidr, type Family, sizeOf } from "../../../shared/sdk.ts";
+import { ADDRESS_BITS } from "../../../shared/net/cidr.ts";
+import { blockAt, type Cidr, type Family, sizeOf } from "../../../shared/sdk.ts";
 
 export const STRIDE = 8;
 export const CELLS = 2 ** STRIDE;

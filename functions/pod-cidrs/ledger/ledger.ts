@@ -1,9 +1,9 @@
+import { MAX_TRANSACTION } from "../../../shared/aws/table.ts";
 import {
   type Cidr,
   endOf,
   formatCidr,
   type ItemKey,
-  MAX_TRANSACTION,
   parseCidr,
   put,
   remove,

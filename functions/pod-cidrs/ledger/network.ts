@@ -1,5 +1,6 @@
 // A network's item: which ledger is current, and how far each cluster is adopted into it. All of this is pure.
-import { randomId, type Tenure, type Tenures } from "../../../shared/sdk.ts";
+import { randomId } from "../../../shared/ids.ts";
+import type { Tenure, Tenures } from "../../../shared/sdk.ts";
 import { clock } from "../../../shared/time.ts";
 
 export const NETWORKS = "networks";

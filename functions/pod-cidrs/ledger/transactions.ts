@@ -1,14 +1,5 @@
-import {
-  backoff,
-  type ItemKey,
-  pause,
-  put,
-  remove,
-  retryConflicts,
-  type Stored,
-  type Table,
-} from "../../../shared/sdk.ts";
-import { clock } from "../../../shared/time.ts";
+import { type ItemKey, put, remove, retryConflicts, type Stored, type Table } from "../../../shared/sdk.ts";
+import { backoff, clock, pause } from "../../../shared/time.ts";
 import { ledgerKeys } from "./items.ts";
 import type { Ledger } from "./ledger.ts";
 

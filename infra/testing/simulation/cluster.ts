@@ -37,8 +37,8 @@ export interface Reply {
  * Decides the fate of a request. Return nothing to pass it on, a reply to answer in the server's place, "drop" to
  * cut the connection, or "silence" to leave it open for good. `send` applies the request and discards the answer.
  */
-export type KubeFault = (call: KubeCall, send: () => Promise<void>) => Verdict | Promise<Verdict>;
-export type Verdict = undefined | "drop" | "silence" | Reply;
+export type KubeFault = (call: KubeCall, send: () => Promise<void>) => FaultAction | Promise<FaultAction>;
+export type FaultAction = undefined | "drop" | "silence" | Reply;
 
 export const textOf = (body: unknown) => (typeof body === "string" ? body : JSON.stringify(body ?? {}));
 
@@ -127,7 +127,7 @@ export class SimulatedCluster {
     authorization: string | undefined,
     request: KubeRequest,
     answer: (user: string) => Reply,
-  ): Promise<NonNullable<Verdict>> {
+  ): Promise<NonNullable<FaultAction>> {
     const { method, path } = request;
     const query = new URLSearchParams();
     for (const [name, value] of Object.entries(request.query ?? {}))

@@ -3,7 +3,7 @@
 import type { Table } from "../../../shared/aws/table.ts";
 import { clusterNamed } from "../../../shared/config/lookup.ts";
 import { type Config, DEFAULT_TOKEN_SECONDS } from "../../../shared/config/schema.ts";
-import { type Whereabouts, whereaboutsKey, whereaboutsOf } from "../../../shared/fleet/address.ts";
+import { type KnownAddresses, knownAddressesKey, knownAddressesOf } from "../../../shared/fleet/address.ts";
 import { covers, PAUSES_KEY, type Pauses, type Scope } from "../../../shared/fleet/control.ts";
 import { Credentials } from "../../../shared/fleet/credentials.ts";
 import type { Description } from "../../../shared/fleet/description.ts";
@@ -35,7 +35,7 @@ export async function connectCluster({ config, description, table }: Target, clu
     await kube.create(CONFIG_MAPS, { metadata: MARKER, data: { owner: ownerOf(config), cluster: name } });
   await updateFootprints(kube, (recorded) => mergeFootprints(recorded, footprintsOf(profile, entry.joined && [])));
   await table.update<Pin>(pinKey(name), (pin) => (pin?.uid === uid ? undefined : { uid, connected: false }));
-  await table.update<Whereabouts>(whereaboutsKey(name), () => whereaboutsOf(endpoint, entry));
+  await table.update<KnownAddresses>(knownAddressesKey(name), () => knownAddressesOf(endpoint, entry));
 
   const credentials = new Credentials(config.name);
   if ((await credentials.read(name)).state !== "connected") await breakTenure(table, description.tenured, name);

@@ -12,8 +12,8 @@ import { DESCRIPTION_FILE, type Description } from "../../../shared/fleet/descri
 import { SHARDS_FILE, type ShardPlan } from "../../../shared/fleet/shards.ts";
 import { digest } from "../../../shared/ids.ts";
 import { awsOwner, HEALTH_CONTROLLER, resourceNames, WATCHER } from "../../../shared/names.ts";
+import { CUSTOM_CONTROLLERS_FILE } from "../../../shared/sdk/custom-controllers.ts";
 import { whereEnabled } from "../../../shared/sdk/definition.ts";
-import { GUESTS_FILE } from "../../../shared/sdk/guests.ts";
 import { ownCrd } from "../../cluster/crds.ts";
 import { describeDeployment } from "../../cluster/describe.ts";
 import { canaryIn, deployedControllers, type Registered } from "../../controllers/registry.ts";
@@ -21,7 +21,7 @@ import { CANARY_QUEUE } from "../../limits.ts";
 import { ACCOUNT } from "../../local/call.ts";
 import { configFor } from "../../private-settings.ts";
 import { entryOf } from "../../stack/bundle.ts";
-import { canaryGuests, watchingBySettings } from "../../stack/guests.ts";
+import { canaryControllers, watchingBySettings } from "../../stack/custom-controllers.ts";
 import { planShards, watcherMemory } from "../../stack/shards.ts";
 import { OFFLINE_ENV } from "../offline.ts";
 
@@ -116,18 +116,18 @@ function controllerPlan(config: Config, description: Description, registered: Re
 
 /** Users' coded watches run beside the built-in ones here, and not in threads of their own. */
 function watcherPlan(config: Config, shards: ShardPlan): FunctionPlan {
-  const guests = deployedControllers(config).filter(({ builtIn }) => !builtIn);
-  const coded = guests.filter(({ controller }) => controller.watches ?? controller.for?.view ?? controller.serves);
-  const declared = guests
-    .filter((guest) => !coded.includes(guest))
+  const customs = deployedControllers(config).filter(({ builtIn }) => !builtIn);
+  const coded = customs.filter(({ controller }) => controller.watches ?? controller.for?.view ?? controller.serves);
+  const declared = customs
+    .filter((custom) => !coded.includes(custom))
     .map(({ controller: { name, scope, for: kind, owns } }) => ({ name, scope, for: kind, owns }));
   const source = `import * as builtIn from "./functions/index.ts";
 import { watcherHandler } from "./shared/watcher/handler.ts";
-${coded.map(({ file }, i) => `import guest${i} from ${JSON.stringify(file)};`).join("\n")}
-export const handler = watcherHandler([...Object.values(builtIn), ${coded.map((_, i) => `guest${i}`)}]);`;
+${coded.map(({ file }, i) => `import custom${i} from ${JSON.stringify(file)};`).join("\n")}
+export const handler = watcherHandler([...Object.values(builtIn), ${coded.map((_, i) => `custom${i}`)}]);`;
   return {
     ...assetOf(config, WATCHER, watchingBySettings(config), {
-      [GUESTS_FILE]: [...declared, ...canaryGuests(config)],
+      [CUSTOM_CONTROLLERS_FILE]: [...declared, ...canaryControllers(config)],
       [SHARDS_FILE]: shards,
     }),
     source,

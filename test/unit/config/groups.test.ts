@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { checkFleetSize } from "../../../cli/doctor/fleet-size.ts";
-import { START, stepAt } from "../../../functions/multi-cluster-service/core/parts.ts";
+import { START, stepAt } from "../../../functions/service-sharing/parts.ts";
 import { describeDeployment } from "../../../infra/cluster/describe.ts";
 import { parseConfig } from "../../../infra/config.ts";
 import { LOCAL_CREDENTIALS } from "../../../infra/local/call.ts";

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import multiClusterService from "../../../functions/multi-cluster-service/controller.ts";
-import { namespaceRefusal } from "../../../functions/multi-cluster-service/core/settings.ts";
-import { overlappingRanges } from "../../../functions/multi-cluster-service/core/warnings.ts";
+import { namespaceRefusal } from "../../../functions/service-sharing/settings.ts";
+import { overlappingRanges } from "../../../functions/service-sharing/warnings.ts";
 import { loadConfig, parseConfig } from "../../../infra/config.ts";
 
 const clusters = [{ name: "east" }, { name: "west" }, { name: "lab" }];

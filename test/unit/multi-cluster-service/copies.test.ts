@@ -1,6 +1,8 @@
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { originOf } from "../../../functions/multi-cluster-service/core/metadata.ts";
+import { SLICE_MARKS as MARKS } from "../../../functions/multi-cluster-service/resources.ts";
+import { copyOf, immutableDifference, templateOf } from "../../../functions/multi-cluster-service/service-copy.ts";
+import { originOf } from "../../../functions/service-sharing/metadata.ts";
 import {
   copyBody,
   copyNames,
@@ -8,9 +10,7 @@ import {
   paired,
   recalled,
   sourceName,
-} from "../../../functions/multi-cluster-service/core/slices.ts";
-import { SLICE_MARKS as MARKS } from "../../../functions/multi-cluster-service/resources.ts";
-import { copyOf, immutableDifference, templateOf } from "../../../functions/multi-cluster-service/service-copy.ts";
+} from "../../../functions/service-sharing/slices.ts";
 import { afterRepair, holdOn } from "../../../shared/kube/disputes.ts";
 
 const isHeld = (...args) => holdOn(...args) !== undefined;

@@ -1,6 +1,6 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { nextHealth } from "../../../functions/multi-cluster-service/core/health.ts";
+import { nextHealth } from "../../../functions/service-sharing/health.ts";
 
 /** Probes at ten-second steps: + answers, - is unreachable, m is mismatched and x is disconnected. */
 function history(probes: string, endpointExpiry?: number) {

@@ -1,14 +1,14 @@
 // Where endpoints may go: into whose Service, at which address, and behind which port.
 import { describe, expect, test } from "vitest";
 import { standingOf } from "../../../functions/multi-cluster-service/consent.ts";
+import { adapted, exposed, merge } from "../../../functions/service-exports/merge.ts";
 import {
   addressesOfNode,
   addressesOfPod,
   hostAt,
   needsEveryPod,
   occupantsOf,
-} from "../../../functions/multi-cluster-service/core/overlap.ts";
-import { adapted, exposed, merge } from "../../../functions/service-exports/merge.ts";
+} from "../../../functions/service-sharing/overlap.ts";
 
 const HTTP = { name: "http", protocol: "TCP", port: 80 };
 

@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from "vitest";
-import { sweepSoon } from "../../../functions/multi-cluster-service/core/sweep-soon.ts";
+import { sweepSoon } from "../../../functions/service-sharing/sweep-soon.ts";
 
 /** The delays of the sweeps that are sent when every cluster asks for one, each from an invocation of its own. */
 async function sweepsFor(size: number) {

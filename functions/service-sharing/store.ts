@@ -1,6 +1,6 @@
 // The table: one record for each Service, each cluster's health, and the Services that a slow cluster is behind on.
 import { gunzipSync, gzipSync } from "node:zlib";
-import { type FleetContext, type ItemKey, put, remove, type Stored, type Table } from "../../../shared/sdk.ts";
+import { type FleetContext, type ItemKey, put, remove, type Stored, type Table } from "../../shared/sdk.ts";
 import { idOf, type ServiceRef } from "./api.ts";
 import type { Health } from "./health.ts";
 import type { Hold } from "./holds.ts";

@@ -1,5 +1,5 @@
 // What Service sharing adds to a hold: the member and the job that it is about. All of this is pure.
-import { type Hold as AnyHold, FIRST_HOLD_MS, FREE_REPAIRS, type Repair } from "../../../shared/kube/disputes.ts";
+import { type Hold as AnyHold, FIRST_HOLD_MS, FREE_REPAIRS, type Repair } from "../../shared/kube/disputes.ts";
 import type { Job } from "./api.ts";
 
 /** In place of an object, for a hold on creating any. */

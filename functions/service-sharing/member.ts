@@ -1,20 +1,19 @@
 // One cluster, as one pass over one Service reads and writes it.
-import { differences } from "../../../shared/kube/diff.ts";
-import { afterRepair, describeRepair, holdOn, isActive } from "../../../shared/kube/disputes.ts";
+import { differences } from "../../shared/kube/diff.ts";
+import { afterRepair, describeRepair, holdOn, isActive } from "../../shared/kube/disputes.ts";
+import { isGone } from "../../shared/kube/errors.ts";
+import { isStoredAlready, type Schema } from "../../shared/kube/schema.ts";
 import {
   type Context,
   digest,
   hasCode,
-  isGone,
-  isStoredAlready,
   type KubeClient,
   type KubeEvent,
   type KubeObject,
   NAMESPACES,
   type Resource,
-  type Schema,
-} from "../../../shared/sdk.ts";
-import { clock } from "../../../shared/time.ts";
+} from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { type Job, json, type ServiceRef, SLICES, type Slice } from "./api.ts";
 import { type Hold, NAMESPACE, terminatingHold } from "./holds.ts";
 import { type Origin, originOf } from "./metadata.ts";

@@ -1,5 +1,5 @@
 // A cluster's health, which changes only after a whole window of probes that agree. All of this is pure.
-import type { Unavailability } from "../../../shared/sdk.ts";
+import type { Unavailability } from "../../shared/fleet/connection.ts";
 import type { Settings } from "./settings.ts";
 
 const ROUTINE_PROBE_SECONDS = 30;

@@ -2,20 +2,19 @@
 // A large fleet is swept in parts.
 
 import pMap from "p-map";
+import { getOrCreate } from "../../shared/collections.ts";
+import { schemaOf } from "../../shared/kube/schema.ts";
 import {
   type Context,
   digest,
   type FleetContext,
-  getOrCreate,
   type KubeObject,
   messageOf,
   observe,
   type Resource,
   remove,
-  schemaOf,
-  within,
-} from "../../../shared/sdk.ts";
-import { clock } from "../../../shared/time.ts";
+} from "../../shared/sdk.ts";
+import { clock, within } from "../../shared/time.ts";
 import { type Api, addressesKey, idOf, memberKey, refOf, SLICES, type Slice, serviceKey, union } from "./api.ts";
 import { type FleetHealth, nextProbeDelay } from "./health.ts";
 import type { Access } from "./member.ts";

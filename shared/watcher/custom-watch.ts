@@ -1,4 +1,4 @@
-// Runs a guest's watches in a thread, so that code which throws, spins or leaks costs only its own hints.
+// Runs a custom controller's watches in a thread, so that code which throws, spins or leaks costs only its own hints.
 import { Worker } from "node:worker_threads";
 import { deployedPath } from "../config/deployed.ts";
 import { messageOf } from "../errors.ts";
@@ -12,7 +12,7 @@ const STOP_MS = 3000;
 /** A thread that has lasted this long is taken to be well again. */
 const HEALTHY_MS = 60_000;
 
-export class GuestWatch {
+export class CustomWatch {
   readonly name: string;
   /** Why its thread last ended, until another has lasted. */
   failure: string | undefined;

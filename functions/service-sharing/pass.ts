@@ -1,21 +1,18 @@
 // One pass over one Service: work in several clusters side by side, of which none may fail or hold up another.
 import { isDeepStrictEqual } from "node:util";
-import { isActive, isRemembered } from "../../../shared/kube/disputes.ts";
+import { getOrCreate } from "../../shared/collections.ts";
+import { isActive, isRemembered } from "../../shared/kube/disputes.ts";
+import { isAlreadyExists, isGone, isStale, NoAnswer } from "../../shared/kube/errors.ts";
 import {
   ClusterUnavailable,
   type Config,
   digest,
-  getOrCreate,
   hasCode,
-  isAlreadyExists,
-  isGone,
-  isStale,
   type KubeEvent,
   messageOf,
-  NoAnswer,
   Paused,
-} from "../../../shared/sdk.ts";
-import { clock, nextTurn } from "../../../shared/time.ts";
+} from "../../shared/sdk.ts";
+import { clock, nextTurn } from "../../shared/time.ts";
 import { type Job, json, type ServiceRef, union } from "./api.ts";
 import type { FleetHealth } from "./health.ts";
 import { type Access, Member } from "./member.ts";

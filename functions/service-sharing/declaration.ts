@@ -1,6 +1,6 @@
 // What the two controllers declare alike.
 
-import { digest, type FleetContext, type Key, type Panel, type Seen, type Watch, watch } from "../../../shared/sdk.ts";
+import { digest, type FleetContext, type Key, type Panel, type Seen, type Watch, watch } from "../../shared/sdk.ts";
 import { type Api, type ServiceRef, SLICES, serviceKey } from "./api.ts";
 import { reconcileKey } from "./reconcile.ts";
 import { checkClusters, serves } from "./settings.ts";

@@ -1,7 +1,8 @@
 // Asks a cluster which addresses it uses itself, as cheaply as the question allows.
 
-import { Cached, type Context, isDefined, NODES } from "../../../shared/sdk.ts";
-import { clock } from "../../../shared/time.ts";
+import { isDefined } from "../../shared/collections.ts";
+import { type Context, NODES } from "../../shared/sdk.ts";
+import { Cached, clock } from "../../shared/time.ts";
 import { PODS } from "./api.ts";
 import {
   addressesOfNode,

@@ -1,6 +1,8 @@
 // Takes endpoints from the providers to the consumers.
 import pMap from "p-map";
-import { isAlreadyExists, KubeError, some } from "../../../shared/sdk.ts";
+import { isAlreadyExists } from "../../shared/kube/errors.ts";
+import { KubeError } from "../../shared/sdk.ts";
+import { some } from "../../shared/text.ts";
 import { SLICES, type Slice, union } from "./api.ts";
 import { type Member, Refused, RefusedForNow } from "./member.ts";
 import { addressesIn, NOBODY, type Occupant } from "./overlap.ts";

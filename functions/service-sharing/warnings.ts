@@ -1,6 +1,9 @@
 // What would silently misroute traffic, as the Warning Events that apply. All of this is pure.
-import { type Config, getOrCreate, type KubeEvent, overlaps, parseCidr, some } from "../../../shared/sdk.ts";
-import { networkOf, podCidrSettingsOf } from "../../pod-cidrs/public.ts";
+
+import { getOrCreate } from "../../shared/collections.ts";
+import { type Config, type KubeEvent, overlaps, parseCidr } from "../../shared/sdk.ts";
+import { some } from "../../shared/text.ts";
+import { networkOf, podCidrSettingsOf } from "../pod-cidrs/public.ts";
 import { PREFER } from "./metadata.ts";
 import { isReady, type Source } from "./slices.ts";
 

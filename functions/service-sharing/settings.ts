@@ -1,6 +1,7 @@
-import { STAND_IN, selector, selects } from "../../../shared/config/groups.ts";
-import { enabledIn } from "../../../shared/sdk/definition.ts";
-import { type ClusterConfig, type Config, fields, getOrCreate, type WithDryRun } from "../../../shared/sdk.ts";
+import { getOrCreate } from "../../shared/collections.ts";
+import { STAND_IN, selector, selects } from "../../shared/config/groups.ts";
+import { enabledIn } from "../../shared/sdk/definition.ts";
+import { type ClusterConfig, type Config, fields, type WithDryRun } from "../../shared/sdk.ts";
 
 const { about, duration, flag, label, list, listOr, notEmpty, optional, quote, section, text, withDefault } = fields;
 

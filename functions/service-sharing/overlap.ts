@@ -1,15 +1,15 @@
 // Which addresses lead somewhere inside a cluster, so that another cluster's endpoint cannot have them. All of this is pure.
 import type { V1Pod } from "@kubernetes/client-node";
+import { isDefined } from "../../shared/collections.ts";
 import {
   type Cidr,
   contains,
   type Family,
   formatCidr,
-  isDefined,
   type KubeObject,
   type Node,
   tryParseCidr,
-} from "../../../shared/sdk.ts";
+} from "../../shared/sdk.ts";
 import type { Content } from "./slices.ts";
 
 export interface NodeAddresses {

@@ -1,5 +1,5 @@
-// A guest is a controller of the operator's own, as the watcher and the webhook know it. Those two serve every
-// controller, so they never load a guest's code beside their own.
+// A custom controller is a controller of the operator's own, as the watcher and the webhook know it. Those two serve every
+// controller, so they never load a custom controller's code beside their own.
 
 import { readDeployedFile } from "../config/deployed.ts";
 import { selects } from "../config/groups.ts";
@@ -7,9 +7,9 @@ import type { ClusterConfig } from "../config/schema.ts";
 import type { Controller } from "./definition.ts";
 import { childWatch } from "./watch.ts";
 
-export const GUESTS_FILE = "guests.json";
+export const CUSTOM_CONTROLLERS_FILE = "custom-controllers.json";
 
-export interface Guest extends Pick<Controller, "name" | "scope" | "for" | "owns"> {
+export interface CustomController extends Pick<Controller, "name" | "scope" | "for" | "owns"> {
   /** For one whose watches are code: the bundle that has them. Otherwise they follow from `for` and `owns`. */
   file?: string;
   /** Set if this stands only for the kinds that a canary adds: the listed clusters that it serves, and its selector. */
@@ -17,19 +17,19 @@ export interface Guest extends Pick<Controller, "name" | "scope" | "for" | "owns
 }
 
 /** A canary's other watches are the stable version's. */
-function controllerOf(guest: Guest): Controller {
-  const { name, scope, for: kind, owns = [], canary } = guest;
-  if (!canary || !kind) return guest as Controller;
+function controllerOf(custom: CustomController): Controller {
+  const { name, scope, for: kind, owns = [], canary } = custom;
+  if (!canary || !kind) return custom as Controller;
   const isSelected = (cluster: ClusterConfig) =>
     cluster.joined ? selects(canary.selector, cluster) : canary.listed.includes(cluster.name);
   const watches = owns.map((owned) => childWatch({ name }, kind, owned));
   return { name, ...(scope && { scope }), watches: ({ cluster }) => (isSelected(cluster) ? watches : []) };
 }
 
-export function deployedGuests() {
-  const guests = readDeployedFile<Guest[]>(GUESTS_FILE);
+export function deployedCustomControllers() {
+  const customs = readDeployedFile<CustomController[]>(CUSTOM_CONTROLLERS_FILE);
   return {
-    declared: guests.filter(({ file }) => !file).map(controllerOf),
-    coded: guests.filter((guest): guest is Guest & { file: string } => guest.file !== undefined),
+    declared: customs.filter(({ file }) => !file).map(controllerOf),
+    coded: customs.filter((custom): custom is CustomController & { file: string } => custom.file !== undefined),
   };
 }

@@ -1,15 +1,14 @@
 // A Service's key, and a member's, which probes it and catches it up.
 
 import pMap from "p-map";
+import { fixFor } from "../../shared/sdk/fixes.ts";
 import {
   again,
-  Cached,
   ClusterUnavailable,
   count,
   done,
   type FleetContext,
   failed,
-  fixFor,
   hasCode,
   type Key,
   messageOf,
@@ -18,8 +17,8 @@ import {
   remove,
   terminal,
   WriteConflict,
-} from "../../../shared/sdk.ts";
-import { clock } from "../../../shared/time.ts";
+} from "../../shared/sdk.ts";
+import { Cached, clock } from "../../shared/time.ts";
 import { accessTo } from "./access.ts";
 import { ADDRESSES, type Api, idOf, MEMBER, memberKey, type ServiceRef, union } from "./api.ts";
 import { auditAddresses } from "./audit.ts";

@@ -1,5 +1,5 @@
 // A pass checks only the addresses that are new to a consumer. This finds those that a local pod or Node took later.
-import { done, type FleetContext, messageOf, type Outcome } from "../../../shared/sdk.ts";
+import { done, type FleetContext, messageOf, type Outcome } from "../../shared/sdk.ts";
 import { type Api, idOf, memberKey, refOf, SLICES } from "./api.ts";
 import { allOccupants } from "./occupants.ts";
 import { addressesIn } from "./overlap.ts";

@@ -2,26 +2,26 @@
 
 import { selects } from "../../shared/config/groups.ts";
 import type { Config } from "../../shared/config/schema.ts";
+import { CUSTOM_CONTROLLERS_FILE, type CustomController } from "../../shared/sdk/custom-controllers.ts";
 import { whereEnabled } from "../../shared/sdk/definition.ts";
-import { GUESTS_FILE, type Guest } from "../../shared/sdk/guests.ts";
 import { newKindsOf } from "../controllers/canary.ts";
 import { canaryIn, deployedControllers } from "../controllers/registry.ts";
 import { bundle, watchesEntryOf } from "./bundle.ts";
 
-export function guestFiles(config: Config): Record<string, string> {
+export function customControllerFiles(config: Config): Record<string, string> {
   const files: Record<string, string> = {};
-  const guests = deployedControllers(config).filter(({ builtIn }) => !builtIn);
-  const described = guests.map((registered): Guest => {
+  const customs = deployedControllers(config).filter(({ builtIn }) => !builtIn);
+  const described = customs.map((registered): CustomController => {
     const { name, scope, for: kind, owns, watches, serves } = registered.controller;
     if (!watches && !kind?.view && !serves) return { name, scope, for: kind, owns };
     const file = `${name}-watches.cjs`;
     files[file] = bundle(watchesEntryOf(registered));
     return { name, scope, file };
   });
-  return { ...files, [GUESTS_FILE]: JSON.stringify([...described, ...canaryGuests(config)]) };
+  return { ...files, [CUSTOM_CONTROLLERS_FILE]: JSON.stringify([...described, ...canaryControllers(config)]) };
 }
 
-export function canaryGuests(config: Config): Guest[] {
+export function canaryControllers(config: Config): CustomController[] {
   return deployedControllers(config).flatMap(({ controller }) => {
     const { name, scope, for: kind } = controller;
     const canary = canaryIn(config, name);

@@ -1,5 +1,6 @@
-import { type FleetContext, SWEEP } from "../../../shared/sdk.ts";
-import { clock } from "../../../shared/time.ts";
+import { SWEEP } from "../../shared/sdk/key.ts";
+import type { FleetContext } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 
 const SMALL_FLEET = 10;
 const WINDOW_SECONDS = 10;

@@ -1,5 +1,9 @@
 // How a pass reaches a real cluster.
-import { type Context, count, getOrCreate, isNotServed, type KubeClient, schemaOf } from "../../../shared/sdk.ts";
+
+import { getOrCreate } from "../../shared/collections.ts";
+import { isNotServed } from "../../shared/kube/errors.ts";
+import { schemaOf } from "../../shared/kube/schema.ts";
+import { type Context, count, type KubeClient } from "../../shared/sdk.ts";
 import { type Api, idOf, type ServiceRef, SLICES, type Slice } from "./api.ts";
 import { type Access, Refused } from "./member.ts";
 import { allOccupants, occupantsFor } from "./occupants.ts";

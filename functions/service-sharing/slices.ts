@@ -1,5 +1,5 @@
 // What a consumer's copies of the providers' EndpointSlices should be. All of this is pure.
-import { digest } from "../../../shared/sdk.ts";
+import { digest } from "../../shared/sdk.ts";
 import { json, type ServiceRef, type Slice } from "./api.ts";
 import { hasMarks, type Marks } from "./metadata.ts";
 

@@ -12,7 +12,7 @@ import {
   type Metric,
   type Resource,
   resource,
-} from "../../../shared/sdk.ts";
+} from "../../shared/sdk.ts";
 import type { Pass } from "./pass.ts";
 import type { Settings } from "./settings.ts";
 import type { SliceMarks } from "./slices.ts";

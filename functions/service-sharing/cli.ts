@@ -1,13 +1,8 @@
 // The steps of `disconnect` that both APIs have.
-import {
-  type CliContext,
-  type KubeClient,
-  type KubeObject,
-  type Resource,
-  type Step,
-  stepForEach,
-} from "../../../shared/sdk.ts";
-import { clock } from "../../../shared/time.ts";
+
+import { stepForEach } from "../../shared/sdk/cli.ts";
+import type { CliContext, KubeClient, KubeObject, Resource, Step } from "../../shared/sdk.ts";
+import { clock } from "../../shared/time.ts";
 import { SLICES } from "./api.ts";
 import type { Health } from "./health.ts";
 import { isSealed, type SliceMarks } from "./slices.ts";
