@@ -61,7 +61,7 @@ export async function startSession(config: Config, { file, options, dynamoDbUrl,
   cleanup.defer(() => stack.stop());
   stack.events.onPublished = (event) => say(`outboard: published ${JSON.stringify(event)}`);
   cleanup.defer(() => ended.abort());
-  cleanup.defer(announce(file, stack.aws));
+  cleanup.defer(announce(file, stack.aws, config));
   const webhook =
     options.install && calling.length > 0 ? cleanup.use(await serveFunctionUrl(stack, address)) : undefined;
   if (webhook) {

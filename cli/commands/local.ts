@@ -7,7 +7,7 @@ import { describeSkipped, installationOf } from "../../infra/cluster/manifests.t
 import { loadConfig } from "../../infra/config.ts";
 import { startDynamoDb } from "../../infra/local/dynamodb.ts";
 import { parseAddress } from "../../infra/local/function-url.ts";
-import { findRunning } from "../../infra/local/running.ts";
+import { findRival, findRunning } from "../../infra/local/running.ts";
 import type { ClusterConfig, Config } from "../../shared/config/schema.ts";
 import { messageOf, UsageError } from "../../shared/errors.ts";
 import { say, warn } from "../../shared/terminal.ts";
@@ -43,6 +43,8 @@ async function run(file: string, options: LocalOptions): Promise<void> {
     warn(`cluster ${name} has events: webhook, which takes --install, so only sweeps serve it`);
   }
   if (await findRunning(file)) throw new Error(`outboard local is already running with ${file}`);
+  const rival = await findRival(config);
+  if (rival) throw new Error(`one of these clusters is being served from ${rival} on this machine; stop that first`);
   if (options.install) {
     await requireAcceptable(config);
     for (const cluster of config.clusters)

@@ -2,8 +2,6 @@ import { importLocalPackage } from "../toolchain/tools.mjs";
 import type { Reply, Service } from "./call.ts";
 import { queueUrl, type Template } from "./template.ts";
 
-const { buildApp }: typeof import("fauxqs") = await importLocalPackage("fauxqs");
-
 interface QueueProperties {
   QueueName: string;
   VisibilityTimeout?: number;
@@ -21,15 +19,19 @@ export interface QueueMessage {
 /** The template's queues, in an SQS emulator that runs in this process and opens no port. */
 export class Queues {
   readonly names: string[] = [];
-  readonly #app;
+  readonly #region: string;
+  // `create` sets it. The emulator is installed on first use, which a unit test should not wait for.
+  #app!: ReturnType<typeof import("fauxqs").buildApp>;
   /** When each delayed message comes due, in epoch milliseconds. */
   #due: number[] = [];
 
   constructor(region: string) {
-    this.#app = buildApp({ logger: false, defaultRegion: region });
+    this.#region = region;
   }
 
   async create(template: Template): Promise<void> {
+    const { buildApp }: typeof import("fauxqs") = await importLocalPackage("fauxqs");
+    this.#app = buildApp({ logger: false, defaultRegion: this.#region });
     const queues = template.all<QueueProperties>("AWS::SQS::Queue");
     // A dead-letter queue must exist before the queue that names it.
     const depthOf = ({ RedrivePolicy }: QueueProperties): number => {

@@ -110,7 +110,7 @@ export class Deployed {
       deliver: (body, send) => (this.deliver ? this.deliver(JSON.parse(body), send) : send()),
     });
     this.table = new Table(resourceNames(config.name).table, this.stack.aws);
-    this.#withdraw = announce(this.file, this.stack.aws);
+    this.#withdraw = announce(this.file, this.stack.aws, this.config);
     await beforeStart?.(this.stack);
     if (!connect) return this.stack.start();
     const joined = joinAndStart(this.stack, config, {

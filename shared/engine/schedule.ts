@@ -12,6 +12,8 @@ export interface LastRun {
   of: string;
 }
 
+export const runOf = ({ cron, timeZone }: Schedule, at: number): LastRun => ({ at, of: digest([cron, timeZone], 8) });
+
 /** In epoch milliseconds. It throws for a schedule that is not valid, or that never comes. */
 export function nextTime({ cron, timeZone = "UTC" }: Schedule, after: number): number {
   const next = new Cron(cron, { timezone: timeZone, mode: "5-part" }).nextRun(new Date(after));
@@ -25,7 +27,7 @@ export async function serveSchedule(
   stored: LastRun | undefined,
   run: () => Promise<Outcome>,
 ): Promise<{ outcome: Outcome; lastRun: LastRun }> {
-  const present = { at: clock.now(), of: digest([schedule.cron, schedule.timeZone], 8) };
+  const present = runOf(schedule, clock.now());
   const last = stored?.of === present.of ? stored : present;
   const wait = ({ at }: LastRun) => again(Math.max(0, nextTime(schedule, at) - clock.now()) / 1000);
   if (nextTime(schedule, last.at) > present.at) return { outcome: wait(last), lastRun: last };

@@ -12,6 +12,10 @@ export function fixFor(error: unknown): string {
   if (hasCode(error, 403) && / cannot \w+ resource /.test(error.message)) {
     return "run outboard connect; if that does not help, the controller's rbac has to declare the right";
   }
+  if (hasCode(error, 403) && error.message.includes("attempting to grant RBAC permissions"))
+    return 'give the controller the right to bind that role, as in rbac: [allow(CLUSTER_ROLES, ["bind"])], and connect again';
+  if (hasCode(error, 422) && /field is immutable|cannot change roleRef/.test(error.message))
+    return "undo that change; for a child, its kind in owns can have replace: true";
   if (/UnauthorizedOperation|AccessDenied/.test(`${error.name} ${error.message}`)) {
     return "allow that call in the controller's iam, or in the cluster's roleArn and its trust policy";
   }

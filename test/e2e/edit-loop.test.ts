@@ -1,5 +1,5 @@
 // `outboard local` and `outboard plan`, on a controller that is being edited.
-import { writeFileSync } from "node:fs";
+import { cpSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { runCli, until } from "../../infra/testing/index.ts";
@@ -42,6 +42,9 @@ test("an edit is reloaded, a broken one changes nothing, and a new declaration i
   await using local = await startLocal(write({}), ["--install"]);
   await kube.create(NOTES, { metadata });
   await says("one");
+  cpSync(join(world.dir, "outboard.yaml"), join(world.dir, "copy.yaml"));
+  const second = await runCli(["local", "--install", "--config", join(world.dir, "copy.yaml")]);
+  expect(second).toMatchObject({ code: 1, stderr: expect.stringContaining("is being served from") });
 
   write({ text: '"two"' });
   await says("two");
@@ -55,6 +58,13 @@ test("an edit is reloaded, a broken one changes nothing, and a new declaration i
   write({ text: "spec.text", spec: 'text: z._default(z.string(), "four")' });
   await says("four");
   expect(await local.stop()).toBe(0);
+});
+
+test("a plan runs each schedule as if it were due", async () => {
+  const more = `schedules: [{ name: "nightly", cron: "0 3 * * *" }],
+  reconcileKey: (_, { kube }) => kube.delete(CONFIG_MAPS, ${JSON.stringify(metadata)}),`;
+  const { stdout } = await runCli(["plan", "--config", write({ more })]);
+  expect(stdout).toContain("for schedule nightly, would delete ConfigMap default/first");
 });
 
 test.each([

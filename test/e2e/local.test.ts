@@ -62,11 +62,11 @@ test("killed in mid-burst, it converges from its state, from an empty table and 
 
   await addNode(west, "stranger");
   world.configure({ clusters: [{ name: "east", on: "west", podCidrs }] });
-  await using sweepOnceSynced = await startLocal(file, ["--install", "--state-dir", earlier]);
-  expect(sweepOnceSynced.output).toContain("cluster east is mismatched: another cluster answers under this name");
+  await using misled = await startLocal(file, ["--install", "--state-dir", earlier]);
+  expect(misled.output).toContain("cluster east is mismatched: another cluster answers under this name");
   expect((await runCli(["resync", "--config", file, "--local"])).code).toBe(0);
-  await until("a sweep has run", () => sweepOnceSynced.output.includes("the cluster cannot be used"));
-  expect((await readLedger(sweepOnceSynced.table, "prod")).claims).toHaveLength(270);
+  await until("a sweep has run", () => misled.output.includes("the cluster cannot be used"));
+  expect((await readLedger(misled.table, "prod")).claims).toHaveLength(270);
   expect([await cidrsOf(west, "stranger"), await west.kube.get(CONFIG_MAPS, MARKER), west.proxy.writes]).toEqual([
     undefined,
     undefined,
