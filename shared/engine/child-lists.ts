@@ -10,6 +10,8 @@ import { batched } from "../time.ts";
 const OWNERS_PER_LIST = 250;
 /** An invocation's reconciles get their owners from the server at about the same time. */
 const GATHER_MS = 3;
+/** In a burst, a longer wait keeps the reconciles in step, so that many more share each list. */
+const BURST = { fromOwners: 16, gatherMs: 15 };
 
 /** By the owner's id. */
 export type ChildrenByOwner = Map<string | undefined, KubeObject[]>;
@@ -27,9 +29,13 @@ export async function listChildren({ kube }: Context, primary: Primary, owned: O
 }
 
 export async function childrenOf(context: Context, primary: Primary, owned: Owned, id: string, cached: boolean) {
-  const lists = context.once(childrenOf, () => new Map<string, (id: string) => Promise<ChildrenByOwner>>());
-  const shared = getOrCreate(lists, `${owned.apiVersion} ${owned.kind} ${cached}`, () =>
-    batched((ids: string[]) => listChildren(context, primary, owned, ids, cached), GATHER_MS),
+  const { lists, owners } = context.once(childrenOf, () => ({
+    lists: new Map<string, (id: string) => Promise<ChildrenByOwner>>(),
+    owners: new Set<string>(),
+  }));
+  const gatherMs = owners.add(id).size > BURST.fromOwners ? BURST.gatherMs : GATHER_MS;
+  const shared = getOrCreate(lists, `${owned.apiVersion} ${owned.kind} ${cached} ${gatherMs}`, () =>
+    batched((ids: string[]) => listChildren(context, primary, owned, ids, cached), gatherMs),
   );
   return (await shared(id)).get(id) ?? [];
 }

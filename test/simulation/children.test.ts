@@ -1,6 +1,8 @@
 // What becomes of the children that a controller returns.
+
 import { describe, expect, test } from "vitest";
 import { kubeStatus } from "../../infra/testing/simulation/index.ts";
+import { SERVICES } from "../../shared/kube/common-kinds.ts";
 import { CONFIG_MAPS, NAMESPACES, resource, SECRETS } from "../../shared/kube/resources.ts";
 import { configMap, configOf, inline, ref } from "../support/inline.ts";
 import { seeded } from "../support/random.ts";
@@ -295,27 +297,26 @@ test.each([
   ["a view says which changes matter", ({ spec }) => spec, 1],
 ])("%s", async (_, view, expected) => {
   let reconciles = 0;
-  const { sim, east, add } = await inline(() => ({
-    for: { ...WIDGETS, ...(view && { view }) },
-    reconcile: (_, { setStatus }) => setStatus({ seen: ++reconciles }),
+  const { sim, east } = await inline(({ SERVICES, allow }) => ({
+    for: { ...SERVICES, ...(view && { view }) },
+    rbac: [allow(SERVICES, ["update"], "status")],
+    reconcile: (_, { setCondition }) =>
+      setCondition({ type: "Seen", status: "True", reason: "Seen", message: `${++reconciles}` }),
   }));
-  await add("a");
-  for (const address of ["10.0.0.1", "10.0.0.2"]) {
+  await east.kube.create(SERVICES, { metadata: ref("a"), spec: { type: "LoadBalancer", ports: [{ port: 80 }] } });
+  for (const ip of ["10.0.0.1", "10.0.0.2"]) {
     await sim.settle();
-    const [path, contentType] = [
-      "/apis/test.example.com/v1/namespaces/default/widgets/a/status",
-      "application/merge-patch+json",
-    ];
     await east.kube.request({
       method: "PATCH",
-      path,
-      contentType,
+      path: "/api/v1/namespaces/default/services/a/status",
+      contentType: "application/merge-patch+json",
       query: { fieldManager: "balancer" },
-      body: { status: { address } },
+      body: { status: { loadBalancer: { ingress: [{ ip }] } } },
     });
   }
   await sim.settle();
-  expect(reconciles).toBe(expected);
+  const { status } = await east.kube.get(SERVICES, ref("a"));
+  expect([reconciles, status.conditions[0].message]).toEqual([expected, `${expected}`]);
 });
 
 test.each([1, 2, 3])("under faults, seed %i deletes nothing that is not ours, and converges", async (seed) => {
