@@ -21,6 +21,8 @@ export const keysOf = (controller: string, cluster: string) => `keys#${controlle
 export interface KeyState extends RetryState {
   /** In epoch milliseconds. A message for the key arrives then, so a hint that can wait that long needs no other. */
   rerun?: number | undefined;
+  /** In epoch milliseconds. Until then a canary that hung on the key leaves it to the stable version. */
+  reservedUntil?: number | undefined;
   loop?: Loop | undefined;
   /** The children that something else keeps changing. */
   holds?: Hold[] | undefined;
@@ -71,10 +73,24 @@ export class KeyStore {
   }
 }
 
-function stillRelevant({ pending, deadLettered, loop, holds, sweep, lastRun, rerun = 0, lease }: KeyState): KeyState {
+function stillRelevant({
+  pending,
+  deadLettered,
+  loop,
+  holds,
+  sweep,
+  lastRun,
+  rerun = 0,
+  reservedUntil = 0,
+  lease,
+}: KeyState): KeyState {
   const now = clock.now();
   const held = holds?.filter((hold) => isRemembered(hold, now)).slice(-MAX_HOLDS);
-  const timed = { ...(rerun > now && { rerun }), ...(lease && lease.until > now && { lease }) };
+  const timed = {
+    ...(rerun > now && { rerun }),
+    ...(reservedUntil > now && { reservedUntil }),
+    ...(lease && lease.until > now && { lease }),
+  };
   return JSON.parse(
     JSON.stringify({ pending, deadLettered, loop, sweep, lastRun, ...timed, holds: held?.length ? held : undefined }),
   );

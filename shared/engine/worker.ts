@@ -30,6 +30,9 @@ const LAST_START = 0.5;
 /** An admitted write is normally stored at once, but another webhook can hold it up for 30 s. */
 const EARLY_LOOKS_SECONDS = [1, 31];
 
+/** A key that waits for a lease asks again within this. */
+const DOUBT_MS = 7000;
+
 /** Runs one lane of an invocation: a cluster's changes, its sweep, or the same for the fleet. */
 export class Worker {
   readonly #engine: Engine;
@@ -156,7 +159,8 @@ export class Worker {
       state = await this.#keys.read(key);
       const holderSince = (state?.lease?.until ?? 0) > clock.now() ? 0 : rival;
       const behind = holderSince === undefined ? 0 : delayBehind(holderSince, clock.now());
-      delay = Math.max(early, behind, delayFor(task, state, activity, clock.now()));
+      const reserved = this.#engine.rollout?.isCanary ? (state?.reservedUntil ?? 0) - clock.now() : 0;
+      delay = Math.max(early, behind, reserved, delayFor(task, state, activity, clock.now()));
     } catch (error) {
       return { task, activity, refusal: { error } };
     }
@@ -198,7 +202,12 @@ export class Worker {
     await this.#reporter.note(result, ran);
     await this.#engine.requeuer.carryOut(this.#cluster, this.#contexts.own.log, result, plan, now);
     const { pending, deadLettered } = plan.state;
-    const learned = ran.refusal ? {} : { loop, holds: ran.holds, ...ran.schedule, ...(sweep && { sweep: position }) };
+    // Otherwise the canary could take the key again as its lease lapses, and keep its own doubt from being tried.
+    const reserved = ran.isHung &&
+      this.#engine.rollout?.isCanary && { reservedUntil: this.#budget.leasesUntil + DOUBT_MS };
+    const learned = ran.refusal
+      ? {}
+      : { loop, holds: ran.holds, ...ran.schedule, ...reserved, ...(sweep && { sweep: position }) };
     if (needsState) await this.#save(task.key, state, { pending, deadLettered, ...learned });
     await this.#engine.rollout?.note(this.#cluster, ran, ms);
   }

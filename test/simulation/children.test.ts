@@ -98,13 +98,13 @@ test("a later child can wait for an earlier one", async () => {
   expect(await namesIn(east)).toEqual(["first", "second"]);
 });
 
-test("a new object costs three requests, and a sweep of unchanged ones a few pages", async () => {
-  const { sim, east, add } = await inline(literal());
+test("a new object costs three requests and a share of a list, and a sweep of unchanged ones a few pages", async () => {
+  const { sim, east, add } = await inline(literal({ owns: [CONFIG_MAPS] }));
   east.calls = [];
   for (let i = 0; i < 500; i++) await add(`w${i}`, maps(`w${i}`));
   await sim.settle();
   const requests = () => east.calls.filter(({ caller }) => caller === "inline").length;
-  expect(requests() / 500).toBeLessThan(3.5);
+  expect(requests() / 500).toBeLessThan(3.3);
   east.calls = [];
   await sim.sweep();
   expect([east.writes, requests() < 15]).toEqual([[], true]);
