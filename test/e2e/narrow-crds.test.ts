@@ -41,7 +41,13 @@ const NARROW = [
 ];
 
 beforeAll(async () => {
-  for (const name of NAMES) for (const each of NARROW) await world.clusters[name].kube.create(CRDS, each);
+  // The test's own client has Outboard's name, and would make the CRDs ours to overwrite.
+  const items = NARROW.map((each) => ({ apiVersion: CRDS.apiVersion, kind: CRDS.kind, ...each }));
+  for (const name of NAMES)
+    await world.clusters[name].kubectl(
+      ["create", "-f", "-"],
+      JSON.stringify({ apiVersion: "v1", kind: "List", items }),
+    );
   deployed = await world.deploy({
     clusters: [{ name: "east", balancer: {}, podCidrs: { pools: true } }, { name: "six" }],
     serviceExports: { members: NAMES },

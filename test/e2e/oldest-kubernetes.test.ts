@@ -23,6 +23,7 @@ const world = useWorld(["east"], { shared: true });
 /** Any other controller gets none. */
 const SETTINGS = {
   podCidrs: { clusterCidrs: "10.0.0.0/16", pools: true },
+  forward: { rules: [{ apiVersion: "v1", kind: "Event", fieldSelector: "type=Warning" }] },
   multiClusterService: { hub: "east", members: ["east"] },
   serviceExports: { members: ["east"] },
 };
