@@ -22,7 +22,7 @@ beforeAll(async () => {
 
 const provoke = (name, rogue) => kube.create(CONFIG_MAPS, { metadata: { ...ref(name), labels: { rogue } } });
 const hasSeen = (name) => deployed.logs.some(({ message, object }) => message === "saw" && object === name);
-const failure = async () => (await deployed.table.get(LEASE_KEY)).guests[0].failure;
+const failure = async () => (await deployed.table.get(LEASE_KEY)).customs[0].failure;
 
 async function greet(name) {
   await kube.create(GREETINGS, { metadata: ref(name), spec: { who: name } });

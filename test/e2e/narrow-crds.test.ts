@@ -5,6 +5,7 @@ import { MULTI_CLUSTER_SERVICES } from "../../functions/multi-cluster-service/re
 import { CLUSTER_CIDRS, POOL_FINALIZER } from "../../functions/pod-cidrs/pools.ts";
 import { SERVICE_EXPORTS, SERVICE_IMPORTS } from "../../functions/service-exports/resources.ts";
 import { CRDS } from "../../infra/cluster/manifests.ts";
+import { FLEET } from "../../shared/sdk.ts";
 import { priority, Shop, target } from "../support/balancer.ts";
 import { ExportedService, SharedService, workOfSweep } from "../support/shared-service.ts";
 import { useWorld } from "../support/use-world.ts";
@@ -78,7 +79,7 @@ test("an import gets as many addresses as its CRD takes, and comes to rest, even
     { clusters: [{ cluster: "east" }] },
     undefined,
   ]);
-  await expectRest("serviceExports", { kind: "ServiceExport", ...single.ref });
+  await expectRest("serviceExports", { cluster: FLEET, kind: "ServiceExport", ...single.ref });
 });
 
 test("a MultiClusterService whose conditions lose their generation announces each success once", async () => {
@@ -88,7 +89,7 @@ test("a MultiClusterService whose conditions lose their generation announces eac
   await expect.poll(() => api.condition("ServiceApplied")).toMatchObject({ status: "True" });
   await api.putSlice("east", "a", ["fd00:1::1"], { addressType: "IPv6" });
   await expect.poll(() => api.condition("EndpointSliceDispatched")).toMatchObject({ status: "True" });
-  await expectRest("multiClusterService", { kind: "MultiClusterService", ...api.ref });
+  await expectRest("multiClusterService", { cluster: FLEET, kind: "MultiClusterService", ...api.ref });
   expect(counts(await api.events())).toEqual(["DispatchEndpointSliceSucceed 1", "SyncServiceSucceed 1"]);
 });
 
