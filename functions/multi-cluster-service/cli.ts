@@ -1,8 +1,6 @@
 import { liftFinalizer, stepForEach } from "../../shared/sdk/cli.ts";
 import { type CliContext, defineCli, type KubeObject } from "../../shared/sdk.ts";
-import { SERVICES } from "../service-sharing/api.ts";
-import { deleteCopies, deleteEach, removalStep } from "../service-sharing/cli.ts";
-import { originOf } from "../service-sharing/metadata.ts";
+import { deleteCopies, deleteEach, originOf, removalStep, SERVICES } from "../service-sharing/public.ts";
 import * as karmada from "./resources.ts";
 
 const isHub = ({ config }: CliContext, cluster: string) =>

@@ -1,7 +1,5 @@
 // What may be done with the Service that a member has under a shared name. All of this is pure.
-import type { Service } from "../service-sharing/api.ts";
-import type { Origin } from "../service-sharing/metadata.ts";
-import type { Source } from "../service-sharing/slices.ts";
+import type { Origin, Service, Source } from "../service-sharing/public.ts";
 import { ANNOTATIONS, CONSENT, LABELS } from "./resources.ts";
 import type { Template } from "./service-copy.ts";
 

@@ -9,10 +9,7 @@ import {
   NAMESPACES,
   NODES,
 } from "../../shared/sdk.ts";
-import { type Api, PODS, SERVICES, SLICES } from "../service-sharing/api.ts";
-import { declarationOf } from "../service-sharing/declaration.ts";
-import { originOf } from "../service-sharing/metadata.ts";
-import { membersOf } from "../service-sharing/settings.ts";
+import { type Api, declarationOf, membersOf, originOf, PODS, SERVICES, SLICES } from "../service-sharing/public.ts";
 import { migrateKey, migration } from "./migration.ts";
 import { isLive, type Plan, rolesIn } from "./plan.ts";
 import { reconcile } from "./reconcile.ts";

@@ -2,9 +2,19 @@
 // the slices, in parts. Its health items are still today's.
 import pMap from "p-map";
 import { type FleetContext, type Key, type RoutedKey, remove, type Stored } from "../../shared/sdk.ts";
-import { type Api, idOf, json, memberKey, type Service, type ServiceRef, serviceKey } from "../service-sharing/api.ts";
-import type { Content, Source } from "../service-sharing/slices.ts";
-import { fitted, type ServiceRecord, unpack } from "../service-sharing/store.ts";
+import type { Content, Source } from "../service-sharing/public.ts";
+import {
+  type Api,
+  fitted,
+  idOf,
+  json,
+  memberKey,
+  type Service,
+  type ServiceRecord,
+  type ServiceRef,
+  serviceKey,
+  unpack,
+} from "../service-sharing/public.ts";
 import type { Plan } from "./plan.ts";
 import { LABELS, MULTI_CLUSTER_SERVICES, settingsOf } from "./resources.ts";
 import { type Template, templateOf } from "./service-copy.ts";

@@ -1,7 +1,13 @@
 // The hub's word on one Service, which is stored so that members can go on while the hub is down. All of this is pure.
-import { idOf, type Service, type ServiceRef, union } from "../service-sharing/api.ts";
-import { PREFER } from "../service-sharing/metadata.ts";
-import { namespaceRefusal, type Settings } from "../service-sharing/settings.ts";
+import {
+  idOf,
+  namespaceRefusal,
+  PREFER,
+  type Service,
+  type ServiceRef,
+  type Settings,
+  union,
+} from "../service-sharing/public.ts";
 import { LABELS, type MultiClusterService, type Spec } from "./resources.ts";
 import { type Template, templateOf } from "./service-copy.ts";
 

@@ -1,12 +1,24 @@
 // One pass over a MultiClusterService: from the hub's two objects to each member's Service and slices, and back.
 
-import { SERVICES, type Service, type Slice, union } from "../service-sharing/api.ts";
-import { collect, dispatch } from "../service-sharing/endpoints.ts";
-import { type Member, Refused } from "../service-sharing/member.ts";
-import { hasMarks } from "../service-sharing/metadata.ts";
-import { isPending, type Pass, type Task } from "../service-sharing/pass.ts";
-import { isSystem } from "../service-sharing/settings.ts";
-import { hintsFor, routed, type Source, sourcesIn } from "../service-sharing/slices.ts";
+import {
+  collect,
+  dispatch,
+  hasMarks,
+  hintsFor,
+  isPending,
+  isSystem,
+  type Member,
+  type Pass,
+  Refused,
+  routed,
+  SERVICES,
+  type Service,
+  type Slice,
+  type Source,
+  sourcesIn,
+  type Task,
+  union,
+} from "../service-sharing/public.ts";
 import { type Standing, standingOf, withHubPorts } from "./consent.ts";
 import { isLive, type Plan, permanentIdOf, planFrom, refusalOf, rolesIn } from "./plan.ts";
 import {

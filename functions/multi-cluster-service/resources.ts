@@ -1,11 +1,19 @@
 // Karmada's kind, the marks by which its objects are known, and this controller's settings.
 import { type Condition, type Config, fields, type KubeObject, resource } from "../../shared/sdk.ts";
-import type { ServiceRef } from "../service-sharing/api.ts";
-import { type Marks, ORIGIN } from "../service-sharing/metadata.ts";
-import { commonSettings, type Settings } from "../service-sharing/settings.ts";
-import { isSealed, KARMADA_DISPATCHER, MANAGED_BY, SERVICE_NAME, type SliceMarks } from "../service-sharing/slices.ts";
+import type { ServiceRef } from "../service-sharing/public.ts";
+import {
+  commonSettings,
+  isSealed,
+  KARMADA_DISPATCHER,
+  MANAGED_BY,
+  type Marks,
+  ORIGIN,
+  SERVICE_NAME,
+  type Settings,
+  type SliceMarks,
+} from "../service-sharing/public.ts";
 
-export { SERVICES, SLICES } from "../service-sharing/api.ts";
+export { SERVICES, SLICES } from "../service-sharing/public.ts";
 
 export const settings = fields.section({
   hub: fields.about(fields.label(48), "The cluster that holds the objects. It need not be a member"),

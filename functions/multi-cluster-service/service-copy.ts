@@ -2,8 +2,17 @@
 
 import { isDeepStrictEqual } from "node:util";
 import { FIELD_MANAGER, managersOf } from "../../shared/kube/ownership.ts";
-import { json, type Service, type ServiceRef } from "../service-sharing/api.ts";
-import { type Origin, originMark, overlay, portable, type Strings, without } from "../service-sharing/metadata.ts";
+import {
+  json,
+  type Origin,
+  originMark,
+  overlay,
+  portable,
+  type Service,
+  type ServiceRef,
+  type Strings,
+  without,
+} from "../service-sharing/public.ts";
 import { ANNOTATIONS, COPY_KEYS, claim, KEY_LISTS, LABELS } from "./resources.ts";
 
 type ServiceSpec = NonNullable<Service["spec"]>;

@@ -4,12 +4,19 @@ import { isDefined } from "../../shared/collections.ts";
 import { withCondition } from "../../shared/kube/conditions.ts";
 import type { KubeEvent } from "../../shared/sdk.ts";
 import { some } from "../../shared/text.ts";
-import { NO_SLICE_API } from "../service-sharing/access.ts";
-import { idOf, type Service, union } from "../service-sharing/api.ts";
-import { originOf, PREFER } from "../service-sharing/metadata.ts";
-import { isPending, type Pass } from "../service-sharing/pass.ts";
-import type { Source } from "../service-sharing/slices.ts";
-import { trafficWarnings, warning } from "../service-sharing/warnings.ts";
+import type { Source } from "../service-sharing/public.ts";
+import {
+  idOf,
+  isPending,
+  NO_SLICE_API,
+  originOf,
+  type Pass,
+  PREFER,
+  type Service,
+  trafficWarnings,
+  union,
+  warning,
+} from "../service-sharing/public.ts";
 import { HOW_TO_CONSENT, type Standing } from "./consent.ts";
 import { isLive, listsIn, type Plan, type Roles } from "./plan.ts";
 import { JOBS, type MultiClusterService, settingsOf } from "./resources.ts";

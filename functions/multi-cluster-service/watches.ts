@@ -1,8 +1,15 @@
 // Which changes are worth a pass. Those that a pass makes itself when it first shares a Service are not.
 import { digest, type Seen, watch } from "../../shared/sdk.ts";
-import { type Api, SERVICES, type ServiceRef, serviceKey } from "../service-sharing/api.ts";
-import { sliceWatch } from "../service-sharing/declaration.ts";
-import { originOf, PREFER, without } from "../service-sharing/metadata.ts";
+import {
+  type Api,
+  originOf,
+  PREFER,
+  SERVICES,
+  type ServiceRef,
+  serviceKey,
+  sliceWatch,
+  without,
+} from "../service-sharing/public.ts";
 import type { Plan } from "./plan.ts";
 import { CLAIM_KEYS, FINALIZER, isClaimed, isCrossCluster, LABELS, MULTI_CLUSTER_SERVICES } from "./resources.ts";
 

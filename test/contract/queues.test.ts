@@ -26,6 +26,7 @@ function model() {
 
 async function emulator() {
   const queues = new Emulator("us-east-1");
+  await queues.create({ all: () => [] });
   const deadLetterTargetArn = "arn:aws:sqs:us-east-1:000000000000:dead";
   const RedrivePolicy = JSON.stringify({ deadLetterTargetArn, maxReceiveCount: MAX_RECEIVES });
   const Attributes = { VisibilityTimeout: `${VISIBILITY_SECONDS}`, RedrivePolicy };
