@@ -28,6 +28,15 @@ export function descendantsOf(pid: number): number[] {
   return children.flatMap((child) => [child, ...descendantsOf(child)]);
 }
 
+/** Runs `start`, and gives its result with a function that finds a process by name among those that it started. */
+export async function tracked<T>(start: () => Promise<T>) {
+  const before = descendantsOf(process.pid);
+  const result = await start();
+  const added = descendantsOf(process.pid).filter((pid) => !before.includes(pid));
+  const pidOf = (name: string) => added.find((pid) => readFileSync(`/proc/${pid}/comm`, "utf8").startsWith(name));
+  return [result, pidOf] as const;
+}
+
 /** It stands in for a `LocalFunction`. */
 export class LambdaProcess {
   readonly spec;

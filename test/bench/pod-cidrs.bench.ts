@@ -1,18 +1,17 @@
 // Nodes join, and the clock stops when an independent watch has seen every CIDR. Upstream runs on the same machine.
-import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { follow, World } from "../../infra/testing/index.ts";
 import { NODES } from "../../shared/kube/resources.ts";
 import { pause } from "../../shared/time.ts";
 import { addNode, addNodes, converged, names } from "../support/ipam.ts";
 import { startLocal } from "../support/outboard-local.ts";
-import { cpuSeconds, descendantsOf } from "./lambda-process.ts";
+import { cpuSeconds, tracked } from "./lambda-process.ts";
 import { addLargeNodes } from "./large-nodes.ts";
 import { meter } from "./meter.ts";
 import { bothSides } from "./sides.ts";
 import { type Figure, median } from "./stats.ts";
 
-const [BURST, REPEATS, SINGLES, RANGE] = [1000, 3, 100, "10.0.0.0/8"];
+const [BURST, REPEATS, SINGLES, RANGE] = [1000, 5, 100, "10.0.0.0/8"];
 let rounds = 0;
 
 /** Returns the milliseconds from the start of `create` until `count` Nodes have a CIDR. */
@@ -50,44 +49,55 @@ async function burst(clusters, { large = false, pids = {} } = {}) {
   };
 }
 
-async function single(cluster, count = SINGLES) {
-  using time = await stopwatch([cluster]);
-  const times = [];
+/** The median time of a Node that comes alone, for each cluster. The clusters take turns. */
+async function singles(clusters, count = SINGLES) {
+  const watches = await Promise.all(clusters.map((cluster) => stopwatch([cluster])));
+  const times = clusters.map(() => []);
   for (const name of names(`single-${rounds++}`, count)) {
-    times.push(await time(1, () => addNode(cluster, name)));
-    await pause(50);
+    for (const [i, cluster] of clusters.entries()) {
+      times[i].push(await watches[i](1, () => addNode(cluster, name)));
+      await pause(50);
+    }
   }
-  return median(times);
+  for (const watch of watches) watch[Symbol.dispose]();
+  return times.map(median);
 }
 
 const medians = (runs) =>
   Object.fromEntries(Object.keys(runs[0]).map((key) => [key, median(runs.map((run) => run[key]))]));
-const processNamed = (pattern, root = process.pid) =>
-  descendantsOf(root).find((pid) => pattern.test(readFileSync(`/proc/${pid}/comm`, "utf8")));
 
-/** The first burst after the allocator's start, then warm ones, large Nodes, and single Nodes. */
-async function series(cluster, pids) {
+/**
+ * The first burst after the allocator's start, then warm ones, single Nodes and large Nodes. The sides take turns,
+ * since a virtual machine's speed can double or halve within a minute.
+ */
+async function series(sides) {
+  async function inTurn(options = {}) {
+    const results = [];
+    for (const { cluster, pids } of sides) {
+      results.push(await burst([cluster], { ...options, pids }));
+      await pause(1000);
+    }
+    return results;
+  }
   const runs = [];
-  for (let i = 0; i < 2 + REPEATS; i++, await pause(1000)) runs.push(await burst([cluster], { pids }));
-  await single(cluster, 100);
-  const latency = await single(cluster);
-  return {
-    first: runs[0],
-    warm: medians(runs.slice(2)),
-    latency,
-    large: await burst([cluster], { large: true, pids }),
-  };
+  for (let i = 0; i < 2 + REPEATS; i++) runs.push(await inTurn());
+  const clusters = sides.map(({ cluster }) => cluster);
+  await singles(clusters);
+  const [latencies, large] = [await singles(clusters), await inTurn({ large: true })];
+  return sides.map(({ side }, i) => ({
+    side,
+    first: runs[0][i],
+    warm: medians(runs.slice(2).map((run) => run[i])),
+    latency: latencies[i],
+    large: large[i],
+  }));
 }
 
-async function upstream(cluster, flags, measure) {
-  await cluster.reset();
-  const manager = cluster.runControllerManager(["node-ipam-controller"], {
-    "allocate-node-cidrs": true,
-    "cluster-cidr": RANGE,
-    ...flags,
-  });
-  await single(cluster, 1);
-  return measure({ allocator: processNamed(/^kube-controller/) }).finally(() => manager.stop());
+async function startUpstream(cluster, flags = {}) {
+  const settings = { "allocate-node-cidrs": true, "cluster-cidr": RANGE, ...flags };
+  const manager = cluster.runControllerManager(["node-ipam-controller"], settings);
+  await singles([cluster], 1);
+  return manager;
 }
 
 const configOf = (clusterNames) => ({
@@ -95,35 +105,36 @@ const configOf = (clusterNames) => ({
 });
 
 /** Each side gets an API server of its own, warmed alike, since one grows slower with all that it has stored. */
-async function onFreshServer(measure) {
-  const world = await new World().start(["east"]);
-  try {
-    await addNodes(world.clusters.east, names("warm", 2 * BURST));
-    await world.clusters.east.reset();
-    return await measure(world, world.clusters.east, processNamed(/^kube-apiserver/));
-  } finally {
-    await world.stop();
-  }
+async function freshServer(running: AsyncDisposableStack) {
+  const [world, pidOf] = await tracked(() => new World().start(["east"]));
+  running.defer(() => world.stop());
+  await addNodes(world.clusters.east, names("warm", 2 * BURST));
+  await world.clusters.east.reset();
+  return { world, cluster: world.clusters.east, server: pidOf("kube-apiserver") };
 }
 
 async function asUsersRunIt(): Promise<Figure[]> {
-  const { lifted, limited } = await onFreshServer(async (_, east, server) => ({
-    lifted: await upstream(east, { "kube-api-qps": 5000, "kube-api-burst": 5000 }, (pids) =>
-      series(east, { ...pids, server }),
-    ),
-    limited: await upstream(east, {}, () => burst([east])),
-  }));
-  const results = [{ side: "kube-controller-manager, limits lifted", ...lifted }];
+  await using running = new AsyncDisposableStack();
+  const upstream = await freshServer(running);
+  const lift = { "kube-api-qps": 5000, "kube-api-burst": 5000 };
+  const [manager, pidOf] = await tracked(() => startUpstream(upstream.cluster, lift));
+  const pids = { allocator: pidOf("kube-controller"), server: upstream.server };
+  const sides = [{ side: "kube-controller-manager, limits lifted", cluster: upstream.cluster, pids }];
   for (const { side, root } of await bothSides()) {
-    await onFreshServer(async (world, east, server) => {
-      const file = world.configure(configOf(["east"]), { direct: true });
-      await using local = await startLocal(file, ["--install"], join(root, "cli/main.ts"));
-      const pids = { allocator: local.pid, server, table: processNamed(/^java/, local.pid) };
-      results.push({ side: `Outboard (${side})`, ...(await series(east, pids)) });
-      await converged(local.table, "prod", [east]);
-    });
+    const { world, cluster, server } = await freshServer(running);
+    const file = world.configure(configOf(["east"]), { direct: true });
+    const [local, pidOf] = await tracked(() => startLocal(file, ["--install"], join(root, "cli/main.ts")));
+    const pids = { allocator: running.use(local).pid, server, table: pidOf("java") };
+    sides.push({ side: `Outboard (${side})`, cluster, pids, table: local.table });
   }
-  const [, released, ours] = results;
+  const results = await series(sides);
+  for (const { table, cluster } of sides.slice(1)) await converged(table, "prod", [cluster]);
+  await manager.stop();
+  await upstream.cluster.reset();
+  await startUpstream(upstream.cluster);
+  const limited = await burst([upstream.cluster]);
+
+  const [lifted, released, ours] = results;
   const cpu = (side, kind, { allocator, table = 0, server }) =>
     Object.entries({ allocator, "DynamoDB Local": table, "API server": server }).flatMap(([part, value]) =>
       value ? [{ measure: `CPU, ${kind}: ${side}: ${part}`, value, unit: "s" }] : [],
@@ -166,7 +177,7 @@ async function withLatency(): Promise<Figure[]> {
     const clusters = Object.values(world.clusters);
     const deployed = await world.deploy(configOf(clusterNames), { direct: true, ...DISTANT });
     const runs = [];
-    for (let i = 0; i < 1 + REPEATS; i++) {
+    for (let i = 0; i < 4; i++) {
       let seconds;
       await deployed.idle();
       const { writeUnits } = await meter(deployed, async () => {
@@ -176,7 +187,7 @@ async function withLatency(): Promise<Figure[]> {
       runs.push({ seconds, units: writeUnits / BURST });
     }
     const { seconds, units } = medians(runs.slice(1));
-    const latency = await single(clusters[0], 20);
+    const [latency] = await singles([clusters[0]], 20);
     await converged(deployed.table, "prod", clusters);
     return [
       { measure: "Simulated AWS latency, three clusters on one range: burst", value: seconds, unit: "s" },

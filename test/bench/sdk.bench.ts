@@ -5,11 +5,11 @@ import { CONFIG_MAPS, NAMESPACES } from "../../shared/kube/resources.ts";
 import { pause } from "../../shared/time.ts";
 import { names } from "../support/ipam.ts";
 import { startLocal } from "../support/outboard-local.ts";
-import { cpuSeconds, descendantsOf } from "./lambda-process.ts";
+import { cpuSeconds, tracked } from "./lambda-process.ts";
 import { meter } from "./meter.ts";
 import { type Figure, median, percentile } from "./stats.ts";
 
-const [OBJECTS, REPEATS, EDITS, LARGE] = [500, 3, 100, 5000];
+const [OBJECTS, REPEATS, EDITS, LARGE] = [500, 5, 100, 5000];
 const CONFIG = {
   controllers: [new URL("../fixtures/controllers/publisher.ts", import.meta.url)],
   clusters: [{ name: "east", publisher: {} }],
@@ -17,13 +17,12 @@ const CONFIG = {
 let rounds = 0;
 
 /** Each side gets an API server of its own, and an independent watch that stops the clock. */
-async function onFreshServer(measure) {
-  const world = await new World().start(["east"]);
+async function freshServer(running: AsyncDisposableStack) {
+  const world = running.adopt(await new World().start(["east"]), (world) => world.stop());
   const { east } = world.clusters;
   const awaited = new Map();
-  const stop = await follow(east, CONFIG_MAPS, (_, { metadata, data }) =>
-    awaited.get(data?.text || metadata.namespace)?.(performance.now()),
-  );
+  const note = (_, { metadata, data }) => awaited.get(data?.text || metadata.namespace)?.(performance.now());
+  running.defer(await follow(east, CONFIG_MAPS, note));
   const seen = (id) => new Promise((resolve) => awaited.set(id, resolve));
   async function burst(count = OBJECTS) {
     const all = names(`round-${rounds++}`, count);
@@ -31,47 +30,54 @@ async function onFreshServer(measure) {
     await pMap(all, (name) => east.kube.create(NAMESPACES, { metadata: { name } }), { concurrency: 16 });
     return (Math.max(...(await served)) - start) / 1000;
   }
-  async function bursts(pid) {
-    const runs = [];
-    for (let i = 0; i < 2 + REPEATS; i++, await pause(1000)) {
+  return { world, east, seen, burst };
+}
+
+/** The sides take turns, since a virtual machine's speed can double or halve within a minute. */
+async function bursts(sides) {
+  const runs = sides.map(() => []);
+  for (let round = 0; round < 2 + REPEATS; round++) {
+    for (const [i, { burst, pid }] of sides.entries()) {
       const before = cpuSeconds(pid);
-      runs.push({ seconds: await burst(), cpu: cpuSeconds(pid) - before });
+      runs[i].push({ seconds: await burst(), cpu: cpuSeconds(pid) - before });
+      await pause(1000);
     }
-    const warm = (field) => median(runs.slice(2).map((run) => run[field]));
-    return { first: runs[0].seconds, warm: warm("seconds"), cpu: warm("cpu") };
   }
-  try {
-    return await measure({ world, east, seen, burst, bursts });
-  } finally {
-    stop();
-    await world.stop();
-  }
+  return runs.map(([first, , ...later]) => ({
+    first: first.seconds,
+    warm: median(later.map(({ seconds }) => seconds)),
+    cpu: median(later.map(({ cpu }) => cpu)),
+  }));
 }
 
-async function inGo({ east, burst, bursts }) {
-  const before = descendantsOf(process.pid);
-  const limits = { "kube-api-qps": 5000, "kube-api-burst": 5000 };
-  const manager = east.runControllerManager(["root-ca-certificate-publisher-controller"], limits);
-  await burst(1);
-  return bursts(descendantsOf(process.pid).findLast((pid) => !before.includes(pid))).finally(() => manager.stop());
-}
-
-async function asUsersRunIt({ world, east, seen, bursts }) {
-  await using local = await startLocal(world.configure(CONFIG, { direct: true }), ["--install"]);
-  const result = await bursts(local.pid);
+async function sideBySide() {
+  await using running = new AsyncDisposableStack();
+  const [theirs, own] = [await freshServer(running), await freshServer(running)];
+  const [, pidOf] = await tracked(() => {
+    const limits = { "kube-api-qps": 5000, "kube-api-burst": 5000 };
+    theirs.east.runControllerManager(["root-ca-certificate-publisher-controller"], limits);
+    return theirs.burst(1);
+  });
+  const local = running.use(await startLocal(own.world.configure(CONFIG, { direct: true }), ["--install"]));
+  const [go, ours] = await bursts([
+    { ...theirs, pid: pidOf("kube-controller") },
+    { ...own, pid: local.pid },
+  ]);
   const times = [];
   for (const text of names("text", EDITS)) {
     await pause(100);
-    const [changed, start] = [seen(text), performance.now()];
+    const [changed, start] = [own.seen(text), performance.now()];
     const name = names(`round-${rounds - 1}`, EDITS)[times.length];
-    await east.kube.patch(NAMESPACES, { name }, { metadata: { labels: { text } } });
+    await own.east.kube.patch(NAMESPACES, { name }, { metadata: { labels: { text } } });
     times.push((await changed) - start);
   }
-  return { ...result, times };
+  return { go, ours: { ...ours, times } };
 }
 
 /** Behind a proxy and a meter, which would distort the times. */
-async function counted({ world, east, burst }) {
+async function counted() {
+  await using running = new AsyncDisposableStack();
+  const { world, east, burst } = await freshServer(running);
   const deployed = await world.deploy(CONFIG);
   async function usedBy(work) {
     await deployed.idle();
@@ -95,8 +101,8 @@ async function timed(work) {
 }
 
 export default async function (): Promise<Figure[]> {
-  const [go, ours] = [await onFreshServer(inGo), await onFreshServer(asUsersRunIt)];
-  const { created, swept, seconds, smallSweep, largeSweep } = await onFreshServer(counted);
+  const { go, ours } = await sideBySide();
+  const { created, swept, seconds, smallSweep, largeSweep } = await counted();
   return [
     ...Object.entries({ Go: go, Outboard: ours }).flatMap(([side, { first, warm, cpu }]) => [
       { measure: `${OBJECTS} new objects: ${side}, first`, value: first, unit: "s" },
