@@ -76,7 +76,8 @@ export class Pass<Facts> {
   lastKnown: ServiceRecord<Facts>["lastKnown"] = [];
   readonly #failures: Failure[] = [];
   readonly #members = new Map<string, Member>();
-  readonly #open = new Map<Promise<void>, { member: Member; job: Job }>();
+  /** The work that has not ended, of each member that has any. */
+  readonly #open = new Map<Member, Set<{ job: Job }>>();
   /** How long the others have waited for each cluster. */
   readonly #delays = new Map<Member, number>();
   readonly #answered = new Set<Member>();
@@ -85,6 +86,7 @@ export class Pass<Facts> {
   readonly #created: Map<string, string>;
   #isPartial = false;
   #busyMs = 0;
+  #wake = () => {};
 
   constructor(ref: ServiceRef, env: Environment<Facts>) {
     const { membership, health, record, catchingUp } = env;
@@ -129,38 +131,39 @@ export class Pass<Facts> {
       return { value: undefined, ended: Promise.resolve() };
     }
     const running = member.leftOut ? Promise.reject(member.leftOut) : work(member);
+    const open = { job };
     const task: Task<T> = {
       value: undefined,
       ended: running.then(
         (value) => {
-          if (!this.#open.delete(task.ended)) return;
+          if (!this.#close(member, open)) return;
           task.value = value;
           this.#answered.add(member);
         },
         (error: unknown) => {
-          if (this.#open.delete(task.ended)) this.#fail(member, job, error);
+          if (this.#close(member, open)) this.#fail(member, job, error);
         },
       ),
     };
-    this.#open.set(task.ended, { member, job });
+    getOrCreate(this.#open, member, () => new Set()).add(open);
     return task;
   }
 
   /** Waits for the work that has begun, and leaves out each member that keeps the others waiting for too long. */
   async wait(): Promise<void> {
     while (this.#open.size > 0) {
-      const behind = new Set([...this.#open.values()].map(({ member }) => member));
-      const ahead = [...this.#answered].filter((member) => !behind.has(member)).length;
-      const isAwaited = !this.env.catchingUp && ahead > 0 && behind.size <= Math.max(FEW, ahead);
+      const awaited = this.#awaited();
       const allowance = ALLOWANCE_MS + this.#busyMs;
       const left = (member: Member) => allowance - (this.#delays.get(member) ?? 0);
       const started = clock.now();
-      await firstOf([...this.#open.keys()], isAwaited ? Math.min(...[...behind].map(left)) : undefined);
+      await this.#nextEnd(awaited.length > 0 ? Math.min(...awaited.map(left)) : undefined);
       const elapsed = clock.now() - started;
-      if (!isAwaited) this.#busyMs += elapsed;
-      for (const member of isAwaited ? behind : []) this.#delays.set(member, (this.#delays.get(member) ?? 0) + elapsed);
-      for (const [ended, { member, job }] of this.#open) {
-        if (isAwaited && left(member) <= 0 && this.#open.delete(ended)) this.#fail(member, job, new Late("it is slow"));
+      if (awaited.length === 0) this.#busyMs += elapsed;
+      for (const member of awaited) {
+        this.#delays.set(member, (this.#delays.get(member) ?? 0) + elapsed);
+        if (left(member) > 0) continue;
+        for (const { job } of this.#open.get(member) ?? []) this.#fail(member, job, new Late("it is slow"));
+        this.#open.delete(member);
       }
     }
   }
@@ -224,6 +227,34 @@ export class Pass<Facts> {
     await this.env.save({ ...record, holds: holds.filter((hold) => isRemembered(hold, clock.now())) });
   }
 
+  /** The members that keep the others waiting. There are none while it is this process that is slow. */
+  #awaited(): Member[] {
+    if (this.env.catchingUp || this.#open.size > Math.max(FEW, this.#answered.size)) return [];
+    const behind = [...this.#open.keys()];
+    const ahead = this.#answered.size - behind.filter((member) => this.#answered.has(member)).length;
+    return ahead > 0 && behind.length <= Math.max(FEW, ahead) ? behind : [];
+  }
+
+  /** Says no if the work had been given up on. */
+  #close(member: Member, open: { job: Job }): boolean {
+    const own = this.#open.get(member);
+    if (!own?.delete(open)) return false;
+    if (own.size === 0) this.#open.delete(member);
+    this.#wake();
+    return true;
+  }
+
+  /** A race of all open work would cost time and memory by the square of the fleet. */
+  async #nextEnd(timeoutMs: number | undefined): Promise<void> {
+    const { promise, resolve } = Promise.withResolvers<void>();
+    this.#wake = resolve;
+    // After a stall of this process, answers that have arrived get their turn before anyone is called late.
+    const due = () => void nextTurn().then(resolve);
+    const cancel = timeoutMs === undefined ? undefined : clock.after(Math.max(1, timeoutMs), due);
+    await promise;
+    cancel?.();
+  }
+
   #fail(member: Member, job: Job, error: unknown): void {
     const is = classify(error, this.env.catchingUp !== undefined);
     if (is === "late" || is === "unreachable") member.leftOut ??= error as Error;
@@ -240,12 +271,4 @@ function classify(error: unknown, isCatchUp: boolean): Failure["is"] {
   if (error instanceof Paused) return "paused";
   const wasDeleted = hasCode(error, 404) && isGone(error, error.status?.details?.name ?? "");
   return isStale(error) || isAlreadyExists(error) || wasDeleted ? "raced" : "failed";
-}
-
-async function firstOf(promises: Promise<void>[], timeoutMs: number | undefined): Promise<void> {
-  const due = Promise.withResolvers<void>();
-  const cancel = timeoutMs === undefined ? undefined : clock.after(Math.max(1, timeoutMs), due.resolve);
-  // After a stall of this process, answers that have arrived get their turn before anyone is called late.
-  await Promise.race([...promises, due.promise.then(nextTurn)]);
-  cancel?.();
 }

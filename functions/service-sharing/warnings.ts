@@ -1,7 +1,7 @@
 // What would silently misroute traffic, as the Warning Events that apply. All of this is pure.
 
 import { getOrCreate } from "../../shared/collections.ts";
-import { type Config, type KubeEvent, overlaps, parseCidr } from "../../shared/sdk.ts";
+import { type Config, compareCidrs, type KubeEvent, overlaps, parseCidr } from "../../shared/sdk.ts";
 import { some } from "../../shared/text.ts";
 import { networkOf, podCidrSettingsOf } from "../pod-cidrs/public.ts";
 import { PREFER } from "./metadata.ts";
@@ -85,16 +85,28 @@ function inSeveral(
   return shared.map(([value, clusters]) => `${value} (${[...clusters].sort().join(" and ")})`).sort();
 }
 
-const overlapping = new WeakMap<Config, { names: string[]; label: string }[]>();
+const sorted = new WeakMap<Config, ReturnType<typeof sortedRanges>>();
 
-/** The pairs among these clusters that can give two pods one address. Clusters of one network never do. */
+/**
+ * Pairs among these clusters that can give two pods one address. Clusters of one network never do. Each range is paired
+ * with one other at most, since a fleet with one default range has a pair for every two clusters.
+ */
 export function overlappingRanges(config: Config, clusters: readonly string[]): string[] {
-  if (!overlapping.has(config)) overlapping.set(config, allOverlaps(config));
-  const pairs = overlapping.get(config) ?? [];
-  return pairs.flatMap(({ names, label }) => (names.every((name) => clusters.includes(name)) ? label : []));
+  const [ranges, wanted] = [sorted.get(config) ?? sortedRanges(config), new Set(clusters)];
+  sorted.set(config, ranges);
+  const pairs: string[] = [];
+  // The ranges that contain the present one. Of two networks, one always differs from its own.
+  let around: typeof ranges = [];
+  for (const range of ranges.filter(({ name }) => wanted.has(name))) {
+    around = around.filter(({ cidr }) => overlaps(cidr, range.cidr));
+    const rival = around.find(({ network }) => network !== range.network);
+    if (rival) pairs.push(`${rival.label} and ${range.label}`);
+    if (around.length === 0 || (around.length === 1 && rival)) around.push(range);
+  }
+  return pairs;
 }
 
-function allOverlaps({ clusters }: Config) {
+function sortedRanges({ clusters }: Config) {
   const ranges = clusters.flatMap((cluster) =>
     (podCidrSettingsOf(cluster)?.clusterCidrs ?? []).map((range) => ({
       name: cluster.name,
@@ -103,10 +115,5 @@ function allOverlaps({ clusters }: Config) {
       cidr: parseCidr(range),
     })),
   );
-  return ranges.flatMap((a, i) =>
-    ranges
-      .slice(i + 1)
-      .filter((b) => a.network !== b.network && overlaps(a.cidr, b.cidr))
-      .map((b) => ({ names: [a.name, b.name], label: `${a.label} and ${b.label}` })),
-  );
+  return ranges.sort((a, b) => compareCidrs(a.cidr, b.cidr));
 }

@@ -15,6 +15,28 @@ test("the documented network prevents the overlap that its clusters would have w
   expect(overlappingRanges(apart, ["east"])).toEqual([]);
 });
 
+test("overlapping ranges are found however they nest, and each is named with one other", () => {
+  const pairsOf = (...ranges) => {
+    const clusters = ranges.map(([range, network], i) => ({
+      name: `c${i}`,
+      podCidrs: { clusterCidrs: [range], network },
+    }));
+    return overlappingRanges(
+      { clusters },
+      clusters.map(({ name }) => name),
+    ).map((pair) => pair.match(/c\d+/g).join());
+  };
+  const nested = [
+    ["10.2.0.0/16", "b"],
+    ["10.0.0.0/8", "a"],
+    ["10.1.0.0/16", "a"],
+    ["10.2.1.0/24", "a"],
+    ["11.0.0.0/8", "b"],
+  ];
+  expect(pairsOf(...nested)).toEqual(["c1,c0", "c0,c3"]);
+  expect(pairsOf(...Array(1000).fill(["10.244.0.0/16"]))).toHaveLength(999);
+});
+
 test.each([
   [{ hub: "north", members: ["east"] }, 'no cluster is named "north"'],
   [{ hub: "east", members: [] }, "is empty"],
