@@ -175,9 +175,13 @@ export class Runner {
   #judge(ran: Ran, hadFullTime: boolean): Ran {
     const { outcome, task } = ran;
     const isOutOfTime = this.#budget.used === 1 || this.#budget.work.signal.aborted;
+    const hasYielded = !isOutOfTime && this.#contexts.own.signal.aborted;
     const hasFailed = outcome.is !== "terminal" && "error" in outcome;
-    if (!hasFailed || !(isOutOfTime || this.#contexts.own.signal.aborted)) return ran;
-    if (!isOutOfTime || !hadFullTime || this.#isDefaultSweep(task.key)) return { ...ran, isCutShort: true };
+    // Making room must not count as a wait, which would lengthen the key's next backoff.
+    const isUnfinished = hasFailed || (outcome.is === "again" && outcome.delaySeconds === 0);
+    if (hasYielded && isUnfinished) return { ...ran, isCutShort: true };
+    if (!hasFailed || !isOutOfTime) return ran;
+    if (!hadFullTime || this.#isDefaultSweep(task.key)) return { ...ran, isCutShort: true };
     const what = ran.isHung ? "did not return" : "did not finish";
     const fix = "do less in one reconcile and return again(0) for the rest, or raise the controller's timeoutSeconds";
     const message = `the controller ${what} within its ${this.#budget.seconds} s`;

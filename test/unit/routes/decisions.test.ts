@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import routes, { nodeWatch } from "../../../functions/routes/controller.ts";
 import { decide } from "../../../functions/routes/decide.ts";
 import { judge, reasonToKeep } from "../../../functions/routes/ranges.ts";
-import { reserve } from "../../../functions/routes/rate-limit.ts";
+import { take } from "../../../functions/routes/rate-limit.ts";
 import { parseTable } from "../../../functions/routes/tables.ts";
 import { parseConfig } from "../../../infra/config.ts";
 import { declaredRules } from "../../../infra/stack/access.ts";
@@ -62,8 +62,8 @@ test("however many ask, turns never empty a bucket of 50 that refills at 5 a sec
   const turns = [];
   let fullAt = 0;
   for (let now = 0; now < 60_000; now += 10) {
-    const turn = reserve(fullAt, now);
-    if (turn) turns.push(now + turn.waitMs);
+    const turn = take(fullAt, now);
+    if (turn) turns.push(now);
     fullAt = turn?.fullAt ?? fullAt;
   }
   expect(turns.filter((at, i) => i + 1 > 50 + (at / 1000) * 5)).toEqual([]);
