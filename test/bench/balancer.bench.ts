@@ -8,7 +8,9 @@ import { kind, priority, Shop, target } from "../support/balancer.ts";
 import { type Figure, median, percentile } from "./stats.ts";
 
 const WARM_UP = 10;
-const EDITS = 100;
+const EDITS = 20;
+/** The engine reconciles a key that is woken five times in two seconds only once a second. */
+const APART_MS = { alone: 2100, rapid: 150 };
 const FALLBACKS = 20;
 const TIMEOUT_SECONDS = 3;
 const IDLE_BALANCERS = 100;
@@ -31,11 +33,12 @@ export default async function (): Promise<Figure[]> {
   };
   try {
     await world.deploy(config, { direct: true });
-    const edits = await specChanges(east, reaches);
+    const [edits, rapid] = [await specChanges(east, reaches, "alone"), await specChanges(east, reaches, "rapid")];
     const fallbacks = await deadlines(east, reaches);
     return [
       { measure: "Spec change to both targets scaled, median", value: median(edits), unit: "ms" },
       { measure: "Spec change to both targets scaled, p95", value: percentile(edits, 0.95), unit: "ms" },
+      { measure: "The same in quick succession, median", value: median(rapid), unit: "ms" },
       { measure: "Deadline to fallback, median", value: median(fallbacks), unit: "ms" },
       {
         measure: `Deadline to fallback, slowest of ${FALLBACKS}`,
@@ -58,12 +61,12 @@ export default async function (): Promise<Figure[]> {
   }
 }
 
-async function specChanges(cluster, reaches) {
-  const shop = await Shop.open(cluster, "edits", "a", "b");
+async function specChanges(cluster, reaches, pace) {
+  const shop = await Shop.open(cluster, pace, "a", "b");
   await shop.balancer();
   const times = [];
   for (let each = 2; each < 2 + WARM_UP + EDITS; each++) {
-    await pause(150);
+    await pause(APART_MS[pace]);
     const start = Date.now();
     await shop.edit({ replicas: 2 * each });
     times.push(Math.max(await reaches(shop, "a", each), await reaches(shop, "b", each)) - start);

@@ -32,7 +32,8 @@ function configOf(entries) {
   const concurrency = Object.fromEntries(all.map((name) => [name, 2]));
   const members = clusters.map(({ name }) => name);
   const sharing = { multiClusterService: { hub: "east", members }, serviceExports: { members } };
-  return { clusters, concurrency, ...sharing };
+  // Scheduled sweeps of so many clusters would leave no quiet moment between the measurements.
+  return { clusters, concurrency, sweepInterval: "1h", ...sharing };
 }
 
 async function seconds(work): Promise<number> {

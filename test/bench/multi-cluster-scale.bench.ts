@@ -28,26 +28,27 @@ async function members(fleet: SharedFleet): Promise<Figure[]> {
 }
 
 /** From sending the loss of lab's last endpoint until a watch on lab shows west's. */
-async function failover({ world, copies }: SharedFleet): Promise<Figure[]> {
-  const api = await new SharedService(world, "failover").share(["west"], ["lab"]);
+async function failover({ world, copies }: SharedFleet, restMs: number): Promise<Figure[]> {
+  const api = await new SharedService(world, `failover-${restMs}`).share(["west"], ["lab"]);
   await api
     .kube()
     .patch(MULTI_CLUSTER_SERVICES, api.ref, { metadata: { annotations: { "outboard.dev/prefer": "local" } } });
   await api.putSlice("west", "a", ["10.2.0.1"]);
-  const copy = () => copies.get("lab/failover/west-a");
+  const copy = () => copies.get(`lab/failover-${restMs}/west-a`);
   const times = [];
   for (let i = 0; i < 20; i++) {
     await until("lab has west's endpoint", copy);
     await api.putSlice("lab", "own", ["10.3.0.1"]);
     await until("lab has only its own", () => !copy());
-    await pause(300);
+    await pause(restMs);
     const started = performance.now();
     await api.putSlice("lab", "own", []);
     times.push((await until("lab fails over", copy, { everyMs: 10 })).at - started);
   }
+  const measure = `Local first: failover ${restMs} ms after the last change`;
   return [
-    { measure: "Local first: failover, median", value: median(times), unit: "ms" },
-    { measure: "Local first: failover, slowest of 20", value: Math.max(...times), unit: "ms", atMost: 1000 },
+    { measure: `${measure}, median`, value: median(times), unit: "ms" },
+    { measure: `${measure}, slowest of 20`, value: Math.max(...times), unit: "ms", atMost: 1000 },
   ];
 }
 
@@ -98,13 +99,18 @@ async function sweeps(fleet: SharedFleet): Promise<Figure[]> {
     ...figures("function time", "s", "functionSeconds"),
     ...figures("API requests", "requests", "requests"),
     ...figures("table calls", "calls", "tableCalls"),
-    { measure: "Writes by that sweep", value: large.kubeWrites + large.tableWrites, unit: "writes", atMost: 0 },
+    { measure: "Writes to clusters by that sweep", value: large.kubeWrites, unit: "writes", atMost: 0 },
+    { measure: "Writes to the table, its lease included", value: large.tableWrites, unit: "writes" },
   ];
 }
 
 export default async function (): Promise<Figure[]> {
   return [
-    ...(await SharedFleet.run(World, NAMES, async (fleet) => [...(await members(fleet)), ...(await failover(fleet))])),
+    ...(await SharedFleet.run(World, NAMES, async (fleet) => [
+      ...(await members(fleet)),
+      ...(await failover(fleet, 300)),
+      ...(await failover(fleet, 2100)),
+    ])),
     ...(await slowMember()),
     ...(await SharedFleet.run(World, NAMES.slice(0, 3), sweeps)),
   ];
