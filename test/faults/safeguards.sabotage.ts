@@ -19,7 +19,11 @@ function allowDeletes({ clusters, description }) {
 /** By safeguard: what the run must report without it, and what it changes in the plan. */
 const CASES = {
   "the write condition": [/overlaps/, CHURN],
-  "the patch's fence": [/overlaps/, { ...CHURN, population: 8, shares: { "Kubernetes write landed late": 0.3 } }],
+  // In a small range, a block has its next holder by the time a late patch lands.
+  "the patch's fence": [
+    /overlaps/,
+    { ...CHURN, prefix: 21, population: 8, shares: { "Kubernetes write landed late": 0.4 } },
+  ],
   "the adoption gate": [/overlaps/, CHURN],
   "the wake-up after a release": [
     /Nodes without a CIDR/,
