@@ -2,15 +2,11 @@ import { expect, test } from "vitest";
 import { json, refusal } from "../../infra/local/call.ts";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
 import { SERVICE_CIDRS } from "../../shared/kube/resources.ts";
-import { addNodes, cidrsOf, converged, join, names, removeNode } from "../support/ipam.ts";
+import { addNodes, alone, cidrsOf, converged, join, names, removeNode, together } from "../support/ipam.ts";
 import { seeded } from "../support/random.ts";
 import { useWorld } from "../support/use-world.ts";
 
 const world = useWorld(["east", "west"]);
-const alone = (podCidrs) => ({ clusters: [{ name: "east", podCidrs: { network: "prod", ...podCidrs } }] });
-const together = (podCidrs) => ({
-  clusters: ["east", "west"].map((name) => ({ name, podCidrs: { network: "prod", ...podCidrs } })),
-});
 
 test("two clusters churn over one range, with six allocators and every hint doubled and shuffled", async () => {
   const { east, west } = world.clusters;

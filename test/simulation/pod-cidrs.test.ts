@@ -3,14 +3,21 @@ import { AUDIT } from "../../functions/pod-cidrs/context.ts";
 import { kubeStatus } from "../../infra/testing/api-proxy.ts";
 import { NODES } from "../../shared/kube/resources.ts";
 import { pause } from "../../shared/time.ts";
-import { addNode, cidrsOf, converged, join, names, readLedger, reasonsOf, removeNode } from "../support/ipam.ts";
+import {
+  addNode,
+  alone,
+  cidrsOf,
+  converged,
+  join,
+  names,
+  readLedger,
+  reasonsOf,
+  removeNode,
+  together,
+} from "../support/ipam.ts";
 import { poll, useSimulation } from "../support/use-simulation.ts";
 
 const world = useSimulation(["east", "west"]);
-const alone = (podCidrs) => ({ clusters: [{ name: "east", podCidrs: { network: "prod", ...podCidrs } }] });
-const together = (podCidrs) => ({
-  clusters: ["east", "west"].map((name) => ({ name, podCidrs: { network: "prod", ...podCidrs } })),
-});
 
 test("a full range gives CIDRNotAvailable, takes no family alone, and serves a waiting peer when a block comes free", async () => {
   const { east, west } = world.clusters;

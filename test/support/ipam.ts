@@ -99,3 +99,9 @@ export async function join(cluster: Cluster, name: string, fields = {}): Promise
 
 export const reasonsOf = async (cluster: Cluster, name: string) =>
   (await cluster.events(name)).map(({ reason }) => reason);
+
+/** Configurations of the network `prod`: with east alone, and with east and west. */
+export const alone = (podCidrs) => ({ clusters: [{ name: "east", podCidrs: { network: "prod", ...podCidrs } }] });
+export const together = (podCidrs) => ({
+  clusters: ["east", "west"].map((name) => ({ name, podCidrs: { network: "prod", ...podCidrs } })),
+});
