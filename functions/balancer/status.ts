@@ -30,7 +30,6 @@ export interface Findings {
   failure?: Failure;
 }
 
-type BalancerCondition = NewCondition;
 type Fields = Omit<Status, "conditions">;
 
 /** A field that is undefined has to go. */
@@ -55,7 +54,7 @@ export function isReported(
   schema?: Schema,
 ): boolean {
   const kept = pruned(schema, { status: fields }).status ?? {};
-  const says = ({ type, ...verdict }: BalancerCondition) => {
+  const says = ({ type, ...verdict }: NewCondition) => {
     const { status: value, reason, message } = conditionOf(status, type) ?? {};
     return isDeepStrictEqual({ status: value, reason, message }, verdict);
   };
@@ -90,13 +89,13 @@ function publishedSelector({ selector }: Spec): string {
   }
 }
 
-function balancing(failure: Failure | undefined): BalancerCondition {
+function balancing(failure: Failure | undefined): NewCondition {
   const type = "Balancing";
   if (failure) return { type, status: "False", reason: failure.phase, message: failure.message };
   return { type, status: "True", reason: "Completed", message: "Balancer running OK" };
 }
 
-function placed({ placement, failure }: Findings): BalancerCondition {
+function placed({ placement, failure }: Findings): NewCondition {
   const type = "ReplicasPlaced";
   const { overflow = 0, missing = 0 } = placement ?? {};
   const problems = [
@@ -115,13 +114,13 @@ function placed({ placement, failure }: Findings): BalancerCondition {
   return { type, status: "True", reason: "AllPlaced", message: "every replica has a target" };
 }
 
-function misconfigured(balancer: Balancer, { targets = [], unowned }: Findings): BalancerCondition[] {
+function misconfigured(balancer: Balancer, { targets = [], unowned }: Findings): NewCondition[] {
   const warnings = warningsOf(balancer, targets, unowned);
   const message = warnings.map((warning) => warning.message).join("; ");
   return warnings.slice(0, 1).map(({ reason }) => ({ type: MISCONFIGURED, status: "True", reason, message }));
 }
 
-function fallingBack(count: number): BalancerCondition[] {
+function fallingBack(count: number): NewCondition[] {
   const message = `other targets have ${replicas(count)} more, in place of blocked pods`;
   return count > 0 ? [{ type: FALLING_BACK, status: "True", reason: "PodsBlocked", message }] : [];
 }
@@ -155,7 +154,7 @@ const FIXES: Record<string, string> = {
 };
 
 /** One for each condition that is not as it should be. */
-export function warningsIn(conditions: Pick<Condition, keyof BalancerCondition>[]): Warning[] {
+export function warningsIn(conditions: Pick<Condition, keyof NewCondition>[]): Warning[] {
   return Object.entries({ Balancing: "False", ReplicasPlaced: "False", Misconfigured: "True" }).flatMap(
     ([type, bad]) => {
       const { status: now, reason = "", message = "" } = conditions.find((each) => each.type === type) ?? {};
